@@ -1,0 +1,173 @@
+//! The CustomResourceDefinition: the derived schema, plus the rules and columns that types cannot say.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceColumnDefinition, CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
+    ValidationRule,
+};
+use kube::CustomResourceExt;
+
+use crate::TaskAction;
+
+pub const CRD_NAME: &str = "taskactions.flyte.org";
+
+const KINDS_OF_WORK: [&str; 5] = ["template", "taskTemplate", "resource", "sleep", "conditionSpec"];
+const TIME_LIMITS: [&str; 3] = ["timeout", "queueTimeout", "deadline"];
+
+/// With the work itself, these decide what runs.
+const FIXED_AT_CREATION: [&str; 13] = [
+    "primaryContainer",
+    "targets",
+    "runName",
+    "actionName",
+    "project",
+    "domain",
+    "actionType",
+    "taskType",
+    "inputUri",
+    "runOutputBase",
+    "cacheKey",
+    "envVars",
+    "interruptible",
+];
+
+/// Name, type, path, and whether only `-o wide` shows it.
+const COLUMNS: [(&str, &str, &str, bool); 12] = [
+    ("Run", "string", ".spec.runName", false),
+    ("Action", "string", ".spec.actionName", false),
+    ("TaskType", "string", ".spec.taskType", false),
+    ("Status", "string", ".status.conditions[?(@.type=='Progressing')].reason", false),
+    ("Attempts", "integer", ".status.attempts", false),
+    ("Age", "date", ".metadata.creationTimestamp", false),
+    ("Progressing", "string", ".status.conditions[?(@.type=='Progressing')].status", true),
+    ("Succeeded", "string", ".status.conditions[?(@.type=='Succeeded')].status", true),
+    ("Failed", "string", ".status.conditions[?(@.type=='Failed')].status", true),
+    ("SystemFailures", "integer", ".status.systemFailures", true),
+    ("Error", "string", ".status.errorState.code", true),
+    ("Message", "string", ".status.conditions[?(@.type=='Progressing')].message", true),
+];
+
+pub fn crd() -> CustomResourceDefinition {
+    let mut crd = TaskAction::crd();
+    for version in &mut crd.spec.versions {
+        version.additional_printer_columns = Some(COLUMNS.into_iter().map(column).collect());
+        let root = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut());
+        if let Some(spec) = root.and_then(|root| root.properties.as_mut()?.get_mut("spec")) {
+            add_rules(spec);
+        }
+    }
+    crd
+}
+
+/// The fields of ours that an API server with this CRD would silently drop.
+pub fn fields_missing_from(installed: &CustomResourceDefinition) -> Vec<String> {
+    let mut missing = Vec::new();
+    match (served_schema(&crd()), served_schema(installed)) {
+        (Some(ours), Some(theirs)) => collect_missing(ours, theirs, "", &mut missing),
+        _ => missing.push("version v1 with a status subresource".to_owned()),
+    }
+    missing
+}
+
+fn served_schema(crd: &CustomResourceDefinition) -> Option<&JSONSchemaProps> {
+    let version = crd.spec.versions.iter().find(|version| version.name == "v1" && version.served)?;
+    version.subresources.as_ref()?.status.as_ref()?;
+    version.schema.as_ref()?.open_api_v3_schema.as_ref()
+}
+
+fn collect_missing(
+    ours: &JSONSchemaProps,
+    theirs: &JSONSchemaProps,
+    prefix: &str,
+    missing: &mut Vec<String>,
+) {
+    let (ours, theirs) = (element(ours), element(theirs));
+    for (name, field) in ours.properties.iter().flatten() {
+        match theirs.properties.as_ref().and_then(|fields| fields.get(name)) {
+            Some(theirs) => collect_missing(field, theirs, &format!("{prefix}{name}."), missing),
+            None if theirs.x_kubernetes_preserve_unknown_fields == Some(true) => {}
+            None => missing.push(format!("{prefix}{name}")),
+        }
+    }
+}
+
+fn element(schema: &JSONSchemaProps) -> &JSONSchemaProps {
+    match &schema.items {
+        Some(JSONSchemaPropsOrArray::Schema(item)) => item,
+        _ => schema,
+    }
+}
+
+fn column((name, kind, path, wide): (&str, &str, &str, bool)) -> CustomResourceColumnDefinition {
+    CustomResourceColumnDefinition {
+        name: name.to_owned(),
+        type_: kind.to_owned(),
+        json_path: path.to_owned(),
+        priority: wide.then_some(1),
+        ..Default::default()
+    }
+}
+
+/// A rule on a field runs only while the field is set, so adding and removing are the spec's to check.
+fn add_rules(spec: &mut JSONSchemaProps) {
+    const FIXED: &str = "what runs cannot be changed: create a new TaskAction";
+    let fixed_fields = || KINDS_OF_WORK.into_iter().chain(FIXED_AT_CREATION);
+    for (name, field) in spec.properties.iter_mut().flatten() {
+        if fixed_fields().any(|fixed| fixed == name) {
+            add_rule(field, "self == oldSelf", FIXED);
+        } else if TIME_LIMITS.contains(&name.as_str()) {
+            add_rule(field, "self.matches('[1-9]')", "must be above zero");
+        }
+    }
+    let same_fields: Vec<_> =
+        fixed_fields().map(|name| format!("has(self.{name}) == has(oldSelf.{name})")).collect();
+    add_rule(spec, &same_fields.join(" && "), FIXED);
+    let kinds_set = KINDS_OF_WORK.map(|name| format!("(has(self.{name}) ? 1 : 0)")).join(" + ");
+    add_rule(spec, &format!("{kinds_set} == 1"), &format!("set exactly one of {}", KINDS_OF_WORK.join(", ")));
+    add_rule(
+        spec,
+        "!oldSelf.?abort.orValue(false) || self.?abort.orValue(false)",
+        "an abort cannot be undone",
+    );
+}
+
+fn add_rule(schema: &mut JSONSchemaProps, rule: &str, message: &str) {
+    let rule =
+        ValidationRule { rule: rule.to_owned(), message: Some(message.to_owned()), ..Default::default() };
+    schema.x_kubernetes_validations.get_or_insert_default().push(rule);
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn without(pointer: &str, field: &str) -> CustomResourceDefinition {
+        let mut crd = serde_json::to_value(crd()).unwrap();
+        let parent = crd.pointer_mut(&format!("/spec/versions/0{pointer}")).and_then(Value::as_object_mut);
+        parent.unwrap().remove(field).unwrap();
+        serde_json::from_value(crd).unwrap()
+    }
+
+    #[test]
+    fn names_the_fields_that_an_older_crd_would_drop() {
+        let status = "/schema/openAPIV3Schema/properties/status/properties";
+        let record = format!("{status}/attemptHistory/items/properties");
+        assert_eq!(fields_missing_from(&crd()), [""; 0]);
+        assert_eq!(fields_missing_from(&without(status, "relaunches")), ["status.relaunches"]);
+        assert_eq!(fields_missing_from(&without(&record, "stopping")), ["status.attemptHistory.stopping"]);
+        assert_eq!(
+            fields_missing_from(&without("", "subresources")),
+            ["version v1 with a status subresource"]
+        );
+    }
+
+    #[test]
+    fn committed_copies_match_the_types() {
+        for copy in ["crds/taskactions.yaml", "charts/taskaction-operator/files/taskactions.yaml"] {
+            let text = std::fs::read_to_string(format!("{}/../../{copy}", env!("CARGO_MANIFEST_DIR")));
+            let committed: CustomResourceDefinition = serde_saphyr::from_str(&text.unwrap()).unwrap();
+            assert!(committed == crd(), "{copy} is out of date: run `make crds`");
+        }
+    }
+}

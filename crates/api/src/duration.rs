@@ -1,0 +1,60 @@
+//! Durations as Kubernetes writes them: `90s`, `1h30m`, `500ms`.
+
+use std::{fmt::Write, time::Duration};
+
+use k8s_openapi::jiff::SignedDuration;
+
+pub(crate) const PATTERN: &str = r"^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$";
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not a duration: write it like 90s, 10m or 1h30m")]
+pub struct InvalidDuration(String);
+
+pub fn parse(text: &str) -> Result<Duration, InvalidDuration> {
+    text.parse::<SignedDuration>()
+        .ok()
+        .and_then(|signed| Duration::try_from(signed).ok())
+        .ok_or_else(|| InvalidDuration(text.to_owned()))
+}
+
+/// The shortest text that [`parse`] reads back, to the millisecond.
+pub fn format(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let parts = [
+        (seconds / 3600, "h"),
+        (seconds / 60 % 60, "m"),
+        (seconds % 60, "s"),
+        (duration.subsec_millis().into(), "ms"),
+    ];
+    let mut text = String::new();
+    for (count, unit) in parts.into_iter().filter(|(count, _)| *count > 0) {
+        let _ = write!(text, "{count}{unit}");
+    }
+    if text.is_empty() { "0s".to_owned() } else { text }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_and_writes_kubernetes_spellings() {
+        for (text, millis, canonical) in [
+            ("0s", 0, "0s"),
+            ("500ms", 500, "500ms"),
+            ("90s", 90_000, "1m30s"),
+            ("1.5h", 5_400_000, "1h30m"),
+            ("48h0m1s", 172_801_000, "48h1s"),
+        ] {
+            assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text}");
+            assert_eq!(format(Duration::from_millis(millis)), canonical);
+        }
+    }
+
+    #[test]
+    fn refuses_what_is_not_a_length_of_time() {
+        for text in ["", "10", "-1s", "1d", "ten seconds", "99999999999999999999h"] {
+            assert_eq!(parse(text), Err(InvalidDuration(text.to_owned())));
+        }
+    }
+}

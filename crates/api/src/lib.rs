@@ -1,0 +1,18 @@
+//! The `flyte.org/v1` TaskAction resource, a superset of Flyte's.
+//!
+//! Doc comments on the spec and status become the descriptions in `kubectl explain`.
+
+mod crd;
+pub mod duration;
+mod phase;
+mod raw_json;
+mod spec;
+mod status;
+pub mod text;
+
+pub use crd::{CRD_NAME, crd, fields_missing_from};
+pub use k8s_openapi::jiff::Timestamp;
+pub use phase::{Phase, condition, reason};
+pub use raw_json::RawJson;
+pub use spec::{ActionType, TaskAction, TaskActionSpec};
+pub use status::{AttemptRecord, ErrorKind, ErrorState, PhaseTransition, TaskActionStatus, Waiting};

@@ -1,0 +1,163 @@
+use std::{collections::BTreeMap, time::Duration};
+
+use k8s_openapi::ByteString;
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use crate::{RawJson, TaskActionStatus, duration};
+
+/// What to run and within which limits. Set exactly one of template, taskTemplate, resource, sleep
+/// and conditionSpec.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "flyte.org",
+    version = "v1",
+    kind = "TaskAction",
+    namespaced,
+    status = "TaskActionStatus",
+    shortname = "ta",
+    doc = "One unit of work, which the operator drives to an end."
+)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TaskActionSpec {
+    /// The Pod to run, written as in a Job. Its restartPolicy must be Never or absent: use retries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
+    #[schemars(schema_with = "pod_template_schema")]
+    pub template: Option<RawJson>,
+    /// The container whose exit decides the outcome. Default: the first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub primary_container: Option<String>,
+    /// Any namespaced object to run as the task. Reserved: no plugin runs it yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<RawJson>,
+    /// A time to wait, with no Pod. Reserved: no plugin runs it yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
+    pub sleep: Option<String>,
+    /// Further attempts after the task's own failure. Faults of the cluster spend none. Default: 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub retries: Option<i32>,
+    /// The pause before the first retry; it doubles with each one. Default: 10s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
+    pub retry_backoff: Option<String>,
+    /// The limit on one attempt, from when it runs. Reaching it spends a retry. Default: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
+    pub timeout: Option<String>,
+    /// The limit on one attempt, until it runs. Default: the operator's, 24h.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
+    pub queue_timeout: Option<String>,
+    /// The limit on the whole action, from its creation. Default: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
+    pub deadline: Option<String>,
+    /// Delete the action and its Pods this long after it ends. Default: keep them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub ttl_seconds_after_finished: Option<i32>,
+    /// Places to try, in order. Default: [local], the action's own cluster and namespace.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), inner(length(min = 1, max = 63)))]
+    pub targets: Vec<String>,
+    /// Stop the work and keep the record. Cannot be undone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub abort: Option<bool>,
+    /// Flyte: the run that this action belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 30))]
+    pub run_name: Option<String>,
+    /// Flyte: the action's name within its run; the root is a0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 30))]
+    pub action_name: Option<String>,
+    /// Flyte: the action that started this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 30))]
+    pub parent_action_name: Option<String>,
+    /// Flyte: the run's project.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub project: Option<String>,
+    /// Flyte: the run's domain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub domain: Option<String>,
+    /// Flyte: task or condition. Default: task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub action_type: Option<ActionType>,
+    /// Flyte: the template's type, which selects the plugin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub task_type: Option<String>,
+    /// Flyte: a binary core.TaskTemplate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "byte"))]
+    pub task_template: Option<ByteString>,
+    /// Flyte: the task's inputs.pb, or the directory that holds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_uri: Option<String>,
+    /// Flyte: the directory of the run's outputs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_output_base: Option<String>,
+    /// Flyte: the last part of the cache key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub cache_key: Option<String>,
+    /// Flyte: a name for display.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub short_name: Option<String>,
+    /// Flyte: a group for display.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub group: Option<String>,
+    /// Flyte: environment variables for every task of the run.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env_vars: BTreeMap<String, String>,
+    /// Flyte: whether the run may use interruptible nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interruptible: Option<bool>,
+    /// Flyte: a binary workflow.ConditionAction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "byte"))]
+    pub condition_spec: Option<ByteString>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ActionType {
+    Task,
+    Condition,
+}
+
+impl TaskActionSpec {
+    pub fn ttl(&self) -> Option<Duration> {
+        self.ttl_seconds_after_finished.and_then(|seconds| seconds.try_into().ok()).map(Duration::from_secs)
+    }
+}
+
+/// Open, so that the server checks the Pod against its own version, and we against none.
+fn pod_template_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "x-kubernetes-preserve-unknown-fields": true,
+        "required": ["spec"],
+        "properties": {"spec": {
+            "description": "A Pod's spec: see `kubectl explain pod.spec`.",
+            "type": "object",
+            "x-kubernetes-preserve-unknown-fields": true,
+            "properties": {"restartPolicy": {
+                "description": "Only Never: use retries to try again.",
+                "type": "string",
+                "enum": ["Never"],
+            }},
+        }},
+    })
+}

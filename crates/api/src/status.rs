@@ -1,0 +1,205 @@
+use k8s_openapi::{
+    ByteString,
+    apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, Time},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Phase, Timestamp, condition};
+
+/// Where the action stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TaskActionStatus {
+    /// Progressing is True until the action ends; then Succeeded or Failed is. Degraded is True while the
+    /// operator cannot see the work.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The latest changes of phase, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub phase_history: Vec<PhaseTransition>,
+    /// The phase, such as PhaseRunning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plugin_phase: Option<String>,
+    /// How often the message has changed within the phase.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub plugin_phase_version: i32,
+    /// The number of the current attempt, from 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempts: i32,
+    /// Consecutive failures that were not the task's own. Success resets it.
+    #[serde(default)]
+    pub system_failures: i32,
+    /// When the current streak of system failures began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failing_since: Option<MicroTime>,
+    /// Nothing is launched, and no further failure counted, before this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_attempt_at: Option<MicroTime>,
+    /// How often a lost workload has been replaced. Never reset.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub relaunches: i32,
+    /// When queueTimeout began to count, if later than the action's creation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queued_at: Option<MicroTime>,
+    /// What keeps the action from running.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<Waiting>,
+    /// Where the latest workload was launched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// The latest workloads, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attempt_history: Vec<AttemptRecord>,
+    /// Why the action failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_state: Option<ErrorState>,
+    /// Flyte: the private state of its executor's plugin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "byte"))]
+    pub plugin_state: Option<ByteString>,
+    /// Flyte: the format of pluginState.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub plugin_state_version: i32,
+    /// Flyte: a summary of the phase.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state_json: Option<String>,
+    /// Flyte: a core.CatalogCacheStatus, as a number.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cache_status: i32,
+    /// Flyte: the binary core.Literal that answered a condition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "byte"))]
+    pub signal_value: Option<ByteString>,
+    /// Flyte: who answered the condition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signalled_by: Option<String>,
+    /// Flyte: when the condition was answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signalled_at: Option<Time>,
+}
+
+/// One workload: an attempt, or the replacement of a lost one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct AttemptRecord {
+    /// The attempt that this workload ran, from 1.
+    pub attempt: i32,
+    /// How many workloads the attempt had before this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launch: i32,
+    /// The workload's name.
+    pub workload: String,
+    /// Where it was launched.
+    pub target: String,
+    /// When it was created.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launched_at: Option<MicroTime>,
+    /// When it began to run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<MicroTime>,
+    /// When it ended or was given up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<MicroTime>,
+    /// It has finished, but parts of it may still run. The next workload waits for them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stopping: bool,
+    /// The exit code of the container that decided the outcome.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// Why it did not succeed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<ErrorState>,
+}
+
+/// A failure.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ErrorState {
+    /// A fixed name for the error, such as AdmissionDenied.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub code: String,
+    /// USER if the task or its manifest is at fault, SYSTEM if the cluster is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<ErrorKind>,
+    /// The gate that refused or the fault that persisted, such as Webhook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// The error in the words of whoever raised it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: String,
+}
+
+/// A wait and its cause.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Waiting {
+    /// A fixed name for the reason, such as Quota.
+    pub cause: String,
+    /// When the action began to wait for this cause.
+    pub since: MicroTime,
+}
+
+/// A change of phase.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PhaseTransition {
+    /// The reason that the Progressing condition took.
+    pub phase: String,
+    /// When the operator saw the change.
+    pub occurred_at: Time,
+    /// The message at that time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum ErrorKind {
+    User,
+    System,
+}
+
+impl TaskActionStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    /// The condition of this kind, if it is true.
+    pub fn holds(&self, kind: &str) -> Option<&Condition> {
+        self.condition(kind).filter(|condition| condition.status == "True")
+    }
+
+    /// When the action ended, if it has.
+    pub fn finished_at(&self) -> Option<Timestamp> {
+        let end = self.holds(condition::SUCCEEDED).or_else(|| self.holds(condition::FAILED))?;
+        Some(end.last_transition_time.0)
+    }
+
+    pub fn is_final(&self) -> bool {
+        self.finished_at().is_some()
+    }
+
+    /// The phase of an action that has not ended.
+    pub fn active_phase(&self) -> Option<Phase> {
+        let named =
+            Phase::ACTIVE.into_iter().find(|phase| self.plugin_phase.as_deref() == Some(phase.as_str()));
+        (!self.is_final()).then(|| named.unwrap_or(Phase::Queued))
+    }
+
+    /// What `kubectl get` shows in the Status column.
+    pub fn reason(&self) -> &str {
+        self.condition(condition::PROGRESSING).map_or("", |progressing| &progressing.reason)
+    }
+
+    pub fn message(&self) -> &str {
+        self.condition(condition::PROGRESSING).map_or("", |progressing| &progressing.message)
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
