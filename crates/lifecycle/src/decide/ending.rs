@@ -1,0 +1,60 @@
+//! How attempts and actions end.
+
+use taskaction_api::{Phase, Timestamp, condition, duration, reason};
+
+use super::{Note, Step};
+use crate::{Cause, Failure, code, status};
+
+impl Step<'_> {
+    pub(super) fn succeed(&mut self, at: Timestamp) {
+        self.end_streak();
+        self.close_record(at, None);
+        self.finish(Phase::Success, condition::SUCCEEDED, reason::COMPLETED, "the task succeeded");
+        self.notes.push(Note::Succeeded);
+    }
+
+    /// The task's own failure: it spends a retry, or ends the action.
+    pub(super) fn attempt_failed(&mut self, at: Timestamp, failure: Failure) {
+        self.end_streak();
+        self.close_record(at, Some(&failure));
+        let (attempt, limits) = (self.status.attempts, &self.subject.limits);
+        if !failure.retryable || attempt > limits.retries {
+            return self.fail(failure);
+        }
+        let pause = limits.retry_pause(attempt);
+        self.status.attempts = attempt.saturating_add(1);
+        self.pause(pause);
+        self.status.queued_at = self.status.next_attempt_at.clone();
+        let message = format!(
+            "attempt {attempt} failed, retrying after {}: {}",
+            duration::format(pause),
+            failure.message
+        );
+        self.announce_wait(Phase::Queued, Cause::RETRY_BACKOFF, &message);
+        self.notes.push(Note::Retrying(failure));
+        self.wake_at(self.now);
+    }
+
+    pub(super) fn abort(&mut self) {
+        self.fail(Failure::permanent(code::ABORTED, "stopped by spec.abort").with_reason(reason::ABORTED));
+    }
+
+    pub(super) fn fail(&mut self, failure: Failure) {
+        let phase = if failure.reason == reason::ABORTED { Phase::Aborted } else { Phase::PermanentFailure };
+        self.close_record(self.now, Some(&failure));
+        self.status.error_state = Some(failure.to_state(status::MESSAGE_LIMIT));
+        self.finish(phase, condition::FAILED, failure.reason, &failure.message);
+        self.notes.push(Note::Failed(failure));
+    }
+
+    fn finish(&mut self, phase: Phase, kind: &str, reason: &str, message: &str) {
+        status::set_phase(&mut self.status, phase, reason, message, self.now);
+        status::set_condition(&mut self.status, kind, true, (reason, message), self.now);
+        // No workload follows, so none waits for this one.
+        self.mark_stopped();
+        self.status.waiting = None;
+        self.status.next_attempt_at = None;
+        self.effect = None;
+        self.wake_at = None;
+    }
+}

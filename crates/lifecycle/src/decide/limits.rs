@@ -1,0 +1,59 @@
+//! The limits on time.
+
+use std::time::Duration;
+
+use taskaction_api::{duration::format, reason};
+
+use super::{Effect, Step};
+use crate::{Failure, Stage, after, code, current_run};
+
+impl Step<'_> {
+    pub(super) fn enforce_limits(&mut self) {
+        let limits = &self.subject.limits;
+        if let Some(limit) = limits.deadline
+            && self.reached(after(self.subject.created_at, limit))
+        {
+            let message = format!("not finished within its deadline of {}", format(limit));
+            return self.time_out(code::DEADLINE_EXCEEDED, &message);
+        }
+        match (current_run(self.subject, &self.status, self.policy, self.now).stage, self.started_at()) {
+            (Stage::Stopping { .. }, _) => {}
+            (Stage::Launched, Some(started_at)) => {
+                if let Some(limit) = limits.timeout
+                    && self.reached(after(started_at, limit))
+                {
+                    let message = format!("still running after its timeout of {}", format(limit));
+                    let failure = Failure::task(code::TIMEOUT, message).with_reason(reason::TIMED_OUT);
+                    self.attempt_failed(self.now, failure);
+                }
+            }
+            (Stage::Launched | Stage::Unlaunched, _) => {
+                let limit = limits.queue_timeout.unwrap_or(self.policy.queue_timeout);
+                if self.reached(after(self.queued_at(), limit)) {
+                    let message = format!("not started within its queueTimeout of {}", format(limit));
+                    self.time_out(code::QUEUE_TIMEOUT, &message);
+                }
+            }
+        }
+    }
+
+    pub(super) fn expire(&mut self) {
+        let (Some(ttl), Some(finished_at)) = (self.subject.limits.ttl, self.status.finished_at()) else {
+            return;
+        };
+        // The end is stored in whole seconds: round up, so that the record is never kept too briefly.
+        let rounding = if ttl.is_zero() { Duration::ZERO } else { Duration::from_secs(1) };
+        if self.reached(after(finished_at, ttl.saturating_add(rounding))) {
+            self.effect = Some(Effect::DeleteAction);
+        }
+    }
+
+    /// Ends the action, keeping what it was last doing: that is why it ran out of time.
+    fn time_out(&mut self, code: &'static str, what: &str) {
+        let message = match self.status.message() {
+            "" => what.to_owned(),
+            last => format!("{what}: {last}"),
+        };
+        self.fail(Failure::permanent(code, message).with_reason(reason::TIMED_OUT));
+    }
+}

@@ -1,0 +1,75 @@
+//! The counter of consecutive system failures, and the stored pause between them.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use taskaction_api::{ErrorKind, Phase, condition};
+
+use super::{Note, Step};
+use crate::{Cause, Failure, Fault, after, code, run::stable_hash, status};
+
+impl Step<'_> {
+    /// A system failure that leaves the action without a workload.
+    pub(super) fn setback(&mut self, cause: Cause, message: &str) {
+        self.count_failure(cause, message);
+        let (failures, limit) = (self.status.system_failures, self.policy.max_system_failures);
+        if failures > limit {
+            return self.give_up(cause, message);
+        }
+        let message = format!("system failure {failures} of {limit} allowed: {message}");
+        self.announce_wait(Phase::Queued, Cause::SYSTEM_FAILURE, &message);
+    }
+
+    /// The workload may be doing well, so the count alone does not end the action.
+    pub(super) fn lose_sight(&mut self, fault: &Fault) {
+        let first = self.status.holds(condition::DEGRADED).is_none();
+        if first {
+            self.status.failing_since = None;
+        }
+        if first || self.pause_is_over() {
+            self.count_failure(fault.cause, &fault.message);
+            let why = (fault.cause.0, fault.message.as_str());
+            status::set_condition(&mut self.status, condition::DEGRADED, true, why, self.now);
+        }
+        let since = self.status.failing_since.get_or_insert(MicroTime(self.now)).0;
+        let outlasted = self.reached(after(since, self.policy.outage_tolerance));
+        if outlasted && self.status.system_failures > self.policy.max_system_failures {
+            self.give_up(fault.cause, &fault.message);
+        }
+    }
+
+    pub(super) fn regain_sight(&mut self) {
+        if self.status.holds(condition::DEGRADED).is_some() {
+            let why = ("Recovered", "the workload can be seen again");
+            status::set_condition(&mut self.status, condition::DEGRADED, false, why, self.now);
+            self.end_streak();
+        }
+    }
+
+    pub(super) fn end_streak(&mut self) {
+        if self.status.system_failures != 0 {
+            self.notes.push(Note::CounterReset);
+        }
+        self.status.system_failures = 0;
+        self.status.failing_since = None;
+        self.status.next_attempt_at = None;
+    }
+
+    /// If so, a create alone is no progress: the replacement may be lost the same way.
+    pub(super) fn replaces_lost_workload(&self) -> bool {
+        let previous = self.status.attempt_history.iter().rfind(|record| record.finished_at.is_some());
+        previous.and_then(|record| record.error.as_ref()?.kind) == Some(ErrorKind::System)
+    }
+
+    fn count_failure(&mut self, cause: Cause, message: &str) {
+        let failures = self.status.system_failures.max(0).saturating_add(1);
+        self.status.system_failures = failures;
+        self.status.failing_since.get_or_insert(MicroTime(self.now));
+        self.pause(self.policy.system_pause(failures, stable_hash(&self.subject.uid, failures)));
+        self.notes.push(Note::SystemFailure { cause, message: message.to_owned() });
+    }
+
+    fn give_up(&mut self, cause: Cause, last_error: &str) {
+        let message =
+            format!("{} system failures in a row; the last: {last_error}", self.status.system_failures);
+        self.fail(Failure::system(code::MAX_SYSTEM_FAILURES_EXCEEDED, cause, message));
+    }
+}

@@ -1,0 +1,96 @@
+//! Which workload an action is about now, and what is owed to its others.
+
+use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp};
+
+use crate::{LOCAL_TARGET, Policy, Subject, after};
+
+const MAX_NAME_LENGTH: usize = 253;
+
+/// One workload of an action, whether or not it exists yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Run {
+    /// From 1.
+    pub attempt: i32,
+    /// How many workloads the attempt had before this one.
+    pub launch: i32,
+    pub name: String,
+    pub target: String,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Status knows of no workload. One may exist all the same, if a reply or a write was lost.
+    Unlaunched,
+    Launched,
+    /// Its end is recorded, and the next workload waits for it to stop. Once that is `overdue`,
+    /// a plugin may take the loss of the machine it ran on as proof.
+    Stopping {
+        overdue: bool,
+    },
+}
+
+/// The run that `status` points at. The same status always gives the same name, which is why a
+/// repeated create cannot make a second workload.
+pub fn current_run(subject: &Subject, status: &TaskActionStatus, policy: &Policy, now: Timestamp) -> Run {
+    let recorded = |record: &AttemptRecord, stage| Run {
+        attempt: record.attempt,
+        launch: record.launch,
+        name: record.workload.clone(),
+        target: record.target.clone(),
+        stage,
+    };
+    let last = status.attempt_history.last();
+    match last.map(|record| (record, &record.finished_at)) {
+        Some((record, None)) => recorded(record, Stage::Launched),
+        Some((record, Some(finished))) if record.stopping => {
+            recorded(record, Stage::Stopping { overdue: now >= after(finished.0, policy.outage_tolerance) })
+        }
+        _ => {
+            let attempt = status.attempts.max(1);
+            let earlier = last.filter(|record| record.attempt == attempt);
+            let launch = earlier.map_or(0, |record| record.launch.saturating_add(1));
+            let name = workload_name(subject, attempt, launch);
+            Run { attempt, launch, name, target: LOCAL_TARGET.to_owned(), stage: Stage::Unlaunched }
+        }
+    }
+}
+
+/// What is owed to one of an action's workloads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cleanup {
+    /// Nothing of it may keep running.
+    pub stop: bool,
+    /// Status has all that it needs from it, so it may disappear.
+    pub release: bool,
+}
+
+impl Cleanup {
+    pub fn is_due(self) -> bool {
+        self.stop || self.release
+    }
+}
+
+/// `status` must be stored, not merely decided: a result is recorded before its source may go.
+pub fn cleanup(status: &TaskActionStatus, current: &Run, workload: &str) -> Cleanup {
+    let is_current = !status.is_final() && current.name == workload;
+    Cleanup { stop: !is_current || matches!(current.stage, Stage::Stopping { .. }), release: !is_current }
+}
+
+/// `<action>-<attempt from 0>`, as in Flyte, and a hash where that alone would not be unique.
+pub(crate) fn workload_name(subject: &Subject, attempt: i32, launch: i32) -> String {
+    let index = attempt.saturating_sub(1);
+    let plain = format!("{}-{index}", subject.name);
+    if launch == 0 && plain.len() <= MAX_NAME_LENGTH {
+        return plain;
+    }
+    let suffix = format!("-{index}-{:010x}", stable_hash(&subject.uid, launch) >> 24);
+    let stem = &subject.name[..subject.name.floor_char_boundary(MAX_NAME_LENGTH - suffix.len())];
+    format!("{}{suffix}", stem.trim_end_matches(['.', '-']))
+}
+
+/// FNV-1a. Stored names depend on it, so it can never change, as the standard hasher may.
+pub(crate) fn stable_hash(uid: &str, salt: i32) -> u64 {
+    let bytes = salt.to_be_bytes().into_iter().chain(uid.bytes());
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+}

@@ -1,0 +1,102 @@
+//! Edits to a status. Every text and list passes a cap here, so that the last write always fits.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use taskaction_api::{AttemptRecord, Phase, PhaseTransition, TaskActionStatus, Timestamp, condition, text};
+
+/// Bytes of a current message, and of one kept as history.
+pub(crate) const MESSAGE_LIMIT: usize = 8192;
+pub(crate) const HISTORY_MESSAGE_LIMIT: usize = 1024;
+const PHASE_HISTORY_LIMIT: usize = 32;
+const ATTEMPT_HISTORY_LIMIT: usize = 16;
+
+pub(crate) fn set_condition(
+    status: &mut TaskActionStatus,
+    kind: &str,
+    holds: bool,
+    (reason, message): (&str, &str),
+    now: Timestamp,
+) {
+    let mut new = Condition {
+        type_: kind.to_owned(),
+        status: if holds { "True" } else { "False" }.to_owned(),
+        reason: reason.to_owned(),
+        message: text::capped(message, MESSAGE_LIMIT),
+        last_transition_time: whole_seconds(now),
+        observed_generation: None,
+    };
+    match status.conditions.iter_mut().find(|old| old.type_ == kind) {
+        Some(old) => {
+            if old.status == new.status {
+                new.last_transition_time = old.last_transition_time.clone();
+            }
+            *old = new;
+        }
+        None => status.conditions.push(new),
+    }
+}
+
+pub(crate) fn set_phase(
+    status: &mut TaskActionStatus,
+    phase: Phase,
+    reason: &str,
+    message: &str,
+    now: Timestamp,
+) {
+    let message = text::capped(message, MESSAGE_LIMIT);
+    if status.plugin_phase.as_deref() != Some(phase.as_str()) {
+        status.plugin_phase = Some(phase.as_str().to_owned());
+        status.plugin_phase_version = 0;
+    } else if status.message() != message {
+        status.plugin_phase_version = status.plugin_phase_version.saturating_add(1);
+    }
+    set_condition(status, condition::PROGRESSING, Phase::ACTIVE.contains(&phase), (reason, &message), now);
+    if status.phase_history.last().is_none_or(|last| last.phase != reason) {
+        let transition = PhaseTransition {
+            phase: reason.to_owned(),
+            occurred_at: whole_seconds(now),
+            message: text::capped(&message, HISTORY_MESSAGE_LIMIT),
+        };
+        push_capped(&mut status.phase_history, transition, PHASE_HISTORY_LIMIT);
+    }
+}
+
+pub(crate) fn push_record(status: &mut TaskActionStatus, record: AttemptRecord) {
+    push_capped(&mut status.attempt_history, record, ATTEMPT_HISTORY_LIMIT);
+}
+
+/// Whether `new` only tells of progress that the workload itself would tell again after a restart.
+/// Such a write can wait a moment for the next change; any other must come before the next step.
+pub fn is_routine(old: &TaskActionStatus, new: &TaskActionStatus) -> bool {
+    let stopping =
+        |status: &TaskActionStatus| status.attempt_history.last().is_some_and(|last| last.stopping);
+    let counters =
+        |status: &TaskActionStatus| (status.attempts.max(1), status.system_failures, status.relaunches);
+    new.attempt_history.last().is_some_and(|last| last.finished_at.is_none())
+        && !new.is_final()
+        && new.waiting.is_none()
+        && !stopping(old)
+        && counters(old) == counters(new)
+}
+
+/// The least of `status` that the lifecycle needs, for an action whose spec leaves no room for more.
+pub fn abridged(status: &TaskActionStatus) -> TaskActionStatus {
+    let mut short = status.clone();
+    short.phase_history.clear();
+    short.attempt_history.drain(..short.attempt_history.len().saturating_sub(1));
+    let errors = short.attempt_history.iter_mut().filter_map(|record| record.error.as_mut());
+    let errors = errors.chain(&mut short.error_state).map(|error| &mut error.message);
+    for message in errors.chain(short.conditions.iter_mut().map(|condition| &mut condition.message)) {
+        *message = text::capped(message, 128);
+    }
+    short
+}
+
+fn push_capped<T>(list: &mut Vec<T>, item: T, limit: usize) {
+    list.push(item);
+    list.drain(..list.len().saturating_sub(limit));
+}
+
+/// As the API server stores it, so that what is read back equals what was decided.
+fn whole_seconds(time: Timestamp) -> Time {
+    Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
+}

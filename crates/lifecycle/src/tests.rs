@@ -1,0 +1,10 @@
+mod names;
+mod scenarios;
+mod simulation;
+mod verdicts;
+
+use proptest::{prelude::ProptestConfig, test_runner::RngSeed};
+
+fn seeded() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+}

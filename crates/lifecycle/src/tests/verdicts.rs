@@ -1,0 +1,112 @@
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use crate::{ApiError, Cause, Rule, Verdict, judge};
+
+fn captured(case: &Value) -> ApiError {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let body = &case["body"];
+    let causes = body["details"]["causes"].as_array().into_iter().flatten();
+    ApiError {
+        code: u16::try_from(case["http"].as_u64().unwrap()).unwrap(),
+        reason: text(&body["reason"]),
+        message: text(body.get("message").unwrap_or(body)),
+        object_name: text(&body["details"]["name"]),
+        causes: causes.map(|cause| (text(&cause["reason"]), text(&cause["message"]))).collect(),
+        retry_after: None,
+    }
+}
+
+fn refusal(code: u16, message: &str) -> ApiError {
+    ApiError { code, message: message.to_owned(), object_name: "task-0".to_owned(), ..ApiError::default() }
+}
+
+#[test]
+fn every_captured_refusal_gets_its_verdict() {
+    let table: Value = serde_json::from_str(include_str!("refusals.json")).unwrap();
+    let cases = table["cases"].as_array().unwrap();
+    assert_eq!(cases.len(), 34);
+    for case in cases {
+        let error = captured(case);
+        let fault = judge(&error, &[]);
+        let verdict = match fault.cause {
+            Cause::NAME_TAKEN => "adopt-if-ours".to_owned(),
+            _ => format!("{:?}", fault.verdict).to_lowercase(),
+        };
+        assert_eq!(verdict, case["verdict"], "{}", case["case"]);
+        assert_ne!(fault.cause, Cause::UNKNOWN, "{}", case["case"]);
+        assert_eq!(fault.message, error.message);
+    }
+}
+
+#[test]
+fn refusals_that_were_not_captured() {
+    let forbidden = |why: &str| refusal(403, &format!("pods \"task-0\" is forbidden: {why}"));
+    let quota = |figures: &str| forbidden(&format!("exceeded quota: team, requested: {figures}"));
+    for (error, verdict, cause) in [
+        (forbidden("status unknown for quota: team, resources: pods"), Verdict::Wait, Cause::QUOTA),
+        (forbidden("not yet ready to handle request"), Verdict::System, Cause::SERVER_ERROR),
+        (
+            forbidden("[minimum cpu usage per Pod is 1, but request is 0]"),
+            Verdict::Denied,
+            Cause::LIMIT_RANGE,
+        ),
+        (forbidden("a gate we have never met"), Verdict::System, Cause::UNKNOWN),
+        (
+            quota("memory=1Gi,pods=1, used: memory=0,pods=2, limited: memory=1G,pods=2"),
+            Verdict::Denied,
+            Cause::QUOTA,
+        ),
+        (quota("memory=1G, used: memory=1Mi, limited: memory=1000M"), Verdict::Wait, Cause::QUOTA),
+        (
+            refusal(409, "Operation cannot be fulfilled on resourcequotas \"team\""),
+            Verdict::Wait,
+            Cause::QUOTA,
+        ),
+        (refusal(504, "Timeout"), Verdict::System, Cause::SERVER_ERROR),
+        (refusal(418, ""), Verdict::System, Cause::UNKNOWN),
+    ] {
+        let fault = judge(&error, &[]);
+        assert_eq!((fault.verdict, fault.cause), (verdict, cause), "{}", error.message);
+    }
+}
+
+#[test]
+fn the_first_matching_rule_comes_before_ours() {
+    let rules: Vec<Rule> = serde_json::from_value(json!([
+        {"code": 403, "message": "licen[cs]es", "verdict": "wait"},
+        {"message": "licences", "verdict": "system"},
+    ]))
+    .unwrap();
+    let verdict =
+        |code, why: &str| judge(&refusal(code, &format!("admission webhook \"x\": {why}")), &rules).verdict;
+    assert_eq!(verdict(403, "no licences"), Verdict::Wait);
+    assert_eq!(verdict(400, "no licences"), Verdict::System);
+    assert_eq!(verdict(403, "no"), Verdict::Denied);
+}
+
+#[test]
+fn a_rule_that_cannot_work_is_refused() {
+    for (rule, complaint) in [
+        (json!({"verdict": "wait"}), "needs a code"),
+        (json!({"code": 200, "verdict": "wait"}), "code 200"),
+        (json!({"message": "(", "verdict": "wait"}), "unclosed group"),
+        (json!({"code": 403, "verdict": "retry"}), "unknown variant"),
+    ] {
+        let error = serde_json::from_value::<Rule>(rule).unwrap_err().to_string();
+        assert!(error.contains(complaint), "{error}");
+    }
+}
+
+proptest! {
+    #![proptest_config(super::seeded())]
+
+    #[test]
+    fn a_webhook_cannot_pose_as_another_gate(
+        code in (400..500u16).prop_filter("throttling is a wait", |code| *code != 429),
+        words in "(.{0,9} is forbidden: )?(exceeded quota: |User \"|failed calling webhook)?.{0,30}",
+    ) {
+        let fault = judge(&refusal(code, &format!("admission webhook \"x\" denied the request: {words}")), &[]);
+        prop_assert_eq!((fault.verdict, fault.cause), (Verdict::Denied, Cause::WEBHOOK));
+    }
+}

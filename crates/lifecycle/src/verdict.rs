@@ -1,0 +1,112 @@
+//! Gives each refusal by an API server its verdict.
+
+mod quota;
+mod rule;
+
+use std::time::Duration;
+
+pub use quota::QuotaRefusal;
+pub use rule::{Rule, RuleVerdict};
+
+use crate::{
+    Cause, Fault,
+    Verdict::{self, Denied, System, Wait},
+};
+
+/// The parts of a Kubernetes `Status` that a verdict depends on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ApiError {
+    pub code: u16,
+    pub reason: String,
+    pub message: String,
+    /// `details.name`: admission names the object, while authorization of a create cannot.
+    pub object_name: String,
+    /// The reason and message of each of `details.causes`.
+    pub causes: Vec<(String, String)>,
+    pub retry_after: Option<Duration>,
+}
+
+/// The verdict on a refused create: the first of the administrator's rules that matches, else ours.
+///
+/// [`Cause::NAME_TAKEN`] is a system failure only if the object that has the name is a stranger's.
+pub fn judge(error: &ApiError, rules: &[Rule]) -> Fault {
+    let (built_in, cause) = built_in_verdict(error);
+    let (verdict, cause) = match rules.iter().find_map(|rule| rule.verdict_on(error)) {
+        Some(verdict) if verdict != built_in => (verdict, Cause::RULE),
+        _ => (built_in, cause),
+    };
+    let message = match error.message.as_str() {
+        "" => &format!("the server answered {} without a message", error.code),
+        message => message,
+    };
+    Fault { retry_after: error.retry_after, ..Fault::new(verdict, cause, message) }
+}
+
+fn built_in_verdict(error: &ApiError) -> (Verdict, Cause) {
+    // A webhook picks its own code, reason and words, and so can pose as any other gate. Only the
+    // prefix is the server's.
+    let from_webhook = error.message.starts_with("admission webhook \"");
+    let from_policy =
+        error.causes.iter().any(|(_, message)| message.starts_with("ValidatingAdmissionPolicy '"));
+    match error.code {
+        429 => (Wait, Cause::THROTTLED),
+        500.. if from_webhook => (System, Cause::WEBHOOK_UNAVAILABLE),
+        _ if from_webhook => (Denied, Cause::WEBHOOK),
+        400..500 if from_policy => (Denied, Cause::ADMISSION_POLICY),
+        400 | 422 => (Denied, Cause::INVALID),
+        401 => (System, Cause::UNAUTHORIZED),
+        403 => forbidden(error),
+        404 => (System, Cause::NOT_FOUND),
+        409 if error.reason == "AlreadyExists" => (System, Cause::NAME_TAKEN),
+        409 if error.message.contains("resourcequotas") => (Wait, Cause::QUOTA),
+        413 => (Denied, Cause::TOO_LARGE),
+        500.. => server_error(&error.message),
+        _ => (System, Cause::UNKNOWN),
+    }
+}
+
+/// Authorization and every built-in admission plugin share 403, and differ mostly in their words.
+fn forbidden(error: &ApiError) -> (Verdict, Cause) {
+    const WORDINGS: [(&str, Verdict, Cause); 12] = [
+        ("User \"", System, Cause::RBAC),
+        ("violates PodSecurity", Denied, Cause::POD_SECURITY),
+        ("failed quota: ", Denied, Cause::QUOTA),
+        ("status unknown for quota", Wait, Cause::QUOTA),
+        ("error looking up service account", System, Cause::SERVICE_ACCOUNT),
+        ("not yet ready to handle request", System, Cause::SERVER_ERROR),
+        ("caches not synchronized", System, Cause::SERVER_ERROR),
+        ("maximum ", Denied, Cause::LIMIT_RANGE),
+        ("minimum ", Denied, Cause::LIMIT_RANGE),
+        ("no PriorityClass with name", Denied, Cause::ADMISSION),
+        ("pod rejected: ", Denied, Cause::ADMISSION),
+        ("insufficient quota to match these scopes", Denied, Cause::QUOTA),
+    ];
+    if error.causes.iter().any(|(reason, _)| reason == "NamespaceTerminating") {
+        return (Denied, Cause::NAMESPACE_TERMINATING);
+    }
+    if let Some(quota) = QuotaRefusal::parse(&error.message) {
+        return (if quota.can_ever_fit() { Wait } else { Denied }, Cause::QUOTA);
+    }
+    let why = explanation(&error.message).trim_start_matches('[');
+    match WORDINGS.iter().find(|(opening, ..)| why.starts_with(opening)) {
+        Some((_, verdict, cause)) => (*verdict, *cause),
+        None if why.contains(" max limit to request ratio per ") => (Denied, Cause::LIMIT_RANGE),
+        None if error.object_name.is_empty() => (System, Cause::RBAC),
+        None => (System, Cause::UNKNOWN),
+    }
+}
+
+fn server_error(message: &str) -> (Verdict, Cause) {
+    if message.contains("failed calling webhook") {
+        (System, Cause::WEBHOOK_UNAVAILABLE)
+    } else if message.contains("request is too large") || message.contains("message larger than max") {
+        (Denied, Cause::TOO_LARGE)
+    } else {
+        (System, Cause::SERVER_ERROR)
+    }
+}
+
+/// What follows `pods "name" is forbidden: `.
+fn explanation(message: &str) -> &str {
+    message.split_once(" is forbidden: ").map_or(message, |(_, why)| why)
+}
