@@ -1,0 +1,137 @@
+use http::{Method, Request, header::CONTENT_TYPE};
+use kube::{
+    Api, Client, Error, Resource,
+    api::{ApiResource, ListParams},
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+use taskaction_api::text::error_chain;
+
+use crate::{Key, RawObject};
+
+const JSON: &str = "application/json";
+/// A field that the server does not know is an error that names it, instead of being dropped.
+const STRICT: &str = "?fieldValidation=Strict&fieldManager=taskaction-operator";
+
+/// Single requests about one kind of object in one cluster.
+#[derive(Clone)]
+pub struct Collection {
+    pub(crate) client: Client,
+    pub(crate) resource: ApiResource,
+}
+
+impl Collection {
+    pub fn new(client: Client, resource: ApiResource) -> Self {
+        Self { client, resource }
+    }
+
+    pub fn of<K: Resource<DynamicType = ()>>(client: Client) -> Self {
+        Self::new(client, ApiResource::erase::<K>(&()))
+    }
+
+    pub async fn get(&self, key: &Key) -> Result<Option<RawObject>, Error> {
+        unless_gone(self.send(Method::GET, self.url(key), JSON, Vec::new()).await)
+    }
+
+    pub async fn list(&self, namespace: &str, params: &ListParams) -> Result<Vec<RawObject>, Error> {
+        Ok(Api::namespaced_with(self.client.clone(), namespace, &self.resource).list(params).await?.items)
+    }
+
+    pub async fn create(&self, namespace: &str, object: &Value) -> Result<RawObject, Error> {
+        self.send(Method::POST, self.path(namespace) + STRICT, JSON, encode(object)?).await
+    }
+
+    /// Passes `object` through admission without storing it.
+    pub async fn dry_run(&self, namespace: &str, object: &Value) -> Result<RawObject, Error> {
+        self.send(Method::POST, self.path(namespace) + STRICT + "&dryRun=All", JSON, encode(object)?).await
+    }
+
+    /// Replaces the status, unless the object has changed since `resource_version`.
+    pub async fn put_status(
+        &self,
+        key: &Key,
+        resource_version: &str,
+        status: &impl Serialize,
+    ) -> Result<RawObject, Error> {
+        let object = json!({
+            "apiVersion": self.resource.api_version,
+            "kind": self.resource.kind,
+            "metadata": {"name": key.name, "resourceVersion": resource_version},
+            "status": status,
+        });
+        self.send(Method::PUT, self.url(key) + "/status" + STRICT, JSON, encode(&object)?).await
+    }
+
+    /// Applies JSON Patch operations, unless another object has taken the name. `None` if it is gone.
+    pub async fn patch(
+        &self,
+        key: &Key,
+        uid: &str,
+        mut operations: Vec<Value>,
+    ) -> Result<Option<RawObject>, Error> {
+        operations.insert(0, json!({"op": "test", "path": "/metadata/uid", "value": uid}));
+        unless_gone(
+            self.send(Method::PATCH, self.url(key), "application/json-patch+json", encode(&operations)?)
+                .await,
+        )
+    }
+
+    /// Deletes the object with this UID. Returns it if it lingers, as with a finalizer.
+    pub async fn delete(&self, key: &Key, uid: &str, propagation: &str) -> Result<Option<RawObject>, Error> {
+        let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": propagation});
+        match self.send(Method::DELETE, self.url(key), JSON, encode(&options)?).await {
+            Err(Error::Api(status)) if status.reason == "Conflict" => Ok(None),
+            answer => Ok(unless_gone(answer)?.filter(|object| object.uid() == uid)),
+        }
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        url: String,
+        media_type: &str,
+        body: Vec<u8>,
+    ) -> Result<RawObject, Error> {
+        let request = Request::builder().method(method).uri(url).header(CONTENT_TYPE, media_type).body(body);
+        let text = self.client.request_text(request.map_err(Error::HttpError)?).await?;
+        serde_json::from_str(&text).map_err(Error::SerdeError)
+    }
+
+    fn path(&self, namespace: &str) -> String {
+        RawObject::url_path(&self.resource, Some(escape(namespace).as_str()).filter(|name| !name.is_empty()))
+    }
+
+    fn url(&self, key: &Key) -> String {
+        format!("{}/{}", self.path(&key.namespace), escape(&key.name))
+    }
+}
+
+/// An error in the words of the server, or of whatever kept us from it.
+pub fn describe(error: &Error) -> String {
+    match error {
+        Error::Api(status) => status.message.clone(),
+        Error::Service(cause) => error_chain(cause.as_ref()),
+        Error::HyperError(cause) => error_chain(cause),
+        other => error_chain(other),
+    }
+}
+
+/// Only the API server's own word counts as "gone": a bare 404 may come from a proxy before it.
+fn unless_gone(answer: Result<RawObject, Error>) -> Result<Option<RawObject>, Error> {
+    match answer {
+        Err(Error::Api(status)) if status.reason == "NotFound" => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+fn encode(body: &impl Serialize) -> Result<Vec<u8>, Error> {
+    serde_json::to_vec(body).map_err(Error::SerdeError)
+}
+
+/// A name from a user stays one path segment.
+fn escape(name: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'.';
+    name.bytes()
+        .map(|byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") })
+        .collect()
+}

@@ -1,0 +1,19 @@
+//! How to reach a cluster, and how to know its state without asking again.
+//!
+//! [`Kubeconfig`] finds credentials, a [`Connection`] turns them into clients, a [`Collection`]
+//! makes single requests and a [`Cache`] follows a collection by watching. [`Election`] decides
+//! which replica may write.
+
+mod cache;
+mod collection;
+mod connection;
+mod kubeconfig;
+mod lease;
+mod object;
+
+pub use cache::{Cache, CacheOptions, Cached, Found, Trouble};
+pub use collection::{Collection, describe};
+pub use connection::{Connection, ConnectionOptions, Fence, RequestMetrics};
+pub use kubeconfig::{Credentials, Kubeconfig, KubeconfigError};
+pub use lease::Election;
+pub use object::{Key, RawObject};

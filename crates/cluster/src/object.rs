@@ -1,0 +1,119 @@
+use std::{borrow::Cow, fmt};
+
+use kube::{
+    Resource,
+    api::{ApiResource, ObjectMeta},
+    core::DynamicResourceScope,
+};
+use serde::{Deserialize, Deserializer, de::Error};
+use serde_json::value::RawValue;
+
+/// An object's place in its collection. The namespace is empty for one that has none.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// An object as the server sent it, of which only the identity has been read.
+///
+/// Whatever the rest holds, it cannot fail the list or the watch that it came in.
+#[derive(Clone)]
+pub struct RawObject {
+    identity: ObjectMeta,
+    json: Box<RawValue>,
+}
+
+impl RawObject {
+    pub fn key(&self) -> Key {
+        Key::new(
+            self.identity.namespace.as_deref().unwrap_or(""),
+            self.identity.name.as_deref().unwrap_or(""),
+        )
+    }
+
+    pub fn uid(&self) -> &str {
+        self.identity.uid.as_deref().unwrap_or("")
+    }
+
+    pub fn resource_version(&self) -> &str {
+        self.identity.resource_version.as_deref().unwrap_or("")
+    }
+
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        serde_json::from_str(self.json.get())
+    }
+}
+
+impl fmt::Debug for RawObject {
+    /// The body may be a Secret's.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "RawObject({})", self.key())
+    }
+}
+
+impl<'de> Deserialize<'de> for RawObject {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            metadata: Identity,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Identity {
+            namespace: Option<String>,
+            name: Option<String>,
+            uid: Option<String>,
+            resource_version: Option<String>,
+        }
+
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let Envelope { metadata: Identity { namespace, name, uid, resource_version } } =
+            serde_json::from_str(json.get()).map_err(D::Error::custom)?;
+        Ok(Self {
+            identity: ObjectMeta { name, namespace, resource_version, uid, ..ObjectMeta::default() },
+            json,
+        })
+    }
+}
+
+impl Resource for RawObject {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        resource.kind.as_str().into()
+    }
+
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        resource.group.as_str().into()
+    }
+
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        resource.version.as_str().into()
+    }
+
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        resource.plural.as_str().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.identity
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.identity
+    }
+}

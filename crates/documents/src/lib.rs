@@ -1,0 +1,188 @@
+//! Reads YAML and JSON files as people really save them, with errors that name file, line and field.
+
+mod encoding;
+mod node;
+
+use std::{fmt, fs::File, io::Read, path::Path, sync::Arc};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use crate::node::Node;
+
+pub const MAX_BYTES: usize = 8 << 20;
+pub const MAX_DEPTH: usize = 64;
+/// Nodes that aliases may expand to, in all.
+pub const MAX_ALIAS_EXPANSION: usize = 100_000;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub struct Error {
+    pub file: String,
+    pub line: Option<u64>,
+    pub problem: String,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{}:{line}: {}", self.file, self.problem),
+            None => write!(f, "{}: {}", self.file, self.problem),
+        }
+    }
+}
+
+/// One document of a file, which remembers the line of each of its values.
+#[derive(Clone, Debug)]
+pub struct Document {
+    file: Arc<str>,
+    root: Node,
+}
+
+pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
+    let name = path.display().to_string();
+    match File::open(path) {
+        Ok(file) => read(&name, file),
+        Err(error) => Err(Error { file: name, line: None, problem: error.to_string() }),
+    }
+}
+
+/// The documents in `input`, without the empty ones.
+pub fn read(name: &str, input: impl Read) -> Result<Vec<Document>, Error> {
+    let error = |line, problem: String| Error { file: name.to_owned(), line, problem };
+    let mut bytes = Vec::new();
+    input
+        .take(MAX_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|cause| error(None, cause.to_string()))?;
+    if bytes.len() > MAX_BYTES {
+        return Err(error(None, format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
+    }
+    let text =
+        encoding::decode(&bytes).map_err(|line| error(Some(line), "not UTF-8 or UTF-16 text".to_owned()))?;
+    let roots: Vec<Node> = serde_saphyr::from_multiple_with_options(&text, options())
+        .map_err(|cause| error(cause.location().map(|at| at.line()), syntax_problem(&cause)))?;
+    let file = Arc::<str>::from(name);
+    Ok(roots
+        .into_iter()
+        .filter(|root| !root.is_null())
+        .map(|root| Document { file: file.clone(), root })
+        .collect())
+}
+
+impl Document {
+    pub fn value(&self) -> Value {
+        self.root.to_value()
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_path_to_error::deserialize(self.value()).map_err(|error| {
+            let steps = error.path().iter().map(|segment| match segment {
+                Segment::Seq { index } => index.to_string(),
+                Segment::Map { key } | Segment::Enum { variant: key } => key.clone(),
+                Segment::Unknown => String::new(),
+            });
+            let problem = match error.path().iter().next() {
+                Some(_) => error.to_string(),
+                None => error.inner().to_string(),
+            };
+            self.error_in(steps, problem)
+        })
+    }
+
+    /// An error on the line of `field` (`spec.targets[0]`), or of its nearest parent that is there.
+    pub fn error_at(&self, field: &str, problem: impl Into<String>) -> Error {
+        self.error_in(field.split(['.', '[', ']']).filter(|step| !step.is_empty()), problem.into())
+    }
+
+    /// The elements of the list under `key`, each as a document.
+    pub fn items(&self, key: &str) -> Vec<Self> {
+        let items = self.root.child(key).map(Node::elements).unwrap_or_default();
+        items.iter().map(|item| Self { file: self.file.clone(), root: item.clone() }).collect()
+    }
+
+    fn error_in(&self, steps: impl Iterator<Item = impl AsRef<str>>, problem: String) -> Error {
+        let path = steps.scan(&self.root, |node, step| {
+            *node = node.child(step.as_ref())?;
+            Some(*node)
+        });
+        Error { file: self.file.to_string(), line: Some(path.last().unwrap_or(&self.root).line), problem }
+    }
+}
+
+fn options() -> serde_saphyr::Options {
+    let mut budget = serde_saphyr::Budget::default();
+    budget.max_depth = MAX_DEPTH;
+    budget.max_documents = 100_000;
+    budget.max_nodes = 1_000_000;
+    budget.max_events = 4_000_000;
+    budget.enforce_alias_anchor_ratio = false;
+    let mut options = serde_saphyr::Options::default();
+    options.budget = Some(budget);
+    options.alias_limits.max_total_replayed_events = MAX_ALIAS_EXPANSION;
+    // As kubectl reads `defaultMode: 0644`.
+    options.legacy_octal_numbers = true;
+    // A snippet could quote a credential from a neighbouring line.
+    options.with_snippet = false;
+    options
+}
+
+fn syntax_problem(error: &serde_saphyr::Error) -> String {
+    let text = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    text.split(" at line ").next().unwrap_or(&text).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use serde_json::json;
+
+    use super::*;
+
+    fn values(bytes: &[u8]) -> Result<Vec<Value>, String> {
+        Ok(read("f", bytes).map_err(|error| error.to_string())?.iter().map(Document::value).collect())
+    }
+
+    #[test]
+    fn every_way_of_saving_gives_the_same_result() {
+        let clean = "a: é\nb: [1, {c: 420}]\n";
+        let utf16 =
+            |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect::<Vec<_>>();
+        for saved in [
+            clean.as_bytes().to_vec(),
+            format!("\u{FEFF}{clean}").into_bytes(),
+            clean.replace('\n', "\r\n").into_bytes(),
+            utf16(&format!("\u{FEFF}{clean}"), u16::to_le_bytes),
+            utf16(&format!("\u{FEFF}{clean}"), u16::to_be_bytes),
+            utf16(clean, u16::to_le_bytes),
+            format!("---\n# nothing\n---\n{clean}---\n").into_bytes(),
+            b"{\n\t\"a\": \"\\u00e9\",\n\t\"b\": [1, {\"c\": 420}]\n}".to_vec(),
+            "<<: &base {a: é}\nb: [1, {c: 0644}]".into(),
+        ] {
+            assert_eq!(values(&saved), Ok(vec![json!({"a": "é", "b": [1, {"c": 420}]})]), "{saved:?}");
+        }
+    }
+
+    #[test]
+    fn errors_name_file_line_and_field() {
+        let documents = read("f", &b"a: [1]\n---\nb:\n  - 1\n  - two\n"[..]).unwrap();
+        let error = documents[1].parse::<BTreeMap<String, Vec<u8>>>().unwrap_err().to_string();
+        assert!(error.starts_with("f:5: b[1]: invalid type"), "{error}");
+        assert_eq!(documents[1].error_at("b[0].absent", "no").to_string(), "f:4: no");
+        for (bad, start) in
+            [(&b"a: 1\na: 2"[..], "f:2: "), (b"a: 1\nb: \xe9", "f:2: not UTF-8"), (b"a: [", "f:")]
+        {
+            assert!(values(bad).unwrap_err().starts_with(start), "{:?}", values(bad));
+        }
+    }
+
+    #[test]
+    fn input_beyond_a_limit_is_refused() {
+        let levels = (0..9).map(|n| format!("l{}: &l{} [{}]", n + 1, n + 1, format!("*l{n},").repeat(9)));
+        let bomb = format!("l0: &l0 x\n{}", levels.collect::<Vec<_>>().join("\n"));
+        for input in [bomb, "[".repeat(100_000), "#".repeat(MAX_BYTES + 1)] {
+            assert!(values(input.as_bytes()).is_err());
+        }
+    }
+}
