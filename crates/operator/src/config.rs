@@ -1,0 +1,285 @@
+//! Settings. A flag beats the environment, which beats the file.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    str::FromStr,
+    sync::Arc,
+    time::Duration,
+};
+
+use clap::{Args, ValueEnum};
+use serde::Deserialize;
+use taskaction_api::duration;
+use taskaction_cluster::Kubeconfig;
+use taskaction_lifecycle::{Policy, Rule};
+use taskaction_plugins::pod::StartGrace;
+
+/// Each setting as a flag, a variable and a key of the file.
+#[derive(Args, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields, expecting = "a map of settings")]
+pub(crate) struct Settings {
+    /// YAML file of settings, named as these flags in camelCase
+    #[arg(long, value_name = "FILE", env = "TASKACTION_CONFIG")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+    /// Path, list of paths or content [default: $KUBECONFIG, the Pod's service account, ~/.kube/config]
+    #[arg(long, env = "TASKACTION_KUBECONFIG", hide_env_values = true)]
+    kubeconfig: Option<String>,
+    /// Context of the kubeconfig [default: the current one]
+    #[arg(long, env = "TASKACTION_CONTEXT")]
+    context: Option<String>,
+    /// Namespace to serve; repeat for several [default: all]
+    #[arg(long = "namespace", value_name = "NAME", env = "TASKACTION_NAMESPACES", value_delimiter = ',')]
+    namespaces: Option<Vec<Name>>,
+    /// Address of /metrics, /healthz and /readyz [default: 0.0.0.0:8080]
+    #[arg(long, value_name = "ADDRESS", env = "TASKACTION_HTTP_ADDR")]
+    http_addr: Option<Address>,
+    /// Work only while holding a Lease, so that several replicas can run
+    #[arg(long, value_name = "BOOL", env = "TASKACTION_LEADER_ELECT", num_args = 0..=1, default_missing_value = "true")]
+    leader_elect: Option<bool>,
+    /// Namespace of the Lease [default: the Pod's or the context's]
+    #[arg(long, value_name = "NAME", env = "TASKACTION_LEASE_NAMESPACE")]
+    lease_namespace: Option<Name>,
+    /// Name of the Lease [default: taskaction-operator]
+    #[arg(long, value_name = "NAME", env = "TASKACTION_LEASE_NAME")]
+    lease_name: Option<Name>,
+    /// Format of the log; RUST_LOG sets its level [default: text]
+    #[arg(long, value_name = "FORMAT", env = "TASKACTION_LOG_FORMAT")]
+    log_format: Option<LogFormat>,
+    /// Consecutive system failures that an action survives [default: 3]
+    #[arg(long, value_name = "COUNT", env = "TASKACTION_MAX_SYSTEM_FAILURES")]
+    max_system_failures: Option<u16>,
+    /// Pause after the first system failure; it triples with each one [default: 10s]
+    #[arg(long, value_name = "DURATION", env = "TASKACTION_SYSTEM_FAILURE_BACKOFF")]
+    system_failure_backoff: Option<Span>,
+    /// Lost workloads that are replaced in an action's life [default: 20]
+    #[arg(long, value_name = "COUNT", env = "TASKACTION_MAX_RELAUNCHES")]
+    max_relaunches: Option<u16>,
+    /// How long work may be out of sight, or take to stop [default: 15m]
+    #[arg(long, value_name = "DURATION", env = "TASKACTION_OUTAGE_TOLERANCE")]
+    outage_tolerance: Option<Span>,
+    /// queueTimeout of actions that set none [default: 24h]
+    #[arg(long, value_name = "DURATION", env = "TASKACTION_QUEUE_TIMEOUT")]
+    queue_timeout: Option<Span>,
+    /// How long a Pod may lack a Secret or ConfigMap [default: 1m]
+    #[arg(long, value_name = "DURATION", env = "TASKACTION_MISSING_CONFIG_GRACE")]
+    missing_config_grace: Option<Span>,
+    /// How long a Pod's image may fail to pull [default: 3m]
+    #[arg(long, value_name = "DURATION", env = "TASKACTION_IMAGE_PULL_GRACE")]
+    image_pull_grace: Option<Span>,
+    /// Actions reconciled at once, which bounds the requests in flight [default: 16]
+    #[arg(long, value_name = "COUNT", env = "TASKACTION_CONCURRENCY")]
+    concurrency: Option<NonZeroUsize>,
+    /// Limit on one request to an API server [default: 35s]
+    #[arg(long, value_name = "DURATION", env = "TASKACTION_REQUEST_TIMEOUT")]
+    request_timeout: Option<Span>,
+    /// Length of one watch request, from 3s to 290s; a silent watch is replaced after as long [default: 1m]
+    #[arg(long, value_name = "DURATION", env = "TASKACTION_WATCH_TIMEOUT")]
+    watch_timeout: Option<Span>,
+    #[arg(skip)]
+    verdict_rules: Option<Vec<Rule>>,
+}
+
+/// The settings in force.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    pub kubeconfig: Kubeconfig,
+    /// Empty for all of them.
+    pub namespaces: Vec<String>,
+    pub http_addr: SocketAddr,
+    pub leader_elect: bool,
+    pub lease_namespace: Option<String>,
+    pub lease_name: String,
+    pub(crate) log_format: LogFormat,
+    pub policy: Policy,
+    pub start_grace: StartGrace,
+    pub concurrency: usize,
+    pub request_timeout: Duration,
+    pub watch_timeout: Duration,
+    pub verdict_rules: Arc<[Rule]>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    #[error(transparent)]
+    File(#[from] taskaction_documents::Error),
+    #[error("{key}: {problem}")]
+    Setting { key: &'static str, problem: String },
+}
+
+impl Settings {
+    fn read(path: &Path) -> Result<Self, ConfigError> {
+        match taskaction_documents::read_file(path)?.as_slice() {
+            [] => Ok(Self::default()),
+            [document] => Ok(document.parse()?),
+            [_, second, ..] => {
+                Err(second.error_at("", "settings go in one document; this is a second").into())
+            }
+        }
+    }
+
+    pub fn resolve(self) -> Result<Config, ConfigError> {
+        let file = self.config.as_deref().map(Self::read).transpose()?.unwrap_or_default();
+        macro_rules! pick {
+            ($field:ident) => {
+                self.$field.or(file.$field)
+            };
+            ($field:ident or $default:expr) => {
+                pick!($field).map_or($default, |value| value.0)
+            };
+        }
+        let (policy, grace) = (Policy::default(), StartGrace::default());
+        let mut namespaces: Vec<_> = pick!(namespaces).into_iter().flatten().map(|name| name.0).collect();
+        namespaces.sort();
+        namespaces.dedup();
+        let config = Config {
+            kubeconfig: Kubeconfig { source: pick!(kubeconfig), context: pick!(context) },
+            namespaces,
+            http_addr: pick!(http_addr or (Ipv4Addr::UNSPECIFIED, 8080).into()),
+            leader_elect: pick!(leader_elect).unwrap_or(false),
+            lease_namespace: pick!(lease_namespace).map(|name| name.0),
+            lease_name: pick!(lease_name or "taskaction-operator".to_owned()),
+            log_format: pick!(log_format).unwrap_or(LogFormat::Text),
+            policy: Policy {
+                max_system_failures: pick!(max_system_failures).map_or(policy.max_system_failures, i32::from),
+                system_failure_backoff: pick!(system_failure_backoff or policy.system_failure_backoff),
+                max_relaunches: pick!(max_relaunches).map_or(policy.max_relaunches, i32::from),
+                outage_tolerance: pick!(outage_tolerance or policy.outage_tolerance),
+                queue_timeout: pick!(queue_timeout or policy.queue_timeout),
+            },
+            start_grace: StartGrace {
+                missing_config: pick!(missing_config_grace or grace.missing_config),
+                image_pull: pick!(image_pull_grace or grace.image_pull),
+            },
+            concurrency: pick!(concurrency).map_or(16, NonZeroUsize::get),
+            // An admission webhook may take 30 s, and its timeout says more than ours.
+            request_timeout: pick!(request_timeout or Duration::from_secs(35)),
+            watch_timeout: pick!(watch_timeout or Duration::from_mins(1)),
+            verdict_rules: pick!(verdict_rules).unwrap_or_default().into(),
+        };
+        if !(3..=290).contains(&config.watch_timeout.as_secs()) {
+            return Err(ConfigError::Setting {
+                key: "watchTimeout",
+                problem: "must be from 3s to 290s".to_owned(),
+            });
+        }
+        Ok(config)
+    }
+}
+
+impl Config {
+    /// The settings of a file alone, or the defaults.
+    pub fn from_file(path: Option<&Path>) -> Result<Self, ConfigError> {
+        Settings { config: path.map(Path::to_owned), ..Settings::default() }.resolve()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Declares a setting's type that a flag and the file both spell as text.
+macro_rules! parsed {
+    ($name:ident($inner:ty), $parse:expr) => {
+        #[derive(Clone, Deserialize)]
+        #[serde(try_from = "String")]
+        struct $name($inner);
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                $parse(text).map(Self)
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+    };
+}
+
+parsed!(Span(Duration), positive_duration);
+parsed!(Name(String), object_name);
+parsed!(Address(SocketAddr), listen_address);
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    let length = duration::parse(text).map_err(|error| error.to_string())?;
+    let is_sane = (Duration::from_millis(1)..=Duration::from_hours(24 * 365 * 100)).contains(&length);
+    if is_sane { Ok(length) } else { Err("must be from 1ms to 100 years".to_owned()) }
+}
+
+fn object_name(text: &str) -> Result<String, String> {
+    let is_legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '.');
+    if !text.is_empty() && text.chars().all(is_legal) {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("{text:?} is not a Kubernetes name"))
+    }
+}
+
+/// Takes `:8080` too, as Go programs do.
+fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let full = if text.starts_with(':') {
+        format!("0.0.0.0{text}")
+    } else {
+        text.replace("localhost:", "127.0.0.1:")
+    };
+    full.parse().map_err(|_| format!("{text:?} is not an address such as 127.0.0.1:8080 or :8080"))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, FromArgMatches};
+
+    use super::*;
+
+    fn resolve(file: &str, flags: &[&str]) -> Result<Config, String> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("c.yaml");
+        std::fs::write(&path, file).unwrap();
+        let arguments = [&["operator", "--config", path.to_str().unwrap()], flags].concat();
+        let matches = Settings::augment_args(Command::new("operator")).get_matches_from(arguments);
+        let resolved = Settings::from_arg_matches(&matches).unwrap().resolve();
+        resolved.map_err(|error| error.to_string().replace(path.to_str().unwrap(), "file"))
+    }
+
+    #[test]
+    fn a_flag_beats_the_file_which_beats_the_default() {
+        let file =
+            "maxSystemFailures: 5\nqueueTimeout: 1h\nleaderElect: true\nnamespaces: [a]\nhttpAddr: ':90'";
+        let flags = ["--max-system-failures=0", "--leader-elect=false", "--namespace=c,b", "--namespace=b"];
+        let config = resolve(file, &flags).unwrap();
+        let queue_timeout = Duration::from_hours(1);
+        assert_eq!(config.policy, Policy { max_system_failures: 0, queue_timeout, ..Policy::default() });
+        assert_eq!((config.leader_elect, config.http_addr.port()), (false, 90));
+        assert_eq!(config.namespaces, ["b", "c"]);
+    }
+
+    #[test]
+    fn a_bad_setting_is_named() {
+        for (file, start) in [
+            ("# hello\nmaxSystemFailure: 5", "file:2: maxSystemFailure: unknown field"),
+            ("outageTolerance: 15", "file:1: outageTolerance: invalid type"),
+            ("queueTimeout: 0s", "file:1: queueTimeout: must be from"),
+            ("namespaces: [a/b]", "file:1: namespaces[0]: \"a/b\" is not"),
+            ("verdictRules:\n- verdict: wait", "file:2: verdictRules[0]: a rule needs"),
+            ("concurrency: 1\n---\nconcurrency: 2", "file:3: settings go in one document"),
+            ("watchTimeout: 5m", "watchTimeout: must be from"),
+        ] {
+            let error = resolve(file, &[]).unwrap_err();
+            assert!(error.starts_with(start), "{error}");
+        }
+    }
+}

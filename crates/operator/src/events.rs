@@ -1,0 +1,60 @@
+//! Kubernetes Events, sent one at a time behind the work and dropped if too many pile up.
+
+use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Time};
+use kube::Client;
+use prometheus_client::metrics::counter::Counter;
+use serde_json::{Value, json};
+use taskaction_api::{Timestamp, text};
+use taskaction_cluster::{Collection, describe};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::action::Action;
+
+const BACKLOG: usize = 1024;
+const MESSAGE_LIMIT: usize = 1024;
+
+pub struct Events {
+    backlog: mpsc::Sender<(String, Value)>,
+    dropped: Counter,
+    _sender: AbortOnDropHandle<()>,
+}
+
+impl Events {
+    pub fn start(client: Client, dropped: Counter) -> Self {
+        let (backlog, mut pending) = mpsc::channel::<(String, Value)>(BACKLOG);
+        let (events, refused) = (Collection::of::<Event>(client), dropped.clone());
+        let sender = tokio::spawn(async move {
+            while let Some((namespace, event)) = pending.recv().await {
+                if let Err(error) = events.create(&namespace, &event).await {
+                    tracing::debug!(error = describe(&error), "cannot record an Event");
+                    refused.inc();
+                }
+            }
+        });
+        Self { backlog, dropped, _sender: AbortOnDropHandle::new(sender) }
+    }
+
+    pub fn warn(&self, action: &Action, reason: &str, message: &str) {
+        let (key, now) = (&action.key, Time(Timestamp::now()));
+        let stem = key.name[..key.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+        let event = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": format!("{stem}.{:016x}", fastrand::u64(..))},
+            "involvedObject": {
+                "apiVersion": "flyte.org/v1", "kind": "TaskAction", "namespace": key.namespace, "name": key.name, "uid": action.uid,
+            },
+            "type": "Warning",
+            "reason": reason,
+            "message": text::capped(message, MESSAGE_LIMIT),
+            "source": {"component": "taskaction-operator"},
+            "count": 1,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        });
+        if self.backlog.try_send((key.namespace.clone(), event)).is_err() {
+            self.dropped.inc();
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::{io, sync::Arc};
+
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
+    routing::get,
+};
+use tokio::net::TcpListener;
+
+use crate::supervisor::Supervisor;
+
+type Shared = State<Arc<Supervisor>>;
+
+pub async fn serve(listener: TcpListener, supervisor: Arc<Supervisor>) -> io::Result<()> {
+    let routes = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(|State(supervisor): Shared| async move { probe(supervisor.why_unhealthy()) }))
+        .route("/readyz", get(|State(supervisor): Shared| async move { probe(supervisor.why_not_ready()) }));
+    axum::serve(listener, routes.with_state(supervisor)).await
+}
+
+async fn metrics(State(supervisor): Shared) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], supervisor.scrape())
+}
+
+fn probe(problem: Option<String>) -> (StatusCode, String) {
+    match problem {
+        Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"),
+        None => (StatusCode::OK, "ok\n".to_owned()),
+    }
+}

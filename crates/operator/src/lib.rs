@@ -1,0 +1,20 @@
+//! The operator: wiring around the lifecycle and the plugins.
+//!
+//! ```text
+//! supervisor ── CRD is right, lease is ours ──> term: fresh caches ──> queue ──> reconcile
+//! ```
+
+mod action;
+mod config;
+mod crd_gate;
+mod events;
+mod http;
+mod metrics;
+mod process;
+mod queue;
+mod reconcile;
+mod supervisor;
+mod term;
+
+pub use config::{Config, ConfigError};
+pub use process::main;

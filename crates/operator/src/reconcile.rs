@@ -1,0 +1,138 @@
+//! One pass over one action: observe, decide, act.
+
+mod report;
+mod store;
+mod tidy;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use taskaction_api::{TaskActionStatus, Timestamp};
+use taskaction_cluster::{Cache, Collection, Key};
+use taskaction_lifecycle::{Decision, Effect, Fault, Observation, Policy, current_run, decide};
+use taskaction_plugins::{Plugin, Registry, Task, fault};
+use tokio::time::Instant;
+
+use self::store::Draft;
+use crate::{action::Action, events::Events, metrics::Metrics};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+pub struct Reconciler {
+    pub api: Collection,
+    pub actions: Cache<Action>,
+    pub plugins: Registry,
+    pub policy: Policy,
+    pub events: Events,
+    pub metrics: Arc<Metrics>,
+    pub memories: Mutex<HashMap<Key, Memory>>,
+}
+
+/// What one reconcile leaves for the next. Losing it costs a request at most.
+#[derive(Default)]
+pub struct Memory {
+    draft: Option<Box<Draft>>,
+    /// A write failed, so the cache may be behind the server.
+    doubt: bool,
+    /// Reconciles in a row that ended in an error.
+    errors: u32,
+}
+
+impl Reconciler {
+    /// Returns when to reconcile again if nothing changes before.
+    pub async fn reconcile(&self, key: &Key) -> Option<Duration> {
+        let started = Instant::now();
+        let mut memory = self.memories.lock().remove(key).unwrap_or_default();
+        let advanced = self.advance(key, &mut memory).await;
+        let tidied = self.tidy(key, memory.errors).await;
+        let mut again = advanced.clone().ok().flatten();
+        if let Err(error) = advanced.and(tidied) {
+            let pause = LONGEST_RETRY.min(FIRST_RETRY * (1 << memory.errors.min(16)));
+            tracing::warn!(error = error.message, retry_in = ?pause, "reconcile failed");
+            self.metrics.reconcile_errors.inc();
+            memory.errors = memory.errors.saturating_add(1);
+            again = again.into_iter().chain([pause.mul_f64(1.0 + fastrand::f64() / 4.0)]).min();
+        } else {
+            memory.errors = 0;
+        }
+        if memory.draft.is_some() || memory.errors > 0 || memory.doubt {
+            self.memories.lock().insert(key.clone(), memory);
+        }
+        self.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
+        again
+    }
+
+    async fn advance(&self, key: &Key, memory: &mut Memory) -> Result<Option<Duration>, Fault> {
+        let draft = memory.draft.take();
+        let action = if memory.doubt { self.reread(key).await? } else { self.cached(key) };
+        memory.doubt = false;
+        let Some(action) = action.filter(|action| !action.deleting) else { return Ok(None) };
+        let stored = match &action.status {
+            Ok(status) => status,
+            Err(problem) => {
+                self.report_undecodable(&action, problem);
+                return Ok(None);
+            }
+        };
+        let draft = draft.filter(|draft| draft.builds_on(&action));
+        let (decision, plugin) =
+            self.step(&action, draft.as_ref().map_or(stored, |draft| &draft.status)).await;
+        let (effect, wake_at) = (decision.effect, decision.wake_at);
+        let write_in = self.store(&action, decision, plugin, draft, memory).await?;
+        if effect == Some(Effect::DeleteAction) && !memory.doubt {
+            self.api.delete(key, &action.uid, "Background").await.map_err(|error| fault(&error))?;
+        }
+        let wake_in =
+            wake_at.map(|time| time.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+        Ok(wake_in.into_iter().chain(write_in).min())
+    }
+
+    /// Also returns the name of the plugin that was asked.
+    async fn step(&self, action: &Action, status: &TaskActionStatus) -> (Decision, &'static str) {
+        let without_plugin =
+            |observation| (decide(&action.subject(), status, observation, &self.policy, now()), "none");
+        if status.is_final() {
+            return without_plugin(Observation::Absent);
+        }
+        match action.task().and_then(|task| Ok((self.plugins.plugin_for(&task.work)?, task))) {
+            Ok((plugin, task)) => (self.drive(plugin, &task, status).await, plugin.name()),
+            Err(invalid) => without_plugin(Observation::Refused(invalid)),
+        }
+    }
+
+    async fn drive(&self, plugin: &dyn Plugin, task: &Task, status: &TaskActionStatus) -> Decision {
+        // One instant for both, so that the decision is about the run that was observed.
+        let began = now();
+        let run = current_run(&task.subject, status, &self.policy, began);
+        let observation = match plugin.handle(task, &run).await {
+            Ok(report) => report.map_or(Observation::Absent, Observation::Seen),
+            Err(fault) => Observation::Unreadable(fault),
+        };
+        let decision = decide(&task.subject, status, observation, &self.policy, began);
+        if decision.effect != Some(Effect::Launch) {
+            return decision;
+        }
+        let answer = plugin.launch(task, &run).await.map_or_else(Observation::Refused, Observation::Seen);
+        decide(&task.subject, &decision.status, answer, &self.policy, now())
+    }
+
+    fn cached(&self, key: &Key) -> Option<Arc<Action>> {
+        self.actions.get(key).map(|found| found.value)
+    }
+
+    async fn reread(&self, key: &Key) -> Result<Option<Arc<Action>>, Fault> {
+        let known = self.cached(key);
+        let live = self.api.get(key).await.map_err(|error| fault(&error))?;
+        if let (None, Some(known)) = (&live, known) {
+            self.actions.forget(key, &known.uid);
+        }
+        Ok(live.map(|object| self.actions.learn(&object)))
+    }
+}
+
+/// To the millisecond, which survives being stored.
+fn now() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+}

@@ -1,0 +1,77 @@
+//! Writes status: only on change, never over a newer one, and as seldom as is safe.
+
+use std::{sync::Arc, time::Duration};
+
+use taskaction_api::TaskActionStatus;
+use taskaction_cluster::RawObject;
+use taskaction_lifecycle::{Cause, Decision, Fault, Note, abridged, is_routine};
+use taskaction_plugins::fault;
+use tokio::time::Instant;
+
+use super::{Memory, Reconciler};
+use crate::action::Action;
+
+/// How long routine progress waits for the next change, to share its write.
+const FOLD: Duration = Duration::from_secs(1);
+
+/// A status that has been decided but not written.
+pub struct Draft {
+    base: Arc<Action>,
+    pub status: TaskActionStatus,
+    notes: Vec<Note>,
+    due: Instant,
+}
+
+impl Draft {
+    pub fn builds_on(&self, action: &Action) -> bool {
+        self.base.uid == action.uid && self.base.status == action.status
+    }
+}
+
+impl Reconciler {
+    /// Writes the decided status or keeps it as a draft. Returns when it needs another reconcile.
+    pub(super) async fn store(
+        &self,
+        action: &Arc<Action>,
+        Decision { status, notes: new_notes, .. }: Decision,
+        plugin: &'static str,
+        draft: Option<Box<Draft>>,
+        memory: &mut Memory,
+    ) -> Result<Option<Duration>, Fault> {
+        let Some(stored) = action.status.as_ref().ok().filter(|stored| **stored != status) else {
+            return Ok(None);
+        };
+        let (mut notes, due) =
+            draft.map_or((Vec::new(), Instant::now() + FOLD), |draft| (draft.notes, draft.due));
+        notes.extend(new_notes);
+        if is_routine(stored, &status) && Instant::now() < due {
+            memory.draft = Some(Box::new(Draft { base: action.clone(), status, notes, due }));
+            return Ok(Some(due - Instant::now()));
+        }
+        let written = self.write(action, &status).await;
+        memory.doubt = written.is_err();
+        match written {
+            Ok(object) => {
+                self.actions.update(&object);
+                for note in &notes {
+                    self.report(action, plugin, note);
+                }
+                Ok(None)
+            }
+            // Someone changed or deleted the action, which is no fault: look again.
+            Err(kube::Error::Api(refusal)) if refusal.is_conflict() || refusal.reason == "NotFound" => {
+                Ok(Some(Duration::from_millis(10)))
+            }
+            Err(error) => Err(fault(&error)),
+        }
+    }
+
+    async fn write(&self, action: &Action, status: &TaskActionStatus) -> Result<RawObject, kube::Error> {
+        match self.api.put_status(&action.key, &action.resource_version, status).await {
+            Err(error) if fault(&error).cause == Cause::TOO_LARGE => {
+                self.api.put_status(&action.key, &action.resource_version, &abridged(status)).await
+            }
+            written => written,
+        }
+    }
+}

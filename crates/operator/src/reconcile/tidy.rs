@@ -1,0 +1,70 @@
+//! Stops and releases workloads. What is owed follows from stored status alone, so it survives a
+//! crash at any point, and a refusal here never changes an outcome.
+
+use taskaction_cluster::Key;
+use taskaction_lifecycle::{Cleanup, Fault, cleanup, current_run};
+use taskaction_plugins::{Plugin, Workload};
+
+use super::{Reconciler, now};
+use crate::action::Action;
+
+impl Reconciler {
+    pub(super) async fn tidy(&self, key: &Key, earlier_errors: u32) -> Result<(), Fault> {
+        let workloads = self
+            .plugins
+            .iter()
+            .flat_map(|plugin| plugin.workloads(key).into_iter().map(move |workload| (plugin, workload)));
+        let workloads: Vec<_> =
+            workloads.filter(|(_, workload)| workload.needs_abort || workload.needs_finalize).collect();
+        let mut action = self.cached(key);
+        // A cache that is behind must not cost anyone their work.
+        let unexplained = |workload| {
+            self.owed(action.as_deref(), workload).is_due() && !accounts_for(action.as_deref(), workload)
+        };
+        if workloads.iter().any(|(_, workload)| unexplained(workload)) {
+            action = self.reread(key).await?;
+        }
+        let mut result = Ok(());
+        for (plugin, workload) in &workloads {
+            if let Err(refusal) = settle(*plugin, workload, self.owed(action.as_deref(), workload)).await {
+                self.report_refused_cleanup(action.as_deref(), workload, &refusal, earlier_errors);
+                result = Err(refusal);
+            }
+        }
+        result
+    }
+
+    fn owed(&self, action: Option<&Action>, workload: &Workload) -> Cleanup {
+        let owner = action.filter(|action| action.uid == workload.action_uid && !action.deleting);
+        let owed = match owner.map(|action| (action, &action.status)) {
+            Some((action, Ok(status))) => cleanup(
+                status,
+                &current_run(&action.subject(), status, &self.policy, now()),
+                &workload.key.name,
+            ),
+            Some((_, Err(_))) => Cleanup { stop: false, release: false },
+            None => Cleanup {
+                stop: !workload.disowned && !action.is_some_and(|action| action.disowning),
+                release: true,
+            },
+        };
+        Cleanup { stop: owed.stop && workload.needs_abort, release: owed.release && workload.needs_finalize }
+    }
+}
+
+fn accounts_for(action: Option<&Action>, workload: &Workload) -> bool {
+    action.filter(|action| action.uid == workload.action_uid).is_some_and(|action| {
+        let status = action.status.as_ref();
+        let recorded = status.is_ok_and(|status| {
+            status.attempt_history.iter().any(|record| record.workload == workload.key.name)
+        });
+        action.deleting || recorded || status.is_ok_and(taskaction_api::TaskActionStatus::is_final)
+    })
+}
+
+/// One refusal does not hold up the other step.
+async fn settle(plugin: &dyn Plugin, workload: &Workload, owed: Cleanup) -> Result<(), Fault> {
+    let stopped = if owed.stop { plugin.abort(workload).await } else { Ok(()) };
+    let released = if owed.release { plugin.finalize(workload).await } else { Ok(()) };
+    stopped.and(released)
+}

@@ -1,0 +1,113 @@
+//! One stretch of leadership. It begins with fresh lists, and keeps nothing when it ends.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use kube::Client;
+use taskaction_api::TaskAction;
+use taskaction_cluster::{Cache, CacheOptions, Collection, Trouble};
+use taskaction_lifecycle::LOCAL_TARGET;
+use taskaction_plugins::{Environment, Plugin, Registry, Site, Waker};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::{
+    Config,
+    action::Action,
+    events::Events,
+    metrics::{Census, Metrics},
+    queue::Queue,
+    reconcile::Reconciler,
+};
+
+/// How long a stop waits for reconciles in hand. Cutting one off is safe, and a standby is waiting.
+const DRAIN: Duration = Duration::from_millis(500);
+const AFTER_PANIC: Duration = Duration::from_mins(1);
+
+pub struct Term {
+    reconciler: Arc<Reconciler>,
+    queue: Arc<Queue>,
+}
+
+impl Term {
+    pub fn start(config: &Config, client: Client, metrics: Arc<Metrics>) -> Self {
+        let queue = Arc::new(Queue::new(config.concurrency));
+        let wake: Waker = Arc::new({
+            let queue = queue.clone();
+            move |action| queue.add(action)
+        });
+        let (namespaces, watch_timeout) = (config.namespaces.clone(), config.watch_timeout);
+        let scope = CacheOptions { namespaces, labels: None, fields: None, watch_timeout };
+        let api = Collection::of::<TaskAction>(client.clone());
+        let actions = Cache::start(&api, &scope, Action::decode, {
+            let wake = wake.clone();
+            move |key, _| wake(key)
+        });
+        let events = Events::start(client.clone(), metrics.events_dropped.clone());
+        let site =
+            Arc::new(Site::start(LOCAL_TARGET.to_owned(), client, scope, config.verdict_rules.clone(), wake));
+        let plugins = Registry::built_in(&Environment { site, start_grace: config.start_grace });
+        let policy = config.policy.clone();
+        let reconciler = Reconciler {
+            api,
+            actions,
+            plugins,
+            policy,
+            events,
+            metrics,
+            memories: parking_lot::Mutex::default(),
+        };
+        Self { reconciler: Arc::new(reconciler), queue }
+    }
+
+    pub async fn run(&self, stop: &CancellationToken) {
+        while !self.is_settled() && !stop.is_cancelled() {
+            sleep(Duration::from_millis(20)).await;
+        }
+        let actions = &self.reconciler.actions;
+        self.queue.sort_by_key(|key| actions.get(key).map(|found| found.value.created_at));
+        let (mut running, mut keys) = (JoinSet::new(), HashMap::new());
+        loop {
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => break,
+                Some(done) = running.join_next_with_id() => {
+                    let (id, again) = done.unwrap_or_else(|panic| (panic.id(), Some(AFTER_PANIC)));
+                    keys.remove(&id).into_iter().for_each(|key| self.queue.done(&key, again));
+                }
+                key = self.queue.next() => {
+                    let (reconciler, action) = (self.reconciler.clone(), key.clone());
+                    let span = tracing::info_span!("reconcile", action = %key);
+                    let task = running.spawn(async move { reconciler.reconcile(&action).await }.instrument(span));
+                    keys.insert(task.id(), key);
+                }
+            }
+        }
+        let _ = timeout(DRAIN, async { while running.join_next().await.is_some() {} }).await;
+    }
+
+    fn is_settled(&self) -> bool {
+        self.reconciler.actions.is_settled() && self.reconciler.plugins.iter().all(Plugin::is_settled)
+    }
+
+    pub fn trouble(&self) -> Option<Trouble> {
+        self.reconciler.actions.trouble().or_else(|| self.reconciler.plugins.iter().find_map(Plugin::trouble))
+    }
+
+    pub fn why_not_ready(&self) -> Option<String> {
+        let listing = || (!self.is_settled()).then(|| "listing actions and workloads".to_owned());
+        self.trouble().map(|trouble| trouble.message).or_else(listing)
+    }
+
+    pub fn census(&self) -> Census {
+        let actions = self.reconciler.actions.all();
+        Census::take(
+            actions.iter().map(|(_, action)| action.as_ref()),
+            &self.reconciler.policy,
+            self.queue.depth(),
+        )
+    }
+}

@@ -1,0 +1,206 @@
+//! Creates, finds, stops and releases Kubernetes objects for plugins, exactly one for each run.
+
+mod line;
+pub mod marks;
+mod waitlist;
+
+use std::{sync::Arc, time::Duration};
+
+use kube::api::ApiResource;
+use serde_json::{Value, json};
+use taskaction_cluster::{Cache, CacheOptions, Cached, Collection, Key, RawObject};
+use taskaction_lifecycle::{Cause, Fault, Run, Stage, Verdict};
+
+use self::marks::Marks;
+pub use self::waitlist::Waitlist;
+use crate::{Site, Task, Workload, fault, judge_refusal};
+
+/// How long our own read or create stands in for a watch that has not shown the object.
+const UNWATCHED_TRUST: Duration = Duration::from_secs(10);
+
+/// What a plugin keeps of each of its objects.
+pub trait View: Send + Sync + 'static {
+    /// Whether any of it runs, or could, without having been asked to stop.
+    fn needs_abort(&self) -> bool;
+
+    /// Carries over what only an earlier version of the object showed.
+    fn inherit(&mut self, _earlier: &Self) {}
+}
+
+pub struct Tracked<V> {
+    pub marks: Marks,
+    pub view: V,
+}
+
+impl<V: View> Cached for Tracked<V> {
+    fn owner(&self) -> Option<&Key> {
+        self.marks.owner.as_ref().map(|owner| &owner.action)
+    }
+
+    fn inherit(&mut self, earlier: &Self) {
+        self.view.inherit(&earlier.view);
+    }
+}
+
+/// One of our objects, and when to look again if no watch covers it.
+pub struct Sighting<V> {
+    pub key: Key,
+    pub object: Arc<Tracked<V>>,
+    pub recheck_after: Option<Duration>,
+}
+
+/// One kind of object at one site.
+pub struct Driver<V> {
+    pub site: Arc<Site>,
+    pub cache: Cache<Tracked<V>>,
+    objects: Collection,
+}
+
+impl<V: View> Driver<V> {
+    pub fn start(
+        site: Arc<Site>,
+        kind: ApiResource,
+        view: impl Fn(&RawObject) -> V + Send + Sync + 'static,
+    ) -> Self {
+        let objects = Collection::new(site.client.clone(), kind);
+        let options =
+            CacheOptions { labels: Some(format!("{}=true", marks::MANAGED_LABEL)), ..site.scope.clone() };
+        let wake = site.wake.clone();
+        let cache = Cache::start(
+            &objects,
+            &options,
+            move |object| Tracked { marks: Marks::read(object), view: view(object) },
+            move |_, tracked: &Tracked<V>| tracked.owner().into_iter().for_each(|action| wake(action)),
+        );
+        Self { site, cache, objects }
+    }
+
+    /// The run's object. That a launched one is missing is believed only from a live read.
+    pub async fn find(&self, task: &Task, run: &Run) -> Result<Option<Sighting<V>>, Fault> {
+        let key = Key::new(&task.subject.namespace, &run.name);
+        let cached = self.cache.get(&key).filter(|found| found.value.marks.belongs_to(&task.subject));
+        let (object, recheck_after) = match cached {
+            Some(found) if found.watched => (Some(found.value), None),
+            Some(found) if found.age < UNWATCHED_TRUST => {
+                (Some(found.value), UNWATCHED_TRUST.checked_sub(found.age))
+            }
+            // If it exists after all, the create will find out.
+            None if run.stage == Stage::Unlaunched => (None, None),
+            _ => (self.read(&key).await?, Some(UNWATCHED_TRUST)),
+        };
+        let ours = object.filter(|object| object.marks.belongs_to(&task.subject));
+        Ok(ours.map(|object| Sighting { key, object, recheck_after }))
+    }
+
+    /// Creates what `build` gives, unless the action must wait for its turn.
+    pub async fn launch(
+        &self,
+        task: &Task,
+        run: &Run,
+        build: impl Future<Output = Result<Value, Fault>>,
+    ) -> Result<Sighting<V>, Fault> {
+        let key = Key::new(&task.subject.namespace, &run.name);
+        if let Some(holder) = self.cache.get(&key).filter(|found| found.watched)
+            && let Some(wait) = wait_for_predecessor(&holder.value.marks, task, &key)
+        {
+            return Err(wait);
+        }
+        self.site.waitlist.take_turn(&key.namespace, &task.subject)?;
+        let created = self.create(task, &key, build).await;
+        let object = self.site.waitlist.record(&key.namespace, &task.subject, created)?;
+        Ok(Sighting { key, object, recheck_after: Some(UNWATCHED_TRUST) })
+    }
+
+    async fn create(
+        &self,
+        task: &Task,
+        key: &Key,
+        build: impl Future<Output = Result<Value, Fault>>,
+    ) -> Result<Arc<Tracked<V>>, Fault> {
+        let mut object = build.await?;
+        marks::stamp(&mut object, &task.subject, key);
+        let refusal = match self.objects.create(&key.namespace, &object).await {
+            Ok(created) => return Ok(self.cache.learn(&created)),
+            Err(error) => judge_refusal(&error, &self.site.rules),
+        };
+        // Admission runs before the name check, so any answer may hide an earlier create that worked.
+        match self.read(key).await {
+            Ok(Some(holder)) if holder.marks.belongs_to(&task.subject) => Ok(holder),
+            Ok(Some(holder)) if refusal.cause == Cause::NAME_TAKEN => {
+                let taken = format!("{refusal}, and does not belong to this action");
+                Err(wait_for_predecessor(&holder.marks, task, key)
+                    .unwrap_or(Fault::system(refusal.cause, taken)))
+            }
+            Err(unread) if refusal.verdict == Verdict::Denied => Err(unread),
+            Ok(_) | Err(_) => Err(refusal),
+        }
+    }
+
+    async fn read(&self, key: &Key) -> Result<Option<Arc<Tracked<V>>>, Fault> {
+        let known = self.cache.get(key);
+        let found = self.objects.get(key).await.map_err(|error| fault(&error))?;
+        if let (None, Some(known)) = (&found, known) {
+            self.cache.forget(key, &known.value.marks.uid);
+        }
+        Ok(found.map(|object| self.cache.learn(&object)))
+    }
+
+    pub fn workloads(&self, action: &Key) -> Vec<Workload> {
+        let describe = |(key, object): (Key, Arc<Tracked<V>>)| {
+            let (marks, owner) = (&object.marks, object.marks.owner.as_ref()?);
+            Some(Workload {
+                key,
+                uid: marks.uid.clone(),
+                target: self.site.name.clone(),
+                action_uid: owner.uid.clone(),
+                needs_abort: !marks.deleting && object.view.needs_abort(),
+                needs_finalize: !marks.held_by.is_empty(),
+                disowned: !owner.collects,
+            })
+        };
+        self.cache.owned_by(action).into_iter().filter_map(describe).collect()
+    }
+
+    pub async fn patch(&self, workload: &Workload, operations: Vec<Value>) -> Result<(), Fault> {
+        self.note(workload, self.objects.patch(&workload.key, &workload.uid, operations).await)
+    }
+
+    pub async fn delete(&self, workload: &Workload, propagation: &str) -> Result<(), Fault> {
+        self.note(workload, self.objects.delete(&workload.key, &workload.uid, propagation).await)
+    }
+
+    /// Removes our finalizers, and leaves those of others.
+    pub async fn release(&self, workload: &Workload) -> Result<(), Fault> {
+        let Some(found) = self.cache.get(&workload.key).filter(|found| !found.value.marks.held_by.is_empty())
+        else {
+            return Ok(());
+        };
+        let operations = found.value.marks.held_by.iter().rev().flat_map(|(index, finalizer)| {
+            let path = format!("/metadata/finalizers/{index}");
+            [json!({"op": "test", "path": path, "value": finalizer}), json!({"op": "remove", "path": path})]
+        });
+        let released = self.patch(workload, operations.collect()).await;
+        // The patch may have failed only because our copy was old.
+        if released.is_err() && self.read(&workload.key).await?.is_none_or(|now| now.marks.held_by.is_empty())
+        {
+            return Ok(());
+        }
+        released
+    }
+
+    fn note(&self, workload: &Workload, answer: Result<Option<RawObject>, kube::Error>) -> Result<(), Fault> {
+        match answer.map_err(|error| fault(&error))? {
+            Some(object) => self.cache.update(&object),
+            None => self.cache.forget(&workload.key, &workload.uid),
+        }
+        Ok(())
+    }
+}
+
+/// The workload of a deleted action of the same name is on its way out, and its end wakes us.
+fn wait_for_predecessor(holder: &Marks, task: &Task, key: &Key) -> Option<Fault> {
+    let owner =
+        holder.owner.as_ref().filter(|owner| owner.action == task.key() && owner.uid != task.subject.uid)?;
+    let message = format!("waiting for {} of an earlier action of this name to go away", key.name);
+    (holder.deleting || owner.collects).then(|| Fault::new(Verdict::Wait, Cause::PREVIOUS_WORKLOAD, message))
+}

@@ -1,0 +1,122 @@
+//! The metadata that ties a workload to its action.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+use taskaction_cluster::{Key, RawObject};
+use taskaction_lifecycle::Subject;
+
+/// Only objects with this label are watched. It is Flyte's too.
+pub const MANAGED_LABEL: &str = "flyte.org/managed";
+pub const ACTION_UID_LABEL: &str = "taskaction.flyte.org/uid";
+/// `<namespace>/<name>`, which may be too long for a label.
+pub const ACTION_ANNOTATION: &str = "taskaction.flyte.org/action";
+/// Keeps a workload, and so its result, until the action's status has it.
+pub const FINALIZER: &str = "taskaction.flyte.org/result";
+/// Flyte's executor put this one on the workloads that we adopt from it.
+const FLYTE_FINALIZER: &str = "flyte/flytek8s";
+
+#[derive(Debug, Default)]
+pub struct Marks {
+    pub uid: String,
+    pub owner: Option<Owner>,
+    pub deleting: bool,
+    /// Our finalizers, with their places in the list.
+    pub held_by: Vec<(usize, &'static str)>,
+}
+
+#[derive(Debug)]
+pub struct Owner {
+    pub action: Key,
+    pub uid: String,
+    /// Deleting the action is meant to delete the workload.
+    pub collects: bool,
+}
+
+/// Names `object` and marks it as the action's. Of the metadata that it had, only labels and
+/// annotations stay, and ours win.
+pub fn stamp(object: &mut Value, action: &Subject, key: &Key) {
+    let with = |field: &str, ours: &[(&str, &str)]| {
+        let mut entries = object["metadata"][field].as_object().cloned().unwrap_or_default();
+        entries.extend(ours.iter().map(|(key, value)| ((*key).to_owned(), (*value).into())));
+        entries
+    };
+    let metadata = json!({
+        "name": key.name,
+        "namespace": key.namespace,
+        "labels": with("labels", &[(MANAGED_LABEL, "true"), (ACTION_UID_LABEL, &action.uid)]),
+        "annotations": with("annotations", &[(ACTION_ANNOTATION, &format!("{}/{}", action.namespace, action.name))]),
+        "finalizers": [FINALIZER],
+        "ownerReferences": [{
+            "apiVersion": "flyte.org/v1", "kind": "TaskAction", "name": action.name, "uid": action.uid, "controller": true,
+        }],
+    });
+    if let Some(object) = object.as_object_mut() {
+        object.insert("metadata".to_owned(), metadata);
+    }
+}
+
+impl Marks {
+    pub fn read(object: &RawObject) -> Self {
+        let metadata = object.parse::<Envelope>().unwrap_or_default().metadata;
+        let ours = |(index, finalizer): (usize, &String)| {
+            [FINALIZER, FLYTE_FINALIZER].into_iter().find(|ours| ours == finalizer).map(|ours| (index, ours))
+        };
+        Self {
+            uid: object.uid().to_owned(),
+            owner: metadata.owner(&object.key().namespace),
+            deleting: metadata.deletion_timestamp.is_some(),
+            held_by: metadata.finalizers.iter().enumerate().filter_map(ours).collect(),
+        }
+    }
+
+    pub fn belongs_to(&self, action: &Subject) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.uid == action.uid)
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct Envelope {
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    finalizers: Vec<String>,
+    owner_references: Vec<Reference>,
+    deletion_timestamp: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reference {
+    api_version: String,
+    kind: String,
+    name: String,
+    uid: String,
+}
+
+impl Metadata {
+    fn owner(&self, namespace: &str) -> Option<Owner> {
+        let is_action =
+            |owner: &&Reference| owner.kind == "TaskAction" && owner.api_version == "flyte.org/v1";
+        if let Some(owner) = self.owner_references.iter().find(is_action) {
+            return Some(Owner {
+                action: Key::new(namespace, &owner.name),
+                uid: owner.uid.clone(),
+                collects: true,
+            });
+        }
+        // A workload cannot claim an action in another namespace.
+        let name = self.annotations.get(ACTION_ANNOTATION)?.strip_prefix(namespace)?.strip_prefix('/')?;
+        Some(Owner {
+            action: Key::new(namespace, name),
+            uid: self.labels.get(ACTION_UID_LABEL)?.clone(),
+            collects: false,
+        })
+    }
+}

@@ -1,0 +1,17 @@
+//! Plugins run an action's work and report on it. They keep no counters and decide no retries:
+//! the lifecycle does that, the same way for all of them.
+
+mod driver;
+mod fault;
+mod plugin;
+pub mod pod;
+mod registry;
+mod site;
+mod task;
+
+pub use driver::marks;
+pub use fault::{fault, judge_refusal};
+pub use plugin::{Plugin, Workload};
+pub use registry::{Environment, Registry};
+pub use site::{Site, Waker};
+pub use task::{Task, Work, limits};

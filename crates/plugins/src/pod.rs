@@ -1,0 +1,151 @@
+//! Runs a task as one Pod for each attempt.
+
+mod mounts;
+mod template;
+#[cfg(test)]
+mod tests;
+mod view;
+mod wire;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::ApiResource;
+use serde_json::{Value, json};
+use taskaction_cluster::{Collection, Key, Trouble};
+use taskaction_lifecycle::{Fault, Outcome, Report, Run, Stage, State};
+
+pub use self::template::Template;
+use self::view::PodView;
+use crate::{
+    Environment, Plugin, Site, Task, Work, Workload,
+    driver::{Driver, Sighting},
+    fault,
+};
+
+/// Names the container whose exit decides the outcome. Without it, the first does.
+pub const PRIMARY_ANNOTATION: &str = "primary_container_name";
+
+/// Where a task's Pod comes from.
+#[async_trait]
+pub trait PodSource: Send + Sync {
+    /// The Pod for a run, as JSON. Of its metadata only labels and annotations are used.
+    async fn pod(&self, run: &Run, site: &Site) -> Result<Value, Fault>;
+
+    /// The last word on a Pod that has ended with this outcome.
+    async fn outcome(&self, _run: &Run, of_the_pod: Outcome) -> Result<Outcome, Fault> {
+        Ok(of_the_pod)
+    }
+}
+
+/// How long a Pod that cannot start is given for its cause to pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StartGrace {
+    /// A Secret or ConfigMap is missing.
+    pub missing_config: Duration,
+    /// The image will not pull, or the runtime cannot create the container.
+    pub image_pull: Duration,
+}
+
+impl Default for StartGrace {
+    fn default() -> Self {
+        Self { missing_config: Duration::from_mins(1), image_pull: Duration::from_mins(3) }
+    }
+}
+
+pub(crate) struct PodPlugin {
+    driver: Driver<PodView>,
+    grace: StartGrace,
+}
+
+impl PodPlugin {
+    pub fn start(environment: &Environment) -> Self {
+        let (site, grace) = (environment.site.clone(), environment.start_grace);
+        let view = move |pod: &_| PodView::new(&wire::Pod::read(pod), grace);
+        Self { driver: Driver::start(site, ApiResource::erase::<Pod>(&()), view), grace }
+    }
+
+    async fn report(
+        &self,
+        source: &dyn PodSource,
+        run: &Run,
+        pod: Sighting<PodView>,
+    ) -> Result<Report, Fault> {
+        let view = &pod.object.view;
+        let mut report =
+            Report { state: view.state.clone(), stopped: view.stopped, recheck_after: pod.recheck_after };
+        match (&mut report.state, run.stage) {
+            (_, Stage::Stopping { overdue: true }) if !view.stopped => {
+                report.stopped = self.node_is_fenced(view.node.as_deref()).await?;
+            }
+            (State::Ended { outcome, .. }, _) => *outcome = source.outcome(run, outcome.clone()).await?,
+            (_, Stage::Launched) => mounts::explain(&self.driver.site, &pod, self.grace, &mut report).await,
+            _ => {}
+        }
+        Ok(report)
+    }
+
+    /// Whether an administrator has vouched that nothing runs on the node.
+    async fn node_is_fenced(&self, node: Option<&str>) -> Result<bool, Fault> {
+        let Some(node) = node else { return Ok(false) };
+        let nodes = Collection::of::<Node>(self.driver.site.client.clone());
+        let Some(node) = nodes.get(&Key::new("", node)).await.map_err(|error| fault(&error))? else {
+            return Ok(true);
+        };
+        let taints = node.parse::<Node>().ok().and_then(|node| node.spec?.taints).unwrap_or_default();
+        Ok(taints.iter().any(|taint| taint.key == "node.kubernetes.io/out-of-service"))
+    }
+}
+
+#[async_trait]
+impl Plugin for PodPlugin {
+    fn name(&self) -> &'static str {
+        "pod"
+    }
+
+    fn accepts(&self, work: &Work) -> bool {
+        matches!(work, Work::Pod(_))
+    }
+
+    async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
+        let Work::Pod(source) = &task.work;
+        let pod = self.driver.launch(task, run, source.pod(run, &self.driver.site)).await?;
+        self.report(source.as_ref(), run, pod).await
+    }
+
+    async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
+        let Work::Pod(source) = &task.work;
+        match self.driver.find(task, run).await? {
+            Some(pod) => self.report(source.as_ref(), run, pod).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    fn workloads(&self, action: &Key) -> Vec<Workload> {
+        self.driver.workloads(action)
+    }
+
+    /// A deadline stops a Pod as a delete would, but keeps its logs.
+    async fn abort(&self, workload: &Workload) -> Result<(), Fault> {
+        if self.driver.cache.get(&workload.key).is_some_and(|pod| pod.value.view.has_logs) {
+            let deadline =
+                json!({"op": "add", "path": "/spec/activeDeadlineSeconds", "value": view::STOP_DEADLINE});
+            self.driver.patch(workload, vec![deadline]).await
+        } else {
+            self.driver.delete(workload, "Background").await
+        }
+    }
+
+    async fn finalize(&self, workload: &Workload) -> Result<(), Fault> {
+        self.driver.release(workload).await
+    }
+
+    fn is_settled(&self) -> bool {
+        self.driver.cache.is_settled()
+    }
+
+    fn trouble(&self) -> Option<Trouble> {
+        self.driver.cache.trouble()
+    }
+}

@@ -1,0 +1,111 @@
+//! The Pod of a plain `spec.template`. All but the little that we change is the server's to check.
+
+use async_trait::async_trait;
+use serde_json::{Map, Value, json};
+use taskaction_api::RawJson;
+use taskaction_lifecycle::{Fault, Run};
+
+use super::{PRIMARY_ANNOTATION, PodSource};
+use crate::Site;
+
+/// Metadata that a template copied from a live object may carry, and that we leave out.
+const IGNORED_METADATA: [&str; 10] = [
+    "name",
+    "generateName",
+    "namespace",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "finalizers",
+    "ownerReferences",
+    "managedFields",
+];
+
+pub struct Template {
+    pub json: RawJson,
+    pub primary_container: Option<String>,
+}
+
+#[async_trait]
+impl PodSource for Template {
+    async fn pod(&self, _: &Run, _: &Site) -> Result<Value, Fault> {
+        self.build()
+    }
+}
+
+impl Template {
+    pub(super) fn build(&self) -> Result<Value, Fault> {
+        let mut template = self.json.to_object();
+        let mut metadata = take_object(&mut template, "", "metadata")?;
+        let mut spec = take_object(&mut template, "", "spec")?;
+        let labels = take_object(&mut metadata, "metadata.", "labels")?;
+        let mut annotations = take_object(&mut metadata, "metadata.", "annotations")?;
+        let stray_metadata = metadata.keys().filter(|key| !IGNORED_METADATA.contains(&key.as_str()));
+        if let Some(field) =
+            template.keys().cloned().chain(stray_metadata.map(|key| format!("metadata.{key}"))).next()
+        {
+            return Err(invalid(&field, "unknown field"));
+        }
+
+        require_never("spec", spec.get("restartPolicy"))?;
+        spec.insert("restartPolicy".to_owned(), "Never".into());
+        let containers =
+            spec.get_mut("containers").and_then(Value::as_array_mut).filter(|list| !list.is_empty());
+        let containers =
+            containers.ok_or_else(|| invalid("spec.containers", "must list at least one container"))?;
+        for (index, container) in containers.iter().enumerate() {
+            require_never(&format!("spec.containers[{index}]"), container.get("restartPolicy"))?;
+        }
+        annotations.insert(PRIMARY_ANNOTATION.to_owned(), self.primary(containers)?.into());
+
+        // The kubelet then reports the end of a failed container's log, and we need not read it.
+        let lists =
+            spec.iter_mut().filter(|(field, _)| matches!(field.as_str(), "containers" | "initContainers"));
+        for container in
+            lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter_map(Value::as_object_mut)
+        {
+            container.entry("terminationMessagePolicy").or_insert("FallbackToLogsOnError".into());
+        }
+        Ok(
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": labels, "annotations": annotations}, "spec": spec}),
+        )
+    }
+
+    fn primary<'a>(&'a self, containers: &'a [Value]) -> Result<&'a str, Fault> {
+        let names: Vec<_> = containers.iter().filter_map(|container| container["name"].as_str()).collect();
+        match self.primary_container.as_deref() {
+            None => Ok(names.first().copied().unwrap_or_default()),
+            Some(name) if names.contains(&name) => Ok(name),
+            Some(name) => Err(Fault::invalid_spec(format!(
+                "spec.primaryContainer: no container is named \"{name}\"; there are [{}]",
+                names.join(", ")
+            ))),
+        }
+    }
+}
+
+fn take_object(
+    parent: &mut Map<String, Value>,
+    path: &str,
+    field: &str,
+) -> Result<Map<String, Value>, Fault> {
+    match parent.remove(field) {
+        Some(Value::Object(object)) => Ok(object),
+        None | Some(Value::Null) => Ok(Map::new()),
+        Some(_) => Err(invalid(&format!("{path}{field}"), "must be an object")),
+    }
+}
+
+fn require_never(path: &str, restart_policy: Option<&Value>) -> Result<(), Fault> {
+    match restart_policy.filter(|policy| !policy.is_null() && *policy != "Never") {
+        Some(_) => {
+            Err(invalid(&format!("{path}.restartPolicy"), "must be Never; use spec.retries to try again"))
+        }
+        None => Ok(()),
+    }
+}
+
+fn invalid(field: &str, problem: &str) -> Fault {
+    Fault::invalid_spec(format!("spec.template.{field}: {problem}"))
+}

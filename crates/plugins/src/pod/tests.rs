@@ -1,0 +1,173 @@
+use serde_json::{Value, json};
+use taskaction_cluster::Key;
+use taskaction_lifecycle::{Outcome, State, Subject};
+
+use super::{StartGrace, Template, view::PodView};
+use crate::{driver::View, marks};
+
+fn second(second: u8) -> String {
+    format!("2030-01-01T00:00:{second:02}Z")
+}
+
+fn exit(code: i32, reason: &str, at: u8) -> Value {
+    json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": second(1), "finishedAt": second(at)}})
+}
+
+fn running() -> Value {
+    json!({"running": {"startedAt": second(1)}})
+}
+
+fn waiting(reason: &str) -> Value {
+    json!({"waiting": {"reason": reason, "message": "why"}})
+}
+
+/// A Pod whose first container is in `state`, with `changes` made at JSON pointers.
+fn view(phase: &str, state: &Value, changes: &[(&str, Value)]) -> PodView {
+    let mut pod = json!({
+        "metadata": {"name": "p", "creationTimestamp": second(0)},
+        "spec": {"nodeName": "n", "containers": [{"name": "main"}], "initContainers": [{"name": "init"}]},
+        "status": {"phase": phase, "startTime": second(0), "containerStatuses": [{"name": "main", "state": state}]},
+    });
+    for (pointer, value) in changes {
+        let (parent, field) = pointer.rsplit_once('/').unwrap();
+        pod.pointer_mut(parent).unwrap()[field] = value.clone();
+    }
+    PodView::new(&serde_json::from_value(pod).unwrap(), StartGrace::default())
+}
+
+fn summary(view: &PodView) -> String {
+    match &view.state {
+        State::Queued { cause, .. } => format!("queued {}", cause.map_or("", |cause| cause.0)),
+        State::Initializing { .. } => "initializing".to_owned(),
+        State::Blocked { cause, grace, .. } => format!("blocked {cause} {}s", grace.as_secs()),
+        State::Running { .. } => "running".to_owned(),
+        State::Ended { outcome: Outcome::Succeeded, .. } => "succeeded".to_owned(),
+        State::Ended { outcome: Outcome::Failed(failure), .. } => format!("failed {}", failure.code),
+        State::Lost { cause, .. } => format!("lost {cause}"),
+    }
+}
+
+fn deleted(requested: u8, grace: u8) -> Vec<(&'static str, Value)> {
+    vec![
+        ("/metadata/deletionTimestamp", second(requested + grace).into()),
+        ("/metadata/deletionGracePeriodSeconds", grace.into()),
+    ]
+}
+
+#[test]
+fn each_status_has_one_meaning() {
+    let condition = |kind: &str, status: &str, reason: &str| {
+        let condition =
+            json!({"type": kind, "status": status, "reason": reason, "lastTransitionTime": second(10)});
+        vec![("/status/conditions", json!([condition]))]
+    };
+    let disrupted = |reason| condition("DisruptionTarget", "True", reason);
+    let reason = |reason: &str| vec![("/status/reason", reason.into())];
+    let init =
+        |state: Value| vec![("/status/initContainerStatuses", json!([{"name": "init", "state": state}]))];
+    let sidecar =
+        [init(exit(1, "Error", 5)), vec![("/spec/initContainers/0/restartPolicy", "Always".into())]].concat();
+    let deadline = [reason("DeadlineExceeded"), vec![("/spec/activeDeadlineSeconds", 10.into())]].concat();
+    for (phase, state, changes, expected) in [
+        ("Pending", json!({}), condition("PodScheduled", "False", "Unschedulable"), "queued Unschedulable"),
+        ("Pending", waiting("ContainerCreating"), vec![], "initializing"),
+        ("Pending", waiting("InvalidImageName"), vec![], "blocked InvalidImageName 0s"),
+        ("Pending", waiting("ErrImagePull"), vec![], "blocked ImagePullBackOff 180s"),
+        ("Pending", waiting("CreateContainerConfigError"), vec![], "blocked CreateContainerConfigError 60s"),
+        (
+            "Pending",
+            waiting("PodInitializing"),
+            init(waiting("ErrImagePull")),
+            "blocked ImagePullBackOff 180s",
+        ),
+        ("Running", running(), vec![], "running"),
+        ("Running", running(), sidecar, "running"),
+        ("Running", exit(0, "Completed", 5), vec![], "succeeded"),
+        ("Failed", exit(1, "Error", 5), vec![], "failed NonZeroExit"),
+        ("Failed", exit(137, "OOMKilled", 5), vec![], "failed OOMKilled"),
+        ("Failed", exit(128, "StartError", 5), vec![], "failed StartError"),
+        ("Failed", waiting("PodInitializing"), init(exit(2, "Error", 5)), "failed NonZeroExit"),
+        ("Failed", exit(0, "Completed", 11), deadline.clone(), "failed Timeout"),
+        ("Failed", exit(0, "Completed", 9), deadline, "succeeded"),
+        ("Failed", exit(137, "ContainerStatusUnknown", 5), vec![], "lost NodeFailure"),
+        ("Failed", json!({}), reason("OutOfcpu"), "lost NodeFailure"),
+        ("Failed", exit(137, "Error", 5), reason("Evicted"), "lost Evicted"),
+        ("Running", running(), disrupted("PreemptionByScheduler"), "lost Preempted"),
+        ("Succeeded", exit(0, "Completed", 10), disrupted("EvictionByEvictionAPI"), "lost Evicted"),
+        ("Succeeded", exit(0, "Completed", 9), disrupted("EvictionByEvictionAPI"), "succeeded"),
+        ("Running", running(), deleted(10, 30), "lost Deleted"),
+        ("Succeeded", exit(0, "Completed", 12), deleted(10, 30), "lost Deleted"),
+        ("Succeeded", exit(0, "Completed", 10), deleted(10, 0), "succeeded"),
+    ] {
+        assert_eq!(summary(&view(phase, &state, &changes)), expected, "{phase} {state} {changes:?}");
+    }
+}
+
+#[test]
+fn a_pod_seen_terminating_stays_lost_unless_it_had_already_exited() {
+    for (exit_second, expected) in [(9, "succeeded"), (10, "lost Deleted"), (12, "lost Deleted")] {
+        let mut last = view("Succeeded", &exit(0, "Completed", exit_second), &deleted(13, 0));
+        last.inherit(&view("Running", &running(), &deleted(10, 30)));
+        assert_eq!((summary(&last).as_str(), last.stopped), (expected, true));
+    }
+}
+
+#[test]
+fn only_a_pod_with_containers_left_needs_stopping() {
+    let statuses =
+        |other| json!([{"name": "main", "state": exit(0, "Completed", 5)}, {"name": "side", "state": other}]);
+    for (other, still_runs) in [(running(), true), (exit(1, "Error", 5), false)] {
+        let pod = view("Running", &json!({}), &[("/status/containerStatuses", statuses(other))]);
+        assert_eq!(
+            (summary(&pod).as_str(), pod.needs_abort(), pod.stopped),
+            ("succeeded", still_runs, !still_runs)
+        );
+    }
+}
+
+fn build(template: Value, primary: Option<&str>) -> Result<Value, String> {
+    let template = Template {
+        json: serde_json::from_value(template).unwrap(),
+        primary_container: primary.map(Into::into),
+    };
+    template.build().map_err(|fault| fault.message)
+}
+
+#[test]
+fn a_template_keeps_its_spec_and_only_its_labels_and_annotations() {
+    let metadata = json!({"name": "x", "namespace": "kube-system", "finalizers": ["x"], "labels": {"a": "b", "flyte.org/managed": "no"}});
+    let spec = json!({"containers": [{"name": "one"}, {"name": "two"}], "fieldOfTheFuture": 0.5});
+    let mut pod = build(json!({"metadata": metadata, "spec": spec}), Some("two")).unwrap();
+    let action = Subject { namespace: "ml".into(), name: "a".into(), uid: "u".into(), ..Subject::default() };
+    marks::stamp(&mut pod, &action, &Key::new("ml", "a-0"));
+    let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
+    assert_eq!((&metadata["namespace"], &metadata["name"]), (&json!("ml"), &json!("a-0")));
+    assert_eq!(
+        metadata["labels"],
+        json!({"a": "b", "flyte.org/managed": "true", "taskaction.flyte.org/uid": "u"})
+    );
+    assert_eq!(metadata["finalizers"], json!([marks::FINALIZER]));
+    assert_eq!(metadata["annotations"]["primary_container_name"], "two");
+    assert_eq!((&spec["fieldOfTheFuture"], &spec["restartPolicy"]), (&json!(0.5), &json!("Never")));
+}
+
+#[test]
+fn a_bad_template_is_refused_by_field() {
+    let containers = json!([{"name": "main"}]);
+    for (template, primary, field) in [
+        (json!({}), None, "spec.template.spec.containers:"),
+        (json!({"spec": []}), None, "spec.template.spec:"),
+        (json!({"containers": containers}), None, "spec.template.containers:"),
+        (json!({"metadata": {"lables": {}}}), None, "spec.template.metadata.lables:"),
+        (json!({"spec": {"restartPolicy": "OnFailure"}}), None, "spec.template.spec.restartPolicy:"),
+        (
+            json!({"spec": {"containers": [{"restartPolicy": "Always"}]}}),
+            None,
+            "spec.template.spec.containers[0].restartPolicy:",
+        ),
+        (json!({"spec": {"containers": containers}}), Some("mian"), "spec.primaryContainer:"),
+    ] {
+        let message = build(template, primary).unwrap_err();
+        assert!(message.starts_with(field), "{message}");
+    }
+}

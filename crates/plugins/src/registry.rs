@@ -1,0 +1,33 @@
+use std::sync::Arc;
+
+use taskaction_lifecycle::{Cause, Fault, Verdict, code};
+
+use crate::{
+    Plugin, Site, Work,
+    pod::{PodPlugin, StartGrace},
+};
+
+/// What a plugin is made from. It lasts for one term of leadership, and so do the plugins.
+pub struct Environment {
+    pub site: Arc<Site>,
+    pub start_grace: StartGrace,
+}
+
+/// The plugins, in the order in which they are offered work.
+pub struct Registry(Vec<Arc<dyn Plugin>>);
+
+impl Registry {
+    pub fn built_in(environment: &Environment) -> Self {
+        Self(vec![Arc::new(PodPlugin::start(environment))])
+    }
+
+    pub fn plugin_for(&self, work: &Work) -> Result<&dyn Plugin, Fault> {
+        let no_plugin =
+            || Fault::new(Verdict::Invalid, Cause(code::PLUGIN_NOT_FOUND), "no plugin accepts this work");
+        self.iter().find(|plugin| plugin.accepts(work)).ok_or_else(no_plugin)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &dyn Plugin> {
+        self.0.iter().map(AsRef::as_ref)
+    }
+}
