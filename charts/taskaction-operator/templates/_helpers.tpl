@@ -1,0 +1,74 @@
+{{- define "taskaction.name" -}}
+{{- .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "taskaction.fullname" -}}
+{{- $name := include "taskaction.name" . -}}
+{{- $joined := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) -}}
+{{- .Values.fullnameOverride | default $joined | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* For objects outside the release's namespace, where releases of the same name would collide. */}}
+{{- define "taskaction.globalName" -}}
+{{ include "taskaction.fullname" . }}:{{ .Release.Namespace }}
+{{- end -}}
+
+{{- define "taskaction.serviceAccount" -}}
+{{- .Values.serviceAccount.name | default (include "taskaction.fullname" .) -}}
+{{- end -}}
+
+{{- define "taskaction.selector" -}}
+app.kubernetes.io/name: {{ include "taskaction.name" . | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "taskaction.labels" -}}
+{{ include "taskaction.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end -}}
+
+{{/* The name, namespace and labels of an object beside the operator. */}}
+{{- define "taskaction.metadata" -}}
+name: {{ include "taskaction.fullname" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "taskaction.labels" . | nindent 2 }}
+{{- end -}}
+
+{{/* A role with .rules, bound to the operator: in .namespace, or cluster-wide without one. */}}
+{{- define "taskaction.grant" -}}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" -}}
+{{- $name := printf "%s:%s" (include "taskaction.globalName" .root) .purpose -}}
+{{- range list $kind (printf "%sBinding" $kind) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ . }}
+metadata:
+  name: {{ $name }}
+  {{- with $.namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels:
+    {{- include "taskaction.labels" $.root | nindent 4 }}
+{{- if eq . $kind }}
+rules:
+  {{- $.rules | nindent 2 }}
+{{- else }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name | quote }}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "taskaction.serviceAccount" $.root }}
+    namespace: {{ $.root.Release.Namespace | quote }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "taskaction.config" -}}
+{{- $config := deepCopy .Values.config -}}
+{{- $_ := set $config "namespaces" .Values.namespaces -}}
+{{- $_ := set $config "leaderElect" .Values.leaderElect -}}
+{{- $_ := set $config "leaseName" (include "taskaction.fullname" .) -}}
+{{- toYaml $config -}}
+{{- end -}}

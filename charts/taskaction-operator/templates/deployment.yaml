@@ -1,0 +1,77 @@
+{{- if and (gt (int .Values.replicas) 1) (not .Values.leaderElect) }}
+{{- fail "more than one replica needs leaderElect: true" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "taskaction.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  {{- if not .Values.leaderElect }}
+  strategy: {type: Recreate}
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "taskaction.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "taskaction.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        {{- $checksum := dict "checksum/config" (include "taskaction.config" . | sha256sum) }}
+        {{- merge $checksum .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "taskaction.serviceAccount" . }}
+      # A Service named taskaction would otherwise set TASKACTION_* variables.
+      enableServiceLinks: false
+      securityContext:
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- range $field, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- if $value }}
+      {{- dict $field $value | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- if not .Values.affinity }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 1
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "taskaction.selector" . | nindent 20 }}
+      {{- end }}
+      containers:
+        - name: operator
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --config=/etc/taskaction/config.yaml
+          {{- range $field, $value := pick .Values "env" "envFrom" "resources" "securityContext" }}
+          {{- if $value }}
+          {{- dict $field $value | toYaml | nindent 10 }}
+          {{- end }}
+          {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/taskaction, readOnly: true}
+            {{- with .Values.volumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ include "taskaction.fullname" . }}}
+        {{- with .Values.volumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

@@ -1,0 +1,49 @@
+{{- define "taskaction.workRules" -}}
+- {apiGroups: [flyte.org], resources: [taskactions], verbs: [get, list, watch, delete]}
+- {apiGroups: [flyte.org], resources: [taskactions/status], verbs: [update]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [list, create]}
+{{- with .Values.rbac.extraRules }}
+{{ toYaml . }}
+{{- end }}
+{{- end -}}
+
+{{- define "taskaction.clusterRules" -}}
+# To notice a CRD that would drop our status fields.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [taskactions.flyte.org]
+  verbs: [list, watch]
+# To tell whether the node of a Pod that will not stop is gone.
+- {apiGroups: [""], resources: [nodes], verbs: [get]}
+{{- end -}}
+
+{{- define "taskaction.leaseRules" -}}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "taskaction.fullname" . }}]
+  verbs: [get, update]
+{{- end -}}
+
+{{- if .Values.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "taskaction.serviceAccount" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "taskaction.labels" . | nindent 4 }}
+  annotations:
+    {{- toYaml .Values.serviceAccount.annotations | nindent 4 }}
+{{- end }}
+{{- if .Values.rbac.create }}
+{{- include "taskaction.grant" (dict "root" . "purpose" "cluster" "rules" (include "taskaction.clusterRules" .)) }}
+{{- range .Values.namespaces | default (list "") }}
+{{- include "taskaction.grant" (dict "root" $ "purpose" "work" "namespace" . "rules" (include "taskaction.workRules" $)) }}
+{{- end }}
+{{- if .Values.leaderElect }}
+{{- include "taskaction.grant" (dict "root" . "purpose" "lease" "namespace" .Release.Namespace "rules" (include "taskaction.leaseRules" .)) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,65 @@
+image:
+  # Build the Dockerfile and push it where your cluster can pull it.
+  repository: taskaction-operator
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The standby takes over when the leader stops. More than one needs leaderElect.
+replicas: 2
+leaderElect: true
+
+# The namespaces to serve and to get permissions in. Empty means all.
+namespaces: []
+
+# The operator's settings file: see docs/configuration.md.
+config:
+  logFormat: json
+
+crds:
+  # An upgrade updates the CRD. An uninstall keeps it, and so every TaskAction.
+  install: true
+  # A CRD that kubectl or another chart installed is left alone, unless this is set and Helm is
+  # given --take-ownership.
+  takeOver: false
+
+rbac:
+  create: true
+  # Let the built-in view, edit and admin roles cover TaskActions.
+  aggregate: true
+  # Added to the operator's role in the namespaces that it serves.
+  extraRules: []
+
+serviceAccount:
+  create: true
+  # Default: the release's full name.
+  name: ""
+  annotations: {}
+
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 512Mi}
+
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+# Default: replicas prefer different nodes.
+affinity: {}
+env: []
+envFrom: []
+volumes: []
+volumeMounts: []
+
+nameOverride: ""
+fullnameOverride: ""
