@@ -1,0 +1,38 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+
+# One set of packages and targets for every command, so that cargo compiles each crate once.
+ALL := --locked --workspace --all-targets
+BIN := $(or $(CARGO_TARGET_DIR),target)
+SCRIPTS = $(shell git grep -lE '^\#(!/usr/bin/env bash| shellcheck shell)')
+
+.PHONY: test lint unit scenarios build release demo bench soak crds
+
+test: lint unit scenarios
+
+lint:
+	cargo fmt --all --check
+	cargo clippy $(ALL) -- --deny warnings
+	source tests/cluster/tools.sh && need shellcheck && shellcheck --external-sources $(SCRIPTS)
+
+unit: build
+	cargo test --locked --workspace --lib
+
+# `make scenarios ONLY=denial` runs the tests whose names contain that word.
+scenarios: build
+	tests/cluster/run tests/scenarios.sh $(ONLY)
+
+build:
+	cargo build $(ALL)
+
+release:
+	cargo build --locked --release --workspace --bins
+
+demo: build
+	tests/cluster/run $(BIN)/debug/testbed demo
+
+bench soak: release
+	tests/cluster/run --no-node $(BIN)/release/testbed $@ $(ONLY)
+
+crds: build
+	$(BIN)/debug/taskaction-operator crd | tee crds/taskactions.yaml >charts/taskaction-operator/files/taskactions.yaml

@@ -1,0 +1,42 @@
+//! Counts requests from the API server's own record of them.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{BufRead, BufReader, Seek, SeekFrom},
+};
+
+use anyhow::Result;
+use serde_json::Value;
+use taskaction_testbed::cluster::Cluster;
+
+/// The audit log from one moment on.
+pub struct Audit(File);
+
+impl Audit {
+    pub fn from_now(cluster: &Cluster) -> Result<Self> {
+        let mut log = File::open(cluster.folder.join("audit.log"))?;
+        log.seek(SeekFrom::End(0))?;
+        Ok(Self(log))
+    }
+
+    /// A program's requests by verb and resource, but for watches and its lease.
+    pub fn requests(self, user_agent: &str, namespace: Option<&str>) -> Result<BTreeMap<String, u32>> {
+        let mut counts = BTreeMap::new();
+        for line in BufReader::new(self.0).lines() {
+            // The first and the last line may be cut.
+            let Ok(entry) = serde_json::from_str::<Value>(&line?) else { continue };
+            let text = |pointer| entry.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+            let (verb, resource) = (text("/verb"), text("/objectRef/resource"));
+            let in_scope = namespace.is_none_or(|namespace| text("/objectRef/namespace") == namespace);
+            if text("/userAgent").starts_with(user_agent)
+                && in_scope
+                && verb != "watch"
+                && resource != "leases"
+            {
+                *counts.entry(format!("{verb} {resource}")).or_default() += 1;
+            }
+        }
+        Ok(counts)
+    }
+}

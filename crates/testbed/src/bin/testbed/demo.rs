@@ -1,0 +1,61 @@
+use std::{
+    collections::HashMap,
+    fs,
+    sync::atomic::{AtomicU8, Ordering},
+    time::Instant,
+};
+
+use anyhow::{Result, ensure};
+use taskaction_testbed::{
+    repository,
+    scenario::Scenario,
+    wait::eventually,
+    webhook::{Answer, Webhook},
+};
+
+/// Each example, and how it should end.
+const EXAMPLES: [(&str, &str); 3] =
+    [("hello", "Completed"), ("denied", "PermanentFailure"), ("survivor", "Completed")];
+
+pub async fn run() -> Result<()> {
+    println!("starting the operator, and a webhook that checks Secrets and breaks down twice");
+    let (scenario, _operator) = Scenario::with_operator("--system-failure-backoff=1s").await?;
+    let breakdowns = AtomicU8::new(0);
+    let _webhook = Webhook::for_secrets(&scenario.cluster, &scenario.namespace, move |request| {
+        if request["name"] == "survivor-0" && breakdowns.fetch_add(1, Ordering::Relaxed) < 2 {
+            return Answer::Deny(500, "policy store is unavailable".to_owned());
+        }
+        Answer::Allow
+    })
+    .await?;
+
+    for (name, _) in EXAMPLES {
+        println!("$ kubectl apply -f examples/{name}.yaml");
+        let example = fs::read_to_string(repository(&format!("examples/{name}.yaml")))?;
+        scenario.kubectl_with("apply -f -", &example).await?;
+    }
+    println!();
+    let (began, mut shown) = (Instant::now(), HashMap::new());
+    eventually(async || {
+        let mut all_ended = true;
+        for (name, _) in EXAMPLES {
+            let status = scenario.status(name).await?;
+            let line = format!("{name:<9} {:<17} {}", status.reason(), status.message());
+            if !status.reason().is_empty() && shown.insert(name, line.clone()).as_ref() != Some(&line) {
+                println!("{:4.1}s  {line}", began.elapsed().as_secs_f32());
+            }
+            all_ended &= status.is_final();
+        }
+        ensure!(all_ended, "some examples have not ended");
+        Ok(())
+    })
+    .await?;
+
+    print!("\n$ kubectl get taskactions\n{}", scenario.kubectl("get taskactions").await?);
+    for (name, ending) in EXAMPLES {
+        scenario.reaches(name, ending).await?;
+    }
+    scenario.check().await?;
+    println!("\nremoving the cluster");
+    Ok(())
+}

@@ -1,0 +1,23 @@
+//! The programs behind `make demo`, `make soak` and `make bench`.
+
+mod audit;
+mod bench;
+mod demo;
+mod load;
+mod soak;
+mod usage;
+
+use anyhow::{Result, bail};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["demo"] => demo::run().await,
+        ["soak"] => soak::run(fastrand::u64(..)).await,
+        ["soak", seed] => soak::run(seed.parse()?).await,
+        ["bench"] => bench::run(None).await,
+        ["bench", part] => bench::run(Some(part)).await,
+        _ => bail!("usage: testbed demo | soak [SEED] | bench [speed|scale|strangers]"),
+    }
+}

@@ -1,0 +1,213 @@
+//! Watches a namespace from the side, and tells whether the operator kept its promises there.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+    sync::Arc,
+};
+
+use anyhow::{Result, ensure};
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use parking_lot::Mutex;
+use serde_json::Value;
+use taskaction_api::{TaskAction, TaskActionStatus};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{cluster::Cluster, node, wait::eventually};
+
+/// Room for a few faults each. A loop passes it within a second.
+const REQUESTS_PER_ACTION: usize = 25;
+const REQUESTS_PER_POD: usize = 10;
+
+#[derive(Debug, Default)]
+pub struct Counts {
+    pub actions: usize,
+    pub succeeded: usize,
+    pub failed: usize,
+    pub pods: usize,
+    pub relaunches: usize,
+    pub requests: usize,
+    pub two_live_workloads: Vec<String>,
+    pub run_twice: Vec<String>,
+    pub reopened: Vec<String>,
+    pub finalizers_left: Vec<String>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// By UID: the latest status, and whether the action has been deleted.
+    actions: HashMap<String, (TaskActionStatus, bool)>,
+    /// By the action's UID and then the Pod's: its name, and whether it is live.
+    pods: HashMap<String, HashMap<String, (String, bool)>>,
+    two_live_workloads: Vec<String>,
+    reopened: Vec<String>,
+}
+
+pub struct Checker {
+    seen: Arc<Mutex<Seen>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Checker {
+    /// Follows the actions of one namespace, and their Pods in each of `places`.
+    pub fn start(cluster: &Cluster, namespace: &str, places: &[(&Cluster, &str)]) -> Self {
+        let seen = Arc::<Mutex<Seen>>::default();
+        let actions = node::follow::<TaskAction>(cluster.client.clone(), namespace).boxed();
+        let pods = places
+            .iter()
+            .map(|(cluster, namespace)| node::follow::<Pod>(cluster.client.clone(), namespace).boxed());
+        let (mut events, record) = (stream::select_all(pods.chain([actions])), seen.clone());
+        let task = tokio::spawn(async move {
+            while let Some((object, deleted)) = events.next().await {
+                if object["kind"] == "TaskAction" {
+                    record.lock().action(&object, deleted);
+                } else {
+                    record.lock().pod(&object, deleted);
+                }
+            }
+        });
+        Self { seen, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub fn finished(&self) -> usize {
+        self.seen.lock().actions.values().filter(|(status, _)| status.is_final()).count()
+    }
+
+    /// Waits for the operator to let go of what has ended, and fails if a promise was broken.
+    pub async fn verify(&self, places: &[(&Cluster, &str)], requests: impl Fn() -> usize) -> Result<Counts> {
+        let counts = eventually(async || {
+            let mut pods = Vec::new();
+            for (cluster, namespace) in places {
+                let mut list = cluster.get(&format!("/api/v1/namespaces/{namespace}/pods")).await?;
+                pods.extend(serde_json::from_value::<Vec<Value>>(list["items"].take())?);
+            }
+            let counts = self.seen.lock().count(&pods, requests());
+            ensure!(counts.finalizers_left.is_empty() && counts.run_twice.is_empty(), "{counts:#?}");
+            Ok(counts)
+        })
+        .await?;
+        ensure!(counts.two_live_workloads.is_empty() && counts.reopened.is_empty(), "{counts:#?}");
+        let allowed = REQUESTS_PER_ACTION * counts.actions + REQUESTS_PER_POD * counts.pods;
+        ensure!(counts.requests <= allowed, "more than {allowed} requests: {counts:#?}");
+        Ok(counts)
+    }
+}
+
+impl Seen {
+    fn action(&mut self, action: &Value, deleted: bool) {
+        let status: TaskActionStatus = serde_json::from_value(action["status"].clone()).unwrap_or_default();
+        let earlier = self.actions.insert(text(&action["metadata"]["uid"]), (status.clone(), deleted));
+        if earlier.is_some_and(|(earlier, _)| earlier.is_final() && earlier.conditions != status.conditions) {
+            self.reopened.push(text(&action["metadata"]["name"]));
+        }
+    }
+
+    fn pod(&mut self, pod: &Value, deleted: bool) {
+        let Some(action) = action_uid(pod) else { return };
+        let statuses = pod["status"]["containerStatuses"].as_array();
+        let all_exited =
+            statuses.is_some_and(|all| all.iter().all(|status| status["state"]["terminated"].is_object()));
+        let never_placed =
+            pod["metadata"]["deletionTimestamp"].is_string() && pod["spec"]["nodeName"].is_null();
+        let written_off = pod["metadata"]["annotations"]["testbed/node-fenced"].is_string();
+        let live = node::is_live(pod) && !(deleted || all_exited || never_placed || written_off);
+        let (name, pods) = (text(&pod["metadata"]["name"]), self.pods.entry(action).or_default());
+        pods.insert(text(&pod["metadata"]["uid"]), (name.clone(), live));
+        if pods.values().filter(|(_, live)| *live).count() > 1 {
+            self.two_live_workloads.push(name);
+        }
+    }
+
+    fn count(&self, pods_now: &[Value], requests: usize) -> Counts {
+        let statuses = || self.actions.values().map(|(status, _)| status);
+        let is_over = |uid: &String| {
+            self.actions.get(uid).is_none_or(|(status, deleted)| *deleted || status.is_final())
+        };
+        let is_held =
+            |pod: &&Value| pod["metadata"]["finalizers"].to_string().contains("taskaction.flyte.org");
+        let left =
+            pods_now.iter().filter(is_held).filter(|pod| action_uid(pod).is_some_and(|uid| is_over(&uid)));
+        let mut run_twice = Vec::new();
+        for (action, pods) in &self.pods {
+            let names: HashSet<_> = pods.values().map(|(name, _)| name).collect();
+            // Each Pod beyond one an attempt needs a record of a workload that was given up.
+            let allowed = self.actions.get(action).map_or(1, |(status, _)| {
+                let given_up = status.attempt_history.iter().filter(|record| record.launch > 0).count();
+                size(status.attempts.max(1)) + size(status.relaunches).max(given_up)
+            });
+            if names.len() < pods.len() || pods.len() > allowed {
+                run_twice.extend(names.into_iter().cloned());
+            }
+        }
+        Counts {
+            actions: self.actions.len(),
+            succeeded: statuses().filter(|status| status.holds("Succeeded").is_some()).count(),
+            failed: statuses().filter(|status| status.holds("Failed").is_some()).count(),
+            pods: self.pods.values().map(HashMap::len).sum(),
+            relaunches: statuses().map(|status| size(status.relaunches)).sum(),
+            requests,
+            two_live_workloads: self.two_live_workloads.clone(),
+            run_twice,
+            reopened: self.reopened.clone(),
+            finalizers_left: left.map(|pod| text(&pod["metadata"]["name"])).collect(),
+        }
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        [
+            ("actions", self.actions),
+            ("succeeded", self.succeeded),
+            ("failed", self.failed),
+            ("Pods", self.pods),
+            ("relaunches", self.relaunches),
+            ("requests", self.requests),
+            ("two live workloads", self.two_live_workloads.len()),
+            ("attempts run twice", self.run_twice.len()),
+            ("final states reopened", self.reopened.len()),
+            ("finalizers left", self.finalizers_left.len()),
+        ]
+        .iter()
+        .try_for_each(|(what, count)| writeln!(f, "{what:<22}{count:>7}"))
+    }
+}
+
+fn action_uid(pod: &Value) -> Option<String> {
+    pod["metadata"]["labels"]["taskaction.flyte.org/uid"].as_str().map(str::to_owned)
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+fn size(count: i32) -> usize {
+    count.try_into().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn pod(name: &str, uid: &str, phase: &str) -> Value {
+        let labels = json!({"taskaction.flyte.org/uid": "a"});
+        let metadata = json!({"name": name, "uid": uid, "labels": labels, "finalizers": ["taskaction.flyte.org/result"]});
+        json!({"metadata": metadata, "status": {"phase": phase}})
+    }
+
+    #[test]
+    fn notices_each_broken_promise() {
+        let done = json!({"type": "Failed", "status": "True", "reason": "x", "message": "", "lastTransitionTime": "2030-01-01T00:00:00Z"});
+        let mut seen = Seen::default();
+        seen.action(&json!({"metadata": {"uid": "a", "name": "a"}, "status": {"conditions": [done]}}), false);
+        seen.action(&json!({"metadata": {"uid": "a", "name": "a"}, "status": {}}), true);
+        seen.pod(&pod("a-0", "1", "Running"), false);
+        seen.pod(&pod("a-0", "2", "Pending"), false);
+        let counts = seen.count(&[pod("a-0", "2", "Pending")], 0);
+        assert_eq!([counts.two_live_workloads, counts.run_twice, counts.finalizers_left], [["a-0"]; 3]);
+        assert_eq!(counts.reopened, ["a"]);
+    }
+}

@@ -1,0 +1,179 @@
+//! Control planes, and an administrator's hands on them.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Child,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::{process::Command, sync::OnceCell};
+
+use crate::{
+    node,
+    process::{Signal, run, signal},
+    repository,
+    wait::{eventually, until},
+};
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub folder: PathBuf,
+    pub config: Config,
+    pub client: Client,
+    /// Of a service account with the chart's permissions and no others.
+    pub operator_token: String,
+    private: Option<Arc<ControlPlane>>,
+}
+
+struct ControlPlane {
+    script: Child,
+    _folder: TempDir,
+}
+
+impl Drop for ControlPlane {
+    fn drop(&mut self) {
+        let _ = signal(self.script.id(), Signal::TERM).and_then(|()| Ok(self.script.wait()?));
+    }
+}
+
+impl Cluster {
+    /// The cluster of `tests/cluster/run`, and never whichever the user's kubeconfig names.
+    pub async fn shared() -> Result<Self> {
+        static TOKEN: OnceCell<String> = OnceCell::const_new();
+        let folder = std::env::var_os("TESTBED").context("there is no test cluster: use `make scenarios`")?;
+        let mut cluster = Self::at(folder.into(), None).await?;
+        cluster.operator_token = TOKEN.get_or_try_init(|| cluster.prepare(true)).await?.clone();
+        Ok(cluster)
+    }
+
+    /// A control plane of one's own, to restart or to leave without the CRD.
+    pub async fn private(with_crd: bool) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().to_owned();
+        let mut script = std::process::Command::new(repository("tests/cluster/control-plane"));
+        let plane =
+            ControlPlane { script: script.arg(&path).env_remove("NODE_IP").spawn()?, _folder: folder };
+        until("the control plane is ready", || path.join("ready").exists()).await?;
+        let mut cluster = Self::at(path, Some(Arc::new(plane))).await?;
+        cluster.operator_token = cluster.prepare(with_crd).await?;
+        Ok(cluster)
+    }
+
+    async fn at(folder: PathBuf, private: Option<Arc<ControlPlane>>) -> Result<Self> {
+        let kubeconfig = Kubeconfig::read_from(folder.join("kubeconfig"))?;
+        let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        let client = Client::try_from(config.clone())?;
+        Ok(Self { folder, config, client, operator_token: String::new(), private })
+    }
+
+    async fn prepare(&self, with_crd: bool) -> Result<String> {
+        if with_crd {
+            self.install_crd().await?;
+        }
+        let mut helm = self.tool("helm");
+        helm.args([
+            "template",
+            "taskaction-operator",
+            "--namespace=default",
+            "--show-only=templates/rbac.yaml",
+        ]);
+        let roles = run(helm.arg(repository("charts/taskaction-operator")), "").await?;
+        self.kubectl_with("apply -f -", &roles).await?;
+        self.apply(&node::manifest(node::NAME)).await?;
+        Ok(self.kubectl("create token taskaction-operator --duration=24h").await?.trim().to_owned())
+    }
+
+    pub async fn install_crd(&self) -> Result<()> {
+        run(self.tool("kubectl").args(["apply", "-f"]).arg(repository("crds")), "").await?;
+        eventually(async || self.kubectl("get taskactions").await).await.map(drop)
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder.join("kubeconfig")
+    }
+
+    /// A kubeconfig for this cluster with another user.
+    pub fn kubeconfig_as(&self, user: &Value) -> Result<Value> {
+        let authority = fs::read(self.folder.join("certs/apiserver.crt"))?;
+        let cluster = json!({
+            "server": self.config.cluster_url.to_string(),
+            "certificate-authority-data": k8s_openapi::ByteString(authority),
+        });
+        Ok(kubeconfig(&cluster, user))
+    }
+
+    /// A program that talks to this cluster as its administrator.
+    pub fn tool(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.env("KUBECONFIG", self.kubeconfig()).env("KUBECACHEDIR", self.folder.join("kubectl-cache"));
+        command
+    }
+
+    /// `arguments` are split at spaces.
+    pub async fn kubectl(&self, arguments: &str) -> Result<String> {
+        self.kubectl_with(arguments, "").await
+    }
+
+    pub async fn kubectl_with(&self, arguments: &str, input: &str) -> Result<String> {
+        run(self.tool("kubectl").args(arguments.split(' ')), input).await
+    }
+
+    pub async fn apply(&self, manifest: &Value) -> Result<()> {
+        self.kubectl_with("apply -f -", &manifest.to_string()).await.map(drop)
+    }
+
+    /// A plain request, which is much cheaper than kubectl. A PATCH is a JSON merge patch.
+    pub async fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
+        let media_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let body = if body.is_null() { Vec::new() } else { serde_json::to_vec(body)? };
+        let request = http::Request::builder().method(method).uri(path).header("content-type", media_type);
+        Ok(self.client.request(request.body(body)?).await?)
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value> {
+        self.call("GET", path, &Value::Null).await
+    }
+
+    /// Creates a namespace, and waits until Pods can be created in it.
+    pub async fn add_namespace(&self, name: &str) -> Result<()> {
+        self.call("POST", "/api/v1/namespaces", &json!({"metadata": {"name": name}})).await?;
+        let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
+        eventually(async || self.get(&account).await).await.map(drop)
+    }
+
+    pub fn pid_of(&self, component: &str) -> Result<u32> {
+        Ok(fs::read_to_string(self.folder.join(format!("{component}.pid")))?.trim().parse()?)
+    }
+
+    pub fn kill_api_server(&self) -> Result<()> {
+        ensure!(self.private.is_some(), "other tests use this API server");
+        fs::write(self.folder.join("down"), "")?;
+        signal(self.pid_of("kube-apiserver")?, Signal::KILL)
+    }
+
+    pub async fn revive_api_server(&self) -> Result<()> {
+        fs::remove_file(self.folder.join("down"))?;
+        eventually(async || self.kubectl("get --raw /readyz").await).await.map(drop)
+    }
+}
+
+pub fn kubeconfig(cluster: &Value, user: &Value) -> Value {
+    json!({
+        "clusters": [{"name": "it", "cluster": cluster}],
+        "users": [{"name": "it", "user": user}],
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "current-context": "it",
+    })
+}
+
+pub fn has_real_node() -> bool {
+    std::env::var_os("NODE_IP").is_some()
+}

@@ -1,0 +1,24 @@
+//! A real local cluster and the means to trouble it. Run anything here inside `tests/cluster/run`.
+//!
+//! ```text
+//! Operator ──> Proxy (faults) ──> kube-apiserver ──> Webhook
+//!                                   ^        ^
+//!                 StandIn or real kubelet    Checker (the promises)
+//! ```
+
+pub mod checker;
+pub mod cluster;
+pub mod node;
+pub mod process;
+pub mod proxy;
+pub mod scenario;
+mod server;
+pub mod wait;
+pub mod webhook;
+
+use std::path::{Path, PathBuf};
+
+/// A path in this repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}

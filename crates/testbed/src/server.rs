@@ -1,0 +1,53 @@
+//! What the proxy and the webhook share: HTTP on a free loopback port.
+
+use anyhow::Result;
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{either::Either, task::AbortOnDropHandle};
+
+pub type Body = UnsyncBoxBody<Bytes, anyhow::Error>;
+
+pub struct Server {
+    pub port: u16,
+    _task: AbortOnDropHandle<()>,
+}
+
+pub fn json_response(code: u16, body: &serde_json::Value) -> Result<Response<Body>> {
+    let body = Full::from(body.to_string()).map_err(|never| match never {}).boxed_unsync();
+    Ok(Response::builder().status(code).header("content-type", "application/json").body(body)?)
+}
+
+/// When `answer` fails, the connection is dropped with no response.
+pub async fn serve<A, F>(tls: Option<TlsAcceptor>, answer: A) -> Result<Server>
+where
+    A: Fn(Request<Bytes>) -> F + Clone + Send + Sync + 'static,
+    F: Future<Output = Result<Response<Body>>> + Send,
+{
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let port = listener.local_addr()?.port();
+    let task = tokio::spawn(async move {
+        let mut connections = JoinSet::<Result<()>>::new();
+        while let Ok((stream, _)) = listener.accept().await {
+            while connections.try_join_next().is_some() {}
+            let (tls, answer) = (tls.clone(), answer.clone());
+            connections.spawn(async move {
+                stream.set_nodelay(true)?;
+                let stream = match tls {
+                    Some(tls) => Either::Left(tls.accept(stream).await?),
+                    None => Either::Right(stream),
+                };
+                let service = service_fn(|request: Request<hyper::body::Incoming>| async {
+                    let (head, body) = request.into_parts();
+                    answer(Request::from_parts(head, body.collect().await?.to_bytes())).await
+                });
+                Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?)
+            });
+        }
+    });
+    Ok(Server { port, _task: AbortOnDropHandle::new(task) })
+}

@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# Puts programs on PATH: those already there, else conda-forge's, kept in a cache of the user's.
+
+tool_cache=${TASKACTION_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/taskaction-operator}
+
+conda_package() {
+  case $1 in
+    kube-apiserver | kube-controller-manager | kube-scheduler) echo kubernetes-server=1.34 ;;
+    kubelet) echo kubernetes-node=1.34 ;;
+    kubectl) echo kubernetes-client=1.34 ;;
+    helm) echo kubernetes-helm ;;
+    *) echo "$1" ;;
+  esac
+}
+
+# need PROGRAM...: fails, saying what to install, if one cannot be had.
+need() {
+  local program package prefix conda
+  for program; do
+    package=$(conda_package "$program") prefix=$tool_cache/${package%%=*}
+    if [[ ! -x $prefix/bin/$program ]]; then
+      command -v "$program" >/dev/null && continue
+      conda=$(command -v micromamba || command -v mamba || command -v conda) || conda=false
+      echo "fetching $package from conda-forge" >&2
+      "$conda" create -yq -p "$prefix" --override-channels -c conda-forge "$package" >/dev/null || {
+        echo "$program is needed: put it on PATH, or install micromamba (https://mamba.readthedocs.io) to have it fetched" >&2
+        return 1
+      }
+    fi
+    # Only this program: a conda prefix also holds its own libraries' tools, and sometimes a Python.
+    mkdir -p "$tool_cache/bin"
+    ln -sf "$prefix/bin/$program" "$tool_cache/bin/"
+    [[ $PATH == "$tool_cache/bin":* ]] || export PATH=$tool_cache/bin:$PATH
+  done
+}
+
+# await COMMAND...: repeats it until it succeeds; after 90 s shows the logs in $TESTBED and exits.
+await() {
+  local deadline=$((SECONDS + 90))
+  until "$@" &>/dev/null; do
+    if ((SECONDS > deadline)); then
+      tail -n 5 "$TESTBED"/*.log >&2
+      echo "gave up waiting for: $*" >&2
+      exit 1
+    fi
+    sleep 0.2
+  done
+}
+
+# start PROGRAM ARGUMENT...: runs it in the background, with its log and process id in $TESTBED.
+start() {
+  "$@" >>"$TESTBED/$1.log" 2>&1 </dev/null &
+  echo $! >"$TESTBED/$1.pid"
+}

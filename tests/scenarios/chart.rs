@@ -1,0 +1,103 @@
+//! The chart, as far as it goes without a node.
+
+use anyhow::Result;
+use taskaction_testbed::{cluster::Cluster, process::run, repository, wait::eventually};
+use tokio::process::Command;
+
+use crate::Test;
+
+/// `CHART` stands for the chart's folder.
+pub async fn helm(mut command: Command, arguments: &str) -> Result<String> {
+    let chart = repository("charts/taskaction-operator");
+    run(command.args(arguments.split(' ').map(|word| word.replace("CHART", &chart.to_string_lossy()))), "")
+        .await
+}
+
+async fn offline(arguments: &str) -> Result<String> {
+    let mut command = Command::new("helm");
+    command.env("KUBECONFIG", "/nonexistent");
+    helm(command, arguments).await
+}
+
+#[tokio::test]
+async fn renders_lints_and_packages_with_no_cluster() -> Test {
+    offline("lint --strict CHART").await?;
+    let folder = tempfile::tempdir()?;
+    offline(&format!("package CHART --destination={}", folder.path().display())).await?;
+    let package = std::fs::read_dir(&folder)?.next().unwrap()?.path();
+    let rendered = offline(&format!("template {}", package.display())).await?;
+    assert!(rendered.contains("kind: CustomResourceDefinition") && !rendered.contains("secrets"));
+    assert!(
+        !offline("template CHART --set=crds.install=false").await?.contains("kind: CustomResourceDefinition")
+    );
+    for (value, complaint) in [
+        ("replica=2", "replica"),
+        ("config.queueTimeout=1d", "queueTimeout"),
+        ("leaderElect=false", "leaderElect"),
+    ] {
+        assert!(
+            offline(&format!("template CHART --set={value}"))
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains(complaint)
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn installs_upgrades_and_keeps_the_crd_and_grants_no_more_than_it_must() -> Test {
+    let cluster = Cluster::private(false).await?;
+    let helm =
+        async |arguments: &str| helm(cluster.tool("helm"), &format!("--namespace=ops {arguments}")).await;
+    let short_names =
+        async || cluster.kubectl("get crd taskactions.flyte.org -o jsonpath={.spec.names.shortNames}").await;
+    cluster.add_namespace("ml").await?;
+
+    let older = tempfile::tempdir()?;
+    run(Command::new("cp").arg("-R").arg(repository("charts/taskaction-operator/.")).arg(older.path()), "")
+        .await?;
+    let crd = older.path().join("files/taskactions.yaml");
+    std::fs::write(&crd, std::fs::read_to_string(&crd)?.replace("- ta\n", "- old\n"))?;
+    helm(&format!("install op {} --create-namespace", older.path().display())).await?;
+    assert_eq!(short_names().await?, r#"["old"]"#);
+    helm("upgrade op CHART --set=namespaces={ml}").await?;
+    assert_eq!(short_names().await?, r#"["ta"]"#);
+
+    for role in ["view", "edit", "admin"] {
+        cluster
+            .kubectl(&format!("-n ml create rolebinding {role} --clusterrole={role} --user={role}"))
+            .await?;
+    }
+    let operator = "system:serviceaccount:ops:op-taskaction-operator";
+    for (who, what, allowed) in [
+        (operator, "create pods -n ml", true),
+        (operator, "create pods -n default", false),
+        (operator, "get secrets -n ml", false),
+        (operator, "create taskactions -n ml", false),
+        ("view", "list taskactions -n ml", true),
+        ("view", "create taskactions -n ml", false),
+        ("edit", "create taskactions -n ml", true),
+        ("admin", "delete taskactions -n ml", true),
+        ("edit", "update taskactions --subresource=status -n ml", false),
+    ] {
+        eventually(async || {
+            let answer = cluster.kubectl(&format!("auth can-i {what} --as={who}")).await;
+            anyhow::ensure!(answer.is_ok() == allowed, "{who} {what}: {answer:?}");
+            Ok(())
+        })
+        .await?;
+    }
+
+    helm("uninstall op").await?;
+    assert_eq!(short_names().await?, r#"["ta"]"#);
+
+    cluster.kubectl("delete crd taskactions.flyte.org").await?;
+    cluster.kubectl(&format!("apply -f {}", crd.display())).await?;
+    assert!(helm("install op CHART").await?.contains("was already there"));
+    let conflicts = if helm("version --short").await?.starts_with("v3") { "" } else { " --force-conflicts" };
+    helm(&format!("upgrade op CHART --set=crds.takeOver=true --take-ownership{conflicts}")).await?;
+    assert_eq!(short_names().await?, r#"["ta"]"#);
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! Two replicas, one leader.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+use taskaction_testbed::{
+    process::{Operator, Signal, signal},
+    scenario::{Scenario, scripted},
+    wait::until,
+};
+use tokio::time::Instant;
+
+use crate::Test;
+
+async fn replica(scenario: &Scenario, flags: &str, leads: bool) -> Result<Operator> {
+    let operator = scenario
+        .operator(&format!("--leader-elect --lease-namespace={} {flags}", scenario.namespace))
+        .await?;
+    operator.shows(&format!("taskaction_leader {}", u8::from(leads))).await?;
+    Ok(operator)
+}
+
+async fn with_a_leader() -> Result<(Scenario, Operator)> {
+    let scenario = Scenario::new().await?;
+    scenario.kubectl("create role leases --verb=get,create,update --resource=leases").await?;
+    scenario
+        .kubectl("create rolebinding leases --role=leases --serviceaccount=default:taskaction-operator")
+        .await?;
+    let leader = replica(&scenario, "", true).await?;
+    scenario.create("task", &scripted("run")).await?;
+    scenario.reaches("task", "Executing").await?;
+    Ok((scenario, leader))
+}
+
+#[tokio::test]
+async fn the_standby_takes_over_after_a_kill_and_after_a_clean_stop() -> Test {
+    for (how, promised) in [(Signal::KILL, 20), (Signal::TERM, 2)] {
+        let (scenario, mut leader) = with_a_leader().await?;
+        let standby = replica(&scenario, "", false).await?;
+        assert!(!standby.answers("/metrics", 200, "").await?.contains("taskaction_active"));
+        let (stopped_at, lists) = (Instant::now(), scenario.proxy.count("LIST taskactions"));
+        assert_eq!(leader.stop(how).await?.success(), how == Signal::TERM);
+        scenario.exit("task-0", 0).await?;
+        scenario.reaches("task", "Completed").await?;
+        let fresh_list =
+            scenario.proxy.calls().into_iter().filter(|call| call.what == "LIST taskactions").nth(lists);
+        assert!(fresh_list.unwrap().at - stopped_at < Duration::from_secs(promised));
+        assert_eq!(scenario.check().await?.pods, 1);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_leader_frozen_past_its_lease_starts_no_request() -> Test {
+    let (scenario, leader) = with_a_leader().await?;
+    // The standby bypasses the proxy, so that all it records from here on is the old leader's.
+    scenario.write(
+        "standby",
+        &scenario.cluster.kubeconfig_as(&json!({"token": scenario.cluster.operator_token}))?,
+    )?;
+    let namespace = &scenario.namespace;
+    let flags = ["--leader-elect", "--lease-namespace", namespace, "--namespace", namespace];
+    let program = taskaction_testbed::process::built("taskaction-operator")?;
+    let standby = Operator::start(&program, &scenario.file("standby"), &flags).await?.ready().await?;
+
+    signal(leader.pid, Signal::STOP)?;
+    scenario.create("meanwhile", &scripted("exit 0")).await?;
+    scenario.exit("task-0", 0).await?;
+    standby.shows("taskaction_leader 1").await?;
+    let (before, polls) = (scenario.proxy.calls().len(), scenario.proxy.count("GET leases"));
+    signal(leader.pid, Signal::CONT)?;
+    until("it stands by", || scenario.proxy.count("GET leases") >= polls + 2).await?;
+    let late: Vec<_> = scenario
+        .proxy
+        .calls()
+        .split_off(before)
+        .into_iter()
+        .filter(|call| call.is_work() || call.is_write())
+        .collect();
+    assert!(late.is_empty(), "{late:?}");
+    leader.shows("taskaction_leader 0").await?;
+    scenario.reaches("meanwhile", "Completed").await?;
+    scenario.check().await.map(drop)
+}

@@ -1,0 +1,5 @@
+//! Tests that need containers to run. They are skipped, by name, where there is no real node.
+
+mod install;
+mod outcomes;
+mod stopping;
