@@ -18,6 +18,9 @@ use tokio::{
 /// A timer further off than this fires early and is set again, which heals a jump of the clock.
 const LONGEST_TIMER: Duration = Duration::from_hours(1);
 
+/// How long a chore gives way to other work.
+const CHORE_PATIENCE: Duration = Duration::from_secs(30);
+
 pub struct Queue {
     state: Mutex<State>,
     changed: Notify,
@@ -31,6 +34,8 @@ struct State {
     lanes: HashMap<String, Lane>,
     /// The namespaces with keys waiting, next to be served first.
     rotation: VecDeque<String>,
+    /// Keys that are served when no other waits, or when their time has come.
+    chores: VecDeque<(Instant, Key)>,
     timers: BTreeSet<(Instant, Key)>,
     timer_of: HashMap<Key, Instant>,
 }
@@ -56,6 +61,12 @@ impl Queue {
 
     pub fn add(&self, key: &Key) {
         self.state.lock().add(key);
+        self.changed.notify_one();
+    }
+
+    /// For work that nobody is waiting for.
+    pub fn add_chore(&self, key: &Key) {
+        self.state.lock().chores.push_back((Instant::now() + CHORE_PATIENCE, key.clone()));
         self.changed.notify_one();
     }
 
@@ -111,6 +122,11 @@ impl State {
     fn take(&mut self, now: Instant) -> Option<Key> {
         while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
             self.set_timer(&key, None);
+            self.add(&key);
+        }
+        while let Some((_, key)) =
+            self.chores.pop_front_if(|(due, _)| *due <= now || self.rotation.is_empty())
+        {
             self.add(&key);
         }
         // A namespace that is already being served leaves the last quarter to those that are not,
@@ -198,6 +214,16 @@ mod tests {
         assert_eq!(drain(&mut state, now), "a1");
         state.done(&key("a1"), None);
         assert!(state.marks.is_empty() && state.lanes.is_empty());
+    }
+
+    #[test]
+    fn a_chore_gives_way_until_its_time_has_come() {
+        let now = Instant::now();
+        for (due, order) in [(now + CHORE_PATIENCE, "a1 a2 b1"), (now, "a1 b1 a2")] {
+            let mut state = state(9, "a1 a2");
+            state.chores.push_back((due, key("b1")));
+            assert_eq!(drain(&mut state, now), order);
+        }
     }
 
     #[test]

@@ -14,7 +14,7 @@ use taskaction_plugins::{Plugin, Registry, Task, fault};
 use tokio::time::Instant;
 
 use self::store::Draft;
-use crate::{action::Action, events::Events, metrics::Metrics};
+use crate::{action::Action, events::Events, metrics::Metrics, queue::Queue};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -24,6 +24,7 @@ pub struct Reconciler {
     pub actions: Cache<Action>,
     pub plugins: Registry,
     pub policy: Policy,
+    pub queue: Arc<Queue>,
     pub events: Events,
     pub metrics: Arc<Metrics>,
     pub memories: Mutex<HashMap<Key, Memory>>,
@@ -35,6 +36,8 @@ pub struct Memory {
     draft: Option<Box<Draft>>,
     /// A write failed, so the cache may be behind the server.
     doubt: bool,
+    /// A release was left for when the queue is idle.
+    postponed: bool,
     /// Reconciles in a row that ended in an error.
     errors: u32,
 }
@@ -45,7 +48,7 @@ impl Reconciler {
         let started = Instant::now();
         let mut memory = self.memories.lock().remove(key).unwrap_or_default();
         let advanced = self.advance(key, &mut memory).await;
-        let tidied = self.tidy(key, memory.errors).await;
+        let tidied = self.tidy(key, &mut memory).await;
         let mut again = advanced.clone().ok().flatten();
         if let Err(error) = advanced.and(tidied) {
             let pause = LONGEST_RETRY.min(FIRST_RETRY * (1 << memory.errors.min(16)));
@@ -56,7 +59,7 @@ impl Reconciler {
         } else {
             memory.errors = 0;
         }
-        if memory.draft.is_some() || memory.errors > 0 || memory.doubt {
+        if memory.draft.is_some() || memory.errors > 0 || memory.doubt || memory.postponed {
             self.memories.lock().insert(key.clone(), memory);
         }
         self.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());

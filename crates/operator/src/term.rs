@@ -56,6 +56,7 @@ impl Term {
             actions,
             plugins,
             policy,
+            queue: queue.clone(),
             events,
             metrics,
             memories: parking_lot::Mutex::default(),

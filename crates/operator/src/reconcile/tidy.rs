@@ -1,15 +1,16 @@
 //! Stops and releases workloads. What is owed follows from stored status alone, so it survives a
 //! crash at any point, and a refusal here never changes an outcome.
 
+use taskaction_api::TaskActionStatus;
 use taskaction_cluster::Key;
 use taskaction_lifecycle::{Cleanup, Fault, cleanup, current_run};
 use taskaction_plugins::{Plugin, Workload};
 
-use super::{Reconciler, now};
+use super::{Memory, Reconciler, now};
 use crate::action::Action;
 
 impl Reconciler {
-    pub(super) async fn tidy(&self, key: &Key, earlier_errors: u32) -> Result<(), Fault> {
+    pub(super) async fn tidy(&self, key: &Key, memory: &mut Memory) -> Result<(), Fault> {
         let workloads = self
             .plugins
             .iter()
@@ -24,10 +25,21 @@ impl Reconciler {
         if workloads.iter().any(|(_, workload)| unexplained(workload)) {
             action = self.reread(key).await?;
         }
+        // In a burst, results that are still to be written go before finalizers that only hold old ones.
+        let is_over = action
+            .as_ref()
+            .is_some_and(|action| action.status.as_ref().is_ok_and(TaskActionStatus::is_final));
+        let can_wait =
+            is_over && !workloads.is_empty() && workloads.iter().all(|(_, workload)| !workload.needs_abort);
+        memory.postponed = can_wait && !memory.postponed && memory.errors == 0 && self.queue.depth() > 0;
+        if memory.postponed {
+            self.queue.add_chore(key);
+            return Ok(());
+        }
         let mut result = Ok(());
         for (plugin, workload) in &workloads {
             if let Err(refusal) = settle(*plugin, workload, self.owed(action.as_deref(), workload)).await {
-                self.report_refused_cleanup(action.as_deref(), workload, &refusal, earlier_errors);
+                self.report_refused_cleanup(action.as_deref(), workload, &refusal, memory.errors);
                 result = Err(refusal);
             }
         }
@@ -58,7 +70,7 @@ fn accounts_for(action: Option<&Action>, workload: &Workload) -> bool {
         let recorded = status.is_ok_and(|status| {
             status.attempt_history.iter().any(|record| record.workload == workload.key.name)
         });
-        action.deleting || recorded || status.is_ok_and(taskaction_api::TaskActionStatus::is_final)
+        action.deleting || recorded || status.is_ok_and(TaskActionStatus::is_final)
     })
 }
 

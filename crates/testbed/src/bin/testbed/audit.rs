@@ -8,10 +8,25 @@ use std::{
 
 use anyhow::Result;
 use serde_json::Value;
+use taskaction_api::Timestamp;
 use taskaction_testbed::cluster::Cluster;
 
 /// The audit log from one moment on.
 pub struct Audit(File);
+
+/// A program's requests, but for watches and its lease.
+#[derive(Default)]
+pub struct Requests {
+    /// By verb and resource.
+    pub counts: BTreeMap<String, u32>,
+    pub last_at: Timestamp,
+}
+
+impl Requests {
+    pub fn per_task(&self, tasks: u32) -> f64 {
+        f64::from(self.counts.values().sum::<u32>()) / f64::from(tasks)
+    }
+}
 
 impl Audit {
     pub fn from_now(cluster: &Cluster) -> Result<Self> {
@@ -20,9 +35,8 @@ impl Audit {
         Ok(Self(log))
     }
 
-    /// A program's requests by verb and resource, but for watches and its lease.
-    pub fn requests(self, user_agent: &str, namespace: Option<&str>) -> Result<BTreeMap<String, u32>> {
-        let mut counts = BTreeMap::new();
+    pub fn requests(self, user_agent: &str, namespace: Option<&str>) -> Result<Requests> {
+        let mut requests = Requests::default();
         for line in BufReader::new(self.0).lines() {
             // The first and the last line may be cut.
             let Ok(entry) = serde_json::from_str::<Value>(&line?) else { continue };
@@ -34,9 +48,10 @@ impl Audit {
                 && verb != "watch"
                 && resource != "leases"
             {
-                *counts.entry(format!("{verb} {resource}")).or_default() += 1;
+                *requests.counts.entry(format!("{verb} {resource}")).or_default() += 1;
+                requests.last_at = text("/stageTimestamp").parse()?;
             }
         }
-        Ok(counts)
+        Ok(requests)
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
+use taskaction_api::Timestamp;
 use taskaction_testbed::{
     cluster::Cluster,
     process::{Operator, built},
@@ -23,7 +24,7 @@ const THEIRS: &str = "kube-controller-manager";
 const BURST: u32 = 1000;
 const ROUNDS: usize = 3;
 /// For the requests that follow a task's end, such as removing a finalizer.
-const SETTLE: Duration = Duration::from_secs(3);
+const SETTLE: Duration = Duration::from_secs(8);
 
 pub async fn run(only: Option<&str>) -> Result<()> {
     ensure!(
@@ -67,19 +68,22 @@ async fn speed(cluster: &Cluster) -> Result<()> {
     for round in 1..=ROUNDS {
         for ((kind, agent, process), results) in controllers.iter().zip(&mut bursts) {
             let mut load = Load::new(cluster, *kind).await?;
-            let (audit, cpu_before) = (Audit::from_now(cluster)?, cpu(*process)?);
+            let (audit, cpu_before, began) = (Audit::from_now(cluster)?, cpu(*process)?, Timestamp::now());
             let rate = f64::from(BURST) / load.run(BURST.try_into()?, "exit 0").await?.as_secs_f64();
             sleep(SETTLE).await;
             let cpu = cpu(*process)?.saturating_sub(cpu_before).as_secs_f64() * 1000.0 / f64::from(BURST);
             let requests = audit.requests(agent, Some(&load.namespace))?;
-            eprintln!("round {round}, {agent}: {rate:.0} tasks/s, {requests:?}");
-            results.push([rate, f64::from(requests.values().sum::<u32>()) / f64::from(BURST), cpu]);
+            let sustained = f64::from(BURST) / requests.last_at.duration_since(began).as_secs_f64();
+            eprintln!("round {round}, {agent}: {rate:.0} tasks/s, {:?}", requests.counts);
+            results.push([rate, sustained, requests.per_task(BURST), cpu]);
         }
     }
     println!("{:<36}{:>10}{:>16}{:>8}", "median", "operator", "Job controller", "ratio");
     compare("one task alone, ms", alone);
     for (column, what) in
-        ["burst of 1,000, tasks a second", "requests a task", "CPU a task, ms"].iter().enumerate()
+        ["burst of 1,000, tasks a second", "  until its last request", "requests a task", "CPU a task, ms"]
+            .iter()
+            .enumerate()
     {
         compare(what, bursts.each_ref().map(|rounds| rounds.iter().map(|round| round[column]).collect()));
     }
@@ -87,8 +91,8 @@ async fn speed(cluster: &Cluster) -> Result<()> {
     let (mut load, audit) = (Load::new(cluster, Kind::Action).await?, Audit::from_now(cluster)?);
     load.run(100, "run 3000 exit 0").await?;
     sleep(SETTLE).await;
-    let requests: u32 = audit.requests(OURS, Some(&load.namespace))?.values().sum();
-    println!("requests for a task that is seen running: {:.2}", f64::from(requests) / 100.0);
+    let requests = audit.requests(OURS, Some(&load.namespace))?;
+    println!("requests for a task that is seen running: {:.2}", requests.per_task(100));
 
     let (mut flood, mut bystander) =
         (Load::new(cluster, Kind::Action).await?, Load::new(cluster, Kind::Action).await?);
@@ -126,7 +130,7 @@ async fn scale(cluster: &Cluster) -> Result<()> {
     sleep(quiet).await;
     println!(
         "requests in {quiet:?} without change, but for watches and the lease: {:?}",
-        audit.requests(OURS, None)?
+        audit.requests(OURS, None)?.counts
     );
     Ok(())
 }
