@@ -4,6 +4,7 @@ SHELL := bash
 # One set of packages and targets for every command, so that cargo compiles each crate once.
 ALL := --locked --workspace --all-targets
 BIN := $(or $(CARGO_TARGET_DIR),target)
+TOOLS := source tests/cluster/tools.sh
 SCRIPTS = $(shell git grep -lE '^\#(!/usr/bin/env bash| shellcheck shell)')
 
 .PHONY: test lint unit scenarios build release demo bench soak crds
@@ -13,14 +14,15 @@ test: lint unit scenarios
 lint:
 	cargo fmt --all --check
 	cargo clippy $(ALL) -- --deny warnings
-	source tests/cluster/tools.sh && need shellcheck && shellcheck --external-sources $(SCRIPTS)
+	$(TOOLS) && need shellcheck && shellcheck --external-sources $(SCRIPTS)
+	$(TOOLS) && need ruff && ruff check --no-cache . && ruff format --no-cache --check tests
 
 unit: build
 	cargo test --locked --workspace --lib
 
 # `make scenarios ONLY=denial` runs the tests whose names contain that word.
 scenarios: build
-	tests/cluster/run tests/scenarios.sh $(ONLY)
+	$(TOOLS) && need weed && need_flyte_sdk tests/flyte/requirements.txt && tests/cluster/run tests/scenarios.sh $(ONLY)
 
 build:
 	cargo build $(ALL)

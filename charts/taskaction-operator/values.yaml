@@ -17,6 +17,20 @@ namespaces: []
 config:
   logFormat: json
 
+# For replacing Flyte's executor: see docs/flyte.md.
+flyte:
+  enabled: false
+  # The ConfigMap and the Secret of Flyte's config files, in this release's namespace.
+  configMap: ""
+  secret: ""
+  namespaces: [flyte]
+  # Default: the bucket in Flyte's config.
+  storagePrefixes: []
+  # `native` lets the operator read Secrets in the namespaces above.
+  secrets: webhook
+  eventsUrl: ""
+  cacheUrl: ""
+
 crds:
   # An upgrade updates the CRD. An uninstall keeps it, and so every TaskAction.
   install: true

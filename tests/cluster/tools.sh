@@ -9,6 +9,8 @@ conda_package() {
     kubelet) echo kubernetes-node=1.34 ;;
     kubectl) echo kubernetes-client=1.34 ;;
     helm) echo kubernetes-helm ;;
+    weed) echo seaweedfs ;;
+    python3) echo python=3.12 ;;
     *) echo "$1" ;;
   esac
 }
@@ -32,6 +34,15 @@ need() {
     ln -sf "$prefix/bin/$program" "$tool_cache/bin/"
     [[ $PATH == "$tool_cache/bin":* ]] || export PATH=$tool_cache/bin:$PATH
   done
+}
+
+# need_flyte_sdk REQUIREMENTS: sets FLYTE_SDK to a Python environment that has them.
+need_flyte_sdk() {
+  export FLYTE_SDK=$tool_cache/flyte-sdk
+  cmp -s "$1" "$FLYTE_SDK/requirements.txt" && return
+  echo "fetching Flyte's SDK" >&2
+  need python3 && python3 -m venv --clear "$FLYTE_SDK" &&
+    "$FLYTE_SDK/bin/pip" install --quiet --disable-pip-version-check --requirement "$1" && cp "$1" "$FLYTE_SDK/"
 }
 
 # await COMMAND...: repeats it until it succeeds; after 90 s shows the logs in $TESTBED and exits.

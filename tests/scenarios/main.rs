@@ -6,6 +6,7 @@ mod counter;
 mod crashes;
 mod denial;
 mod faults;
+mod flyte;
 mod leadership;
 mod manifests;
 mod on_a_node;
@@ -13,7 +14,9 @@ mod process;
 mod waiting;
 mod workloads;
 
+use anyhow::Context;
 use taskaction_api::{ErrorKind, TaskActionStatus};
+use taskaction_testbed::{process::run, repository, scenario::Scenario};
 
 type Test = anyhow::Result<()>;
 
@@ -28,4 +31,15 @@ fn counters(status: &TaskActionStatus) -> [i32; 3] {
 fn blame(status: &TaskActionStatus) -> Option<(ErrorKind, &str)> {
     let error = status.error_state.as_ref()?;
     Some((error.kind?, error.cause.as_deref().unwrap_or_default()))
+}
+
+/// Runs the block of shell commands in a page of the manual that has these words, in one namespace.
+async fn documented(scenario: &Scenario, page: &str, words: &str) -> anyhow::Result<String> {
+    let page = std::fs::read_to_string(repository("docs").join(page))?;
+    let block =
+        page.split("```").filter_map(|block| block.strip_prefix("sh")).find(|block| block.contains(words));
+    let commands = block
+        .context("not in the manual")?
+        .replace("--all-namespaces", &format!("-n {}", scenario.namespace));
+    run(scenario.cluster.tool("bash").args(["-euo", "pipefail", "-c", &commands]), "").await
 }

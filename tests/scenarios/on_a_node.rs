@@ -2,4 +2,5 @@
 
 mod install;
 mod outcomes;
+mod sdk;
 mod stopping;

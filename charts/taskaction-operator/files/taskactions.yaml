@@ -100,8 +100,8 @@ spec:
                   rule: self == oldSelf
               conditionSpec:
                 description: "Flyte: a binary workflow.ConditionAction."
-                format: byte
                 nullable: true
+                pattern: ^[A-Za-z0-9+/]*={0,2}$
                 type: string
                 x-kubernetes-validations:
                 - message: "what runs cannot be changed: create a new TaskAction"
@@ -247,8 +247,8 @@ spec:
                   rule: self == oldSelf
               taskTemplate:
                 description: "Flyte: a binary core.TaskTemplate."
-                format: byte
                 nullable: true
+                pattern: ^[A-Za-z0-9+/]*={0,2}$
                 type: string
                 x-kubernetes-validations:
                 - message: "what runs cannot be changed: create a new TaskAction"

@@ -70,5 +70,13 @@ subjects:
 {{- $_ := set $config "namespaces" .Values.namespaces -}}
 {{- $_ := set $config "leaderElect" .Values.leaderElect -}}
 {{- $_ := set $config "leaseName" (include "taskaction.fullname" .) -}}
+{{- if .Values.flyte.enabled -}}
+{{- $flyte := dict -}}
+{{- range $key, $value := pick .Values.flyte "namespaces" "storagePrefixes" "secrets" "eventsUrl" "cacheUrl" -}}
+{{- if $value }}{{ $_ := set $flyte $key $value }}{{ end -}}
+{{- end -}}
+{{- $_ := set $config "flyte" $flyte -}}
+{{- $_ := set $config "flyteConfig" (list "/etc/flyte/config.d/*.yaml") -}}
+{{- end -}}
 {{- toYaml $config -}}
 {{- end -}}

@@ -66,12 +66,24 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: config, mountPath: /etc/taskaction, readOnly: true}
+            {{- if .Values.flyte.enabled }}
+            - {name: flyte-config, mountPath: /etc/flyte/config.d, readOnly: true}
+            {{- end }}
             {{- with .Values.volumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ include "taskaction.fullname" . }}}
+        {{- if .Values.flyte.enabled }}
+        - name: flyte-config
+          projected:
+            sources:
+              - configMap: {name: {{ required "flyte.configMap must name Flyte's ConfigMap" .Values.flyte.configMap | quote }}}
+              {{- with .Values.flyte.secret }}
+              - secret: {name: {{ . | quote }}}
+              {{- end }}
+        {{- end }}
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -19,6 +19,14 @@
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 {{- end -}}
 
+{{- define "taskaction.flyteRules" -}}
+- {apiGroups: [flyte.org], resources: [taskactions], verbs: [patch]}
+- {apiGroups: [""], resources: [podtemplates], verbs: [get]}
+{{- if eq .Values.flyte.secrets "native" }}
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{- end }}
+{{- end -}}
+
 {{- define "taskaction.leaseRules" -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - apiGroups: [coordination.k8s.io]
@@ -42,6 +50,11 @@ metadata:
 {{- include "taskaction.grant" (dict "root" . "purpose" "cluster" "rules" (include "taskaction.clusterRules" .)) }}
 {{- range .Values.namespaces | default (list "") }}
 {{- include "taskaction.grant" (dict "root" $ "purpose" "work" "namespace" . "rules" (include "taskaction.workRules" $)) }}
+{{- end }}
+{{- if .Values.flyte.enabled }}
+{{- range .Values.flyte.namespaces }}
+{{- include "taskaction.grant" (dict "root" $ "purpose" "flyte" "namespace" . "rules" (include "taskaction.flyteRules" $)) }}
+{{- end }}
 {{- end }}
 {{- if .Values.leaderElect }}
 {{- include "taskaction.grant" (dict "root" . "purpose" "lease" "namespace" .Release.Namespace "rules" (include "taskaction.leaseRules" .)) }}

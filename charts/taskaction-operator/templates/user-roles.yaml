@@ -27,4 +27,15 @@ rules:
   - apiGroups: [flyte.org]
     resources: [taskactions]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+# Answering a condition is a write of status, so this role is never aggregated.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "taskaction.globalName" . }}:signal
+  labels:
+    {{- include "taskaction.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [flyte.org], resources: [taskactions], verbs: [get]}
+  - {apiGroups: [flyte.org], resources: [taskactions/status], verbs: [patch]}
 {{- end }}

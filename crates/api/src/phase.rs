@@ -13,6 +13,7 @@ pub mod reason {
     pub const QUEUED: &str = "Queued";
     pub const INITIALIZING: &str = "Initializing";
     pub const EXECUTING: &str = "Executing";
+    pub const PAUSED: &str = "Paused";
     pub const COMPLETED: &str = "Completed";
     pub const PERMANENT_FAILURE: &str = "PermanentFailure";
     pub const TIMED_OUT: &str = "TimedOut";
@@ -24,6 +25,7 @@ pub mod reason {
 pub enum Phase {
     Queued,
     WaitingForResources,
+    WaitingForCache,
     Initializing,
     Running,
     Success,
@@ -32,13 +34,14 @@ pub enum Phase {
 }
 
 impl Phase {
-    pub const ACTIVE: [Self; 4] =
-        [Self::Queued, Self::WaitingForResources, Self::Initializing, Self::Running];
+    pub const ACTIVE: [Self; 5] =
+        [Self::Queued, Self::WaitingForResources, Self::WaitingForCache, Self::Initializing, Self::Running];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Queued => "PhaseQueued",
             Self::WaitingForResources => "PhaseWaitingForResources",
+            Self::WaitingForCache => "PhaseWaitingForCache",
             Self::Initializing => "PhaseInitializing",
             Self::Running => "PhaseRunning",
             Self::Success => "PhaseSuccess",
@@ -50,7 +53,7 @@ impl Phase {
     /// The reason that the `Progressing` condition usually gives in this phase.
     pub fn reason(self) -> &'static str {
         match self {
-            Self::Queued | Self::WaitingForResources => reason::QUEUED,
+            Self::Queued | Self::WaitingForResources | Self::WaitingForCache => reason::QUEUED,
             Self::Initializing => reason::INITIALIZING,
             Self::Running => reason::EXECUTING,
             Self::Success => reason::COMPLETED,

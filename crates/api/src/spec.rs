@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{RawJson, TaskActionStatus, duration};
 
+/// In place of `format: byte`, which the API server's CEL reads as URL-safe base64: every rule on the
+/// spec would fail for a template with a `+` or a `/` in it.
+const BASE64: &str = "^[A-Za-z0-9+/]*={0,2}$";
+
 /// What to run and within which limits. Set exactly one of template, taskTemplate, resource, sleep
 /// and conditionSpec.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -98,7 +102,7 @@ pub struct TaskActionSpec {
     pub task_type: Option<String>,
     /// Flyte: a binary core.TaskTemplate.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>", extend("format" = "byte"))]
+    #[schemars(with = "Option<String>", regex(pattern = BASE64))]
     pub task_template: Option<ByteString>,
     /// Flyte: the task's inputs.pb, or the directory that holds it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -126,7 +130,7 @@ pub struct TaskActionSpec {
     pub interruptible: Option<bool>,
     /// Flyte: a binary workflow.ConditionAction.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>", extend("format" = "byte"))]
+    #[schemars(with = "Option<String>", regex(pattern = BASE64))]
     pub condition_spec: Option<ByteString>,
 }
 

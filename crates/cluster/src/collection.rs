@@ -76,6 +76,23 @@ impl Collection {
         )
     }
 
+    /// Merges `metadata` into the object's, unless it has changed since `resource_version`.
+    pub async fn merge_metadata(
+        &self,
+        key: &Key,
+        resource_version: &str,
+        mut metadata: Value,
+    ) -> Result<RawObject, Error> {
+        metadata["resourceVersion"] = resource_version.into();
+        self.send(
+            Method::PATCH,
+            self.url(key),
+            "application/merge-patch+json",
+            encode(&json!({"metadata": metadata}))?,
+        )
+        .await
+    }
+
     /// Deletes the object with this UID. Returns it if it lingers, as with a finalizer.
     pub async fn delete(&self, key: &Key, uid: &str, propagation: &str) -> Result<Option<RawObject>, Error> {
         let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": propagation});

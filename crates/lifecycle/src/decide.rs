@@ -24,6 +24,13 @@ pub struct Decision {
     pub notes: Vec<Note>,
 }
 
+impl Decision {
+    /// To do nothing.
+    pub fn keeping(status: TaskActionStatus) -> Self {
+        Self { status, effect: None, wake_at: None, notes: Vec::new() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     /// Launch the current run, and decide again on the answer.

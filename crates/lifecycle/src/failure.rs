@@ -32,6 +32,7 @@ impl Cause {
     pub const TOO_LARGE: Self = Self("TooLarge");
     pub const NAMESPACE_TERMINATING: Self = Self("NamespaceTerminating");
     pub const RULE: Self = Self("Rule");
+    pub const SECRET_NOT_FOUND: Self = Self("SecretNotFound");
 
     // Reasons to wait.
     pub const QUOTA: Self = Self("Quota");
@@ -43,7 +44,9 @@ impl Cause {
     pub const IMAGE_PULL: Self = Self("ImagePullBackOff");
     pub const MISSING_CONFIG: Self = Self("CreateContainerConfigError");
     pub const FAILED_MOUNT: Self = Self("FailedMount");
-    pub const WAITS: [Self; 9] = [
+    pub const CACHE: Self = Self("Cache");
+    pub const WAITS: [Self; 10] = [
+        Self::CACHE,
         Self::QUOTA,
         Self::THROTTLED,
         Self::UNSCHEDULABLE,

@@ -22,6 +22,8 @@ pub struct Report {
     pub state: State,
     /// Nothing of it runs, or will.
     pub stopped: bool,
+    /// It has stopped, or will without being asked.
+    pub winding_down: bool,
     /// Look again after this long, since no watch will tell of the next change.
     pub recheck_after: Option<Duration>,
 }
@@ -29,7 +31,8 @@ pub struct Report {
 impl Report {
     /// The report of a workload that stops when it has ended, and is watched.
     pub fn new(state: State) -> Self {
-        Self { stopped: matches!(state, State::Ended { .. }), state, recheck_after: None }
+        let stopped = matches!(state, State::Ended { .. });
+        Self { stopped, winding_down: stopped, state, recheck_after: None }
     }
 }
 

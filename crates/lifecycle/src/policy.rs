@@ -6,7 +6,6 @@ use taskaction_api::Timestamp;
 pub const LOCAL_TARGET: &str = "local";
 
 const MAX_SYSTEM_PAUSE: Duration = Duration::from_mins(5);
-const MAX_RETRY_PAUSE: Duration = Duration::from_hours(1);
 
 /// The administrator's bounds, the same for every action.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,30 +33,47 @@ impl Default for Policy {
 impl Policy {
     /// The pause after this many consecutive failures. Jitter only lengthens it, by under a tenth.
     pub(crate) fn system_pause(&self, failures: i32, seed: u64) -> Duration {
-        let pause = grown(self.system_failure_backoff, 3, failures, MAX_SYSTEM_PAUSE);
+        let first = self.system_failure_backoff;
+        let pause = Backoff { first, factor: 3.0, cap: MAX_SYSTEM_PAUSE.max(first) }.nth(failures);
         pause.saturating_add(pause / 1000 * u32::try_from(seed % 100).unwrap_or(0))
     }
 }
 
 /// One action's own bounds.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
     pub retries: i32,
-    pub retry_backoff: Duration,
+    pub retry_backoff: Backoff,
     pub timeout: Option<Duration>,
     pub queue_timeout: Option<Duration>,
     pub deadline: Option<Duration>,
     pub ttl: Option<Duration>,
 }
 
-impl Limits {
-    pub(crate) fn retry_pause(&self, failed_attempt: i32) -> Duration {
-        grown(self.retry_backoff, 2, failed_attempt, MAX_RETRY_PAUSE)
+/// Pauses that grow by a factor, up to a cap.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Backoff {
+    pub first: Duration,
+    pub factor: f64,
+    pub cap: Duration,
+}
+
+impl Backoff {
+    /// Up to an hour, unless it begins above that.
+    pub fn doubling(first: Duration) -> Self {
+        Self { first, factor: 2.0, cap: first.max(Duration::from_hours(1)) }
+    }
+
+    /// From 1.
+    pub(crate) fn nth(self, nth: i32) -> Duration {
+        let growth = self.factor.max(1.0).powi(nth.max(1) - 1).min(f64::MAX);
+        Duration::try_from_secs_f64(self.first.as_secs_f64() * growth)
+            .map_or(self.cap, |pause| pause.min(self.cap))
     }
 }
 
 /// All that the lifecycle knows of an action besides its status.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Subject {
     pub namespace: String,
     pub name: String,
@@ -70,10 +86,4 @@ pub struct Subject {
 /// `start + length`, or the end of time.
 pub fn after(start: Timestamp, length: Duration) -> Timestamp {
     start.checked_add(length).unwrap_or(Timestamp::MAX)
-}
-
-/// The `nth` term, from 1, of a geometric series. The cap never cuts the first.
-fn grown(first: Duration, factor: u32, nth: i32, cap: Duration) -> Duration {
-    let growth = factor.saturating_pow(u32::try_from(nth.saturating_sub(1)).unwrap_or(0));
-    first.saturating_mul(growth).min(cap.max(first))
 }

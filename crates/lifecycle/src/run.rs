@@ -1,8 +1,9 @@
 //! Which workload an action is about now, and what is owed to its others.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp};
 
-use crate::{LOCAL_TARGET, Policy, Subject, after};
+use crate::{LOCAL_TARGET, Policy, Subject, after, code};
 
 const MAX_NAME_LENGTH: usize = 253;
 
@@ -16,6 +17,16 @@ pub struct Run {
     pub name: String,
     pub target: String,
     pub stage: Stage,
+}
+
+impl Run {
+    pub(crate) fn record(&self, launched_at: Timestamp) -> AttemptRecord {
+        let mut record = AttemptRecord::default();
+        (record.attempt, record.launch) = (self.attempt, self.launch);
+        (record.workload, record.target) = (self.name.clone(), self.target.clone());
+        record.launched_at = Some(MicroTime(launched_at));
+        record
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +65,34 @@ pub fn current_run(subject: &Subject, status: &TaskActionStatus, policy: &Policy
             Run { attempt, launch, name, target: LOCAL_TARGET.to_owned(), stage: Stage::Unlaunched }
         }
     }
+}
+
+pub(crate) fn was_lost(record: &AttemptRecord) -> bool {
+    record.error.as_ref().is_some_and(|error| error.code == code::WORKLOAD_LOST)
+}
+
+/// Status with the record of `latest`, the action's latest workload, if a writer that knows only
+/// Flyte's fields has dropped it and the run could not be found again without.
+pub fn rebuilt(
+    status: &TaskActionStatus,
+    latest: &Run,
+    stopped: bool,
+    now: Timestamp,
+) -> Option<TaskActionStatus> {
+    let is_past = latest.attempt < status.attempts;
+    let is_found_anyway =
+        latest.attempt == status.attempts.max(1) && latest.launch == 0 && latest.target == LOCAL_TARGET;
+    if !status.attempt_history.is_empty() || status.is_final() || is_found_anyway || (is_past && stopped) {
+        return None;
+    }
+    let mut record = latest.record(now);
+    (record.finished_at, record.stopping) = (is_past.then_some(MicroTime(now)), is_past);
+    let mut status = status.clone();
+    status.attempts = status.attempts.max(latest.attempt);
+    status.relaunches = status.relaunches.max(latest.launch);
+    status.target = Some(latest.target.clone());
+    status.attempt_history.push(record);
+    Some(status)
 }
 
 /// What is owed to one of an action's workloads.

@@ -9,7 +9,8 @@ pub(crate) const HISTORY_MESSAGE_LIMIT: usize = 1024;
 const PHASE_HISTORY_LIMIT: usize = 32;
 const ATTEMPT_HISTORY_LIMIT: usize = 16;
 
-pub(crate) fn set_condition(
+/// Keeps the transition time if `holds` has not changed.
+pub fn set_condition(
     status: &mut TaskActionStatus,
     kind: &str,
     holds: bool,
@@ -49,12 +50,22 @@ pub(crate) fn set_phase(
     } else if status.message() != message {
         status.plugin_phase_version = status.plugin_phase_version.saturating_add(1);
     }
-    set_condition(status, condition::PROGRESSING, Phase::ACTIVE.contains(&phase), (reason, &message), now);
+    set_progress(status, Phase::ACTIVE.contains(&phase), (reason, &message), now);
+}
+
+/// Sets the `Progressing` condition, and notes a new reason in the history.
+pub fn set_progress(
+    status: &mut TaskActionStatus,
+    active: bool,
+    (reason, message): (&str, &str),
+    now: Timestamp,
+) {
+    set_condition(status, condition::PROGRESSING, active, (reason, message), now);
     if status.phase_history.last().is_none_or(|last| last.phase != reason) {
         let transition = PhaseTransition {
             phase: reason.to_owned(),
             occurred_at: whole_seconds(now),
-            message: text::capped(&message, HISTORY_MESSAGE_LIMIT),
+            message: text::capped(message, HISTORY_MESSAGE_LIMIT),
         };
         push_capped(&mut status.phase_history, transition, PHASE_HISTORY_LIMIT);
     }

@@ -1,13 +1,11 @@
 //! What the cache keeps of a TaskAction.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp};
 use taskaction_cluster::{Cached, Key, RawObject};
+use taskaction_flyte::{Flyte, FlyteAction, is_flytes};
 use taskaction_lifecycle::{Fault, Limits, Subject};
 use taskaction_plugins::{Task, Work};
 
@@ -17,9 +15,10 @@ pub struct Action {
     pub uid: String,
     pub resource_version: String,
     pub created_at: Timestamp,
-    pub deleting: bool,
-    /// It is being deleted with `--cascade=orphan`.
-    pub disowning: bool,
+    pub deleted_at: Option<Timestamp>,
+    pub finalizers: Vec<String>,
+    /// Kept only for Flyte's actions, whose Pods inherit it.
+    metadata: Option<Box<taskaction_flyte::Metadata>>,
     pub spec: Result<TaskActionSpec, String>,
     pub status: Result<TaskActionStatus, String>,
 }
@@ -39,22 +38,32 @@ struct Parts<'a> {
 #[serde(rename_all = "camelCase")]
 struct Metadata {
     creation_timestamp: Option<Time>,
-    deletion_timestamp: Option<IgnoredAny>,
+    deletion_timestamp: Option<Time>,
     #[serde(default)]
     finalizers: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Labelled {
+    metadata: Box<taskaction_flyte::Metadata>,
 }
 
 impl Action {
     pub fn decode(object: &RawObject) -> Self {
         let Parts { metadata, spec, status } = object.parse().unwrap_or_default();
+        let spec = decode_part("spec", spec);
         Self {
             key: object.key(),
             uid: object.uid().to_owned(),
             resource_version: object.resource_version().to_owned(),
             created_at: metadata.creation_timestamp.map_or_else(Timestamp::now, |time| time.0),
-            deleting: metadata.deletion_timestamp.is_some(),
-            disowning: metadata.finalizers.iter().any(|finalizer| finalizer == "orphan"),
-            spec: decode_part("spec", spec),
+            deleted_at: metadata.deletion_timestamp.map(|time| time.0),
+            finalizers: metadata.finalizers,
+            metadata: spec
+                .as_ref()
+                .is_ok_and(is_flytes)
+                .then(|| object.parse::<Labelled>().unwrap_or_default().metadata),
+            spec,
             status: decode_part("status", status).map(compact),
         }
     }
@@ -72,11 +81,31 @@ impl Action {
         }
     }
 
-    /// The action as plugins see it, or why it cannot run.
-    pub fn task(&self) -> Result<Task, Fault> {
+    /// The action as plugins see it, or why it cannot run. Nothing after this asks for its form.
+    pub fn task(&self, flyte: &Flyte) -> Result<Task, Fault> {
         let spec = self.spec.as_ref().map_err(Fault::invalid_spec)?;
-        let limits = taskaction_plugins::limits(spec, None)?;
-        Ok(Task { subject: Subject { limits, ..self.subject() }, work: Work::of(spec)? })
+        let (work, own_limits) = match self.as_flytes() {
+            Some(action) => flyte.task(&action).map(|task| (task.work, Some(task.subject.limits)))?,
+            None => (Work::of(spec)?, None),
+        };
+        let limits = taskaction_plugins::limits(spec, own_limits)?;
+        Ok(Task { subject: Subject { limits, ..self.subject() }, work })
+    }
+
+    pub fn as_flytes(&self) -> Option<FlyteAction<'_>> {
+        Some(FlyteAction {
+            metadata: self.metadata.as_ref()?,
+            spec: self.spec.as_ref().ok()?,
+            subject: self.subject(),
+        })
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.deleted_at.is_some()
+    }
+
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == name)
     }
 }
 

@@ -24,6 +24,9 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "FILE", env = "TASKACTION_CONFIG")]
     #[serde(skip)]
     config: Option<PathBuf>,
+    /// Flyte's own config files; repeat for several patterns
+    #[arg(long, value_name = "GLOB", env = "TASKACTION_FLYTE_CONFIG")]
+    flyte_config: Option<Vec<String>>,
     /// Path, list of paths or content [default: $KUBECONFIG, the Pod's service account, ~/.kube/config]
     #[arg(long, env = "TASKACTION_KUBECONFIG", hide_env_values = true)]
     kubeconfig: Option<String>,
@@ -80,6 +83,8 @@ pub(crate) struct Settings {
     watch_timeout: Option<Span>,
     #[arg(skip)]
     verdict_rules: Option<Vec<Rule>>,
+    #[arg(skip)]
+    flyte: Option<taskaction_flyte::Options>,
 }
 
 /// The settings in force.
@@ -100,6 +105,7 @@ pub struct Config {
     pub request_timeout: Duration,
     pub watch_timeout: Duration,
     pub verdict_rules: Arc<[Rule]>,
+    pub flyte: Arc<taskaction_flyte::Settings>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -107,6 +113,8 @@ pub struct Config {
 pub enum ConfigError {
     #[error(transparent)]
     File(#[from] taskaction_documents::Error),
+    #[error(transparent)]
+    Flyte(#[from] taskaction_flyte::SettingsError),
     #[error("{key}: {problem}")]
     Setting { key: &'static str, problem: String },
 }
@@ -132,6 +140,10 @@ impl Settings {
                 pick!($field).map_or($default, |value| value.0)
             };
         }
+        let flyte = taskaction_flyte::Settings::load(
+            &pick!(flyte_config).unwrap_or_default(),
+            pick!(flyte).unwrap_or_default(),
+        )?;
         let (policy, grace) = (Policy::default(), StartGrace::default());
         let mut namespaces: Vec<_> = pick!(namespaces).into_iter().flatten().map(|name| name.0).collect();
         namespaces.sort();
@@ -145,21 +157,24 @@ impl Settings {
             lease_name: pick!(lease_name or "taskaction-operator".to_owned()),
             log_format: pick!(log_format).unwrap_or(LogFormat::Text),
             policy: Policy {
-                max_system_failures: pick!(max_system_failures).map_or(policy.max_system_failures, i32::from),
+                max_system_failures: pick!(max_system_failures)
+                    .or(flyte.max_system_failures())
+                    .map_or(policy.max_system_failures, i32::from),
                 system_failure_backoff: pick!(system_failure_backoff or policy.system_failure_backoff),
                 max_relaunches: pick!(max_relaunches).map_or(policy.max_relaunches, i32::from),
                 outage_tolerance: pick!(outage_tolerance or policy.outage_tolerance),
                 queue_timeout: pick!(queue_timeout or policy.queue_timeout),
             },
             start_grace: StartGrace {
-                missing_config: pick!(missing_config_grace or grace.missing_config),
-                image_pull: pick!(image_pull_grace or grace.image_pull),
+                missing_config: pick!(missing_config_grace or flyte.missing_config_grace().unwrap_or(grace.missing_config)),
+                image_pull: pick!(image_pull_grace or flyte.image_pull_grace().unwrap_or(grace.image_pull)),
             },
             concurrency: pick!(concurrency).map_or(16, NonZeroUsize::get),
             // An admission webhook may take 30 s, and its timeout says more than ours.
             request_timeout: pick!(request_timeout or Duration::from_secs(35)),
             watch_timeout: pick!(watch_timeout or Duration::from_mins(1)),
             verdict_rules: pick!(verdict_rules).unwrap_or_default().into(),
+            flyte: Arc::new(flyte),
         };
         if !(3..=290).contains(&config.watch_timeout.as_secs()) {
             return Err(ConfigError::Setting {

@@ -89,6 +89,9 @@ async fn serve(config: Config) -> Result<(), Error> {
     let listener =
         TcpListener::bind(config.http_addr).await.map_err(|error| Error::Listen(config.http_addr, error))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), address = %listener.local_addr()?, "starting");
+    for warning in &config.flyte.warnings {
+        tracing::warn!(warning, "Flyte setting");
+    }
     let supervisor = Arc::new(Supervisor::new(config));
     let stop = CancellationToken::new();
     // The first signal lets the work in hand finish; a second does not wait.

@@ -1,15 +1,17 @@
 //! One pass over one action: observe, decide, act.
 
+mod holds;
 mod report;
 mod store;
 mod tidy;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_cluster::{Cache, Collection, Key};
-use taskaction_lifecycle::{Decision, Effect, Fault, Observation, Policy, current_run, decide};
+use taskaction_flyte::Flyte;
+use taskaction_lifecycle::{Decision, Effect, Fault, Observation, Policy, current_run, decide, rebuilt};
 use taskaction_plugins::{Plugin, Registry, Task, fault};
 use tokio::time::Instant;
 
@@ -23,6 +25,7 @@ pub struct Reconciler {
     pub api: Collection,
     pub actions: Cache<Action>,
     pub plugins: Registry,
+    pub flyte: Flyte,
     pub policy: Policy,
     pub queue: Arc<Queue>,
     pub events: Events,
@@ -49,8 +52,9 @@ impl Reconciler {
         let mut memory = self.memories.lock().remove(key).unwrap_or_default();
         let advanced = self.advance(key, &mut memory).await;
         let tidied = self.tidy(key, &mut memory).await;
-        let mut again = advanced.clone().ok().flatten();
-        if let Err(error) = advanced.and(tidied) {
+        let followed = self.follow_up(key, &mut memory).await;
+        let mut again = [&advanced, &followed].into_iter().filter_map(|step| *step.as_ref().ok()?).min();
+        if let Err(error) = advanced.and(tidied).and(followed) {
             let pause = LONGEST_RETRY.min(FIRST_RETRY * (1 << memory.errors.min(16)));
             tracing::warn!(error = error.message, retry_in = ?pause, "reconcile failed");
             self.metrics.reconcile_errors.inc();
@@ -70,25 +74,29 @@ impl Reconciler {
         let draft = memory.draft.take();
         let action = if memory.doubt { self.reread(key).await? } else { self.cached(key) };
         memory.doubt = false;
-        let Some(action) = action.filter(|action| !action.deleting) else { return Ok(None) };
+        let Some(action) = action.filter(|action| !action.is_deleting()) else { return Ok(None) };
+        let Some(action) = self.hold(action, memory).await? else { return Ok(Some(Duration::ZERO)) };
         let stored = match &action.status {
-            Ok(status) => status,
+            Ok(status) => self.with_lost_record(&action, status),
             Err(problem) => {
                 self.report_undecodable(&action, problem);
                 return Ok(None);
             }
         };
         let draft = draft.filter(|draft| draft.builds_on(&action));
-        let (decision, plugin) =
-            self.step(&action, draft.as_ref().map_or(stored, |draft| &draft.status)).await;
+        let (mut decision, plugin) =
+            self.step(&action, draft.as_ref().map_or(&stored, |draft| &draft.status)).await;
+        if let Some(flytes) =
+            action.as_flytes().filter(|it| it.spec.task_template.is_some() && !stored.is_final())
+        {
+            self.flyte.dress(&flytes, &mut decision.status, now());
+        }
         let (effect, wake_at) = (decision.effect, decision.wake_at);
         let write_in = self.store(&action, decision, plugin, draft, memory).await?;
         if effect == Some(Effect::DeleteAction) && !memory.doubt {
             self.api.delete(key, &action.uid, "Background").await.map_err(|error| fault(&error))?;
         }
-        let wake_in =
-            wake_at.map(|time| time.duration_since(Timestamp::now()).try_into().unwrap_or_default());
-        Ok(wake_in.into_iter().chain(write_in).min())
+        Ok(wake_at.map(time_until).into_iter().chain(write_in).min())
     }
 
     /// Also returns the name of the plugin that was asked.
@@ -98,7 +106,14 @@ impl Reconciler {
         if status.is_final() {
             return without_plugin(Observation::Absent);
         }
-        match action.task().and_then(|task| Ok((self.plugins.plugin_for(&task.work)?, task))) {
+        if let Some(condition) = action.as_flytes().filter(|it| it.spec.condition_spec.is_some()) {
+            return match self.flyte.condition(&condition, status, now()) {
+                Ok(_) if condition.subject.abort => without_plugin(Observation::Absent),
+                Ok(decision) => (decision, "none"),
+                Err(invalid) => without_plugin(Observation::Refused(invalid)),
+            };
+        }
+        match action.task(&self.flyte).and_then(|task| Ok((self.plugins.plugin_for(&task.work)?, task))) {
             Ok((plugin, task)) => (self.drive(plugin, &task, status).await, plugin.name()),
             Err(invalid) => without_plugin(Observation::Refused(invalid)),
         }
@@ -120,6 +135,24 @@ impl Reconciler {
         decide(&task.subject, &decision.status, answer, &self.policy, now())
     }
 
+    /// Flyte's services write status back without the fields that they do not know.
+    fn with_lost_record<'a>(
+        &self,
+        action: &Action,
+        stored: &'a TaskActionStatus,
+    ) -> Cow<'a, TaskActionStatus> {
+        let workloads =
+            if stored.attempt_history.is_empty() { self.plugins.workloads(&action.key) } else { Vec::new() };
+        let own = workloads
+            .into_iter()
+            .map(|(_, workload)| workload)
+            .filter(|workload| workload.action_uid == action.uid);
+        let latest = own.max_by_key(|workload| (workload.run.attempt, workload.run.launch));
+        latest
+            .and_then(|latest| rebuilt(stored, &latest.run, latest.stopped, now()))
+            .map_or(Cow::Borrowed(stored), Cow::Owned)
+    }
+
     fn cached(&self, key: &Key) -> Option<Arc<Action>> {
         self.actions.get(key).map(|found| found.value)
     }
@@ -138,4 +171,8 @@ impl Reconciler {
 fn now() -> Timestamp {
     let now = Timestamp::now();
     Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+}
+
+fn time_until(time: Timestamp) -> Duration {
+    time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
 }

@@ -5,6 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use kube::Client;
 use taskaction_api::TaskAction;
 use taskaction_cluster::{Cache, CacheOptions, Collection, Trouble};
+use taskaction_flyte::Flyte;
 use taskaction_lifecycle::LOCAL_TARGET;
 use taskaction_plugins::{Environment, Plugin, Registry, Site, Waker};
 use tokio::{
@@ -47,14 +48,17 @@ impl Term {
             move |key, _| wake(key)
         });
         let events = Events::start(client.clone(), metrics.events_dropped.clone());
+        let flyte = Flyte::start(config.flyte.clone(), wake.clone());
         let site =
             Arc::new(Site::start(LOCAL_TARGET.to_owned(), client, scope, config.verdict_rules.clone(), wake));
-        let plugins = Registry::built_in(&Environment { site, start_grace: config.start_grace });
+        let mut plugins = Registry::built_in(&Environment { site, start_grace: config.start_grace });
+        plugins.add(flyte.plugin(plugins.clone()));
         let policy = config.policy.clone();
         let reconciler = Reconciler {
             api,
             actions,
             plugins,
+            flyte,
             policy,
             queue: queue.clone(),
             events,

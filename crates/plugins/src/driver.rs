@@ -13,7 +13,7 @@ use taskaction_lifecycle::{Cause, Fault, Run, Stage, Verdict};
 
 use self::marks::Marks;
 pub use self::waitlist::Waitlist;
-use crate::{Site, Task, Workload, fault, judge_refusal};
+use crate::{Container, Place, Site, Task, Workload, fault, judge_refusal};
 
 /// How long our own read or create stands in for a watch that has not shown the object.
 const UNWATCHED_TRUST: Duration = Duration::from_secs(10);
@@ -22,6 +22,12 @@ const UNWATCHED_TRUST: Duration = Duration::from_secs(10);
 pub trait View: Send + Sync + 'static {
     /// Whether any of it runs, or could, without having been asked to stop.
     fn needs_abort(&self) -> bool;
+
+    fn stopped(&self) -> bool;
+
+    fn containers(&self) -> Arc<[Container]> {
+        Arc::default()
+    }
 
     /// Carries over what only an earlier version of the object showed.
     fn inherit(&mut self, _earlier: &Self) {}
@@ -97,7 +103,7 @@ impl<V: View> Driver<V> {
         &self,
         task: &Task,
         run: &Run,
-        build: impl Future<Output = Result<Value, Fault>>,
+        build: impl AsyncFnOnce(Place) -> Result<Value, Fault>,
     ) -> Result<Sighting<V>, Fault> {
         let key = Key::new(&task.subject.namespace, &run.name);
         if let Some(holder) = self.cache.get(&key).filter(|found| found.watched)
@@ -106,20 +112,19 @@ impl<V: View> Driver<V> {
             return Err(wait);
         }
         self.site.waitlist.take_turn(&key.namespace, &task.subject)?;
-        let created = self.create(task, &key, build).await;
+        let place = Place { namespace: key.namespace.clone(), client: self.site.client.clone() };
+        let created = async {
+            let mut object = build(place).await?;
+            marks::stamp(&mut object, &task.subject, &key.namespace, run);
+            self.create(task, &key, &object).await
+        };
+        let created = created.await;
         let object = self.site.waitlist.record(&key.namespace, &task.subject, created)?;
         Ok(Sighting { key, object, recheck_after: Some(UNWATCHED_TRUST) })
     }
 
-    async fn create(
-        &self,
-        task: &Task,
-        key: &Key,
-        build: impl Future<Output = Result<Value, Fault>>,
-    ) -> Result<Arc<Tracked<V>>, Fault> {
-        let mut object = build.await?;
-        marks::stamp(&mut object, &task.subject, key);
-        let refusal = match self.objects.create(&key.namespace, &object).await {
+    async fn create(&self, task: &Task, key: &Key, object: &Value) -> Result<Arc<Tracked<V>>, Fault> {
+        let refusal = match self.objects.create(&key.namespace, object).await {
             Ok(created) => return Ok(self.cache.learn(&created)),
             Err(error) => judge_refusal(&error, &self.site.rules),
         };
@@ -148,10 +153,15 @@ impl<V: View> Driver<V> {
     pub fn workloads(&self, action: &Key) -> Vec<Workload> {
         let describe = |(key, object): (Key, Arc<Tracked<V>>)| {
             let (marks, owner) = (&object.marks, object.marks.owner.as_ref()?);
+            let (name, target) = (key.name.clone(), self.site.name.clone());
+            let run =
+                Run { attempt: marks.attempt, launch: marks.launch, name, target, stage: Stage::Launched };
             Some(Workload {
                 key,
                 uid: marks.uid.clone(),
-                target: self.site.name.clone(),
+                run,
+                stopped: object.view.stopped(),
+                containers: object.view.containers(),
                 action_uid: owner.uid.clone(),
                 needs_abort: !marks.deleting && object.view.needs_abort(),
                 needs_finalize: !marks.held_by.is_empty(),

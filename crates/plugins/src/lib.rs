@@ -11,7 +11,7 @@ mod task;
 
 pub use driver::marks;
 pub use fault::{fault, judge_refusal};
-pub use plugin::{Plugin, Workload};
+pub use plugin::{Container, Plugin, Workload};
 pub use registry::{Environment, Registry};
-pub use site::{Site, Waker};
+pub use site::{Place, Site, Waker};
 pub use task::{Task, Work, limits};

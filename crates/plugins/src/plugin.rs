@@ -1,4 +1,7 @@
+use std::sync::Arc;
+
 use async_trait::async_trait;
+use taskaction_api::Timestamp;
 use taskaction_cluster::{Key, Trouble};
 use taskaction_lifecycle::{Fault, Report, Run};
 
@@ -50,15 +53,31 @@ pub trait Plugin: Send + Sync {
 
 /// Something that a plugin made for an action.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct Workload {
     pub key: Key,
     pub uid: String,
-    pub target: String,
     pub action_uid: String,
+    /// The run that it was made for.
+    pub run: Run,
+    /// Nothing of it runs, or will.
+    pub stopped: bool,
+    /// Those of a Pod, for finding their logs.
+    pub containers: Arc<[Container]>,
     /// It runs, or could, and nobody has asked it to stop.
     pub needs_abort: bool,
     /// It cannot disappear until it is finalized.
     pub needs_finalize: bool,
     /// It is meant to outlive its action, as after `kubectl delete --cascade=orphan`.
     pub disowned: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Container {
+    pub name: String,
+    /// The runtime's, once it has been created.
+    pub id: String,
+    pub is_init: bool,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
 }

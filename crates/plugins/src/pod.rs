@@ -14,12 +14,12 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 use taskaction_cluster::{Collection, Key, Trouble};
-use taskaction_lifecycle::{Fault, Outcome, Report, Run, Stage, State};
+use taskaction_lifecycle::{Fault, Report, Run, Stage};
 
 pub use self::template::Template;
 use self::view::PodView;
 use crate::{
-    Environment, Plugin, Site, Task, Work, Workload,
+    Environment, Place, Plugin, Task, Work, Workload,
     driver::{Driver, Sighting},
     fault,
 };
@@ -31,12 +31,7 @@ pub const PRIMARY_ANNOTATION: &str = "primary_container_name";
 #[async_trait]
 pub trait PodSource: Send + Sync {
     /// The Pod for a run, as JSON. Of its metadata only labels and annotations are used.
-    async fn pod(&self, run: &Run, site: &Site) -> Result<Value, Fault>;
-
-    /// The last word on a Pod that has ended with this outcome.
-    async fn outcome(&self, _run: &Run, of_the_pod: Outcome) -> Result<Outcome, Fault> {
-        Ok(of_the_pod)
-    }
+    async fn pod(&self, run: &Run, place: &Place) -> Result<Value, Fault>;
 }
 
 /// How long a Pod that cannot start is given for its cause to pass.
@@ -66,21 +61,19 @@ impl PodPlugin {
         Self { driver: Driver::start(site, ApiResource::erase::<Pod>(&()), view), grace }
     }
 
-    async fn report(
-        &self,
-        source: &dyn PodSource,
-        run: &Run,
-        pod: Sighting<PodView>,
-    ) -> Result<Report, Fault> {
+    async fn report(&self, run: &Run, pod: Sighting<PodView>) -> Result<Report, Fault> {
         let view = &pod.object.view;
-        let mut report =
-            Report { state: view.state.clone(), stopped: view.stopped, recheck_after: pod.recheck_after };
-        match (&mut report.state, run.stage) {
-            (_, Stage::Stopping { overdue: true }) if !view.stopped => {
+        let mut report = Report {
+            state: view.state.clone(),
+            stopped: view.stopped,
+            winding_down: view.winding_down,
+            recheck_after: pod.recheck_after,
+        };
+        match run.stage {
+            Stage::Stopping { overdue: true } if !view.stopped => {
                 report.stopped = self.node_is_fenced(view.node.as_deref()).await?;
             }
-            (State::Ended { outcome, .. }, _) => *outcome = source.outcome(run, outcome.clone()).await?,
-            (_, Stage::Launched) => mounts::explain(&self.driver.site, &pod, self.grace, &mut report).await,
+            Stage::Launched => mounts::explain(&self.driver.site, &pod, self.grace, &mut report).await,
             _ => {}
         }
         Ok(report)
@@ -109,15 +102,14 @@ impl Plugin for PodPlugin {
     }
 
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
-        let Work::Pod(source) = &task.work;
-        let pod = self.driver.launch(task, run, source.pod(run, &self.driver.site)).await?;
-        self.report(source.as_ref(), run, pod).await
+        let Work::Pod(source) = task.work.clone() else { return Err(Fault::invalid_spec("not a Pod")) };
+        let pod = self.driver.launch(task, run, async |place| source.pod(run, &place).await).await?;
+        self.report(run, pod).await
     }
 
     async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
-        let Work::Pod(source) = &task.work;
         match self.driver.find(task, run).await? {
-            Some(pod) => self.report(source.as_ref(), run, pod).await.map(Some),
+            Some(pod) => self.report(run, pod).await.map(Some),
             None => Ok(None),
         }
     }

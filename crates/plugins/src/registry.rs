@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
+use taskaction_cluster::Key;
 use taskaction_lifecycle::{Cause, Fault, Verdict, code};
 
 use crate::{
-    Plugin, Site, Work,
+    Plugin, Site, Work, Workload,
     pod::{PodPlugin, StartGrace},
 };
 
@@ -14,11 +15,23 @@ pub struct Environment {
 }
 
 /// The plugins, in the order in which they are offered work.
+#[derive(Clone)]
 pub struct Registry(Vec<Arc<dyn Plugin>>);
 
 impl Registry {
     pub fn built_in(environment: &Environment) -> Self {
         Self(vec![Arc::new(PodPlugin::start(environment))])
+    }
+
+    /// Offers work to `plugin` before those that are already there.
+    pub fn add(&mut self, plugin: Arc<dyn Plugin>) {
+        self.0.insert(0, plugin);
+    }
+
+    pub fn workloads(&self, action: &Key) -> Vec<(&dyn Plugin, Workload)> {
+        self.iter()
+            .flat_map(|plugin| plugin.workloads(action).into_iter().map(move |workload| (plugin, workload)))
+            .collect()
     }
 
     pub fn plugin_for(&self, work: &Work) -> Result<&dyn Plugin, Fault> {

@@ -9,6 +9,12 @@ use crate::driver::Waitlist;
 /// Asks for an action to be reconciled.
 pub type Waker = Arc<dyn Fn(&Key) + Send + Sync>;
 
+/// Where one workload is about to be created.
+pub struct Place {
+    pub namespace: String,
+    pub client: Client,
+}
+
 /// A place where workloads are created, and what all plugins share there.
 pub struct Site {
     pub name: String,

@@ -1,10 +1,10 @@
 //! The one description of an action that plugins see, whichever form it was written in.
 
-use std::{sync::Arc, time::Duration};
+use std::{any::Any, sync::Arc, time::Duration};
 
 use taskaction_api::{TaskActionSpec, duration};
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{Cause, Fault, LOCAL_TARGET, Limits, Subject, Verdict, code};
+use taskaction_lifecycle::{Backoff, Cause, Fault, LOCAL_TARGET, Limits, Subject, Verdict, code};
 
 use crate::pod::{PodSource, Template};
 
@@ -20,6 +20,8 @@ pub struct Task {
 #[non_exhaustive]
 pub enum Work {
     Pod(Arc<dyn PodSource>),
+    /// Work that only its own plugin understands.
+    Custom(Arc<dyn Any + Send + Sync>),
 }
 
 impl Task {
@@ -29,6 +31,12 @@ impl Task {
 }
 
 impl Work {
+    pub fn custom<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        let Self::Custom(work) = self else { return None };
+        work.clone().downcast().ok()
+    }
+
+    /// The work of an action in the plain form.
     pub fn of(spec: &TaskActionSpec) -> Result<Self, Fault> {
         if let Some(target) = spec.targets.iter().find(|target| *target != LOCAL_TARGET) {
             return Err(Fault::invalid_spec(format!("spec.targets: there is no target named \"{target}\"")));
@@ -37,21 +45,23 @@ impl Work {
             let primary_container = spec.primary_container.clone();
             return Ok(Self::Pod(Arc::new(Template { json: template.clone(), primary_container })));
         }
-        let message = "this operator has no plugin for the action's kind of work: only spec.template can run";
+        let message = "this operator has no plugin for the action's kind of work";
         Err(Fault::new(Verdict::Invalid, Cause(code::PLUGIN_NOT_FOUND), message))
     }
 }
 
 /// The limits that the spec sets, over `base`.
 pub fn limits(spec: &TaskActionSpec, base: Option<Limits>) -> Result<Limits, Fault> {
-    let base = base.unwrap_or(Limits { retry_backoff: DEFAULT_RETRY_BACKOFF, ..Limits::default() });
+    let base = base
+        .unwrap_or(Limits { retry_backoff: Backoff::doubling(DEFAULT_RETRY_BACKOFF), ..Limits::default() });
     let length = |field: &str, text: &Option<String>| {
         let parsed = text.as_deref().map(duration::parse).transpose();
         parsed.map_err(|error| Fault::invalid_spec(format!("spec.{field}: {error}")))
     };
     Ok(Limits {
         retries: spec.retries.unwrap_or(base.retries),
-        retry_backoff: length("retryBackoff", &spec.retry_backoff)?.unwrap_or(base.retry_backoff),
+        retry_backoff: length("retryBackoff", &spec.retry_backoff)?
+            .map_or(base.retry_backoff, Backoff::doubling),
         timeout: length("timeout", &spec.timeout)?.or(base.timeout),
         queue_timeout: length("queueTimeout", &spec.queue_timeout)?.or(base.queue_timeout),
         deadline: length("deadline", &spec.deadline)?.or(base.deadline),

@@ -22,7 +22,10 @@ use taskaction_cluster::RawObject;
 use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::cluster::{Cluster, has_real_node};
+use crate::{
+    cluster::{Cluster, has_real_node},
+    wait::eventually,
+};
 
 pub const NAME: &str = "stand-in";
 pub const SCRIPT: &str = "testbed/script";
@@ -101,7 +104,8 @@ impl Kubelet {
     }
 
     /// As a kubelet does, it keeps trying through an outage, and never changes a Pod that has ended.
-    async fn report(&mut self, status: &Value) -> Result<()> {
+    async fn report(&mut self, state: &Value) -> Result<()> {
+        let status = status(&self.pod, state);
         let (path, uid) = (self.path(), self.pod["metadata"]["uid"].clone());
         let slots = self.slots.clone();
         let _slot = slots.acquire().await?;
@@ -127,22 +131,35 @@ impl Kubelet {
     }
 }
 
+/// Ends the Pod at `path`, once it exists.
+pub async fn exit(cluster: &Cluster, path: &str, code: i32) -> Result<()> {
+    let pod = eventually(async || cluster.get(path).await).await?;
+    cluster
+        .call("PATCH", &format!("{path}/status"), &json!({"status": status(&pod, &exited(code))}))
+        .await
+        .map(drop)
+}
+
 pub fn is_live(pod: &Value) -> bool {
     !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
 }
 
-pub fn running() -> Value {
-    status("Running", &json!({"running": {"startedAt": Time(Timestamp::now())}}))
+fn running() -> Value {
+    json!({"running": {"startedAt": Time(Timestamp::now())}})
 }
 
-pub fn exited(code: i32) -> Value {
+fn exited(code: i32) -> Value {
     let now = Time(Timestamp::now());
-    let state = json!({"terminated": {"exitCode": code, "startedAt": now, "finishedAt": now}});
-    status(if code == 0 { "Succeeded" } else { "Failed" }, &state)
+    json!({"terminated": {"exitCode": code, "startedAt": now, "finishedAt": now}})
 }
 
-fn status(phase: &str, state: &Value) -> Value {
-    let container = json!({"name": "main", "image": "none", "imageID": "", "ready": false, "restartCount": 0, "state": state});
+/// The status of `pod` with its first container in this state.
+fn status(pod: &Value, state: &Value) -> Value {
+    let phase = state["terminated"]["exitCode"]
+        .as_i64()
+        .map_or("Running", |code| if code == 0 { "Succeeded" } else { "Failed" });
+    let name = &pod["spec"]["containers"][0]["name"];
+    let container = json!({"name": name, "image": "none", "imageID": "", "ready": false, "restartCount": 0, "state": state});
     json!({"phase": phase, "containerStatuses": [container]})
 }
 

@@ -181,10 +181,7 @@ impl Scenario {
 
     /// Ends a Pod of the stand-in node.
     pub async fn exit(&self, pod: &str, code: i32) -> Result<()> {
-        let path = self.path(&format!("pods/{pod}/status"));
-        eventually(async || self.cluster.call("PATCH", &path, &json!({"status": node::exited(code)})).await)
-            .await
-            .map(drop)
+        node::exit(&self.cluster, &self.path(&format!("pods/{pod}")), code).await
     }
 
     /// Waits until the object at `path` is as wanted.

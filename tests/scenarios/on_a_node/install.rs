@@ -9,7 +9,7 @@ use taskaction_testbed::{
 };
 use tokio::process::Command;
 
-use crate::{Test, chart::helm};
+use crate::{Test, chart::helm, documented};
 
 /// The test build is linked dynamically, so its libraries go into the image with it.
 async fn load_image(name: &str) -> Test {
@@ -56,12 +56,7 @@ async fn helm_install_kubectl_apply_and_helm_uninstall() -> Test {
     helm(cluster.tool("helm"), &format!("uninstall op -n {home} --wait --cascade=foreground")).await?;
     scenario.delete(&scenario.action_path("runs")).await?;
     scenario.object(&scenario.path("pods/runs-0"), |pod| pod["status"]["phase"] == "Failed").await?;
-    let manual = fs::read_to_string(repository("docs/install.md"))?;
-    let uninstalling =
-        manual.split("## Uninstalling").nth(1).and_then(|section| section.split("```").nth(3)).unwrap();
-    let commands =
-        uninstalling.trim_start_matches("sh").replace("--all-namespaces", &format!("-n {namespace}"));
-    run(cluster.tool("bash").args(["-euo", "pipefail", "-c", &commands]), "").await?;
+    documented(&scenario, "install.md", "deleteFromPrimitiveList").await?;
     scenario.gone(&scenario.path("pods/runs-0")).await?;
     scenario.check().await.map(drop)
 }

@@ -21,7 +21,7 @@ impl Step<'_> {
         if !failure.retryable || attempt > limits.retries {
             return self.fail(failure);
         }
-        let pause = limits.retry_pause(attempt);
+        let pause = limits.retry_backoff.nth(attempt);
         self.status.attempts = attempt.saturating_add(1);
         self.pause(pause);
         self.status.queued_at = self.status.next_attempt_at.clone();

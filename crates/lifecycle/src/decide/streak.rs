@@ -1,10 +1,14 @@
 //! The counter of consecutive system failures, and the stored pause between them.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{ErrorKind, Phase, condition};
+use taskaction_api::{Phase, condition};
 
 use super::{Note, Step};
-use crate::{Cause, Failure, Fault, after, code, run::stable_hash, status};
+use crate::{
+    Cause, Failure, Fault, after, code,
+    run::{stable_hash, was_lost},
+    status,
+};
 
 impl Step<'_> {
     /// A system failure that leaves the action without a workload.
@@ -56,7 +60,7 @@ impl Step<'_> {
     /// If so, a create alone is no progress: the replacement may be lost the same way.
     pub(super) fn replaces_lost_workload(&self) -> bool {
         let previous = self.status.attempt_history.iter().rfind(|record| record.finished_at.is_some());
-        previous.and_then(|record| record.error.as_ref()?.kind) == Some(ErrorKind::System)
+        previous.is_some_and(was_lost)
     }
 
     fn count_failure(&mut self, cause: Cause, message: &str) {

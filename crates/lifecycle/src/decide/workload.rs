@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{AttemptRecord, ErrorKind, Phase, Timestamp, duration};
+use taskaction_api::{AttemptRecord, Phase, Timestamp, duration};
 
 use super::{Note, Step};
-use crate::{Cause, Failure, Outcome, Report, Stage, State, after, code, status};
+use crate::{Cause, Failure, Outcome, Report, Stage, State, after, code, run::was_lost, status};
 
 impl Step<'_> {
     pub(super) fn absent(&mut self) {
@@ -91,7 +91,7 @@ impl Step<'_> {
         let (State::Ended { at, .. }, Some(record)) = (state, self.status.attempt_history.last()) else {
             return false;
         };
-        record.error.as_ref().and_then(|error| error.kind) == Some(ErrorKind::System)
+        was_lost(record)
             && record.finished_at.as_ref().is_some_and(|lost| at.as_second() < lost.0.as_second())
     }
 
@@ -123,13 +123,7 @@ impl Step<'_> {
     }
 
     fn open_record(&mut self) {
-        let mut record = AttemptRecord::default();
-        record.attempt = self.run.attempt;
-        record.launch = self.run.launch;
-        record.workload.clone_from(&self.run.name);
-        record.target.clone_from(&self.run.target);
-        record.launched_at = Some(MicroTime(self.now));
-        status::push_record(&mut self.status, record);
+        status::push_record(&mut self.status, self.run.record(self.now));
         self.status.target = Some(self.run.target.clone());
         self.status.next_attempt_at = None;
         if !self.replaces_lost_workload() {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use taskaction_api::{ErrorKind, TaskActionStatus, Timestamp, condition};
 
 use crate::{
-    Cause, Decision, Effect, Failure, Fault, Limits, Observation, Outcome, Policy, Report, State, Subject,
-    Verdict, abridged, after, current_run, decide, is_routine,
+    Backoff, Cause, Decision, Effect, Failure, Fault, Limits, Observation, Outcome, Policy, Report, State,
+    Subject, Verdict, abridged, after, current_run, decide, is_routine,
 };
 
 #[derive(Default)]
@@ -165,8 +165,11 @@ fn lost_sight_outlasts_the_counter_and_the_time_limits() {
 
 #[test]
 fn retries_double_their_pause_and_take_new_names() {
-    let mut action =
-        Action::limited(Limits { retries: 2, retry_backoff: Duration::from_secs(5), ..Limits::default() });
+    let mut action = Action::limited(Limits {
+        retries: 2,
+        retry_backoff: Backoff::doubling(Duration::from_secs(5)),
+        ..Limits::default()
+    });
     for (pause, next) in [(5, "a-1"), (10, "a-2")] {
         action.end(crashed());
         assert_eq!(action.sit_out_pause(), pause);

@@ -6,8 +6,8 @@ use proptest::{collection::vec, prelude::*};
 use taskaction_api::{ErrorKind, TaskActionStatus, Timestamp};
 
 use crate::{
-    Cause, Effect, Failure, Fault, Limits, Observation, Outcome, Policy, Report, Stage, State, Subject,
-    Verdict, after, cleanup, current_run, decide,
+    Backoff, Cause, Effect, Failure, Fault, Limits, Observation, Outcome, Policy, Report, Stage, State,
+    Subject, Verdict, after, cleanup, current_run, decide,
 };
 
 const START_TIME: i64 = 5;
@@ -59,7 +59,11 @@ struct World {
 
 impl World {
     fn new(troubles: Vec<(Trouble, std::ops::Range<i64>)>) -> Self {
-        let limits = Limits { retries: 2, retry_backoff: Duration::from_secs(10), ..Limits::default() };
+        let limits = Limits {
+            retries: 2,
+            retry_backoff: Backoff::doubling(Duration::from_secs(10)),
+            ..Limits::default()
+        };
         let subject = Subject { name: "a".to_owned(), uid: "u".to_owned(), limits, ..Subject::default() };
         Self { subject, troubles, ..Self::default() }
     }

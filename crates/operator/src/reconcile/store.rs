@@ -48,19 +48,32 @@ impl Reconciler {
             memory.draft = Some(Box::new(Draft { base: action.clone(), status, notes, due }));
             return Ok(Some(due - Instant::now()));
         }
-        let written = self.write(action, &status).await;
-        memory.doubt = written.is_err();
-        match written {
+        if self.absorb(self.write(action, &status).await, memory)?.is_none() {
+            return Ok(Some(Duration::ZERO));
+        }
+        for note in &notes {
+            self.report(action, plugin, note);
+        }
+        Ok(None)
+    }
+
+    /// Takes in the answer to a write of the action. `None` means that someone changed or deleted
+    /// it first, which is no fault: look again.
+    pub(super) fn absorb(
+        &self,
+        answer: Result<RawObject, kube::Error>,
+        memory: &mut Memory,
+    ) -> Result<Option<Arc<Action>>, Fault> {
+        memory.doubt |= answer.is_err();
+        match answer {
             Ok(object) => {
                 self.actions.update(&object);
-                for note in &notes {
-                    self.report(action, plugin, note);
-                }
-                Ok(None)
+                Ok(self.cached(&object.key()))
             }
-            // Someone changed or deleted the action, which is no fault: look again.
-            Err(kube::Error::Api(refusal)) if refusal.is_conflict() || refusal.reason == "NotFound" => {
-                Ok(Some(Duration::from_millis(10)))
+            Err(kube::Error::Api(refusal))
+                if refusal.reason == "Conflict" || refusal.reason == "NotFound" =>
+            {
+                Ok(None)
             }
             Err(error) => Err(fault(&error)),
         }

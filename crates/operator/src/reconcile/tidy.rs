@@ -11,12 +11,8 @@ use crate::action::Action;
 
 impl Reconciler {
     pub(super) async fn tidy(&self, key: &Key, memory: &mut Memory) -> Result<(), Fault> {
-        let workloads = self
-            .plugins
-            .iter()
-            .flat_map(|plugin| plugin.workloads(key).into_iter().map(move |workload| (plugin, workload)));
-        let workloads: Vec<_> =
-            workloads.filter(|(_, workload)| workload.needs_abort || workload.needs_finalize).collect();
+        let mut workloads = self.plugins.workloads(key);
+        workloads.retain(|(_, workload)| workload.needs_abort || workload.needs_finalize);
         let mut action = self.cached(key);
         // A cache that is behind must not cost anyone their work.
         let unexplained = |workload| {
@@ -47,16 +43,19 @@ impl Reconciler {
     }
 
     fn owed(&self, action: Option<&Action>, workload: &Workload) -> Cleanup {
-        let owner = action.filter(|action| action.uid == workload.action_uid && !action.deleting);
+        let owner = action.filter(|action| action.uid == workload.action_uid && !action.is_deleting());
         let owed = match owner.map(|action| (action, &action.status)) {
-            Some((action, Ok(status))) => cleanup(
-                status,
-                &current_run(&action.subject(), status, &self.policy, now()),
-                &workload.key.name,
-            ),
+            Some((action, Ok(stored))) => {
+                let status = self.with_lost_record(action, stored);
+                cleanup(
+                    &status,
+                    &current_run(&action.subject(), &status, &self.policy, now()),
+                    &workload.key.name,
+                )
+            }
             Some((_, Err(_))) => Cleanup { stop: false, release: false },
             None => Cleanup {
-                stop: !workload.disowned && !action.is_some_and(|action| action.disowning),
+                stop: !workload.disowned && !action.is_some_and(|action| action.has_finalizer("orphan")),
                 release: true,
             },
         };
@@ -70,7 +69,7 @@ fn accounts_for(action: Option<&Action>, workload: &Workload) -> bool {
         let recorded = status.is_ok_and(|status| {
             status.attempt_history.iter().any(|record| record.workload == workload.key.name)
         });
-        action.deleting || recorded || status.is_ok_and(TaskActionStatus::is_final)
+        action.is_deleting() || recorded || status.is_ok_and(TaskActionStatus::is_final)
     })
 }
 

@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use taskaction_cluster::{Key, RawObject};
-use taskaction_lifecycle::Subject;
+use taskaction_lifecycle::{Run, Subject};
 
 /// Only objects with this label are watched. It is Flyte's too.
 pub const MANAGED_LABEL: &str = "flyte.org/managed";
 pub const ACTION_UID_LABEL: &str = "taskaction.flyte.org/uid";
 /// `<namespace>/<name>`, which may be too long for a label.
 pub const ACTION_ANNOTATION: &str = "taskaction.flyte.org/action";
+/// `<attempt>.<launch>`, from which a status that has lost its record can be rebuilt.
+const RUN_ANNOTATION: &str = "taskaction.flyte.org/run";
 /// Keeps a workload, and so its result, until the action's status has it.
 pub const FINALIZER: &str = "taskaction.flyte.org/result";
 /// Flyte's executor put this one on the workloads that we adopt from it.
@@ -21,6 +23,8 @@ const FLYTE_FINALIZER: &str = "flyte/flytek8s";
 pub struct Marks {
     pub uid: String,
     pub owner: Option<Owner>,
+    pub attempt: i32,
+    pub launch: i32,
     pub deleting: bool,
     /// Our finalizers, with their places in the list.
     pub held_by: Vec<(usize, &'static str)>,
@@ -36,17 +40,19 @@ pub struct Owner {
 
 /// Names `object` and marks it as the action's. Of the metadata that it had, only labels and
 /// annotations stay, and ours win.
-pub fn stamp(object: &mut Value, action: &Subject, key: &Key) {
+pub fn stamp(object: &mut Value, action: &Subject, namespace: &str, run: &Run) {
+    let (owner, numbers) =
+        (format!("{}/{}", action.namespace, action.name), format!("{}.{}", run.attempt, run.launch));
     let with = |field: &str, ours: &[(&str, &str)]| {
         let mut entries = object["metadata"][field].as_object().cloned().unwrap_or_default();
         entries.extend(ours.iter().map(|(key, value)| ((*key).to_owned(), (*value).into())));
         entries
     };
     let metadata = json!({
-        "name": key.name,
-        "namespace": key.namespace,
+        "name": run.name,
+        "namespace": namespace,
         "labels": with("labels", &[(MANAGED_LABEL, "true"), (ACTION_UID_LABEL, &action.uid)]),
-        "annotations": with("annotations", &[(ACTION_ANNOTATION, &format!("{}/{}", action.namespace, action.name))]),
+        "annotations": with("annotations", &[(ACTION_ANNOTATION, &owner), (RUN_ANNOTATION, &numbers)]),
         "finalizers": [FINALIZER],
         "ownerReferences": [{
             "apiVersion": "flyte.org/v1", "kind": "TaskAction", "name": action.name, "uid": action.uid, "controller": true,
@@ -63,7 +69,10 @@ impl Marks {
         let ours = |(index, finalizer): (usize, &String)| {
             [FINALIZER, FLYTE_FINALIZER].into_iter().find(|ours| ours == finalizer).map(|ours| (index, ours))
         };
+        let (attempt, launch) = metadata.run().unwrap_or_default();
         Self {
+            attempt,
+            launch,
             uid: object.uid().to_owned(),
             owner: metadata.owner(&object.key().namespace),
             deleting: metadata.deletion_timestamp.is_some(),
@@ -101,6 +110,14 @@ struct Reference {
 }
 
 impl Metadata {
+    fn run(&self) -> Option<(i32, i32)> {
+        match self.annotations.get(RUN_ANNOTATION).and_then(|numbers| numbers.split_once('.')) {
+            Some((attempt, launch)) => attempt.parse().ok().zip(launch.parse().ok()),
+            // As Flyte's executor labels its Pods.
+            None => Some((self.labels.get("attempt")?.parse().ok()?, 0)),
+        }
+    }
+
     fn owner(&self, namespace: &str) -> Option<Owner> {
         let is_action =
             |owner: &&Reference| owner.kind == "TaskAction" && owner.api_version == "flyte.org/v1";

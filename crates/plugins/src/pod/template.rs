@@ -6,7 +6,7 @@ use taskaction_api::RawJson;
 use taskaction_lifecycle::{Fault, Run};
 
 use super::{PRIMARY_ANNOTATION, PodSource};
-use crate::Site;
+use crate::Place;
 
 /// Metadata that a template copied from a live object may carry, and that we leave out.
 const IGNORED_METADATA: [&str; 10] = [
@@ -29,7 +29,7 @@ pub struct Template {
 
 #[async_trait]
 impl PodSource for Template {
-    async fn pod(&self, _: &Run, _: &Site) -> Result<Value, Fault> {
+    async fn pod(&self, _: &Run, _: &Place) -> Result<Value, Fault> {
         self.build()
     }
 }

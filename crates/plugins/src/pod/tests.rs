@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
-use taskaction_cluster::Key;
-use taskaction_lifecycle::{Outcome, State, Subject};
+use taskaction_api::{TaskActionStatus, Timestamp};
+use taskaction_lifecycle::{Outcome, Policy, State, Subject, current_run};
 
 use super::{StartGrace, Template, view::PodView};
 use crate::{driver::View, marks};
@@ -139,7 +139,8 @@ fn a_template_keeps_its_spec_and_only_its_labels_and_annotations() {
     let spec = json!({"containers": [{"name": "one"}, {"name": "two"}], "fieldOfTheFuture": 0.5});
     let mut pod = build(json!({"metadata": metadata, "spec": spec}), Some("two")).unwrap();
     let action = Subject { namespace: "ml".into(), name: "a".into(), uid: "u".into(), ..Subject::default() };
-    marks::stamp(&mut pod, &action, &Key::new("ml", "a-0"));
+    let run = current_run(&action, &TaskActionStatus::default(), &Policy::default(), Timestamp::UNIX_EPOCH);
+    marks::stamp(&mut pod, &action, "ml", &run);
     let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
     assert_eq!((&metadata["namespace"], &metadata["name"]), (&json!("ml"), &json!("a-0")));
     assert_eq!(

@@ -1,6 +1,6 @@
 //! What a Pod's status means for its task.
 
-use std::{fmt::Write, time::Duration};
+use std::{fmt::Write, sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::core::v1::ContainerStateTerminated, apimachinery::pkg::apis::meta::v1::Time, jiff::SignedDuration,
@@ -13,7 +13,7 @@ use super::{
     mounts::MountProbe,
     wire::{ContainerStatus, Pod},
 };
-use crate::driver::View;
+use crate::{Container, driver::View};
 
 /// The `activeDeadlineSeconds` that stops a Pod: the lowest that the server takes.
 pub const STOP_DEADLINE: i64 = 1;
@@ -22,7 +22,8 @@ pub struct PodView {
     pub state: State,
     pub stopped: bool,
     /// It has stopped, or will without our help.
-    winding_down: bool,
+    pub winding_down: bool,
+    containers: Arc<[Container]>,
     pub has_logs: bool,
     pub node: Option<String>,
     /// Present while the Pod may be waiting for a volume.
@@ -32,6 +33,14 @@ pub struct PodView {
 impl View for PodView {
     fn needs_abort(&self) -> bool {
         !self.winding_down
+    }
+
+    fn stopped(&self) -> bool {
+        self.stopped
+    }
+
+    fn containers(&self) -> Arc<[Container]> {
+        self.containers.clone()
     }
 
     /// What happened first stands. A Pod that we saw being killed shows no trace of that once it
@@ -72,10 +81,27 @@ impl PodView {
                 || all_exited
                 || pod.spec.active_deadline_seconds == Some(STOP_DEADLINE),
             has_logs,
+            containers: containers(pod),
             node: pod.spec.node_name.clone(),
             mounts: may_lack_a_volume.then(MountProbe::default),
         }
     }
+}
+
+fn containers(pod: &Pod) -> Arc<[Container]> {
+    let describe = |(index, status): (usize, &ContainerStatus)| {
+        let (running, exit) = (status.state.running.as_ref(), status.exit());
+        Container {
+            name: status.name.clone(),
+            id: status.id.clone(),
+            is_init: index < pod.status.init_container_statuses.len(),
+            started_at: time(
+                running.and_then(|it| it.started_at.as_ref()).or(exit.and_then(|it| it.started_at.as_ref())),
+            ),
+            finished_at: time(exit.and_then(|it| it.finished_at.as_ref())),
+        }
+    };
+    pod.statuses().enumerate().map(describe).collect()
 }
 
 fn state(pod: &Pod, grace: StartGrace) -> State {

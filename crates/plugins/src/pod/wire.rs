@@ -66,6 +66,8 @@ pub struct Status {
 #[serde(default)]
 pub struct ContainerStatus {
     pub name: String,
+    #[serde(rename = "containerID")]
+    pub id: String,
     pub state: ContainerState,
 }
 

@@ -1,0 +1,53 @@
+//! Condition actions: no workload, only a wait for a signal.
+
+use prost::Message;
+use taskaction_api::{ErrorKind, ErrorState, TaskActionStatus, Timestamp, condition, duration, reason};
+use taskaction_lifecycle::{Decision, Failure, Note, after, code, set_condition, set_progress};
+
+use crate::{
+    FlyteAction,
+    messages::{positive, workflow::ConditionAction},
+    task::brief,
+};
+
+/// A signal beats a deadline that has passed.
+pub fn decide(action: &FlyteAction<'_>, status: &TaskActionStatus, now: Timestamp) -> Decision {
+    let mut decision = Decision::keeping(status.clone());
+    let failure = |code, reason, message| Err(Failure::permanent(code, message).with_reason(reason));
+    let spec = match action.spec.condition_spec.as_ref().filter(|bytes| !bytes.0.is_empty()) {
+        Some(bytes) => ConditionAction::decode(bytes.0.as_slice()).map_err(|error| brief(&error)),
+        None => Err("is empty".to_owned()),
+    };
+    let ending = match spec.map(|spec| positive(spec.timeout)) {
+        _ if status.signal_value.is_some() => {
+            Ok(format!("signalled by \"{}\"", status.signalled_by.as_deref().unwrap_or_default()))
+        }
+        Err(problem) => {
+            failure(code::INVALID_SPEC, code::INVALID_SPEC, format!("spec.conditionSpec: {problem}"))
+        }
+        Ok(Some(limit)) if now >= after(action.subject.created_at, limit) => failure(
+            "ConditionTimedOut",
+            reason::TIMED_OUT,
+            format!("no signal came within {}", duration::format(limit)),
+        ),
+        Ok(limit) => {
+            set_progress(&mut decision.status, true, (reason::PAUSED, "waiting for a signal"), now);
+            decision.wake_at = limit.map(|limit| after(action.subject.created_at, limit));
+            return decision;
+        }
+    };
+    let (kind, why) = match &ending {
+        Ok(message) => (condition::SUCCEEDED, ("Signaled", message.as_str())),
+        Err(failure) => (condition::FAILED, (failure.reason, failure.message.as_str())),
+    };
+    set_progress(&mut decision.status, false, why, now);
+    set_condition(&mut decision.status, kind, true, why, now);
+    decision.status.error_state = ending.as_ref().err().map(|failure| ErrorState {
+        code: failure.code.to_string(),
+        kind: Some(ErrorKind::User),
+        cause: None,
+        message: failure.message.clone(),
+    });
+    decision.notes.push(ending.map_or_else(Note::Failed, |_| Note::Succeeded));
+    decision
+}

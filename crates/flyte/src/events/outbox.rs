@@ -1,0 +1,125 @@
+//! Sends events in batches behind the work, so that an outage of the service holds up no reconcile.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use taskaction_cluster::Key;
+use taskaction_plugins::Waker;
+use tokio::{sync::Notify, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    messages::workflow::{ActionEvent, RecordRequest},
+    rpc::Service,
+};
+
+const BATCH_WINDOW: Duration = Duration::from_millis(25);
+const BATCH_PARCELS: usize = 200;
+/// Beyond this, events stay in status until there is room.
+const BACKLOG: usize = 20_000;
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+pub struct Outbox {
+    shared: Arc<Shared>,
+    _sender: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    posted: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    parcels: VecDeque<Parcel>,
+    /// By the action's UID.
+    ledgers: HashMap<String, Ledger>,
+}
+
+/// Events that travel together: Flyte takes an action as over if it sees an attempt's end without
+/// the start of the next.
+struct Parcel {
+    action: Key,
+    uid: String,
+    events: Vec<ActionEvent>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    /// Attempt, phase and version, by which the service tells events apart.
+    posted: HashSet<(u32, i32, u32)>,
+    unsent: usize,
+}
+
+impl Outbox {
+    pub fn start(url: &str, wake: Waker) -> Self {
+        let (shared, service) =
+            (Arc::<Shared>::default(), Service::new(url, "flyteidl2.workflow.EventsProxyService"));
+        Self { _sender: AbortOnDropHandle::new(tokio::spawn(shared.clone().send(service, wake))), shared }
+    }
+
+    /// Takes those of `events` that are new, and returns whether the service has all of them. The
+    /// action is woken when it does.
+    pub fn post(&self, action: Key, uid: &str, mut events: Vec<ActionEvent>) -> bool {
+        let State { parcels, ledgers } = &mut *self.shared.state.lock();
+        if parcels.len() >= BACKLOG {
+            return false;
+        }
+        let ledger = ledgers.entry(uid.to_owned()).or_default();
+        events.retain(|event| ledger.posted.insert((event.attempt, event.phase, event.version)));
+        if !events.is_empty() {
+            ledger.unsent += 1;
+            parcels.push_back(Parcel { action, uid: uid.to_owned(), events });
+            self.shared.posted.notify_one();
+        }
+        ledger.unsent == 0
+    }
+
+    /// What is still unsent for the action goes out when it can.
+    pub fn forget(&self, uid: &str) {
+        self.shared.state.lock().ledgers.remove(uid);
+    }
+}
+
+impl Shared {
+    async fn send(self: Arc<Self>, service: Service, wake: Waker) {
+        let (mut size, mut pause) = (BATCH_PARCELS, BATCH_WINDOW);
+        loop {
+            if self.state.lock().parcels.is_empty() {
+                self.posted.notified().await;
+            }
+            sleep(pause).await;
+            let batch: Vec<_> = {
+                let parcels = &mut self.state.lock().parcels;
+                parcels.drain(..size.min(parcels.len())).collect()
+            };
+            if batch.is_empty() {
+                continue;
+            }
+            let request =
+                RecordRequest { events: batch.iter().flat_map(|parcel| parcel.events.clone()).collect() };
+            let sent = service.call::<()>("Record", &request).await;
+            if let Err(error) = &sent {
+                tracing::warn!(error = error.to_string(), "cannot send events to Flyte");
+            }
+            // Smaller batches and a new order keep one bad event from blocking all the others.
+            if sent.is_err_and(|error| batch.len() > 1 || error.code != "invalid_argument") {
+                (size, pause) = (batch.len().div_ceil(2), LONGEST_PAUSE.min(pause * 2));
+                self.state.lock().parcels.extend(batch);
+                continue;
+            }
+            (size, pause) = (BATCH_PARCELS.min(size * 2), BATCH_WINDOW);
+            for Parcel { action, uid, .. } in batch {
+                if let Some(ledger) = self.state.lock().ledgers.get_mut(&uid) {
+                    ledger.unsent = ledger.unsent.saturating_sub(1);
+                }
+                wake(&action);
+            }
+        }
+    }
+}

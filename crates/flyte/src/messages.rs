@@ -1,0 +1,65 @@
+//! Flyte's protobuf messages, generated from `proto/`, and conversions of their common parts.
+
+use std::{sync::LazyLock, time::Duration};
+
+use prost::{Message, Name};
+use prost_reflect::{DescriptorPool, DynamicMessage};
+use serde_json::Value;
+use taskaction_api::Timestamp;
+
+pub use self::generated::flyteidl2::{cacheservice, common, core, task, workflow};
+
+#[allow(clippy::all, clippy::pedantic, reason = "generated")]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/messages.rs"));
+}
+
+/// A binary `FileDescriptorSet` of everything declared here.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+static POOL: LazyLock<DescriptorPool> =
+    LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).unwrap_or_default());
+
+/// The message in proto3's JSON form.
+pub fn to_json<M: Message + Name>(message: &M) -> Result<Value, String> {
+    let descriptor = POOL.get_message_by_name(&M::full_name()).ok_or("its type is not declared")?;
+    let dynamic = DynamicMessage::decode(descriptor, message.encode_to_vec().as_slice());
+    serde_json::to_value(dynamic.map_err(|error| error.to_string())?).map_err(|error| error.to_string())
+}
+
+pub fn from_json<M: Message + Name + Default>(json: Value) -> Result<M, String> {
+    let descriptor = POOL.get_message_by_name(&M::full_name()).ok_or("its type is not declared")?;
+    let dynamic = DynamicMessage::deserialize(descriptor, json).map_err(|error| error.to_string())?;
+    dynamic.transcode_to().map_err(|error| error.to_string())
+}
+
+/// To Flyte, a duration that is absent, zero or negative is no limit.
+pub(crate) fn positive(duration: Option<prost_types::Duration>) -> Option<Duration> {
+    let duration = duration?;
+    let nanos = Duration::from_nanos(duration.nanos.try_into().ok()?);
+    Duration::from_secs(duration.seconds.try_into().ok()?)
+        .checked_add(nanos)
+        .filter(|length| !length.is_zero())
+}
+
+pub(crate) fn timestamp(time: Timestamp) -> prost_types::Timestamp {
+    prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
+}
+
+/// A `Struct` holds every number as a double, while Kubernetes wants its integers back.
+pub(crate) fn struct_to_json(object: &prost_types::Struct) -> Value {
+    fn convert(value: &prost_types::Value) -> Value {
+        use prost_types::value::Kind;
+        match &value.kind {
+            None | Some(Kind::NullValue(_)) => Value::Null,
+            Some(Kind::BoolValue(flag)) => (*flag).into(),
+            Some(Kind::NumberValue(number)) => {
+                number.to_string().parse::<i64>().map_or((*number).into(), Value::from)
+            }
+            Some(Kind::StringValue(text)) => text.as_str().into(),
+            Some(Kind::ListValue(list)) => list.values.iter().map(convert).collect(),
+            Some(Kind::StructValue(object)) => struct_to_json(object),
+        }
+    }
+    object.fields.iter().map(|(key, value)| (key.clone(), convert(value))).collect()
+}

@@ -1,0 +1,228 @@
+//! A task's secrets: left to Flyte's webhook, or referred to where they are. No value passes
+//! through a Pod's spec, or stays in the operator.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use data_encoding::{HEXLOWER, Specification};
+use k8s_openapi::api::core::v1::{self as k8s, EnvVar, EnvVarSource, SecretKeySelector, Volume, VolumeMount};
+use md5::{Digest, Md5};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::json;
+use taskaction_cluster::{Collection, Key};
+use taskaction_lifecycle::{Cause, Fault, Verdict};
+use taskaction_plugins::{Place, fault};
+
+use super::{Draft, environment::variable};
+use crate::{
+    messages::core::{Secret, secret::MountType},
+    settings::SecretMode,
+    task::{FlyteTask, bad_task},
+};
+
+const FOLDER: &str = "/etc/flyte/secrets";
+const VOLUME: &str = "flyte-secrets";
+
+/// A place where a secret may be kept, and how it then reaches the task.
+#[derive(Clone)]
+pub struct Located {
+    /// The Kubernetes Secret, and the entry in it.
+    object: String,
+    entry: String,
+    description: String,
+    variables: Vec<String>,
+    /// Below [`FOLDER`]. If so, the variables hold this path instead of the value.
+    file: Option<String>,
+}
+
+fn wanted(task: &FlyteTask) -> &[Secret] {
+    task.template.security_context.as_ref().map_or(&[], |context| &context.secrets)
+}
+
+pub fn mark_for_webhook(
+    task: &FlyteTask,
+    labels: &mut BTreeMap<String, String>,
+    annotations: &mut BTreeMap<String, String>,
+) {
+    if task.settings.secret_mode == SecretMode::Webhook {
+        for (index, secret) in wanted(task).iter().enumerate() {
+            labels.insert("inject-flyte-secrets".to_owned(), "true".to_owned());
+            annotations.insert(format!("flyte.secrets/s{index}"), annotation(secret));
+        }
+    }
+}
+
+/// The secret in protobuf's text format, in Flyte's own base32.
+fn annotation(secret: &Secret) -> String {
+    let quoted =
+        |text: &String| (!text.is_empty()).then(|| format!("\"{}\"", text.as_bytes().escape_ascii()));
+    let mount = Some(secret.mount_requirement()).filter(|mount| *mount != MountType::Any);
+    let fields = [
+        ("group", quoted(&secret.group)),
+        ("group_version", quoted(&secret.group_version)),
+        ("key", quoted(&secret.key)),
+        ("mount_requirement", mount.map(|mount| mount.as_str_name().to_owned())),
+        ("env_var", quoted(&secret.env_var)),
+    ];
+    let mut text = String::new();
+    for (name, value) in fields.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+        let _ = writeln!(text, "{name}: {value}");
+    }
+    let mut base32 = Specification::new();
+    base32.symbols.push_str("abcdefghijklmnopqrstuvwxyz123456");
+    base32.encoding().map(|base32| base32.encode(text.as_bytes())).unwrap_or_default()
+}
+
+pub async fn locate(task: &FlyteTask, place: &Place) -> Result<Vec<Located>, Fault> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Entries {
+        /// The values are skipped, not read.
+        data: BTreeMap<String, Option<IgnoredAny>>,
+    }
+
+    let (objects, mut located) = (Collection::of::<k8s::Secret>(place.client.clone()), Vec::new());
+    'secrets: for secret in wanted(task) {
+        let candidates = candidates(task, secret)?;
+        for candidate in &candidates {
+            let object =
+                objects.get(&Key::new(&place.namespace, &candidate.object)).await.map_err(|error| {
+                    let fault = fault(&error);
+                    Fault::system(
+                        fault.cause,
+                        format!("cannot look for the secret \"{}\": {fault}", secret.key),
+                    )
+                })?;
+            if object.is_some_and(|object| {
+                object.parse::<Entries>().unwrap_or_default().data.contains_key(&candidate.entry)
+            }) {
+                located.push(candidate.clone());
+                continue 'secrets;
+            }
+        }
+        let tried: Vec<_> =
+            candidates.iter().map(|it| format!("{} ({})", it.object, it.description)).collect();
+        let message = format!(
+            "the secret \"{}\" does not exist; looked in namespace {} for the Secrets {}. For a secret kept \
+             anywhere else, set flyte.secrets to webhook",
+            secret.key,
+            place.namespace,
+            tried.join(", ")
+        );
+        return Err(Fault::new(Verdict::Invalid, Cause::SECRET_NOT_FOUND, message));
+    }
+    Ok(located)
+}
+
+/// In the order in which Flyte's webhook would look.
+pub fn candidates(task: &FlyteTask, secret: &Secret) -> Result<Vec<Located>, Fault> {
+    let webhook = &task.settings.files.webhook;
+    let only = [webhook.secret_manager_type.clone().unwrap_or("Embedded".to_owned())];
+    let managers =
+        if webhook.secret_manager_types.is_empty() { &only[..] } else { &webhook.secret_manager_types };
+    let backend = webhook.embedded_secret_manager_config.r#type.as_deref().unwrap_or("K8s");
+    let mut candidates = Vec::new();
+    for manager in managers.iter().map(|manager| manager.to_lowercase()) {
+        match manager.as_str() {
+            "embedded" if backend.eq_ignore_ascii_case("K8s") => candidates.extend(embedded(task, secret)),
+            "k8s" => candidates.push(grouped(task, secret)),
+            _ => {}
+        }
+    }
+    if candidates.is_empty() {
+        return Err(bad_task(
+            "Flyte is set to keep its secrets outside Kubernetes: set flyte.secrets to webhook",
+        ));
+    }
+    Ok(candidates)
+}
+
+fn embedded(task: &FlyteTask, secret: &Secret) -> [Located; 3] {
+    let (domain, project, key) = (task.names.domain.as_str(), task.names.project.as_str(), &secret.key);
+    let file = (secret.mount_requirement() == MountType::File).then(|| key.clone());
+    let variables = match (secret.env_var.as_str(), &file) {
+        ("", Some(_)) => Vec::new(),
+        ("", None) => vec![prefixed(task, key)],
+        (own, _) => vec![own.to_owned()],
+    };
+    let scopes = [
+        (domain, project, format!("project {project}")),
+        (domain, "", format!("domain {domain}")),
+        ("", "", "global".to_owned()),
+    ];
+    scopes.map(|(domain, project, description)| {
+        let entry = format!("u__org__flyte__domain__{domain}__project__{project}__key__{key}");
+        Located {
+            object: HEXLOWER.encode(&Md5::digest(&entry)),
+            entry,
+            description,
+            variables: variables.clone(),
+            file: file.clone(),
+        }
+    })
+}
+
+fn grouped(task: &FlyteTask, secret: &Secret) -> Located {
+    let Secret { group, key, env_var, .. } = secret;
+    let is_file = secret.mount_requirement() != MountType::EnvVar;
+    let usual = (!is_file).then(|| prefixed(task, format!("{group}_{key}").trim_start_matches('_')));
+    Located {
+        object: if group.is_empty() { HEXLOWER.encode(&Md5::digest(key)) } else { group.clone() },
+        entry: key.clone(),
+        description: "its group".to_owned(),
+        variables: usual.into_iter().chain((!env_var.is_empty()).then(|| env_var.clone())).collect(),
+        file: is_file.then(|| format!("{group}/{key}").trim_start_matches('/').to_lowercase()),
+    }
+}
+
+fn prefixed(task: &FlyteTask, name: &str) -> String {
+    format!("{}{name}", task.settings.files.webhook.secret_env_var_prefix.as_deref().unwrap_or("_UNION_"))
+        .to_uppercase()
+}
+
+pub fn inject(draft: &mut Draft, task: &FlyteTask, secrets: &[Located]) {
+    let (mut env, mut files) = (Vec::new(), Vec::new());
+    for Located { object, entry, variables, file, .. } in secrets {
+        if let Some(path) = file {
+            files.push(json!({"secret": {"name": object, "items": [{"key": entry, "path": path}]}}));
+            env.extend(variables.iter().map(|name| variable(name, &format!("{FOLDER}/{path}"))));
+        } else {
+            let secret_key_ref =
+                Some(SecretKeySelector { name: object.clone(), key: entry.clone(), optional: None });
+            let value_from = Some(EnvVarSource { secret_key_ref, ..EnvVarSource::default() });
+            env.extend(variables.iter().map(|name| EnvVar {
+                name: name.clone(),
+                value: None,
+                value_from: value_from.clone(),
+            }));
+        }
+    }
+    if files.len() < secrets.len() {
+        env.push(variable("FLYTE_SECRETS_ENV_PREFIX", &prefixed(task, "")));
+    }
+    let mut mount = None;
+    if !files.is_empty() {
+        env.extend([
+            variable("FLYTE_SECRETS_DEFAULT_DIR", FOLDER),
+            variable("FLYTE_SECRETS_FILE_PREFIX", ""),
+        ]);
+        let volume =
+            serde_json::from_value::<Volume>(json!({"name": VOLUME, "projected": {"sources": files}}));
+        draft.spec.volumes.get_or_insert_default().extend(volume);
+        mount = Some(VolumeMount {
+            name: VOLUME.to_owned(),
+            mount_path: FOLDER.to_owned(),
+            read_only: Some(true),
+            ..Default::default()
+        });
+    }
+    for container in draft.containers().filter(|_| !secrets.is_empty()) {
+        let own = container
+            .env
+            .take()
+            .into_iter()
+            .flatten()
+            .filter(|own| env.iter().all(|secret| secret.name != own.name));
+        container.env = Some(env.iter().cloned().chain(own).collect());
+        container.volume_mounts.get_or_insert_default().extend(mount.clone());
+    }
+}

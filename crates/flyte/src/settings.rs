@@ -1,0 +1,244 @@
+//! Flyte's own config files, and the few settings that we add to them.
+
+mod k8s;
+mod lenient;
+mod logs;
+mod store;
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use self::lenient::Span;
+pub(crate) use self::{
+    k8s::{Copilot, DeviceClass, K8s},
+    logs::{LinkTemplate, Logs},
+    store::Store,
+};
+use crate::uri::Uri;
+
+/// The `flyte` key of the operator's own settings.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Options {
+    namespaces: Option<Vec<String>>,
+    storage_prefixes: Option<Vec<Uri>>,
+    secrets: SecretMode,
+    events_url: Option<String>,
+    cache_url: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum SecretMode {
+    #[default]
+    Webhook,
+    Native,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error("--flyte-config: {0}")]
+    Pattern(String),
+    #[error(transparent)]
+    File(#[from] taskaction_documents::Error),
+    #[error("Flyte's config: {0}")]
+    Key(String),
+}
+
+pub struct Settings {
+    pub(crate) namespaces: Vec<String>,
+    pub(crate) storage_prefixes: Vec<Uri>,
+    pub(crate) secret_mode: SecretMode,
+    pub(crate) events_url: Option<String>,
+    pub(crate) cache_url: Option<String>,
+    /// How long a finished action is kept, if they are collected at all.
+    pub(crate) keep_finished: Option<Duration>,
+    pub(crate) files: Files,
+    /// What the operator should say once, at start.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Files {
+    pub executor: Executor,
+    pub storage: Store,
+    pub plugins: Plugins,
+    pub webhook: Webhook,
+    pub tasks: Tasks,
+    pub logger: Logger,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Executor {
+    pub cluster: String,
+    pub default_k8s_service_account: String,
+    requeue_duration: Span,
+    max_system_failures: u16,
+    events_service_url: Option<String>,
+    cache_service_url: Option<String>,
+    gc: Collection,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Collection {
+    interval: Option<Span>,
+    max_ttl: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Plugins {
+    pub k8s: K8s,
+    pub logs: Logs,
+    pub catalog_cache: CatalogCache,
+    #[serde(rename = "connector-service")]
+    pub connectors: Connectors,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct CatalogCache {
+    pub max_cache_age: Span,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Connectors {
+    pub supported_task_types: Vec<String>,
+    pub connector_for_task_types: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Webhook {
+    pub secret_env_var_prefix: Option<String>,
+    pub secret_manager_type: Option<String>,
+    pub secret_manager_types: Vec<String>,
+    pub embedded_secret_manager_config: EmbeddedSecrets,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct EmbeddedSecrets {
+    pub r#type: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub(crate) struct Tasks {
+    pub task_plugins: TaskPlugins,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub(crate) struct TaskPlugins {
+    pub default_for_task_types: BTreeMap<String, String>,
+}
+
+/// Its level is passed on to copilot.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Logger {
+    pub level: Option<u8>,
+}
+
+impl Settings {
+    /// Reads the files that the patterns match, later ones over earlier ones.
+    pub fn load(patterns: &[String], options: Options) -> Result<Self, SettingsError> {
+        let mut merged = Value::Object(Map::new());
+        for pattern in patterns {
+            let paths =
+                glob::glob(pattern).map_err(|error| SettingsError::Pattern(format!("{pattern}: {error}")))?;
+            let paths = paths
+                .collect::<Result<Vec<_>, _>>()
+                .map_err(|error| SettingsError::Pattern(error.to_string()))?;
+            if paths.is_empty() {
+                return Err(SettingsError::Pattern(format!("no file matches {pattern}")));
+            }
+            for path in paths {
+                for document in taskaction_documents::read_file(&path)? {
+                    lenient::merge(&mut merged, Value::Object(document.parse()?));
+                }
+            }
+        }
+        Self::new((!patterns.is_empty()).then_some(&merged), options)
+    }
+
+    pub(crate) fn new(config: Option<&Value>, options: Options) -> Result<Self, SettingsError> {
+        let (files, unused): (Files, _) =
+            lenient::read(config.unwrap_or(&Value::Null)).map_err(SettingsError::Key)?;
+        let mut warnings: Vec<_> =
+            unused.iter().map(|key| format!("Flyte's config key {key} is not honoured")).collect();
+        let executor = &files.executor;
+        let events_url = options.events_url.or(executor.events_service_url.clone());
+        let cache_url = options.cache_url.or(executor.cache_service_url.clone());
+        for (key, url, loss) in [
+            ("flyte.eventsUrl", &events_url, "Flyte will show no attempts, logs or outputs"),
+            ("flyte.cacheUrl", &cache_url, "no task is cached"),
+        ] {
+            match url {
+                Some(url) if !url.starts_with("http") || reqwest::Url::parse(url).is_err() => {
+                    return Err(SettingsError::Key(format!("{key} is not an http or https URL")));
+                }
+                None if config.is_some() => warnings.push(format!("{key} is not set, so {loss}")),
+                _ => {}
+            }
+        }
+        let collects =
+            config.is_some() && executor.gc.interval.is_none_or(|interval| interval.positive().is_some());
+        Ok(Self {
+            namespaces: options.namespaces.unwrap_or_else(|| vec!["flyte".to_owned()]),
+            storage_prefixes: options
+                .storage_prefixes
+                .unwrap_or_else(|| files.storage.bucket().into_iter().collect()),
+            secret_mode: options.secrets,
+            keep_finished: collects.then(|| executor.gc.max_ttl.map_or(Duration::from_hours(1), |ttl| ttl.0)),
+            events_url,
+            cache_url,
+            files,
+            warnings,
+        })
+    }
+
+    /// Flyte's values for settings that the operator has too, where they are set.
+    pub fn max_system_failures(&self) -> Option<u16> {
+        Some(self.files.executor.max_system_failures).filter(|limit| *limit > 0)
+    }
+
+    pub fn image_pull_grace(&self) -> Option<Duration> {
+        self.k8s().image_pull_backoff_grace_period.map(|grace| grace.0)
+    }
+
+    pub fn missing_config_grace(&self) -> Option<Duration> {
+        self.k8s().create_container_config_error_grace_period.map(|grace| grace.0)
+    }
+
+    pub(crate) fn k8s(&self) -> &K8s {
+        &self.files.plugins.k8s
+    }
+
+    /// How often a cache reservation is renewed, or asked for again.
+    pub(crate) fn heartbeat(&self) -> Duration {
+        // The service lets a reservation lapse after 30 s at most, whatever is asked for.
+        let longest = Duration::from_secs(10);
+        self.files.executor.requeue_duration.positive().map_or(longest, |interval| interval.min(longest))
+    }
+}
+
+impl fmt::Debug for Settings {
+    /// Flyte's files hold storage keys.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings")
+            .field("namespaces", &self.namespaces)
+            .field("storage_prefixes", &self.storage_prefixes.iter().map(Uri::to_string).collect::<Vec<_>>())
+            .field("secrets", &self.secret_mode)
+            .field("keep_finished", &self.keep_finished)
+            .field("warnings", &self.warnings)
+            .finish_non_exhaustive()
+    }
+}

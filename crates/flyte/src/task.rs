@@ -1,0 +1,250 @@
+//! A Flyte action, checked and decoded.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use prost::Message;
+use taskaction_api::TaskActionSpec;
+use taskaction_lifecycle::{Backoff, Cause, Fault, Limits, Subject, Verdict, code};
+
+use crate::{
+    Settings,
+    messages::{
+        core::{LiteralMap, TaskMetadata, TaskTemplate, VariableEntry},
+        positive,
+    },
+    storage::{Content, STORAGE, Storage},
+    uri::Uri,
+};
+
+pub const TEMPLATE_LIMIT: usize = 2 << 20;
+pub const MISSING_FIELDS: &str = "required spec fields are empty";
+
+/// Plugins of Flyte's that we lack, and the task types of the SDK's own connectors.
+const UNSUPPORTED: [&str; 11] = [
+    "ray",
+    "spark",
+    "dask",
+    "pytorch",
+    "tensorflow",
+    "mpi",
+    "clustered-task",
+    "connector-service",
+    "bigquery_query_job_task",
+    "snowflake",
+    "databricks",
+];
+
+pub fn is_flytes(spec: &TaskActionSpec) -> bool {
+    spec.task_template.is_some() || spec.condition_spec.is_some()
+}
+
+/// An action's labels and annotations, which its Pods inherit.
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(default)]
+pub struct Metadata {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+pub struct FlyteAction<'a> {
+    pub subject: Subject,
+    pub spec: &'a TaskActionSpec,
+    pub metadata: &'a Metadata,
+}
+
+/// Flyte's names for an action.
+#[derive(Clone)]
+pub struct Names {
+    pub project: String,
+    pub domain: String,
+    pub run: String,
+    pub action: String,
+}
+
+impl Names {
+    pub fn of(spec: &TaskActionSpec) -> Self {
+        let [project, domain, run, action] = [&spec.project, &spec.domain, &spec.run_name, &spec.action_name]
+            .map(|name| name.clone().unwrap_or_default());
+        Self { project, domain, run, action }
+    }
+}
+
+pub struct FlyteTask {
+    pub settings: Arc<Settings>,
+    pub storage: Arc<Storage>,
+    pub subject: Subject,
+    pub names: Names,
+    pub metadata: Metadata,
+    pub task_type: String,
+    pub template: TaskTemplate,
+    /// The template's own metadata.
+    pub options: TaskMetadata,
+    pub env_vars: BTreeMap<String, String>,
+    pub interruptible: bool,
+    pub cache_key: String,
+    pub run_output_base: String,
+    pub input_prefix: Uri,
+    /// Holds a directory for each attempt.
+    output_root: Uri,
+}
+
+impl FlyteTask {
+    pub fn new(
+        action: &FlyteAction<'_>,
+        settings: Arc<Settings>,
+        storage: Arc<Storage>,
+    ) -> Result<Self, Fault> {
+        let (spec, subject, names) = (action.spec, action.subject.clone(), Names::of(action.spec));
+        let [task_type, input_uri, run_output_base] =
+            [&spec.task_type, &spec.input_uri, &spec.run_output_base]
+                .map(|field| field.clone().unwrap_or_default());
+        let required = [
+            ("runName", &names.run),
+            ("actionName", &names.action),
+            ("project", &names.project),
+            ("domain", &names.domain),
+            ("taskType", &task_type),
+            ("inputUri", &input_uri),
+            ("runOutputBase", &run_output_base),
+        ];
+        let empty: Vec<_> =
+            required.iter().filter(|(_, value)| value.is_empty()).map(|(field, _)| *field).collect();
+        if !empty.is_empty() {
+            return Err(Fault::invalid_spec(format!("{MISSING_FIELDS}: [{}]", empty.join(" "))));
+        }
+        let allowed = |field: &str, uri: Result<Uri, String>| {
+            let uri = uri.and_then(|uri| storage.allows(&uri).map(|()| uri));
+            uri.map_err(|problem| Fault::invalid_spec(format!("spec.{field}: {problem}")))
+        };
+        let input_prefix =
+            allowed("inputUri", input_uri.strip_suffix("/inputs.pb").unwrap_or(&input_uri).parse())?;
+        let base = allowed("runOutputBase", run_output_base.parse())?;
+        let output_root =
+            allowed("actionName", Ok(base.sharded(&subject.namespace, &subject.name).join(&names.action)))?;
+        let template = decode_template(spec)?;
+        let options = template.metadata.clone().unwrap_or_default();
+        Ok(Self {
+            interruptible: options.interruptible_value.map_or(spec.interruptible == Some(true), |own| {
+                own == crate::messages::core::task_metadata::InterruptibleValue::Interruptible(true)
+            }),
+            metadata: action.metadata.clone(),
+            env_vars: spec.env_vars.clone(),
+            cache_key: spec.cache_key.clone().unwrap_or_default(),
+            settings,
+            storage,
+            subject,
+            names,
+            task_type,
+            template,
+            options,
+            run_output_base,
+            input_prefix,
+            output_root,
+        })
+    }
+
+    /// A task that is meant for another engine would do harm, or nothing, as a plain Pod.
+    pub fn check_type(&self) -> Result<(), Fault> {
+        let (files, task_type) = (&self.settings.files, &self.task_type);
+        let routed = files.tasks.task_plugins.default_for_task_types.get(task_type).map(String::as_str);
+        let connectors = &files.plugins.connectors;
+        let lacking = routed.is_some_and(|plugin| UNSUPPORTED.contains(&plugin))
+            || (routed != Some("pod")
+                && (UNSUPPORTED.contains(&task_type.as_str())
+                    || connectors.supported_task_types.contains(task_type)
+                    || connectors.connector_for_task_types.contains_key(task_type)));
+        if lacking {
+            let message = format!(
+                "task type \"{task_type}\" needs a plugin of Flyte's that this operator does not have"
+            );
+            return Err(Fault::new(Verdict::Invalid, Cause(code::PLUGIN_NOT_FOUND), message));
+        }
+        Ok(())
+    }
+
+    pub fn limits(&self) -> Limits {
+        let (retries, timeouts) =
+            (self.options.retries.unwrap_or_default(), self.options.timeouts.unwrap_or_default());
+        let backoff = retries.backoff.unwrap_or_default();
+        let first = positive(backoff.base).unwrap_or_default();
+        Limits {
+            retries: retries.retries.try_into().unwrap_or(i32::MAX),
+            retry_backoff: Backoff {
+                first,
+                factor: backoff.factor.unwrap_or(1.0),
+                cap: positive(backoff.cap).unwrap_or(first.max(Duration::from_hours(1))),
+            },
+            timeout: positive(self.options.timeout),
+            queue_timeout: positive(timeouts.queued_timeout).or(self
+                .settings
+                .k8s()
+                .pod_pending_timeout
+                .positive()),
+            deadline: positive(timeouts.deadline),
+            ttl: None,
+        }
+    }
+
+    pub fn directory(&self, attempt: i32) -> Uri {
+        self.output_root.join(&attempt.to_string())
+    }
+
+    /// Flyte's name for an attempt, which its relaunches share.
+    pub fn generated_name(&self, attempt: i32) -> String {
+        format!("{}-{}", self.subject.name, attempt.saturating_sub(1))
+    }
+
+    pub fn input_variables(&self) -> &[VariableEntry] {
+        self.template
+            .interface
+            .as_ref()
+            .and_then(|interface| interface.inputs.as_ref())
+            .map_or(&[], |map| &map.variables)
+    }
+
+    pub fn output_variables(&self) -> &[VariableEntry] {
+        self.template
+            .interface
+            .as_ref()
+            .and_then(|interface| interface.outputs.as_ref())
+            .map_or(&[], |map| &map.variables)
+    }
+
+    pub async fn inputs(&self) -> Result<LiteralMap, Fault> {
+        let uri = self.input_prefix.join("inputs.pb");
+        match self.storage.read(&uri).await? {
+            Content::Bytes(bytes) => {
+                LiteralMap::decode(bytes).map_err(|error| bad_task(format!("{uri}: {}", brief(&error))))
+            }
+            Content::TooLarge { limit_mib } => {
+                Err(bad_task(format!("{uri} is larger than the limit of {limit_mib} MiB")))
+            }
+            Content::Absent => Err(Fault::system(STORAGE, format!("{uri} does not exist"))),
+        }
+    }
+}
+
+pub fn decode_template(spec: &TaskActionSpec) -> Result<TaskTemplate, Fault> {
+    let bytes = spec.task_template.as_ref().map_or(&[][..], |bytes| &bytes.0);
+    let decoded = match bytes.len() {
+        0 => Err("is empty".to_owned()),
+        1..=TEMPLATE_LIMIT => TaskTemplate::decode(bytes).map_err(|error| brief(&error)),
+        _ => Err(format!("is larger than the limit of {} MiB", TEMPLATE_LIMIT >> 20)),
+    };
+    decoded.map_err(|problem| Fault::invalid_spec(format!("spec.taskTemplate: {problem}")))
+}
+
+/// A template that decodes, but cannot be run.
+pub fn bad_task(message: impl AsRef<str>) -> Fault {
+    Fault::new(Verdict::Invalid, Cause("BadTaskSpecification"), message)
+}
+
+/// prost lists every level of nesting before the cause.
+pub fn brief(error: &prost::DecodeError) -> String {
+    let text = error.to_string();
+    let parts: Vec<_> = text.split(": ").collect();
+    format!(
+        "is not a valid message: {}",
+        parts[parts.len().saturating_sub(3).max(1).min(parts.len())..].join(": ")
+    )
+}
