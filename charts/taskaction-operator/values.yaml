@@ -17,6 +17,11 @@ namespaces: []
 config:
   logFormat: json
 
+# Places to run besides `local`, and those of actions that name none: see docs/targets.md.
+# The chart grants what each needs in this cluster.
+targets: []
+defaultTargets: []
+
 # For replacing Flyte's executor: see docs/flyte.md.
 flyte:
   enabled: false

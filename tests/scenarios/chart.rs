@@ -62,7 +62,12 @@ async fn installs_upgrades_and_keeps_the_crd_and_grants_no_more_than_it_must() -
     std::fs::write(&crd, std::fs::read_to_string(&crd)?.replace("- ta\n", "- old\n"))?;
     helm(&format!("install op {} --create-namespace", older.path().display())).await?;
     assert_eq!(short_names().await?, r#"["old"]"#);
-    helm("upgrade op CHART --set=namespaces={ml}").await?;
+
+    helm(&format!(
+        "upgrade op CHART --set=namespaces={{ml}} -f {}",
+        repository("examples/values/targets.yaml").display()
+    ))
+    .await?;
     assert_eq!(short_names().await?, r#"["ta"]"#);
 
     for role in ["view", "edit", "admin"] {
@@ -75,6 +80,8 @@ async fn installs_upgrades_and_keeps_the_crd_and_grants_no_more_than_it_must() -
         (operator, "create pods -n ml", true),
         (operator, "create pods -n default", false),
         (operator, "get secrets -n ml", false),
+        (operator, "watch secret/east -n ops", true),
+        (operator, "list secrets -n ops", false),
         (operator, "create taskactions -n ml", false),
         ("view", "list taskactions -n ml", true),
         ("view", "create taskactions -n ml", false),

@@ -23,10 +23,7 @@ async fn replica(scenario: &Scenario, flags: &str, leads: bool) -> Result<Operat
 
 async fn with_a_leader() -> Result<(Scenario, Operator)> {
     let scenario = Scenario::new().await?;
-    scenario.kubectl("create role leases --verb=get,create,update --resource=leases").await?;
-    scenario
-        .kubectl("create rolebinding leases --role=leases --serviceaccount=default:taskaction-operator")
-        .await?;
+    scenario.allow("get,create,update", "leases").await?;
     let leader = replica(&scenario, "", true).await?;
     scenario.create("task", &scripted("run")).await?;
     scenario.reaches("task", "Executing").await?;

@@ -11,6 +11,7 @@ mod leadership;
 mod manifests;
 mod on_a_node;
 mod process;
+mod targets;
 mod waiting;
 mod workloads;
 

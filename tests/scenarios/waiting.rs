@@ -67,14 +67,15 @@ async fn a_namespace_whose_requests_hang_starves_no_other() -> Test {
     let _operator = flooded
         .operator(&format!("--namespace={} --concurrency=8 --request-timeout=10m", other.namespace))
         .await?;
-    flooded.proxy.spoil("POST pods", [Fault::Hang; 6]);
+    // Three quarters of the places, and as many again as there are places once those have stepped aside.
+    flooded.proxy.spoil("POST pods", [Fault::Hang; 14]);
     for number in 0..30 {
         flooded.create(&format!("task-{number}"), &scripted("exit 0")).await?;
     }
-    taskaction_testbed::wait::until("its share is in flight", || flooded.proxy.count("POST pods") == 6)
+    taskaction_testbed::wait::until("its share is in flight", || flooded.proxy.count("POST pods") == 14)
         .await?;
     other.create("task", &scripted("exit 0")).await?;
     other.reaches("task", "Completed").await?;
-    assert_eq!(flooded.proxy.count("POST pods"), 7);
+    assert_eq!(flooded.proxy.count("POST pods"), 15);
     other.check().await.map(drop)
 }

@@ -235,7 +235,7 @@ spec:
                 - message: "what runs cannot be changed: create a new TaskAction"
                   rule: self == oldSelf
               targets:
-                description: "Places to try, in order. Default: [local], the action's own cluster and namespace."
+                description: "Places to try, in order. Default: the operator's, [local]: the action's own cluster and namespace."
                 items:
                   maxLength: 63
                   minLength: 1
@@ -556,9 +556,35 @@ spec:
                 format: int32
                 type: integer
               target:
-                description: Where the latest workload was launched.
+                description: Where the current workload is, or is being launched.
                 nullable: true
                 type: string
+              targetsTried:
+                description: >-
+                  The targets that have not taken the current workload, in the order in which
+                  they were tried.
+                items:
+                  description: A target that did not take a workload.
+                  properties:
+                    cause:
+                      description: A fixed name for the reason, such as RBAC.
+                      type: string
+                    message:
+                      description: The reason in the words of whoever gave it.
+                      type: string
+                    target:
+                      description: The target's name.
+                      type: string
+                    verdict:
+                      description: "What that meant: denied, invalid, wait or system."
+                      type: string
+                  required:
+                  - cause
+                  - message
+                  - target
+                  - verdict
+                  type: object
+                type: array
               waiting:
                 description: What keeps the action from running.
                 nullable: true

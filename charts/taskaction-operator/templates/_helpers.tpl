@@ -70,6 +70,8 @@ subjects:
 {{- $_ := set $config "namespaces" .Values.namespaces -}}
 {{- $_ := set $config "leaderElect" .Values.leaderElect -}}
 {{- $_ := set $config "leaseName" (include "taskaction.fullname" .) -}}
+{{- $_ := set $config "targets" .Values.targets -}}
+{{- $_ := set $config "defaultTargets" .Values.defaultTargets -}}
 {{- if .Values.flyte.enabled -}}
 {{- $flyte := dict -}}
 {{- range $key, $value := pick .Values.flyte "namespaces" "storagePrefixes" "secrets" "eventsUrl" "cacheUrl" -}}

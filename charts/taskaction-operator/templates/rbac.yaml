@@ -1,6 +1,10 @@
 {{- define "taskaction.workRules" -}}
-- {apiGroups: [flyte.org], resources: [taskactions], verbs: [get, list, watch, delete]}
+- {apiGroups: [flyte.org], resources: [taskactions], verbs: [get, list, watch, delete{{ if .Values.targets }}, patch{{ end }}]}
 - {apiGroups: [flyte.org], resources: [taskactions/status], verbs: [update]}
+{{ include "taskaction.workloadRules" . }}
+{{- end -}}
+
+{{- define "taskaction.workloadRules" -}}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [list, create]}
@@ -50,6 +54,16 @@ metadata:
 {{- include "taskaction.grant" (dict "root" . "purpose" "cluster" "rules" (include "taskaction.clusterRules" .)) }}
 {{- range .Values.namespaces | default (list "") }}
 {{- include "taskaction.grant" (dict "root" $ "purpose" "work" "namespace" . "rules" (include "taskaction.workRules" $)) }}
+{{- end }}
+{{- range .Values.targets }}
+{{- $purpose := printf "target:%s" .name }}
+{{- with .kubeconfigSecret }}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" (list .name) "verbs" (list "list" "watch") }}
+{{- include "taskaction.grant" (dict "root" $ "purpose" $purpose "namespace" .namespace "rules" (list $rule | toYaml)) }}
+{{- end }}
+{{- if and .namespace $.Values.namespaces (not (or .kubeconfig .kubeconfigSecret)) }}
+{{- include "taskaction.grant" (dict "root" $ "purpose" $purpose "namespace" .namespace "rules" (include "taskaction.workloadRules" $)) }}
+{{- end }}
 {{- end }}
 {{- if .Values.flyte.enabled }}
 {{- range .Values.flyte.namespaces }}

@@ -15,4 +15,6 @@ pub use k8s_openapi::jiff::Timestamp;
 pub use phase::{Phase, condition, reason};
 pub use raw_json::RawJson;
 pub use spec::{ActionType, TaskAction, TaskActionSpec};
-pub use status::{AttemptRecord, ErrorKind, ErrorState, PhaseTransition, TaskActionStatus, Waiting};
+pub use status::{
+    AttemptRecord, ErrorKind, ErrorState, PhaseTransition, TaskActionStatus, TriedTarget, Waiting,
+};

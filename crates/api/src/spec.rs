@@ -66,7 +66,7 @@ pub struct TaskActionSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub ttl_seconds_after_finished: Option<i32>,
-    /// Places to try, in order. Default: [local], the action's own cluster and namespace.
+    /// Places to try, in order. Default: the operator's, [local]: the action's own cluster and namespace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), inner(length(min = 1, max = 63)))]
     pub targets: Vec<String>,

@@ -47,9 +47,12 @@ pub struct TaskActionStatus {
     /// What keeps the action from running.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Waiting>,
-    /// Where the latest workload was launched.
+    /// Where the current workload is, or is being launched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
+    /// The targets that have not taken the current workload, in the order in which they were tried.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub targets_tried: Vec<TriedTarget>,
     /// The latest workloads, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempt_history: Vec<AttemptRecord>,
@@ -113,6 +116,19 @@ pub struct AttemptRecord {
     /// Why it did not succeed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<ErrorState>,
+}
+
+/// A target that did not take a workload.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TriedTarget {
+    /// The target's name.
+    pub target: String,
+    /// What that meant: denied, invalid, wait or system.
+    pub verdict: String,
+    /// A fixed name for the reason, such as RBAC.
+    pub cause: String,
+    /// The reason in the words of whoever gave it.
+    pub message: String,
 }
 
 /// A failure.

@@ -11,8 +11,9 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
-pub use self::pulse::Trouble;
+pub use self::pulse::{Trouble, TroubleKind};
 use self::{feed::Feed, pulse::Pulse, store::Store};
 use crate::{Collection, Key, RawObject};
 
@@ -84,7 +85,9 @@ impl<T: Cached> Cache<T> {
             (
                 namespace,
                 pulse,
-                AbortOnDropHandle::new(tokio::spawn(feed.run(collection.clone(), options.clone()))),
+                AbortOnDropHandle::new(tokio::spawn(
+                    feed.run(collection.clone(), options.clone()).in_current_span(),
+                )),
             )
         });
         Self { feeds: feeds.collect(), shared }
@@ -125,13 +128,22 @@ impl<T: Cached> Cache<T> {
 
     /// Whether the namespace has been listed, and its watch works or has failed only briefly.
     pub fn is_current(&self, namespace: &str) -> bool {
-        let covers = |scope: &Option<String>| scope.as_deref().is_none_or(|scope| scope == namespace);
-        self.feeds.iter().any(|(scope, pulse, _)| covers(scope) && pulse.is_current())
+        self.pulse_of(namespace).is_some_and(Pulse::is_current)
     }
 
     /// Whether every namespace has been listed or has failed to be.
     pub fn is_settled(&self) -> bool {
         self.feeds.iter().all(|(_, pulse, _)| pulse.is_current() || pulse.trouble().is_some())
+    }
+
+    pub fn trouble_in(&self, namespace: &str) -> Option<Trouble> {
+        self.pulse_of(namespace)?.trouble()
+    }
+
+    fn pulse_of(&self, namespace: &str) -> Option<&Pulse> {
+        let feed =
+            self.feeds.iter().find(|(scope, ..)| scope.as_deref().is_none_or(|scope| scope == namespace));
+        feed.map(|(_, pulse, _)| pulse.as_ref())
     }
 
     /// The longest-standing problem with the watches, if any.

@@ -10,14 +10,17 @@ use std::{
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, header::USER_AGENT};
 use k8s_openapi::jiff::Timestamp;
-use kube::{Client, client::Body};
+use kube::{
+    Client,
+    client::{AuthError, Body},
+};
 use parking_lot::Mutex;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use taskaction_api::duration;
 use tokio::time::{Instant, timeout};
 use tower::BoxError;
 
-use crate::{Credentials, KubeconfigError, describe};
+use crate::{Credentials, KubeconfigError, Outage, breaker::Breaker, describe};
 
 /// How long loaded credentials are used before their source is read again.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
@@ -51,16 +54,31 @@ impl Fence {
     }
 }
 
+/// Why a request got no answer. A [`kube::Error`] may wrap one.
 #[derive(Debug, thiserror::Error)]
-enum RequestError {
+#[non_exhaustive]
+pub enum RequestError {
     #[error(transparent)]
     Kubeconfig(#[from] KubeconfigError),
     #[error("unreachable: {server}: {why}")]
-    Unreachable { server: String, why: String },
+    Unreachable { server: String, why: String, connected: bool },
     #[error("unreachable: no answer within {}", duration::format(*.0))]
     Timeout(Duration),
     #[error("not sent: this replica no longer holds the lease")]
     Fenced,
+    #[error(transparent)]
+    Skipped(Outage),
+}
+
+impl RequestError {
+    pub fn within(error: &kube::Error) -> Option<&Self> {
+        let kube::Error::Service(cause) = error else { return None };
+        cause.downcast_ref()
+    }
+
+    pub fn may_have_arrived(&self) -> bool {
+        matches!(self, Self::Timeout(_) | Self::Unreachable { connected: true, .. })
+    }
 }
 
 /// One cluster. It can be made before the cluster or its kubeconfig exists: until they do, each
@@ -73,6 +91,7 @@ type Loader = dyn Fn() -> Result<Credentials, KubeconfigError> + Send + Sync;
 struct Shared {
     load: Box<Loader>,
     options: ConnectionOptions,
+    breaker: Breaker,
     session: tokio::sync::Mutex<Option<(Arc<Session>, Instant)>>,
 }
 
@@ -88,7 +107,12 @@ impl Connection {
         load: impl Fn() -> Result<Credentials, KubeconfigError> + Send + Sync + 'static,
         options: ConnectionOptions,
     ) -> Self {
-        Self(Arc::new(Shared { load: Box::new(load), options, session: tokio::sync::Mutex::default() }))
+        Self(Arc::new(Shared {
+            load: Box::new(load),
+            options,
+            breaker: Breaker::default(),
+            session: tokio::sync::Mutex::default(),
+        }))
     }
 
     /// A client that starts no request once `fence`, if there is one, has closed.
@@ -100,6 +124,33 @@ impl Connection {
         });
         Client::new(service, "default")
     }
+
+    /// Like [`Self::client`], but during an outage its requests fail at once, while a probe looks
+    /// for the end of it. Watches always go out.
+    pub fn guarded_client(&self, fence: Option<Fence>) -> Client {
+        let connection = self.clone();
+        let service = tower::service_fn(move |request: Request<Body>| {
+            let (connection, fence) = (connection.clone(), fence.clone());
+            async move {
+                let outage = (!has_flag(&request, "watch=true")).then(|| connection.outage()).flatten();
+                match outage {
+                    Some(outage) => Err(RequestError::Skipped(outage).into()),
+                    None => connection.0.call(request, fence.as_ref()).await.map_err(BoxError::from),
+                }
+            }
+        });
+        Client::new(service, "default")
+    }
+
+    /// What recent requests say of the cluster. Asking starts a probe if one is due.
+    pub fn outage(&self) -> Option<Outage> {
+        let outage = self.0.breaker.outage()?;
+        if self.0.breaker.is_probe_due() {
+            let client = self.client(None);
+            tokio::spawn(async move { client.apiserver_version().await });
+        }
+        Some(outage)
+    }
 }
 
 impl Shared {
@@ -110,8 +161,10 @@ impl Shared {
     ) -> Result<Response<Body>, RequestError> {
         let verb = verb(&request);
         let limit = self.options.timeout;
+        let pending = self.breaker.begin();
         let answer =
             timeout(limit, self.send(request, fence)).await.unwrap_or(Err(RequestError::Timeout(limit)));
+        pending.end(answer.as_ref().err().map(ToString::to_string));
         let code =
             answer.as_ref().map_or("none".to_owned(), |response| response.status().as_str().to_owned());
         self.options.metrics.get_or_create(&[("verb", verb.to_owned()), ("code", code)]).inc();
@@ -189,8 +242,11 @@ impl Session {
         if fence.is_some_and(|fence| fence.deadline() <= Instant::now()) {
             return Err(RequestError::Fenced);
         }
-        let unreachable =
-            |error| RequestError::Unreachable { server: self.server.clone(), why: explain(&error) };
+        let unreachable = |error| RequestError::Unreachable {
+            server: self.server.clone(),
+            why: explain(&error),
+            connected: !failed_before_sending(&error),
+        };
         let is_stream = has_flag(&request, "watch=true") || has_flag(&request, "follow=true");
         let response = self.client.send(request).await.map_err(unreachable)?;
         if is_stream {
@@ -203,7 +259,6 @@ impl Session {
 
 /// kube's error for a failed exec plugin quotes the plugin's output and environment.
 fn explain(error: &kube::Error) -> String {
-    use kube::client::AuthError;
     let auth = match error {
         kube::Error::Auth(auth) => Some(auth),
         kube::Error::Service(cause) => cause.downcast_ref::<AuthError>(),
@@ -214,6 +269,11 @@ fn explain(error: &kube::Error) -> String {
         Some(AuthError::AuthExecParse(_)) => "its exec plugin did not print a credential".to_owned(),
         _ => describe(error),
     }
+}
+
+fn failed_before_sending(error: &kube::Error) -> bool {
+    let kube::Error::Service(cause) = error else { return false };
+    cause.is::<AuthError>() || cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
 }
 
 fn verb(request: &Request<Body>) -> &'static str {

@@ -106,6 +106,31 @@ impl Credentials {
         Ok(Self { origin, file: Some(file) })
     }
 
+    /// Refuses a kubeconfig that would have us run a program or read a file of our own.
+    pub fn self_contained(self) -> Result<Self, KubeconfigError> {
+        let users =
+            self.file.iter().flat_map(|file| &file.auth_infos).filter_map(|user| user.auth_info.as_ref());
+        let clusters = self.file.iter().flat_map(|file| &file.clusters).filter_map(|it| it.cluster.as_ref());
+        let uses = users.flat_map(|user| {
+            [
+                ("exec", user.exec.is_some()),
+                ("auth-provider", user.auth_provider.is_some()),
+                ("tokenFile", user.token_file.is_some()),
+                ("client-certificate", user.client_certificate.is_some()),
+                ("client-key", user.client_key.is_some()),
+            ]
+        });
+        let used = uses
+            .chain(clusters.map(|it| ("certificate-authority", it.certificate_authority.is_some())))
+            .find(|(_, is_used)| *is_used);
+        if let Some((field, _)) = used {
+            let why = format!("it has `{field}`, which needs the target's allowExecAndFiles: true");
+            return Err(KubeconfigError::Unusable { origin: self.origin.clone(), why });
+        }
+
+        Ok(self)
+    }
+
     pub fn origin(&self) -> &str {
         &self.origin
     }
@@ -194,6 +219,29 @@ mod tests {
             Ok(credentials) => credentials.to_config().await.unwrap().cluster_url.to_string(),
             Err(error) => error.to_string().replace(&prefix, "@"),
         }
+    }
+
+    #[test]
+    fn a_kubeconfig_from_elsewhere_may_not_reach_into_this_machine() {
+        let check = |text: &str| {
+            Credentials::parse("it", text, None)
+                .unwrap()
+                .self_contained()
+                .map(drop)
+                .map_err(|error| error.to_string())
+        };
+        assert_eq!(check(&cluster("a")), Ok(()));
+        for field in [
+            "exec: {command: id}",
+            "auth-provider: {name: gcp}",
+            "tokenFile: /a",
+            "client-key: /a",
+            "client-certificate: /a",
+        ] {
+            let error = check(&cluster("a").replace("token: hunter2", field)).unwrap_err();
+            assert!(error.contains(field.split(':').next().unwrap()), "{error}");
+        }
+        assert!(check(&cluster("a").replace("server:", "certificate-authority: /a, server:")).is_err());
     }
 
     #[tokio::test]

@@ -4,6 +4,7 @@
 //! makes single requests and a [`Cache`] follows a collection by watching. [`Election`] decides
 //! which replica may write.
 
+mod breaker;
 mod cache;
 mod collection;
 mod connection;
@@ -11,9 +12,10 @@ mod kubeconfig;
 mod lease;
 mod object;
 
-pub use cache::{Cache, CacheOptions, Cached, Found, Trouble};
+pub use breaker::Outage;
+pub use cache::{Cache, CacheOptions, Cached, Found, Trouble, TroubleKind};
 pub use collection::{Collection, describe};
-pub use connection::{Connection, ConnectionOptions, Fence, RequestMetrics};
+pub use connection::{Connection, ConnectionOptions, Fence, RequestError, RequestMetrics};
 pub use kubeconfig::{Credentials, Kubeconfig, KubeconfigError};
 pub use lease::Election;
 pub use object::{Key, RawObject};

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
+pub use crate::encoding::decode;
 use crate::node::Node;
 
 pub const MAX_BYTES: usize = 8 << 20;

@@ -89,6 +89,11 @@ impl Plugin for FlytePlugin {
         work.custom::<FlyteTask>().is_some()
     }
 
+    fn precheck(&self, task: &Task, run: &Run) -> Result<(), Fault> {
+        let (_, inner) = Self::unwrap(task)?;
+        self.inner.plugin_for(&inner.work)?.precheck(&inner, run)
+    }
+
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
         let (flyte, inner) = Self::unwrap(task)?;
         if let Some(cache) = self.cache_for(&flyte)

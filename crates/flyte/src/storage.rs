@@ -13,8 +13,6 @@ use taskaction_lifecycle::{Cause, Fault};
 
 use crate::{Settings, uri::Uri};
 
-pub const STORAGE: Cause = Cause("Storage");
-
 /// What the SDK lets a task's inputs or outputs reach.
 const SDK_LIMIT_MIB: u64 = 10;
 /// Short, since a reconcile waits on it; the lifecycle does the patient retrying.
@@ -149,7 +147,7 @@ fn found<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T>> 
 fn failed(verb: &str, what: &impl std::fmt::Display, error: &dyn std::error::Error) -> Fault {
     let why = taskaction_api::text::error_chain(error);
     Fault::system(
-        STORAGE,
+        Cause::STORAGE,
         format!("cannot {verb} {what}: {}", why.split('<').next().unwrap_or_default().trim_end()),
     )
 }

@@ -12,7 +12,7 @@ use crate::{
         core::{LiteralMap, TaskMetadata, TaskTemplate, VariableEntry},
         positive,
     },
-    storage::{Content, STORAGE, Storage},
+    storage::{Content, Storage},
     uri::Uri,
 };
 
@@ -219,7 +219,7 @@ impl FlyteTask {
             Content::TooLarge { limit_mib } => {
                 Err(bad_task(format!("{uri} is larger than the limit of {limit_mib} MiB")))
             }
-            Content::Absent => Err(Fault::system(STORAGE, format!("{uri} does not exist"))),
+            Content::Absent => Err(Fault::system(Cause::STORAGE, format!("{uri} does not exist"))),
         }
     }
 }

@@ -5,6 +5,7 @@ mod ending;
 mod launch;
 mod limits;
 mod streak;
+mod targets;
 mod workload;
 
 use std::time::Duration;
@@ -35,6 +36,8 @@ impl Decision {
 pub enum Effect {
     /// Launch the current run, and decide again on the answer.
     Launch,
+    /// The decided status names a new target. It must be stored before anything is launched there.
+    ChooseTarget,
     /// The action has outlived `ttlSecondsAfterFinished`.
     DeleteAction,
 }
@@ -45,6 +48,7 @@ pub enum Note {
     Started { queued_for: Duration },
     SystemFailure { cause: Cause, message: String },
     CounterReset,
+    FailedOver { target: String, cause: Cause, message: String },
     Retrying(Failure),
     Succeeded,
     Failed(Failure),

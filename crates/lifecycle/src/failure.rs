@@ -11,6 +11,8 @@ pub mod code {
     pub const MAX_RELAUNCHES_EXCEEDED: &str = "MaxRelaunchesExceeded";
     pub const WORKLOAD_LOST: &str = "WorkloadLost";
     pub const WORKLOAD_UNCONFIRMED: &str = "WorkloadUnconfirmed";
+    pub const TARGET_UNREACHABLE: &str = "TargetUnreachable";
+    pub const TARGET_GAVE_WAY: &str = "TargetGaveWay";
     pub const TIMEOUT: &str = "Timeout";
     pub const QUEUE_TIMEOUT: &str = "QueueTimeout";
     pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
@@ -31,6 +33,7 @@ impl Cause {
     pub const INVALID: Self = Self("Invalid");
     pub const TOO_LARGE: Self = Self("TooLarge");
     pub const NAMESPACE_TERMINATING: Self = Self("NamespaceTerminating");
+    pub const TARGET_POLICY: Self = Self("TargetPolicy");
     pub const RULE: Self = Self("Rule");
     pub const SECRET_NOT_FOUND: Self = Self("SecretNotFound");
 
@@ -71,7 +74,35 @@ impl Cause {
     pub const EVICTED: Self = Self("Evicted");
     pub const PREEMPTED: Self = Self("Preempted");
     pub const NODE_FAILURE: Self = Self("NodeFailure");
+    pub const STORAGE: Self = Self("Storage");
     pub const UNKNOWN: Self = Self("Unknown");
+
+    /// The cause that status names, if it is one that a launch can meet.
+    pub fn named(name: &str) -> Self {
+        let of_a_launch = [
+            Self::WEBHOOK,
+            Self::ADMISSION_POLICY,
+            Self::POD_SECURITY,
+            Self::LIMIT_RANGE,
+            Self::ADMISSION,
+            Self::INVALID,
+            Self::TOO_LARGE,
+            Self::NAMESPACE_TERMINATING,
+            Self::TARGET_POLICY,
+            Self::RULE,
+            Self::SECRET_NOT_FOUND,
+            Self::WEBHOOK_UNAVAILABLE,
+            Self::SERVER_ERROR,
+            Self::UNREACHABLE,
+            Self::UNAUTHORIZED,
+            Self::RBAC,
+            Self::SERVICE_ACCOUNT,
+            Self::NOT_FOUND,
+            Self::NAME_TAKEN,
+            Self::STORAGE,
+        ];
+        of_a_launch.into_iter().chain(Self::WAITS).find(|cause| cause.0 == name).unwrap_or(Self::UNKNOWN)
+    }
 }
 
 impl fmt::Display for Cause {
@@ -93,6 +124,27 @@ pub enum Verdict {
     System,
 }
 
+impl Verdict {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Denied => "denied",
+            Self::Invalid => "invalid",
+            Self::Wait => "wait",
+            Self::System => "system",
+        }
+    }
+}
+
+/// After a launch that failed: whether the workload may exist all the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Residue {
+    /// It does not.
+    None,
+    /// This call made nothing, but an earlier one may have.
+    OnlyEarlier,
+    Possible,
+}
+
 /// A failed call, judged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
@@ -101,12 +153,14 @@ pub struct Fault {
     pub message: String,
     /// For a wait: when to ask again, if nothing wakes the action sooner.
     pub retry_after: Option<Duration>,
+    /// No other target is tried unless this is [`Residue::None`].
+    pub residue: Residue,
 }
 
 impl Fault {
     pub fn new(verdict: Verdict, cause: Cause, message: impl AsRef<str>) -> Self {
         let message = text::capped(message.as_ref(), crate::status::MESSAGE_LIMIT);
-        Self { verdict, cause, message, retry_after: None }
+        Self { verdict, cause, message, retry_after: None, residue: Residue::OnlyEarlier }
     }
 
     pub fn system(cause: Cause, message: impl AsRef<str>) -> Self {

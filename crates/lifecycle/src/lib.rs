@@ -20,9 +20,9 @@ mod tests;
 mod verdict;
 
 pub use decide::{Decision, Effect, Note, decide};
-pub use failure::{Cause, Failure, Fault, Verdict, code};
+pub use failure::{Cause, Failure, Fault, Residue, Verdict, code};
 pub use observation::{Observation, Outcome, Report, State};
-pub use policy::{Backoff, LOCAL_TARGET, Limits, Policy, Subject, after};
+pub use policy::{Backoff, LOCAL_TARGET, Limits, Policy, Subject, TargetChoice, after};
 pub use run::{Cleanup, Run, Stage, cleanup, current_run, rebuilt};
 pub use status::{abridged, is_routine, set_condition, set_progress};
 pub use verdict::{ApiError, QuotaRefusal, Rule, RuleVerdict, judge};

@@ -81,6 +81,15 @@ pub struct Subject {
     pub created_at: Timestamp,
     pub abort: bool,
     pub limits: Limits,
+    /// The places to try, in order. None means [`LOCAL_TARGET`].
+    pub targets: Vec<TargetChoice>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TargetChoice {
+    pub name: String,
+    /// How long a workload may find no node there before the next target is tried.
+    pub unschedulable_after: Option<Duration>,
 }
 
 /// `start + length`, or the end of time.

@@ -1,9 +1,9 @@
 //! Which workload an action is about now, and what is owed to its others.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp};
+use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp, TriedTarget};
 
-use crate::{LOCAL_TARGET, Policy, Subject, after, code};
+use crate::{LOCAL_TARGET, Policy, Subject, Verdict, after, code};
 
 const MAX_NAME_LENGTH: usize = 253;
 
@@ -61,10 +61,27 @@ pub fn current_run(subject: &Subject, status: &TaskActionStatus, policy: &Policy
             let attempt = status.attempts.max(1);
             let earlier = last.filter(|record| record.attempt == attempt);
             let launch = earlier.map_or(0, |record| record.launch.saturating_add(1));
-            let name = workload_name(subject, attempt, launch);
-            Run { attempt, launch, name, target: LOCAL_TARGET.to_owned(), stage: Stage::Unlaunched }
+            let target = next_target(subject, status);
+            let name = workload_name(subject, attempt, launch, target);
+            Run { attempt, launch, name, target: target.to_owned(), stage: Stage::Unlaunched }
         }
     }
+}
+
+/// The target that status has chosen, else the first that this round has not tried. After a whole
+/// round, the first that might answer differently.
+fn next_target<'a>(subject: &'a Subject, status: &'a TaskActionStatus) -> &'a str {
+    let names = || subject.targets.iter().map(|target| target.name.as_str());
+    let tried = |name: &str| status.targets_tried.iter().find(|tried| tried.target == name);
+    let untried = status.target.as_deref().into_iter().chain(names()).find(|name| tried(name).is_none());
+    untried
+        .or(names().find(|name| tried(name).is_some_and(|tried| !is_final_answer(tried))))
+        .or(names().next())
+        .unwrap_or(LOCAL_TARGET)
+}
+
+pub(crate) fn is_final_answer(tried: &TriedTarget) -> bool {
+    [Verdict::Denied, Verdict::Invalid].map(Verdict::as_str).contains(&tried.verdict.as_str())
 }
 
 pub(crate) fn was_lost(record: &AttemptRecord) -> bool {
@@ -96,31 +113,39 @@ pub fn rebuilt(
 }
 
 /// What is owed to one of an action's workloads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cleanup {
     /// Nothing of it may keep running.
     pub stop: bool,
     /// Status has all that it needs from it, so it may disappear.
     pub release: bool,
+    /// It goes altogether, logs and all.
+    pub remove: bool,
 }
 
 impl Cleanup {
     pub fn is_due(self) -> bool {
-        self.stop || self.release
+        self.stop || self.release || self.remove
     }
 }
 
 /// `status` must be stored, not merely decided: a result is recorded before its source may go.
-pub fn cleanup(status: &TaskActionStatus, current: &Run, workload: &str) -> Cleanup {
-    let is_current = !status.is_final() && current.name == workload;
-    Cleanup { stop: !is_current || matches!(current.stage, Stage::Stopping { .. }), release: !is_current }
+pub fn cleanup(status: &TaskActionStatus, current: &Run, workload: &Run) -> Cleanup {
+    let is_current =
+        !status.is_final() && (&current.name, &current.target) == (&workload.name, &workload.target);
+    Cleanup {
+        stop: !is_current || matches!(current.stage, Stage::Stopping { .. }),
+        release: !is_current,
+        // What we lost sight of has a result that status does not tell, and would only mislead.
+        remove: status.error_state.as_ref().is_some_and(|error| error.code == code::TARGET_UNREACHABLE),
+    }
 }
 
 /// `<action>-<attempt from 0>`, as in Flyte, and a hash where that alone would not be unique.
-pub(crate) fn workload_name(subject: &Subject, attempt: i32, launch: i32) -> String {
+pub(crate) fn workload_name(subject: &Subject, attempt: i32, launch: i32, target: &str) -> String {
     let index = attempt.saturating_sub(1);
     let plain = format!("{}-{index}", subject.name);
-    if launch == 0 && plain.len() <= MAX_NAME_LENGTH {
+    if launch == 0 && target == LOCAL_TARGET && plain.len() <= MAX_NAME_LENGTH {
         return plain;
     }
     let suffix = format!("-{index}-{:010x}", stable_hash(&subject.uid, launch) >> 24);

@@ -96,6 +96,7 @@ pub fn abridged(status: &TaskActionStatus) -> TaskActionStatus {
     short.attempt_history.drain(..short.attempt_history.len().saturating_sub(1));
     let errors = short.attempt_history.iter_mut().filter_map(|record| record.error.as_mut());
     let errors = errors.chain(&mut short.error_state).map(|error| &mut error.message);
+    let errors = errors.chain(short.targets_tried.iter_mut().map(|tried| &mut tried.message));
     for message in errors.chain(short.conditions.iter_mut().map(|condition| &mut condition.message)) {
         *message = text::capped(message, 128);
     }

@@ -1,6 +1,8 @@
+mod action;
 mod names;
 mod scenarios;
 mod simulation;
+mod targets;
 mod verdicts;
 
 use proptest::{prelude::ProptestConfig, test_runner::RngSeed};

@@ -9,6 +9,8 @@ use taskaction_flyte::{Flyte, FlyteAction, is_flytes};
 use taskaction_lifecycle::{Fault, Limits, Subject};
 use taskaction_plugins::{Task, Work};
 
+use crate::Targets;
+
 /// Spec and status are decoded apart, so that an action with a bad spec can still be failed.
 pub struct Action {
     pub key: Key,
@@ -78,18 +80,35 @@ impl Action {
             created_at: self.created_at,
             abort: spec.is_some_and(|spec| spec.abort == Some(true)),
             limits: Limits { ttl: spec.and_then(TaskActionSpec::ttl), ..Limits::default() },
+            targets: Vec::new(),
         }
     }
 
     /// The action as plugins see it, or why it cannot run. Nothing after this asks for its form.
-    pub fn task(&self, flyte: &Flyte) -> Result<Task, Fault> {
+    pub fn task(&self, flyte: &Flyte, targets: &Targets) -> Result<Task, Fault> {
         let spec = self.spec.as_ref().map_err(Fault::invalid_spec)?;
         let (work, own_limits) = match self.as_flytes() {
             Some(action) => flyte.task(&action).map(|task| (task.work, Some(task.subject.limits)))?,
             None => (Work::of(spec)?, None),
         };
         let limits = taskaction_plugins::limits(spec, own_limits)?;
-        Ok(Task { subject: Subject { limits, ..self.subject() }, work })
+        // A target that leaves the settings later is an outage, not a reason to fail running work.
+        if self
+            .status
+            .as_ref()
+            .is_ok_and(|status| status.target.is_none() && status.attempt_history.is_empty())
+        {
+            targets.check(&spec.targets)?;
+        }
+        Ok(Task { subject: Subject { limits, ..self.placed(targets) }, work })
+    }
+
+    /// [`Self::subject`] with the places to try.
+    pub fn placed(&self, targets: &Targets) -> Subject {
+        Subject {
+            targets: targets.choices(self.spec.as_ref().map_or(&[], |spec| &spec.targets)),
+            ..self.subject()
+        }
     }
 
     pub fn as_flytes(&self) -> Option<FlyteAction<'_>> {

@@ -1,20 +1,28 @@
 //! Settings. A flag beats the environment, which beats the file.
 
+mod targets;
+mod values;
+
 use std::{
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroUsize,
     path::{Path, PathBuf},
-    str::FromStr,
     sync::Arc,
     time::Duration,
 };
 
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
-use taskaction_api::duration;
 use taskaction_cluster::Kubeconfig;
 use taskaction_lifecycle::{Policy, Rule};
 use taskaction_plugins::pod::StartGrace;
+
+pub(crate) use self::targets::Access;
+pub use self::targets::Targets;
+use self::{
+    targets::TargetSettings,
+    values::{Address, Name, Span},
+};
 
 /// Each setting as a flag, a variable and a key of the file.
 #[derive(Args, Clone, Default, Deserialize)]
@@ -85,6 +93,10 @@ pub(crate) struct Settings {
     verdict_rules: Option<Vec<Rule>>,
     #[arg(skip)]
     flyte: Option<taskaction_flyte::Options>,
+    #[arg(skip)]
+    targets: Option<Vec<TargetSettings>>,
+    #[arg(skip)]
+    default_targets: Option<Vec<Name>>,
 }
 
 /// The settings in force.
@@ -106,6 +118,7 @@ pub struct Config {
     pub watch_timeout: Duration,
     pub verdict_rules: Arc<[Rule]>,
     pub flyte: Arc<taskaction_flyte::Settings>,
+    pub targets: Arc<Targets>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -175,6 +188,10 @@ impl Settings {
             watch_timeout: pick!(watch_timeout or Duration::from_mins(1)),
             verdict_rules: pick!(verdict_rules).unwrap_or_default().into(),
             flyte: Arc::new(flyte),
+            targets: Arc::new(Targets::new(
+                pick!(targets).unwrap_or_default(),
+                pick!(default_targets).unwrap_or_default(),
+            )?),
         };
         if !(3..=290).contains(&config.watch_timeout.as_secs()) {
             return Err(ConfigError::Setting {
@@ -198,60 +215,6 @@ impl Config {
 pub(crate) enum LogFormat {
     Text,
     Json,
-}
-
-/// Declares a setting's type that a flag and the file both spell as text.
-macro_rules! parsed {
-    ($name:ident($inner:ty), $parse:expr) => {
-        #[derive(Clone, Deserialize)]
-        #[serde(try_from = "String")]
-        struct $name($inner);
-
-        impl FromStr for $name {
-            type Err = String;
-
-            fn from_str(text: &str) -> Result<Self, String> {
-                $parse(text).map(Self)
-            }
-        }
-
-        impl TryFrom<String> for $name {
-            type Error = String;
-
-            fn try_from(text: String) -> Result<Self, String> {
-                text.parse()
-            }
-        }
-    };
-}
-
-parsed!(Span(Duration), positive_duration);
-parsed!(Name(String), object_name);
-parsed!(Address(SocketAddr), listen_address);
-
-fn positive_duration(text: &str) -> Result<Duration, String> {
-    let length = duration::parse(text).map_err(|error| error.to_string())?;
-    let is_sane = (Duration::from_millis(1)..=Duration::from_hours(24 * 365 * 100)).contains(&length);
-    if is_sane { Ok(length) } else { Err("must be from 1ms to 100 years".to_owned()) }
-}
-
-fn object_name(text: &str) -> Result<String, String> {
-    let is_legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '.');
-    if !text.is_empty() && text.chars().all(is_legal) {
-        Ok(text.to_owned())
-    } else {
-        Err(format!("{text:?} is not a Kubernetes name"))
-    }
-}
-
-/// Takes `:8080` too, as Go programs do.
-fn listen_address(text: &str) -> Result<SocketAddr, String> {
-    let full = if text.starts_with(':') {
-        format!("0.0.0.0{text}")
-    } else {
-        text.replace("localhost:", "127.0.0.1:")
-    };
-    full.parse().map_err(|_| format!("{text:?} is not an address such as 127.0.0.1:8080 or :8080"))
 }
 
 #[cfg(test)]
@@ -291,6 +254,10 @@ mod tests {
             ("namespaces: [a/b]", "file:1: namespaces[0]: \"a/b\" is not"),
             ("verdictRules:\n- verdict: wait", "file:2: verdictRules[0]: a rule needs"),
             ("concurrency: 1\n---\nconcurrency: 2", "file:3: settings go in one document"),
+            ("targets: [{name: a}]", "file:1: targets[0]: missing field `allowedNamespaces`"),
+            ("targets: [{name: a, allowedNamespaces: []}]", "file:1: targets[0]: allowedNamespaces"),
+            ("targets: [{name: local, allowedNamespaces: ['*']}]", "targets: there are two named local"),
+            ("defaultTargets: [east]", "defaultTargets: there is no target named \"east\""),
             ("watchTimeout: 5m", "watchTimeout: must be from"),
         ] {
             let error = resolve(file, &[]).unwrap_err();

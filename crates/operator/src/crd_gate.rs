@@ -19,6 +19,7 @@ const OUTAGE: Duration = Duration::from_secs(10);
 pub struct CrdGate(Cache<Installed>);
 
 struct Installed {
+    uid: String,
     problem: Option<String>,
 }
 
@@ -29,7 +30,17 @@ impl CrdGate {
         let fields = Some(format!("metadata.name={CRD_NAME}"));
         let options = CacheOptions { namespaces: Vec::new(), labels: None, fields, watch_timeout };
         let crds = Collection::of::<CustomResourceDefinition>(client);
-        Self(Cache::start(&crds, &options, |crd| Installed { problem: inspect(crd) }, |_, _| {}))
+        Self(Cache::start(
+            &crds,
+            &options,
+            |crd| Installed { uid: crd.uid().to_owned(), problem: inspect(crd) },
+            |_, _| {},
+        ))
+    }
+
+    /// The CRD's UID: the same for every replica and release in this cluster, and no other's.
+    pub fn installation(&self) -> String {
+        self.0.get(&Key::new("", CRD_NAME)).map(|found| found.value.uid.clone()).unwrap_or_default()
     }
 
     pub fn trouble(&self) -> Option<Trouble> {

@@ -13,8 +13,9 @@ mod metrics;
 mod process;
 mod queue;
 mod reconcile;
+mod sites;
 mod supervisor;
 mod term;
 
-pub use config::{Config, ConfigError};
+pub use config::{Config, ConfigError, Targets};
 pub use process::main;

@@ -1,4 +1,4 @@
-//! Prometheus metrics. Labels are `&'static str`, so no object's name or message can become one.
+//! Prometheus metrics. Labels are fixed words or the names of targets, never of objects.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 use taskaction_api::{Phase, Timestamp, condition};
-use taskaction_cluster::RequestMetrics;
+use taskaction_cluster::{RequestMetrics, Trouble};
 use taskaction_lifecycle::{Cause, Policy};
 
 use crate::action::Action;
@@ -27,6 +27,7 @@ pub struct Metrics {
     pub finished: By<2, Counter>,
     pub denials: By<1, Counter>,
     pub system_failures: By<2, Counter>,
+    pub failovers: Family<[(&'static str, String); 2], Counter>,
     pub counter_resets: Counter,
     pub retries: By<1, Counter>,
     pub cleanup_failures: By<1, Counter>,
@@ -46,6 +47,7 @@ impl Metrics {
             finished: add(r, "finished", "Actions that ended"),
             denials: add(r, "admission_denials", "Actions that ended in a denial, by gate"),
             system_failures: add(r, "system_failures", "System failures counted against actions"),
+            failovers: add(r, "failovers", "Times that a target gave way to the next"),
             counter_resets: add(r, "system_failure_resets", "Streaks of system failures that ended well"),
             retries: add(r, "retries", "Attempts that failed and were retried"),
             cleanup_failures: add(r, "cleanup_failures", "Failed tries to stop or release a workload"),
@@ -81,6 +83,8 @@ pub struct Census {
     active: BTreeMap<&'static str, i64>,
     /// By cause: how many wait, and the longest wait in seconds.
     waiting: BTreeMap<&'static str, (i64, i64)>,
+    /// Each target's name, and the kind of its trouble or nothing.
+    targets: Vec<(String, String)>,
     near_limit: i64,
     degraded: i64,
     undecodable: i64,
@@ -118,7 +122,17 @@ impl Census {
         census
     }
 
+    pub fn note_target(&mut self, name: &str, trouble: Option<&Trouble>) {
+        self.targets.push((name.to_owned(), trouble.map(|it| format!("{:?}", it.kind)).unwrap_or_default()));
+    }
+
     fn register(&self, r: &mut Registry) {
+        let up: Family<[(&str, String); 2], Gauge> =
+            add(r, "target_up", "Whether a target can be watched, and if not, why");
+        for (target, reason) in &self.targets {
+            up.get_or_create(&[("target", target.clone()), ("reason", reason.clone())])
+                .set(reason.is_empty().into());
+        }
         let active: By<1, Gauge> = add(r, "active", "Actions that have not ended");
         for (phase, count) in &self.active {
             active.get_or_create(&[("phase", phase)]).set(*count);

@@ -4,7 +4,7 @@
 //! others, and it drops keys whose action is gone, whose workloads we still have to release.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
     time::Duration,
 };
 
@@ -30,6 +30,8 @@ pub struct Queue {
 struct State {
     limit: usize,
     running: usize,
+    /// Running, but not counted as such. There are at most `limit` of them.
+    aside: HashSet<Key>,
     marks: HashMap<Key, Mark>,
     lanes: HashMap<String, Lane>,
     /// The namespaces with keys waiting, next to be served first.
@@ -90,6 +92,15 @@ impl Queue {
         self.changed.notify_one();
     }
 
+    /// Gives the place of a key that is being reconciled to the next, if there is room to stand aside.
+    pub fn step_aside(&self, key: &Key) {
+        let mut state = self.state.lock();
+        if state.aside.len() < state.limit && state.aside.insert(key.clone()) {
+            state.vacate(key);
+            self.changed.notify_one();
+        }
+    }
+
     /// Reorders the keys that wait, within each namespace.
     pub fn sort_by_key<T: Ord>(&self, rank: impl Fn(&Key) -> T) {
         for lane in self.state.lock().lanes.values_mut() {
@@ -99,7 +110,7 @@ impl Queue {
 
     pub fn depth(&self) -> usize {
         let state = self.state.lock();
-        state.marks.len() - state.running
+        state.marks.len() - state.running - state.aside.len()
     }
 }
 
@@ -147,13 +158,19 @@ impl State {
         Some(key)
     }
 
-    fn done(&mut self, key: &Key, again_at: Option<Instant>) {
+    fn vacate(&mut self, key: &Key) {
         self.running -= 1;
         if let Some(lane) = self.lanes.get_mut(&key.namespace) {
             lane.running -= 1;
             if lane.running == 0 && lane.waiting.is_empty() {
                 self.lanes.remove(&key.namespace);
             }
+        }
+    }
+
+    fn done(&mut self, key: &Key, again_at: Option<Instant>) {
+        if !self.aside.remove(key) {
+            self.vacate(key);
         }
         self.set_timer(key, again_at);
         if self.marks.remove(key) == Some(Mark::RunningStale) {

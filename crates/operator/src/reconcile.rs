@@ -1,22 +1,23 @@
 //! One pass over one action: observe, decide, act.
 
+mod drive;
 mod holds;
 mod report;
 mod store;
 mod tidy;
 
-use std::{borrow::Cow, collections::HashMap, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::HashMap, mem, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_cluster::{Cache, Collection, Key};
 use taskaction_flyte::Flyte;
-use taskaction_lifecycle::{Decision, Effect, Fault, Observation, Policy, current_run, decide, rebuilt};
-use taskaction_plugins::{Plugin, Registry, Task, fault};
+use taskaction_lifecycle::{Decision, Effect, Fault, Observation, Policy, decide, rebuilt};
+use taskaction_plugins::{Registry, fault};
 use tokio::time::Instant;
 
-use self::store::Draft;
-use crate::{action::Action, events::Events, metrics::Metrics, queue::Queue};
+use self::{drive::drive, store::Draft};
+use crate::{Targets, action::Action, events::Events, metrics::Metrics, queue::Queue};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -26,6 +27,7 @@ pub struct Reconciler {
     pub actions: Cache<Action>,
     pub plugins: Registry,
     pub flyte: Flyte,
+    pub targets: Arc<Targets>,
     pub policy: Policy,
     pub queue: Arc<Queue>,
     pub events: Events,
@@ -33,12 +35,14 @@ pub struct Reconciler {
     pub memories: Mutex<HashMap<Key, Memory>>,
 }
 
-/// What one reconcile leaves for the next. Losing it costs a request at most.
+/// What one reconcile leaves for the next. Losing it costs time or a request, never a promise.
 #[derive(Default)]
 pub struct Memory {
     draft: Option<Box<Draft>>,
     /// A write failed, so the cache may be behind the server.
     doubt: bool,
+    /// The stored target was chosen in this term, and nothing has been sent there since.
+    untouched_target: bool,
     /// A release was left for when the queue is idle.
     postponed: bool,
     /// Reconciles in a row that ended in an error.
@@ -63,7 +67,12 @@ impl Reconciler {
         } else {
             memory.errors = 0;
         }
-        if memory.draft.is_some() || memory.errors > 0 || memory.doubt || memory.postponed {
+        if memory.draft.is_some()
+            || memory.errors > 0
+            || memory.doubt
+            || memory.postponed
+            || memory.untouched_target
+        {
             self.memories.lock().insert(key.clone(), memory);
         }
         self.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
@@ -71,7 +80,7 @@ impl Reconciler {
     }
 
     async fn advance(&self, key: &Key, memory: &mut Memory) -> Result<Option<Duration>, Fault> {
-        let draft = memory.draft.take();
+        let (draft, untouched_target) = (memory.draft.take(), mem::take(&mut memory.untouched_target));
         let action = if memory.doubt { self.reread(key).await? } else { self.cached(key) };
         memory.doubt = false;
         let Some(action) = action.filter(|action| !action.is_deleting()) else { return Ok(None) };
@@ -85,13 +94,14 @@ impl Reconciler {
         };
         let draft = draft.filter(|draft| draft.builds_on(&action));
         let (mut decision, plugin) =
-            self.step(&action, draft.as_ref().map_or(&stored, |draft| &draft.status)).await;
+            self.step(&action, draft.as_ref().map_or(&stored, |draft| &draft.status), untouched_target).await;
         if let Some(flytes) =
             action.as_flytes().filter(|it| it.spec.task_template.is_some() && !stored.is_final())
         {
             self.flyte.dress(&flytes, &mut decision.status, now());
         }
         let (effect, wake_at) = (decision.effect, decision.wake_at);
+        memory.untouched_target = effect == Some(Effect::ChooseTarget);
         let write_in = self.store(&action, decision, plugin, draft, memory).await?;
         if effect == Some(Effect::DeleteAction) && !memory.doubt {
             self.api.delete(key, &action.uid, "Background").await.map_err(|error| fault(&error))?;
@@ -100,7 +110,12 @@ impl Reconciler {
     }
 
     /// Also returns the name of the plugin that was asked.
-    async fn step(&self, action: &Action, status: &TaskActionStatus) -> (Decision, &'static str) {
+    async fn step(
+        &self,
+        action: &Action,
+        status: &TaskActionStatus,
+        untouched_target: bool,
+    ) -> (Decision, &'static str) {
         let without_plugin =
             |observation| (decide(&action.subject(), status, observation, &self.policy, now()), "none");
         if status.is_final() {
@@ -113,26 +128,15 @@ impl Reconciler {
                 Err(invalid) => without_plugin(Observation::Refused(invalid)),
             };
         }
-        match action.task(&self.flyte).and_then(|task| Ok((self.plugins.plugin_for(&task.work)?, task))) {
-            Ok((plugin, task)) => (self.drive(plugin, &task, status).await, plugin.name()),
+        match action
+            .task(&self.flyte, &self.targets)
+            .and_then(|task| Ok((self.plugins.plugin_for(&task.work)?, task)))
+        {
+            Ok((plugin, task)) => {
+                (drive(plugin, &task, status, &self.policy, untouched_target).await, plugin.name())
+            }
             Err(invalid) => without_plugin(Observation::Refused(invalid)),
         }
-    }
-
-    async fn drive(&self, plugin: &dyn Plugin, task: &Task, status: &TaskActionStatus) -> Decision {
-        // One instant for both, so that the decision is about the run that was observed.
-        let began = now();
-        let run = current_run(&task.subject, status, &self.policy, began);
-        let observation = match plugin.handle(task, &run).await {
-            Ok(report) => report.map_or(Observation::Absent, Observation::Seen),
-            Err(fault) => Observation::Unreadable(fault),
-        };
-        let decision = decide(&task.subject, status, observation, &self.policy, began);
-        if decision.effect != Some(Effect::Launch) {
-            return decision;
-        }
-        let answer = plugin.launch(task, &run).await.map_or_else(Observation::Refused, Observation::Seen);
-        decide(&task.subject, &decision.status, answer, &self.policy, now())
     }
 
     /// Flyte's services write status back without the fields that they do not know.

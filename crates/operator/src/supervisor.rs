@@ -6,11 +6,16 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use taskaction_cluster::{Connection, ConnectionOptions, Election, Fence};
+use taskaction_cluster::{Connection, ConnectionOptions, Election, Fence, TroubleKind};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Config, crd_gate::CrdGate, metrics::Metrics, term::Term};
+use crate::{
+    Config,
+    crd_gate::CrdGate,
+    metrics::Metrics,
+    term::{Link, Term},
+};
 
 const USER_AGENT: &str = concat!("taskaction-operator/", env!("CARGO_PKG_VERSION"));
 const GATE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -19,6 +24,7 @@ pub struct Supervisor {
     config: Config,
     metrics: Arc<Metrics>,
     connection: Connection,
+    options: ConnectionOptions,
     gate: CrdGate,
     lease_problem: Mutex<Option<String>>,
     term: Mutex<Weak<Term>>,
@@ -33,9 +39,17 @@ impl Supervisor {
             metrics: metrics.requests.clone(),
         };
         let kubeconfig = config.kubeconfig.clone();
-        let connection = Connection::new(move || kubeconfig.load(), options);
+        let connection = Connection::new(move || kubeconfig.load(), options.clone());
         let gate = CrdGate::start(connection.client(None), config.watch_timeout);
-        Self { config, metrics, connection, gate, lease_problem: Mutex::default(), term: Mutex::default() }
+        Self {
+            config,
+            metrics,
+            connection,
+            options,
+            gate,
+            lease_problem: Mutex::default(),
+            term: Mutex::default(),
+        }
     }
 
     pub async fn run(&self, stop: &CancellationToken) {
@@ -66,7 +80,18 @@ impl Supervisor {
 
     async fn work(&self, fence: Option<Fence>, stop: &CancellationToken) {
         tracing::info!("leading");
-        let term = Arc::new(Term::start(&self.config, self.connection.client(fence), self.metrics.clone()));
+        let link = Link {
+            connection: &self.connection,
+            options: &self.options,
+            installation: self.gate.installation(),
+            fence,
+        };
+        let Some(term) =
+            stop.run_until_cancelled(Term::start(&self.config, link, self.metrics.clone())).await
+        else {
+            return;
+        };
+        let term = Arc::new(term);
         *self.term.lock() = Arc::downgrade(&term);
         term.run(stop).await;
     }
@@ -116,7 +141,7 @@ impl Supervisor {
             .trouble()
             .into_iter()
             .chain(of_the_term)
-            .find(|trouble| trouble.silent)
+            .find(|trouble| trouble.kind == TroubleKind::Silent)
             .map(|trouble| trouble.message)
     }
 

@@ -1,13 +1,14 @@
 //! One stretch of leadership. It begins with fresh lists, and keeps nothing when it ends.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
-use kube::Client;
 use taskaction_api::TaskAction;
-use taskaction_cluster::{Cache, CacheOptions, Collection, Trouble};
+use taskaction_cluster::{
+    Cache, CacheOptions, Collection, Connection, ConnectionOptions, Fence, Key, Trouble,
+};
 use taskaction_flyte::Flyte;
 use taskaction_lifecycle::LOCAL_TARGET;
-use taskaction_plugins::{Environment, Plugin, Registry, Site, Waker};
+use taskaction_plugins::{Common, Environment, Registry, Waker};
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
@@ -22,11 +23,23 @@ use crate::{
     metrics::{Census, Metrics},
     queue::Queue,
     reconcile::Reconciler,
+    sites,
 };
 
 /// How long a stop waits for reconciles in hand. Cutting one off is safe, and a standby is waiting.
 const DRAIN: Duration = Duration::from_millis(500);
 const AFTER_PANIC: Duration = Duration::from_mins(1);
+
+/// A reconcile that takes longer is waiting on something slow, and gives its place to another.
+const SLOW: Duration = Duration::from_secs(2);
+
+/// A term's way to its own cluster.
+pub struct Link<'a> {
+    pub connection: &'a Connection,
+    pub options: &'a ConnectionOptions,
+    pub installation: String,
+    pub fence: Option<Fence>,
+}
 
 pub struct Term {
     reconciler: Arc<Reconciler>,
@@ -34,7 +47,8 @@ pub struct Term {
 }
 
 impl Term {
-    pub fn start(config: &Config, client: Client, metrics: Arc<Metrics>) -> Self {
+    pub async fn start(config: &Config, link: Link<'_>, metrics: Arc<Metrics>) -> Self {
+        let client = link.connection.client(link.fence.clone());
         let queue = Arc::new(Queue::new(config.concurrency));
         let wake: Waker = Arc::new({
             let queue = queue.clone();
@@ -47,11 +61,17 @@ impl Term {
             let wake = wake.clone();
             move |key, _| wake(key)
         });
-        let events = Events::start(client.clone(), metrics.events_dropped.clone());
+        let events = Events::start(client, metrics.events_dropped.clone());
         let flyte = Flyte::start(config.flyte.clone(), wake.clone());
-        let site =
-            Arc::new(Site::start(LOCAL_TARGET.to_owned(), client, scope, config.verdict_rules.clone(), wake));
-        let mut plugins = Registry::built_in(&Environment { site, start_grace: config.start_grace });
+        let common = Common {
+            installation: link.installation,
+            scope,
+            rules: config.verdict_rules.clone(),
+            fence: link.fence,
+            wake,
+        };
+        let sites = sites::connect(&config.targets, link.connection, link.options, &common).await;
+        let mut plugins = Registry::built_in(&Environment { sites, start_grace: config.start_grace });
         plugins.add(flyte.plugin(plugins.clone()));
         let policy = config.policy.clone();
         let reconciler = Reconciler {
@@ -59,6 +79,7 @@ impl Term {
             actions,
             plugins,
             flyte,
+            targets: config.targets.clone(),
             policy,
             queue: queue.clone(),
             events,
@@ -84,9 +105,8 @@ impl Term {
                     keys.remove(&id).into_iter().for_each(|key| self.queue.done(&key, again));
                 }
                 key = self.queue.next() => {
-                    let (reconciler, action) = (self.reconciler.clone(), key.clone());
                     let span = tracing::info_span!("reconcile", action = %key);
-                    let task = running.spawn(async move { reconciler.reconcile(&action).await }.instrument(span));
+                    let task = running.spawn(reconcile(self.reconciler.clone(), key.clone()).instrument(span));
                     keys.insert(task.id(), key);
                 }
             }
@@ -95,11 +115,15 @@ impl Term {
     }
 
     fn is_settled(&self) -> bool {
-        self.reconciler.actions.is_settled() && self.reconciler.plugins.iter().all(Plugin::is_settled)
+        self.reconciler.actions.is_settled()
+            && self.reconciler.plugins.iter().all(|plugin| plugin.is_settled(LOCAL_TARGET))
     }
 
     pub fn trouble(&self) -> Option<Trouble> {
-        self.reconciler.actions.trouble().or_else(|| self.reconciler.plugins.iter().find_map(Plugin::trouble))
+        self.reconciler
+            .actions
+            .trouble()
+            .or_else(|| self.reconciler.plugins.iter().find_map(|plugin| plugin.trouble(LOCAL_TARGET)))
     }
 
     pub fn why_not_ready(&self) -> Option<String> {
@@ -109,10 +133,26 @@ impl Term {
 
     pub fn census(&self) -> Census {
         let actions = self.reconciler.actions.all();
-        Census::take(
+        let mut census = Census::take(
             actions.iter().map(|(_, action)| action.as_ref()),
             &self.reconciler.policy,
             self.queue.depth(),
-        )
+        );
+        for (target, _) in &self.reconciler.targets.all {
+            census.note_target(
+                &target.name,
+                self.reconciler.plugins.iter().find_map(|plugin| plugin.trouble(&target.name)).as_ref(),
+            );
+        }
+        census
     }
+}
+
+async fn reconcile(reconciler: Arc<Reconciler>, key: Key) -> Option<Duration> {
+    let mut work = pin!(reconciler.reconcile(&key));
+    if let Ok(again) = timeout(SLOW, &mut work).await {
+        return again;
+    }
+    reconciler.queue.step_aside(&key);
+    work.await
 }

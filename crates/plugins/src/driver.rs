@@ -9,11 +9,11 @@ use std::{sync::Arc, time::Duration};
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 use taskaction_cluster::{Cache, CacheOptions, Cached, Collection, Key, RawObject};
-use taskaction_lifecycle::{Cause, Fault, Run, Stage, Verdict};
+use taskaction_lifecycle::{Cause, Fault, Residue, Run, Stage, Verdict};
 
 use self::marks::Marks;
 pub use self::waitlist::Waitlist;
-use crate::{Container, Place, Site, Task, Workload, fault, judge_refusal};
+use crate::{Container, Fate, Place, Site, Task, Workload, fault, fault::unwatchable, judge_refusal};
 
 /// How long our own read or create stands in for a watch that has not shown the object.
 const UNWATCHED_TRUST: Duration = Duration::from_secs(10);
@@ -69,13 +69,17 @@ impl<V: View> Driver<V> {
         view: impl Fn(&RawObject) -> V + Send + Sync + 'static,
     ) -> Self {
         let objects = Collection::new(site.client.clone(), kind);
-        let options =
-            CacheOptions { labels: Some(format!("{}=true", marks::MANAGED_LABEL)), ..site.scope.clone() };
-        let wake = site.wake.clone();
+        let labels = Some(marks::selector(&site.target, &site.common.installation));
+        let options = CacheOptions { labels, ..site.scope.clone() };
+        let (wake, there) = (site.common.wake.clone(), site.clone());
+        let _span = tracing::info_span!(parent: None, "watch", target = site.target.name).entered();
         let cache = Cache::start(
             &objects,
             &options,
-            move |object| Tracked { marks: Marks::read(object), view: view(object) },
+            move |object| Tracked {
+                marks: Marks::read(object, &there.target, &there.common),
+                view: view(object),
+            },
             move |_, tracked: &Tracked<V>| tracked.owner().into_iter().for_each(|action| wake(action)),
         );
         Self { site, cache, objects }
@@ -83,7 +87,12 @@ impl<V: View> Driver<V> {
 
     /// The run's object. That a launched one is missing is believed only from a live read.
     pub async fn find(&self, task: &Task, run: &Run) -> Result<Option<Sighting<V>>, Fault> {
-        let key = Key::new(&task.subject.namespace, &run.name);
+        let key = match self.key(task, run) {
+            Ok(key) => key,
+            // The launch will say why it may not be there.
+            Err(_) if run.stage == Stage::Unlaunched => return Ok(None),
+            Err(denial) => return Err(denial),
+        };
         let cached = self.cache.get(&key).filter(|found| found.value.marks.belongs_to(&task.subject));
         let (object, recheck_after) = match cached {
             Some(found) if found.watched => (Some(found.value), None),
@@ -98,6 +107,12 @@ impl<V: View> Driver<V> {
         Ok(ours.map(|object| Sighting { key, object, recheck_after }))
     }
 
+    pub fn precheck(&self, task: &Task, run: &Run) -> Result<(), Fault> {
+        let namespace = self.key(task, run)?.namespace;
+        self.check(task, &namespace)?;
+        self.site.keeps_failing(&namespace).map_or(Ok(()), Err)
+    }
+
     /// Creates what `build` gives, unless the action must wait for its turn.
     pub async fn launch(
         &self,
@@ -105,40 +120,79 @@ impl<V: View> Driver<V> {
         run: &Run,
         build: impl AsyncFnOnce(Place) -> Result<Value, Fault>,
     ) -> Result<Sighting<V>, Fault> {
-        let key = Key::new(&task.subject.namespace, &run.name);
+        let (site, key) = (&self.site, self.key(task, run)?);
         if let Some(holder) = self.cache.get(&key).filter(|found| found.watched)
             && let Some(wait) = wait_for_predecessor(&holder.value.marks, task, &key)
         {
             return Err(wait);
         }
-        self.site.waitlist.take_turn(&key.namespace, &task.subject)?;
-        let place = Place { namespace: key.namespace.clone(), client: self.site.client.clone() };
-        let created = async {
-            let mut object = build(place).await?;
-            marks::stamp(&mut object, &task.subject, &key.namespace, run);
-            self.create(task, &key, &object).await
+        self.check(task, &key.namespace)?;
+        let built = build(Place { namespace: key.namespace.clone(), client: site.client.clone() })
+            .await
+            .and_then(|mut object| {
+                marks::stamp(&mut object, &task.subject, run, &site.target, &site.common.installation)
+                    .map(|()| object)
+            });
+        let created = match built {
+            Ok(object) => {
+                let created = self.create(task, &key, &object).await;
+                site.note_launch(&key.namespace, created.as_ref().err());
+                created
+            }
+            // An earlier create may have worked, before what it needed went missing.
+            Err(fault) => self.unless_it_exists(task, &key, fault).await,
         };
-        let created = created.await;
-        let object = self.site.waitlist.record(&key.namespace, &task.subject, created)?;
+        let object = site.waitlist.record(&key.namespace, &task.subject, created)?;
         Ok(Sighting { key, object, recheck_after: Some(UNWATCHED_TRUST) })
     }
 
+    fn key(&self, task: &Task, run: &Run) -> Result<Key, Fault> {
+        Ok(Key::new(self.site.target.namespace_for(&task.subject.namespace)?, &run.name))
+    }
+
+    /// What is known, without a request, to stand in the way of a create.
+    fn check(&self, task: &Task, namespace: &str) -> Result<(), Fault> {
+        // Work elsewhere must be watched: it may have to be stopped when its action is long gone.
+        let unwatched = self.cache.trouble_in(namespace).filter(|_| !self.site.target.is_local());
+        self.site.outage().or(unwatched.as_ref().map(unwatchable)).map_or(Ok(()), Err)?;
+        self.site.waitlist.take_turn(namespace, &task.subject)
+    }
+
     async fn create(&self, task: &Task, key: &Key, object: &Value) -> Result<Arc<Tracked<V>>, Fault> {
-        let refusal = match self.objects.create(&key.namespace, object).await {
-            Ok(created) => return Ok(self.cache.learn(&created)),
-            Err(error) => judge_refusal(&error, &self.site.rules),
-        };
-        // Admission runs before the name check, so any answer may hide an earlier create that worked.
-        match self.read(key).await {
-            Ok(Some(holder)) if holder.marks.belongs_to(&task.subject) => Ok(holder),
-            Ok(Some(holder)) if refusal.cause == Cause::NAME_TAKEN => {
-                let taken = format!("{refusal}, and does not belong to this action");
-                Err(wait_for_predecessor(&holder.marks, task, key)
-                    .unwrap_or(Fault::system(refusal.cause, taken)))
+        match self.objects.create(&key.namespace, object).await {
+            Ok(created) => Ok(self.cache.learn(&created)),
+            // Admission runs before the name check, so any answer may hide an earlier create that worked.
+            Err(error) => {
+                self.unless_it_exists(task, key, judge_refusal(&error, &self.site.common.rules)).await
             }
-            Err(unread) if refusal.verdict == Verdict::Denied => Err(unread),
-            Ok(_) | Err(_) => Err(refusal),
         }
+    }
+
+    /// A refusal counts only once a live read shows no workload of ours.
+    async fn unless_it_exists(
+        &self,
+        task: &Task,
+        key: &Key,
+        mut refusal: Fault,
+    ) -> Result<Arc<Tracked<V>>, Fault> {
+        let holder = match self.read(key).await {
+            Ok(Some(holder)) if holder.marks.belongs_to(&task.subject) => return Ok(holder),
+            Ok(holder) => holder,
+            Err(unread) if refusal.verdict == Verdict::Denied => {
+                return Err(Fault { residue: refusal.residue, ..unread });
+            }
+            Err(_) => return Err(refusal),
+        };
+        if let Some(holder) = holder.filter(|_| refusal.cause == Cause::NAME_TAKEN) {
+            let taken = format!("{refusal}, and does not belong to this action");
+            refusal =
+                wait_for_predecessor(&holder.marks, task, key).unwrap_or(Fault::system(refusal.cause, taken));
+        }
+        // A create that got no answer may still be on its way.
+        if refusal.residue != Residue::Possible {
+            refusal.residue = Residue::None;
+        }
+        Err(refusal)
     }
 
     async fn read(&self, key: &Key) -> Result<Option<Arc<Tracked<V>>>, Fault> {
@@ -153,7 +207,7 @@ impl<V: View> Driver<V> {
     pub fn workloads(&self, action: &Key) -> Vec<Workload> {
         let describe = |(key, object): (Key, Arc<Tracked<V>>)| {
             let (marks, owner) = (&object.marks, object.marks.owner.as_ref()?);
-            let (name, target) = (key.name.clone(), self.site.name.clone());
+            let (name, target) = (key.name.clone(), self.site.target.name.clone());
             let run =
                 Run { attempt: marks.attempt, launch: marks.launch, name, target, stage: Stage::Launched };
             Some(Workload {
@@ -165,7 +219,7 @@ impl<V: View> Driver<V> {
                 action_uid: owner.uid.clone(),
                 needs_abort: !marks.deleting && object.view.needs_abort(),
                 needs_finalize: !marks.held_by.is_empty(),
-                disowned: !owner.collects,
+                fate: if marks.deleting { Fate::Collected } else { owner.fate },
             })
         };
         self.cache.owned_by(action).into_iter().filter_map(describe).collect()
@@ -212,5 +266,6 @@ fn wait_for_predecessor(holder: &Marks, task: &Task, key: &Key) -> Option<Fault>
     let owner =
         holder.owner.as_ref().filter(|owner| owner.action == task.key() && owner.uid != task.subject.uid)?;
     let message = format!("waiting for {} of an earlier action of this name to go away", key.name);
-    (holder.deleting || owner.collects).then(|| Fault::new(Verdict::Wait, Cause::PREVIOUS_WORKLOAD, message))
+    (holder.deleting || owner.fate != Fate::Disowned)
+        .then(|| Fault::new(Verdict::Wait, Cause::PREVIOUS_WORKLOAD, message))
 }

@@ -7,11 +7,13 @@ mod plugin;
 pub mod pod;
 mod registry;
 mod site;
+mod target;
 mod task;
 
 pub use driver::marks;
 pub use fault::{fault, judge_refusal};
-pub use plugin::{Container, Plugin, Workload};
+pub use plugin::{Container, Fate, Plugin, Workload};
 pub use registry::{Environment, Registry};
-pub use site::{Place, Site, Waker};
+pub use site::{Common, Place, Site, Waker};
+pub use target::{PodOverrides, Target};
 pub use task::{Task, Work, limits};

@@ -18,6 +18,11 @@ pub trait Plugin: Send + Sync {
 
     fn accepts(&self, work: &Work) -> bool;
 
+    /// Why the run's target is not worth trying now, for an action that has others. It makes no request.
+    fn precheck(&self, _task: &Task, _run: &Run) -> Result<(), Fault> {
+        Ok(())
+    }
+
     /// Starts the run's workload, or finds that an earlier call did.
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault>;
 
@@ -40,20 +45,25 @@ pub trait Plugin: Send + Sync {
         Ok(())
     }
 
-    /// Whether the plugin has learnt what exists, or has failed to. Nothing is reconciled before.
-    fn is_settled(&self) -> bool {
+    /// Deletes a workload that nothing else would.
+    async fn remove(&self, _workload: &Workload) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Whether the plugin has learnt what exists on a target, or has failed to.
+    fn is_settled(&self, _target: &str) -> bool {
         true
     }
 
-    /// What keeps the plugin from seeing the operator's own cluster.
-    fn trouble(&self) -> Option<Trouble> {
+    /// What keeps the plugin from seeing a target.
+    fn trouble(&self, _target: &str) -> Option<Trouble> {
         None
     }
 }
 
 /// Something that a plugin made for an action.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
+
 pub struct Workload {
     pub key: Key,
     pub uid: String,
@@ -68,8 +78,8 @@ pub struct Workload {
     pub needs_abort: bool,
     /// It cannot disappear until it is finalized.
     pub needs_finalize: bool,
-    /// It is meant to outlive its action, as after `kubectl delete --cascade=orphan`.
-    pub disowned: bool,
+    /// What becomes of it when its action is deleted.
+    pub fate: Fate,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,4 +90,14 @@ pub struct Container {
     pub is_init: bool,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// Kubernetes' garbage collector deletes it, or it is being deleted already.
+    Collected,
+    /// It stays until we remove it.
+    Ours,
+    /// It is meant to stay, as after `kubectl delete --cascade=orphan`.
+    Disowned,
 }

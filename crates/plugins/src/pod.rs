@@ -7,7 +7,7 @@ mod tests;
 mod view;
 mod wire;
 
-use std::time::Duration;
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -19,9 +19,10 @@ use taskaction_lifecycle::{Fault, Report, Run, Stage};
 pub use self::template::Template;
 use self::view::PodView;
 use crate::{
-    Environment, Place, Plugin, Task, Work, Workload,
+    Environment, Place, Plugin, Site, Task, Work, Workload,
     driver::{Driver, Sighting},
     fault,
+    site::no_such_target,
 };
 
 /// Names the container whose exit decides the outcome. Without it, the first does.
@@ -50,19 +51,27 @@ impl Default for StartGrace {
 }
 
 pub(crate) struct PodPlugin {
-    driver: Driver<PodView>,
+    /// By target.
+    drivers: HashMap<String, Driver<PodView>>,
     grace: StartGrace,
 }
 
 impl PodPlugin {
     pub fn start(environment: &Environment) -> Self {
-        let (site, grace) = (environment.site.clone(), environment.start_grace);
+        let grace = environment.start_grace;
         let view = move |pod: &_| PodView::new(&wire::Pod::read(pod), grace);
-        Self { driver: Driver::start(site, ApiResource::erase::<Pod>(&()), view), grace }
+        let start = |site: &Arc<Site>| {
+            (site.target.name.clone(), Driver::start(site.clone(), ApiResource::erase::<Pod>(&()), view))
+        };
+        Self { drivers: environment.sites.iter().map(start).collect(), grace }
+    }
+
+    fn driver(&self, run: &Run) -> Result<&Driver<PodView>, Fault> {
+        self.drivers.get(&run.target).ok_or_else(|| no_such_target(&run.target))
     }
 
     async fn report(&self, run: &Run, pod: Sighting<PodView>) -> Result<Report, Fault> {
-        let view = &pod.object.view;
+        let (site, view) = (&self.driver(run)?.site, &pod.object.view);
         let mut report = Report {
             state: view.state.clone(),
             stopped: view.stopped,
@@ -71,23 +80,12 @@ impl PodPlugin {
         };
         match run.stage {
             Stage::Stopping { overdue: true } if !view.stopped => {
-                report.stopped = self.node_is_fenced(view.node.as_deref()).await?;
+                report.stopped = node_is_fenced(site, view.node.as_deref()).await?;
             }
-            Stage::Launched => mounts::explain(&self.driver.site, &pod, self.grace, &mut report).await,
+            Stage::Launched => mounts::explain(site, &pod, self.grace, &mut report).await,
             _ => {}
         }
         Ok(report)
-    }
-
-    /// Whether an administrator has vouched that nothing runs on the node.
-    async fn node_is_fenced(&self, node: Option<&str>) -> Result<bool, Fault> {
-        let Some(node) = node else { return Ok(false) };
-        let nodes = Collection::of::<Node>(self.driver.site.client.clone());
-        let Some(node) = nodes.get(&Key::new("", node)).await.map_err(|error| fault(&error))? else {
-            return Ok(true);
-        };
-        let taints = node.parse::<Node>().ok().and_then(|node| node.spec?.taints).unwrap_or_default();
-        Ok(taints.iter().any(|taint| taint.key == "node.kubernetes.io/out-of-service"))
     }
 }
 
@@ -101,43 +99,63 @@ impl Plugin for PodPlugin {
         matches!(work, Work::Pod(_))
     }
 
+    fn precheck(&self, task: &Task, run: &Run) -> Result<(), Fault> {
+        self.driver(run)?.precheck(task, run)
+    }
+
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
         let Work::Pod(source) = task.work.clone() else { return Err(Fault::invalid_spec("not a Pod")) };
-        let pod = self.driver.launch(task, run, async |place| source.pod(run, &place).await).await?;
+        let pod = self.driver(run)?.launch(task, run, async |place| source.pod(run, &place).await).await?;
         self.report(run, pod).await
     }
 
     async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
-        match self.driver.find(task, run).await? {
+        match self.driver(run)?.find(task, run).await? {
             Some(pod) => self.report(run, pod).await.map(Some),
             None => Ok(None),
         }
     }
 
     fn workloads(&self, action: &Key) -> Vec<Workload> {
-        self.driver.workloads(action)
+        self.drivers.values().flat_map(|driver| driver.workloads(action)).collect()
     }
 
     /// A deadline stops a Pod as a delete would, but keeps its logs.
     async fn abort(&self, workload: &Workload) -> Result<(), Fault> {
-        if self.driver.cache.get(&workload.key).is_some_and(|pod| pod.value.view.has_logs) {
+        let driver = self.driver(&workload.run)?;
+        if driver.cache.get(&workload.key).is_some_and(|pod| pod.value.view.has_logs) {
             let deadline =
                 json!({"op": "add", "path": "/spec/activeDeadlineSeconds", "value": view::STOP_DEADLINE});
-            self.driver.patch(workload, vec![deadline]).await
+            driver.patch(workload, vec![deadline]).await
         } else {
-            self.driver.delete(workload, "Background").await
+            driver.delete(workload, "Background").await
         }
     }
 
     async fn finalize(&self, workload: &Workload) -> Result<(), Fault> {
-        self.driver.release(workload).await
+        self.driver(&workload.run)?.release(workload).await
     }
 
-    fn is_settled(&self) -> bool {
-        self.driver.cache.is_settled()
+    async fn remove(&self, workload: &Workload) -> Result<(), Fault> {
+        self.driver(&workload.run)?.delete(workload, "Background").await
     }
 
-    fn trouble(&self) -> Option<Trouble> {
-        self.driver.cache.trouble()
+    fn is_settled(&self, target: &str) -> bool {
+        self.drivers.get(target).is_none_or(|driver| driver.cache.is_settled())
     }
+
+    fn trouble(&self, target: &str) -> Option<Trouble> {
+        self.drivers.get(target)?.cache.trouble()
+    }
+}
+
+/// Whether an administrator has vouched that nothing runs on the node.
+async fn node_is_fenced(site: &Site, node: Option<&str>) -> Result<bool, Fault> {
+    let Some(node) = node else { return Ok(false) };
+    let nodes = Collection::of::<Node>(site.client.clone());
+    let Some(node) = nodes.get(&Key::new("", node)).await.map_err(|error| fault(&error))? else {
+        return Ok(true);
+    };
+    let taints = node.parse::<Node>().ok().and_then(|node| node.spec?.taints).unwrap_or_default();
+    Ok(taints.iter().any(|taint| taint.key == "node.kubernetes.io/out-of-service"))
 }

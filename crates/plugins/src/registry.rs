@@ -10,7 +10,8 @@ use crate::{
 
 /// What a plugin is made from. It lasts for one term of leadership, and so do the plugins.
 pub struct Environment {
-    pub site: Arc<Site>,
+    /// One for each target.
+    pub sites: Vec<Arc<Site>>,
     pub start_grace: StartGrace,
 }
 

@@ -1,10 +1,19 @@
-use std::sync::Arc;
+//! A target while the operator is connected to it.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use kube::Client;
-use taskaction_cluster::{CacheOptions, Key};
-use taskaction_lifecycle::Rule;
+use parking_lot::Mutex;
+use taskaction_cluster::{CacheOptions, Connection, Fence, Key, Outage};
+use taskaction_lifecycle::{Cause, Fault, Rule, Verdict};
+use tokio::time::Instant;
 
-use crate::driver::Waitlist;
+use crate::{Target, driver::Waitlist};
+
+/// After this many launches in a row have failed in a namespace, actions that have another target
+/// skip this one, but for one probe in each [`REST`].
+const STRIKES: u32 = 3;
+const REST: Duration = Duration::from_secs(10);
 
 /// Asks for an action to be reconciled.
 pub type Waker = Arc<dyn Fn(&Key) + Send + Sync>;
@@ -15,20 +24,91 @@ pub struct Place {
     pub client: Client,
 }
 
-/// A place where workloads are created, and what all plugins share there.
-pub struct Site {
-    pub name: String,
-    pub client: Client,
-    /// Which namespaces to watch there, and how.
+/// What all sites of one term share.
+#[derive(Clone)]
+pub struct Common {
+    /// Tells our workloads from those of another cluster's operator on the same target.
+    pub installation: String,
+    /// The namespaces whose actions we serve, and how to watch.
     pub scope: CacheOptions,
     pub rules: Arc<[Rule]>,
+    pub fence: Option<Fence>,
     pub wake: Waker,
+}
+
+pub struct Site {
+    pub target: Target,
+    pub client: Client,
+    pub common: Common,
+    /// The namespaces to watch there.
+    pub scope: CacheOptions,
     pub(crate) waitlist: Waitlist,
+    connection: Connection,
+    /// By namespace: failed launches in a row, the last of them, and when it was tried.
+    strikes: Mutex<HashMap<String, (u32, Fault, Instant)>>,
 }
 
 impl Site {
-    pub fn start(name: String, client: Client, scope: CacheOptions, rules: Arc<[Rule]>, wake: Waker) -> Self {
-        let waitlist = Waitlist::start(client.clone(), &scope, wake.clone());
-        Self { name, client, scope, rules, wake, waitlist }
+    pub fn start(target: Target, connection: Connection, common: Common) -> Self {
+        let fence = common.fence.clone();
+        let client =
+            if target.is_remote { connection.guarded_client(fence) } else { connection.client(fence) };
+        let namespaces = match (&target.namespace, &target.allowed_namespaces) {
+            (Some(shared), _) => vec![shared.clone()],
+            (None, Some(allowed)) if allowed.iter().any(|name| common.serves(name)) => {
+                allowed.iter().filter(|name| common.serves(name)).cloned().collect()
+            }
+            (None, _) => common.scope.namespaces.clone(),
+        };
+        let scope = CacheOptions { namespaces, ..common.scope.clone() };
+        let _span = tracing::info_span!(parent: None, "watch", target = target.name).entered();
+        let waitlist = Waitlist::start(client.clone(), &scope, common.wake.clone());
+        Self { target, client, common, scope, waitlist, connection, strikes: Mutex::default() }
     }
+
+    /// Why a request to another cluster would be a waste of time now.
+    pub fn outage(&self) -> Option<Fault> {
+        Some(match self.target.is_remote.then(|| self.connection.outage())?? {
+            Outage::Down(why) => Fault::system(Cause::UNREACHABLE, why),
+            stalled @ Outage::Stalled => Fault {
+                retry_after: Some(Duration::from_secs(1)),
+                ..Fault::new(Verdict::Wait, Cause::THROTTLED, stalled.to_string())
+            },
+        })
+    }
+
+    /// The last failure, if launches keep failing here and this is not the one to probe.
+    pub(crate) fn keeps_failing(&self, namespace: &str) -> Option<Fault> {
+        let mut strikes = self.strikes.lock();
+        let (_, last, tried_at) = strikes.get_mut(namespace).filter(|(count, ..)| *count >= STRIKES)?;
+        if tried_at.elapsed() < REST {
+            return Some(last.clone());
+        }
+        *tried_at = Instant::now();
+        None
+    }
+
+    pub(crate) fn note_launch(&self, namespace: &str, failure: Option<&Fault>) {
+        // A missing service account or a name in use is one action's trouble, not the target's.
+        let is_the_targets = |fault: &&Fault| {
+            fault.verdict == Verdict::System
+                && ![Cause::SERVICE_ACCOUNT, Cause::NAME_TAKEN].contains(&fault.cause)
+        };
+        let mut strikes = self.strikes.lock();
+        let earlier = strikes.remove(namespace).map_or(0, |(count, ..)| count);
+        if let Some(fault) = failure.filter(is_the_targets) {
+            strikes.insert(namespace.to_owned(), (earlier.saturating_add(1), fault.clone(), Instant::now()));
+        }
+    }
+}
+
+impl Common {
+    pub fn serves(&self, namespace: &str) -> bool {
+        self.scope.namespaces.is_empty() || self.scope.namespaces.iter().any(|served| served == namespace)
+    }
+}
+
+/// An action's status can name a target that has since been taken out of the settings.
+pub(crate) fn no_such_target(name: &str) -> Fault {
+    Fault::system(Cause::UNREACHABLE, format!("the operator's settings have no target named \"{name}\""))
 }

@@ -4,7 +4,7 @@ use std::{any::Any, sync::Arc, time::Duration};
 
 use taskaction_api::{TaskActionSpec, duration};
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{Backoff, Cause, Fault, LOCAL_TARGET, Limits, Subject, Verdict, code};
+use taskaction_lifecycle::{Backoff, Cause, Fault, Limits, Subject, Verdict, code};
 
 use crate::pod::{PodSource, Template};
 
@@ -38,9 +38,6 @@ impl Work {
 
     /// The work of an action in the plain form.
     pub fn of(spec: &TaskActionSpec) -> Result<Self, Fault> {
-        if let Some(target) = spec.targets.iter().find(|target| *target != LOCAL_TARGET) {
-            return Err(Fault::invalid_spec(format!("spec.targets: there is no target named \"{target}\"")));
-        }
         if let Some(template) = &spec.template {
             let primary_container = spec.primary_container.clone();
             return Ok(Self::Pod(Arc::new(Template { json: template.clone(), primary_container })));

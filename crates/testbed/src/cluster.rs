@@ -96,6 +96,11 @@ impl Cluster {
         eventually(async || self.kubectl("get taskactions").await).await.map(drop)
     }
 
+    /// A client works only while the runtime that made it lives, and each test has its own.
+    pub fn with_own_client(&self) -> Result<Self> {
+        Ok(Self { client: Client::try_from(self.config.clone())?, ..self.clone() })
+    }
+
     pub fn kubeconfig(&self) -> PathBuf {
         self.folder.join("kubeconfig")
     }

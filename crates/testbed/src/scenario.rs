@@ -109,6 +109,17 @@ impl Scenario {
         self.launch(flags).await?.ready().await
     }
 
+    /// Grants the operator more in this namespace, as the chart would with other values.
+    pub async fn allow(&self, verbs: &str, resources: &str) -> Result<()> {
+        let name = format!("extra-{:08x}", fastrand::u32(..));
+        self.kubectl(&format!("create role {name} --verb={verbs} --resource={resources}")).await?;
+        self.kubectl(&format!(
+            "create rolebinding {name} --role={name} --serviceaccount=default:taskaction-operator"
+        ))
+        .await
+        .map(drop)
+    }
+
     pub fn action_path(&self, name: &str) -> String {
         format!("/apis/flyte.org/v1/namespaces/{}/taskactions/{name}", self.namespace)
     }

@@ -80,22 +80,13 @@ impl Rig {
             json!({"nodeName": node::NAME, "containers": [{"name": "default", "image": "none"}]}),
         )
         .await?;
-        rig.kubectl("create role flyte --verb=get,patch --resource=podtemplates,taskactions").await?;
-        rig.kubectl("create rolebinding flyte --role=flyte --serviceaccount=default:taskaction-operator")
-            .await?;
+        rig.allow("get,patch", "podtemplates,taskactions").await?;
         Ok(rig)
     }
 
     pub async fn pod_template(&self, spec: Value) -> Result<()> {
         let template = json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "default"}, "template": {"spec": spec}});
         self.kubectl_with("apply -f -", &template.to_string()).await.map(drop)
-    }
-
-    pub async fn allow_secrets(&self) -> Result<()> {
-        self.kubectl("create role secrets --verb=get --resource=secrets").await?;
-        self.kubectl("create rolebinding secrets --role=secrets --serviceaccount=default:taskaction-operator")
-            .await
-            .map(drop)
     }
 
     pub async fn start(&self, flags: &str) -> Result<Operator> {

@@ -86,7 +86,7 @@ async fn five_tasks_of_the_sdk() -> Test {
         store.iter().map(|(name, value)| json!({*name: value})).collect();
     rig.options = rig.options.take().with("secrets", "native").with("storagePrefixes", Value::Null);
     lend_python(&rig).await?;
-    rig.allow_secrets().await?;
+    rig.allow("get", "secrets").await?;
     rig.kubectl(&format!("create secret generic {MD5_OF_ENTRY} --from-literal={ENTRY}=7654300")).await?;
     let operator = rig.start("").await?;
 

@@ -7,8 +7,8 @@ use kube::Api;
 use kube_runtime::watcher::{self, Event, watcher};
 use tokio::time::{Instant, interval, sleep};
 
-use super::{CacheOptions, Cached, Pulse, Shared};
-use crate::{Collection, Key, RawObject, describe};
+use super::{CacheOptions, Cached, Pulse, Shared, TroubleKind};
+use crate::{Collection, Key, RawObject, RequestError, describe};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
@@ -54,9 +54,10 @@ impl<T: Cached> Feed<T> {
                     self.announce(gone.map(|value| (object.key(), value)));
                 }
                 Err(error) => {
-                    let message = format!("cannot watch {}: {}", resource.plural, explain(&error));
+                    let (why, kind) = explain(&error);
+                    let message = format!("cannot watch {}: {why}", resource.plural);
                     let just_began = self.pulse.trouble().is_none();
-                    if self.pulse.failed(message.clone()) {
+                    if self.pulse.failed(message.clone(), kind) {
                         tracing::warn!(namespace = self.namespace, error = message, "watch failed");
                     }
                     if !can_resume(&error) {
@@ -116,11 +117,23 @@ fn can_resume(error: &watcher::Error) -> bool {
     }
 }
 
-fn explain(error: &watcher::Error) -> String {
+fn explain(error: &watcher::Error) -> (String, TroubleKind) {
     use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
     match error {
-        InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => describe(cause),
-        WatchError(status) => status.message.clone(),
-        NoResourceVersion => error.to_string(),
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchError(status) => match status.code {
+            401 => (format!("refused: {}", status.message), TroubleKind::Unauthorized),
+            403 => (format!("refused: {}", status.message), TroubleKind::Forbidden),
+            404 => (status.message.clone(), TroubleKind::NotFound),
+            _ => (status.message.clone(), TroubleKind::ServerError),
+        },
+        InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => {
+            match RequestError::within(cause) {
+                Some(RequestError::Kubeconfig(why)) => (why.to_string(), TroubleKind::Kubeconfig),
+                _ => (describe(cause), TroubleKind::Unreachable),
+            }
+        }
+        NoResourceVersion => (error.to_string(), TroubleKind::ServerError),
     }
 }

@@ -15,9 +15,23 @@ const GRACE: Duration = Duration::from_secs(15);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trouble {
     pub message: String,
+    pub kind: TroubleKind,
     pub lasted: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TroubleKind {
+    /// The credentials are missing or unusable.
+    Kubeconfig,
+    Unreachable,
+    Unauthorized,
+    Forbidden,
+    /// The server has no such kind of object.
+    NotFound,
+    ServerError,
     /// The server takes the watch and then neither speaks nor ends it.
-    pub silent: bool,
+    Silent,
 }
 
 pub struct Pulse {
@@ -28,7 +42,7 @@ pub struct Pulse {
 struct State {
     listed: bool,
     heard_at: Instant,
-    failing: Option<(Instant, String)>,
+    failing: Option<(Instant, String, TroubleKind)>,
 }
 
 impl Pulse {
@@ -71,11 +85,11 @@ impl Pulse {
     }
 
     /// Returns whether the problem is a new one.
-    pub fn failed(&self, message: String) -> bool {
+    pub fn failed(&self, message: String, kind: TroubleKind) -> bool {
         let mut state = self.state.lock();
-        let (_, last) = state.failing.get_or_insert_with(|| (Instant::now(), String::new()));
-        let is_new = *last != message;
-        *last = message;
+        let (since, last, _) = state.failing.take().unwrap_or((Instant::now(), String::new(), kind));
+        let is_new = last != message;
+        state.failing = Some((since, message, kind));
         is_new
     }
 
@@ -88,15 +102,15 @@ impl Pulse {
 
     pub fn trouble(&self) -> Option<Trouble> {
         let state = self.state.lock();
-        if let Some((since, message)) = &state.failing {
-            return Some(Trouble { message: message.clone(), lasted: since.elapsed(), silent: false });
+        if let Some((since, message, kind)) = &state.failing {
+            return Some(Trouble { message: message.clone(), kind: *kind, lasted: since.elapsed() });
         }
         let lasted = state.heard_at.elapsed().checked_sub(self.silence_limit)?;
-        Some(Trouble { message: "the watch has gone silent".to_owned(), lasted, silent: true })
+        Some(Trouble { message: "the watch has gone silent".to_owned(), kind: TroubleKind::Silent, lasted })
     }
 
     pub fn is_current(&self) -> bool {
-        self.trouble().is_none_or(|trouble| !trouble.silent && trouble.lasted < GRACE)
+        self.trouble().is_none_or(|trouble| trouble.kind != TroubleKind::Silent && trouble.lasted < GRACE)
             && self.state.lock().listed
     }
 }

@@ -5,18 +5,36 @@ use std::time::Duration;
 use taskaction_api::Phase;
 
 use super::{Effect, Step};
-use crate::{Cause, Failure, Fault, Verdict, code};
+use crate::{Cause, Failure, Fault, Residue, Verdict, code};
 
-const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 
 impl Step<'_> {
     pub(super) fn launch_when_due(&mut self) {
         if self.pause_is_over() {
-            self.effect = Some(Effect::Launch);
+            self.effect = Some(if self.choose_target() { Effect::ChooseTarget } else { Effect::Launch });
         }
     }
 
     pub(super) fn refused(&mut self, fault: Fault) {
+        // The spec, the cache and the store are the same everywhere; a secret may be missing in one place.
+        let is_of_the_target = (fault.verdict != Verdict::Invalid || fault.cause == Cause::SECRET_NOT_FOUND)
+            && ![Cause::CACHE, Cause::STORAGE].contains(&fault.cause);
+        match (self.has_choice() && is_of_the_target, fault.residue) {
+            (false, _) => self.apply_verdict(fault),
+            (true, Residue::None) => self.move_on(&fault),
+            (true, _) => {
+                let message = format!(
+                    "{} may have the workload, so no other target is tried: {fault}",
+                    self.run.target
+                );
+                let verdict = if fault.verdict == Verdict::Wait { Verdict::Wait } else { Verdict::System };
+                self.apply_verdict(Fault { verdict, message, ..fault });
+            }
+        }
+    }
+
+    pub(super) fn apply_verdict(&mut self, fault: Fault) {
         match fault.verdict {
             Verdict::Denied => self.fail(Failure {
                 cause: Some(fault.cause),

@@ -1,11 +1,11 @@
 //! The counter of consecutive system failures, and the stored pause between them.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{Phase, condition};
+use taskaction_api::{Phase, condition, duration};
 
 use super::{Note, Step};
 use crate::{
-    Cause, Failure, Fault, after, code,
+    Cause, Failure, Fault, LOCAL_TARGET, after, code,
     run::{stable_hash, was_lost},
     status,
 };
@@ -36,7 +36,15 @@ impl Step<'_> {
         let since = self.status.failing_since.get_or_insert(MicroTime(self.now)).0;
         let outlasted = self.reached(after(since, self.policy.outage_tolerance));
         if outlasted && self.status.system_failures > self.policy.max_system_failures {
-            self.give_up(fault.cause, &fault.message);
+            if self.run.target == LOCAL_TARGET || fault.cause == Cause::STORAGE {
+                return self.give_up(fault.cause, &fault.message);
+            }
+            let message = format!(
+                "target {} has been out of reach for {}: {fault}",
+                self.run.target,
+                duration::format(self.policy.outage_tolerance)
+            );
+            self.fail(Failure::system(code::TARGET_UNREACHABLE, fault.cause, message));
         }
     }
 

@@ -41,12 +41,15 @@ impl Step<'_> {
         match state {
             State::Queued { cause: None, message } => self.show(Phase::Queued, &message),
             State::Queued { cause: Some(cause), message } => {
-                self.wait(Phase::Queued, cause, &message);
+                let since = self.wait(Phase::Queued, cause, &message);
+                self.leave_if_unschedulable(since, &message);
             }
             State::Initializing { message } => self.show(Phase::Initializing, &message),
             State::Blocked { cause, message, grace, retryable } => {
                 let since = self.wait(Phase::Initializing, cause, &message);
-                if self.reached(after(since, grace)) {
+                let grace_is_over = self.reached(after(since, grace));
+                if !self.leave_if_blocked(cause, &message, grace, grace_is_over) && grace_is_over {
+                    let message = self.with_other_targets(message);
                     self.attempt_failed(self.now, Failure { retryable, ..Failure::task(cause.0, message) });
                 }
             }
@@ -80,6 +83,7 @@ impl Step<'_> {
             return self.fail(Failure::system(code::MAX_RELAUNCHES_EXCEEDED, cause, message));
         }
         self.status.relaunches += 1;
+        self.forget_targets();
         if self.started_at().is_some() {
             self.status.queued_at = self.status.next_attempt_at.clone();
         }
@@ -132,6 +136,7 @@ impl Step<'_> {
     }
 
     fn reopen_record(&mut self) {
+        self.status.target = Some(self.run.target.clone());
         self.status.relaunches = self.status.relaunches.saturating_sub(1).max(0);
         self.edit_record(|record| (record.finished_at, record.error, record.stopping) = (None, None, false));
     }

@@ -11,9 +11,10 @@ fn subject(name: &str, uid: &str) -> Subject {
 #[test]
 fn names_never_change() {
     let train = subject("train", "5f0c7a52-3c1e-4d8e-9a57-0b6f3e2d1c44");
-    assert_eq!(workload_name(&train, 1, 0), "train-0");
-    assert_eq!(workload_name(&train, 3, 0), "train-2");
-    assert_eq!(workload_name(&train, 1, 1), "train-0-67c2edcf17");
+    assert_eq!(workload_name(&train, 1, 0, "local"), "train-0");
+    assert_eq!(workload_name(&train, 3, 0, "local"), "train-2");
+    assert_eq!(workload_name(&train, 1, 0, "east"), "train-0-8f2e5bfb3a");
+    assert_eq!(workload_name(&train, 1, 1, "local"), "train-0-67c2edcf17");
 }
 
 #[test]
@@ -21,7 +22,7 @@ fn names_are_legal_and_distinct() {
     let legal = Regex::new(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$").unwrap();
     proptest!(super::seeded(), |(name in "[a-z]{235}([.-][a-z]){0,9}", attempt in 1..200, launch in 1..30)| {
         let names = [("one", 0), ("one", launch), ("one", launch + 1), ("two", launch)]
-            .map(|(uid, launch)| workload_name(&subject(&name, uid), attempt, launch));
+            .map(|(uid, launch)| workload_name(&subject(&name, uid), attempt, launch, "local"));
         for (index, name) in names.iter().enumerate() {
             prop_assert!(name.len() <= 253 && legal.is_match(name), "{name}");
             prop_assert!(!names[..index].contains(name));

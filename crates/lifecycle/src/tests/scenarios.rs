@@ -4,82 +4,11 @@ use std::time::Duration;
 
 use taskaction_api::{ErrorKind, TaskActionStatus, Timestamp, condition};
 
+use super::action::{Action, crashed, evicted, queued, unreadable};
 use crate::{
-    Backoff, Cause, Decision, Effect, Failure, Fault, Limits, Observation, Outcome, Policy, Report, State,
-    Subject, Verdict, abridged, after, current_run, decide, is_routine,
+    Backoff, Cause, Decision, Effect, Failure, Limits, Observation, Outcome, State, Verdict, abridged,
+    current_run, is_routine,
 };
-
-#[derive(Default)]
-struct Action {
-    subject: Subject,
-    policy: Policy,
-    status: TaskActionStatus,
-    now: Timestamp,
-}
-
-impl Action {
-    fn limited(limits: Limits) -> Self {
-        Self { subject: Subject { name: "a".to_owned(), limits, ..Subject::default() }, ..Self::default() }
-    }
-
-    fn running(limits: Limits) -> Self {
-        let mut action = Self::limited(limits);
-        action.run();
-        action
-    }
-
-    fn observe(&mut self, observation: Observation) -> Decision {
-        let decision = decide(&self.subject, &self.status, observation, &self.policy, self.now);
-        self.status = decision.status.clone();
-        decision
-    }
-
-    fn see(&mut self, state: State) -> Decision {
-        self.observe(Observation::Seen(Report::new(state)))
-    }
-
-    fn run(&mut self) -> Decision {
-        self.see(State::Running { since: self.now })
-    }
-
-    fn end(&mut self, outcome: Outcome) -> Decision {
-        self.see(State::Ended { started_at: None, at: self.now, exit_code: None, outcome })
-    }
-
-    fn refuse(&mut self, verdict: Verdict, cause: Cause) -> Decision {
-        self.observe(Observation::Refused(Fault::new(verdict, cause, "the server's words")))
-    }
-
-    fn pass(&mut self, seconds: u64) {
-        self.now = after(self.now, Duration::from_secs(seconds));
-    }
-
-    /// Moves to the end of the stored pause, and returns its whole seconds.
-    fn sit_out_pause(&mut self) -> i64 {
-        let from = std::mem::replace(&mut self.now, self.status.next_attempt_at.as_ref().unwrap().0);
-        self.now.duration_since(from).as_secs()
-    }
-
-    fn ending(&self) -> (&str, &str) {
-        (self.status.reason(), self.status.error_state.as_ref().map_or("", |error| &error.code))
-    }
-}
-
-fn queued() -> State {
-    State::Queued { cause: None, message: "created".to_owned() }
-}
-
-fn evicted() -> State {
-    State::Lost { at: None, cause: Cause::EVICTED, message: "evicted".to_owned() }
-}
-
-fn unreadable() -> Observation {
-    Observation::Unreadable(Fault::system(Cause::UNREACHABLE, "no route"))
-}
-
-fn crashed() -> Outcome {
-    Outcome::Failed(Failure::task("NonZeroExit", "exit 1"))
-}
 
 const MINUTE: Option<Duration> = Some(Duration::from_mins(1));
 

@@ -6,7 +6,7 @@ use proptest::{collection::vec, prelude::*};
 use taskaction_api::{ErrorKind, TaskActionStatus, Timestamp};
 
 use crate::{
-    Backoff, Cause, Effect, Failure, Fault, Limits, Observation, Outcome, Policy, Report, Stage, State,
+    Backoff, Cause, Effect, Failure, Fault, Limits, Observation, Outcome, Policy, Report, Run, Stage, State,
     Subject, Verdict, after, cleanup, current_run, decide,
 };
 
@@ -156,7 +156,10 @@ impl World {
         assert!(status.attempts >= self.stored.attempts);
         self.older = std::mem::replace(&mut self.stored, status);
         let run = current_run(&self.subject, &self.stored, &self.policy, self.now);
-        for name in self.pods.keys().filter(|name| cleanup(&self.stored, &run, name).release) {
+        let is_released = |name: &&String| {
+            cleanup(&self.stored, &run, &Run { name: (*name).clone(), ..run.clone() }).release
+        };
+        for name in self.pods.keys().filter(is_released) {
             let recorded = self.stored.attempt_history.iter().any(|record| record.workload == *name);
             assert!(
                 recorded || self.stored.is_final() || self.pods.len() > 16,

@@ -7,13 +7,16 @@ use taskaction_api::TaskActionStatus;
 use taskaction_cluster::Key;
 use taskaction_flyte::FollowUp;
 use taskaction_lifecycle::{Fault, after};
-use taskaction_plugins::fault;
+use taskaction_plugins::{Workload, fault};
 
 use super::{Memory, Reconciler, now, time_until};
 use crate::action::Action;
 
 /// The longest that a finalizer of ours holds up the deletion of an action.
 const DELETION_PATIENCE: Duration = Duration::from_mins(1);
+
+/// Makes the deletion of an action wait for workloads that no owner reference can reach.
+const WORKLOADS_FINALIZER: &str = "taskaction.flyte.org/workloads";
 
 impl Reconciler {
     /// The action with the finalizers that it needs before anything is launched, or `None` if it
@@ -25,10 +28,18 @@ impl Reconciler {
     ) -> Result<Option<Arc<Action>>, Fault> {
         let is_active = action.status.as_ref().is_ok_and(|status| !status.is_final());
         let for_flyte = action.as_flytes().is_some_and(|flytes| self.flyte.needs_finalizer(&flytes));
-        if !is_active || !for_flyte || action.has_finalizer(taskaction_flyte::FINALIZER) {
+        let needed = [
+            (taskaction_flyte::FINALIZER, for_flyte),
+            (WORKLOADS_FINALIZER, !self.far_targets(&action).is_empty()),
+        ];
+        let missing = needed
+            .into_iter()
+            .filter(|(name, is_needed)| is_active && *is_needed && !action.has_finalizer(name));
+        let finalizers: Vec<_> =
+            action.finalizers.iter().map(String::as_str).chain(missing.map(|(name, _)| name)).collect();
+        if finalizers.len() == action.finalizers.len() {
             return Ok(Some(action));
         }
-        let finalizers = [&action.finalizers[..], &[taskaction_flyte::FINALIZER.to_owned()]].concat();
         self.edit(&action, json!({"finalizers": finalizers}), memory).await
     }
 
@@ -55,11 +66,16 @@ impl Reconciler {
             }
             None => FollowUp { release: true, ..FollowUp::default() },
         };
-        let kept: Vec<_> = action
-            .finalizers
-            .iter()
-            .filter(|name| !(owed.release && *name == taskaction_flyte::FINALIZER))
-            .collect();
+        // What is still out of reach after that is removed when its target comes back.
+        let awaits_workloads = action.has_finalizer(WORKLOADS_FINALIZER)
+            && deletion_due.is_none_or(|due| now() < due)
+            && self.may_have_far_workloads(&action);
+        let is_kept = |name: &&String| match name.as_str() {
+            taskaction_flyte::FINALIZER => !owed.release,
+            WORKLOADS_FINALIZER => awaits_workloads,
+            _ => true,
+        };
+        let kept: Vec<_> = action.finalizers.iter().filter(is_kept).collect();
         if kept.len() < action.finalizers.len() || !owed.labels.is_empty() {
             let labels: Map<_, _> =
                 owed.labels.into_iter().map(|(key, value)| (key.to_owned(), value.into())).collect();
@@ -70,7 +86,28 @@ impl Reconciler {
         if owed.delete {
             self.api.delete(key, &action.uid, "Background").await.map_err(|error| fault(&error))?;
         }
-        Ok(owed.wake_at.map(time_until))
+        Ok(owed.wake_at.into_iter().chain(deletion_due.filter(|_| awaits_workloads)).min().map(time_until))
+    }
+
+    /// The action's targets on which Kubernetes would not delete its workloads with it.
+    fn far_targets(&self, action: &Action) -> Vec<String> {
+        let names = action.placed(&self.targets).targets.into_iter().map(|choice| choice.name);
+        names
+            .filter(|name| self.targets.get(name).is_some_and(|target| !target.is_beside_actions()))
+            .collect()
+    }
+
+    fn may_have_far_workloads(&self, action: &Action) -> bool {
+        let (far, Ok(status)) = (self.far_targets(action), &action.status) else { return true };
+        let is_in_sight = |target: &str| {
+            self.plugins.iter().all(|plugin| plugin.is_settled(target) && plugin.trouble(target).is_none())
+        };
+        let mut used = status.attempt_history.iter().map(|record| &record.target).chain(&status.target);
+        let is_far =
+            |workload: &Workload| workload.action_uid == action.uid && far.contains(&workload.run.target);
+        !(status.is_final() || action.is_deleting())
+            || used.any(|target| far.contains(target) && !is_in_sight(target))
+            || self.plugins.workloads(&action.key).iter().any(|(_, workload)| is_far(workload))
     }
 
     async fn edit(

@@ -21,6 +21,14 @@ impl Reconciler {
                 metrics.system_failures.get_or_create(&[("plugin", plugin), ("cause", cause.0)]).inc();
                 self.events.warn(action, "SystemFailure", message);
             }
+            Note::FailedOver { target, cause, message } => {
+                tracing::info!(from = target, %cause, why = message, "trying the next target");
+                metrics
+                    .failovers
+                    .get_or_create(&[("target", target.clone()), ("cause", cause.to_string())])
+                    .inc();
+                self.events.warn(action, "FailedOver", &format!("{target}: {message}"));
+            }
             Note::CounterReset => {
                 metrics.counter_resets.inc();
             }

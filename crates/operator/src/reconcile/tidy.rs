@@ -4,7 +4,7 @@
 use taskaction_api::TaskActionStatus;
 use taskaction_cluster::Key;
 use taskaction_lifecycle::{Cleanup, Fault, cleanup, current_run};
-use taskaction_plugins::{Plugin, Workload};
+use taskaction_plugins::{Fate, Plugin, Workload};
 
 use super::{Memory, Reconciler, now};
 use crate::action::Action;
@@ -12,13 +12,10 @@ use crate::action::Action;
 impl Reconciler {
     pub(super) async fn tidy(&self, key: &Key, memory: &mut Memory) -> Result<(), Fault> {
         let mut workloads = self.plugins.workloads(key);
-        workloads.retain(|(_, workload)| workload.needs_abort || workload.needs_finalize);
         let mut action = self.cached(key);
+        workloads.retain(|(_, workload)| self.owed(action.as_deref(), workload).is_due());
         // A cache that is behind must not cost anyone their work.
-        let unexplained = |workload| {
-            self.owed(action.as_deref(), workload).is_due() && !accounts_for(action.as_deref(), workload)
-        };
-        if workloads.iter().any(|(_, workload)| unexplained(workload)) {
+        if workloads.iter().any(|(_, workload)| !accounts_for(action.as_deref(), workload)) {
             action = self.reread(key).await?;
         }
         // In a burst, results that are still to be written go before finalizers that only hold old ones.
@@ -49,17 +46,23 @@ impl Reconciler {
                 let status = self.with_lost_record(action, stored);
                 cleanup(
                     &status,
-                    &current_run(&action.subject(), &status, &self.policy, now()),
-                    &workload.key.name,
+                    &current_run(&action.placed(&self.targets), &status, &self.policy, now()),
+                    &workload.run,
                 )
             }
-            Some((_, Err(_))) => Cleanup { stop: false, release: false },
-            None => Cleanup {
-                stop: !workload.disowned && !action.is_some_and(|action| action.has_finalizer("orphan")),
-                release: true,
-            },
+            Some((_, Err(_))) => Cleanup::default(),
+            None => {
+                let is_kept = workload.fate == Fate::Disowned
+                    || action.is_some_and(|action| action.has_finalizer("orphan"));
+                Cleanup { stop: !is_kept, release: true, remove: workload.fate == Fate::Ours }
+            }
         };
-        Cleanup { stop: owed.stop && workload.needs_abort, release: owed.release && workload.needs_finalize }
+        let remove = owed.remove && workload.fate == Fate::Ours;
+        Cleanup {
+            stop: owed.stop && workload.needs_abort && !remove,
+            release: owed.release && workload.needs_finalize,
+            remove,
+        }
     }
 }
 
@@ -73,9 +76,10 @@ fn accounts_for(action: Option<&Action>, workload: &Workload) -> bool {
     })
 }
 
-/// One refusal does not hold up the other step.
+/// One refusal does not hold up the other steps.
 async fn settle(plugin: &dyn Plugin, workload: &Workload, owed: Cleanup) -> Result<(), Fault> {
     let stopped = if owed.stop { plugin.abort(workload).await } else { Ok(()) };
     let released = if owed.release { plugin.finalize(workload).await } else { Ok(()) };
-    stopped.and(released)
+    let removed = if owed.remove { plugin.remove(workload).await } else { Ok(()) };
+    stopped.and(released).and(removed)
 }

@@ -3,7 +3,7 @@ use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_lifecycle::{Outcome, Policy, State, Subject, current_run};
 
 use super::{StartGrace, Template, view::PodView};
-use crate::{driver::View, marks};
+use crate::{Target, driver::View, marks};
 
 fn second(second: u8) -> String {
     format!("2030-01-01T00:00:{second:02}Z")
@@ -135,12 +135,12 @@ fn build(template: Value, primary: Option<&str>) -> Result<Value, String> {
 
 #[test]
 fn a_template_keeps_its_spec_and_only_its_labels_and_annotations() {
-    let metadata = json!({"name": "x", "namespace": "kube-system", "finalizers": ["x"], "labels": {"a": "b", "flyte.org/managed": "no"}});
+    let metadata = json!({"name": "x", "namespace": "kube-system", "finalizers": ["x"], "labels": {"a": "b", "flyte.org/managed": "no", "taskaction.flyte.org/target": "east"}});
     let spec = json!({"containers": [{"name": "one"}, {"name": "two"}], "fieldOfTheFuture": 0.5});
     let mut pod = build(json!({"metadata": metadata, "spec": spec}), Some("two")).unwrap();
     let action = Subject { namespace: "ml".into(), name: "a".into(), uid: "u".into(), ..Subject::default() };
     let run = current_run(&action, &TaskActionStatus::default(), &Policy::default(), Timestamp::UNIX_EPOCH);
-    marks::stamp(&mut pod, &action, "ml", &run);
+    marks::stamp(&mut pod, &action, &run, &Target::named("local"), "").unwrap();
     let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
     assert_eq!((&metadata["namespace"], &metadata["name"]), (&json!("ml"), &json!("a-0")));
     assert_eq!(

@@ -14,12 +14,24 @@ use taskaction_testbed::{
 };
 
 /// Each example, and how it should end.
-const EXAMPLES: [(&str, &str); 3] =
-    [("hello", "Completed"), ("denied", "PermanentFailure"), ("survivor", "Completed")];
+const EXAMPLES: [(&str, &str); 4] = [
+    ("hello", "Completed"),
+    ("denied", "PermanentFailure"),
+    ("survivor", "Completed"),
+    ("failover", "Completed"),
+];
 
 pub async fn run() -> Result<()> {
     println!("starting the operator, and a webhook that checks Secrets and breaks down twice");
-    let (scenario, _operator) = Scenario::with_operator("--system-failure-backoff=1s").await?;
+    let scenario = Scenario::new().await?;
+    scenario.allow("patch", "taskactions").await?;
+    let targets = repository("examples/values/targets.yaml");
+    let _operator = scenario
+        .operator(&format!(
+            "--system-failure-backoff=1s --config={}",
+            scenario.write("config", &fs::read_to_string(targets)?)?
+        ))
+        .await?;
     let breakdowns = AtomicU8::new(0);
     let _webhook = Webhook::for_secrets(&scenario.cluster, &scenario.namespace, move |request| {
         if request["name"] == "survivor-0" && breakdowns.fetch_add(1, Ordering::Relaxed) < 2 {
@@ -40,8 +52,20 @@ pub async fn run() -> Result<()> {
         let mut all_ended = true;
         for (name, _) in EXAMPLES {
             let status = scenario.status(name).await?;
+            for tried in &status.targets_tried {
+                if shown.insert(tried.target.clone(), String::new()).is_none() {
+                    println!(
+                        "{:4.1}s  {name:<9} gives up on {}: {}",
+                        began.elapsed().as_secs_f32(),
+                        tried.target,
+                        tried.message
+                    );
+                }
+            }
             let line = format!("{name:<9} {:<17} {}", status.reason(), status.message());
-            if !status.reason().is_empty() && shown.insert(name, line.clone()).as_ref() != Some(&line) {
+            if !status.reason().is_empty()
+                && shown.insert(name.to_owned(), line.clone()).as_ref() != Some(&line)
+            {
                 println!("{:4.1}s  {line}", began.elapsed().as_secs_f32());
             }
             all_ended &= status.is_final();

@@ -1,0 +1,142 @@
+//! With several targets: a place that does not take the workload gives way to the next, and the
+//! failure policy applies once to the whole round.
+
+use std::time::Duration;
+
+use taskaction_api::{Phase, Timestamp, TriedTarget, text};
+
+use super::{Note, Step, launch::DEFAULT_WAIT};
+use crate::{Cause, Failure, Fault, Verdict, after, code, run::is_final_answer, status::MESSAGE_LIMIT};
+
+impl Step<'_> {
+    pub(super) fn has_choice(&self) -> bool {
+        self.subject.targets.len() > 1
+    }
+
+    /// Names the run's target in status, and returns whether that is news.
+    pub(super) fn choose_target(&mut self) -> bool {
+        if !self.has_choice() || self.status.target.as_ref() == Some(&self.run.target) {
+            return false;
+        }
+        if self.status.targets_tried.iter().any(|tried| tried.target == self.run.target) {
+            // A new round. Those that said no for good are not asked again.
+            self.status.targets_tried.retain(is_final_answer);
+            self.status.targets_tried.retain(|tried| tried.target != self.run.target);
+        }
+        self.status.target = Some(self.run.target.clone());
+        self.wake_at(self.now);
+        true
+    }
+
+    /// The next workload may go anywhere again.
+    pub(super) fn forget_targets(&mut self) {
+        self.status.target = None;
+        self.status.targets_tried.clear();
+    }
+
+    pub(super) fn move_on(&mut self, fault: &Fault) {
+        let target = self.run.target.clone();
+        self.status.target = None;
+        self.status.targets_tried.push(TriedTarget {
+            target: target.clone(),
+            verdict: fault.verdict.as_str().to_owned(),
+            cause: fault.cause.to_string(),
+            // Each has a share of the message that lists them all.
+            message: text::capped(
+                &fault.message,
+                (MESSAGE_LIMIT / self.subject.targets.len()).saturating_sub(128),
+            ),
+        });
+        if !self.has_untried_target() {
+            return self.end_round(fault.retry_after);
+        }
+        if self.status.waiting.is_none() {
+            self.show(Phase::Queued, &format!("trying the next target after {target}: {fault}"));
+        }
+        self.notes.push(Note::FailedOver { target, cause: fault.cause, message: fault.message.clone() });
+        self.wake_at(self.now);
+    }
+
+    /// Gives up a workload that has found no node for too long, if it has anywhere else to go.
+    pub(super) fn leave_if_unschedulable(&mut self, since: Timestamp, message: &str) {
+        let patience = self
+            .subject
+            .targets
+            .iter()
+            .find(|it| it.name == self.run.target)
+            .and_then(|it| it.unschedulable_after);
+        let refused = self.status.targets_tried.iter().filter(|tried| is_final_answer(tried)).count();
+        if refused + 1 < self.subject.targets.len()
+            && patience.is_some_and(|patience| self.reached(after(since, patience)))
+        {
+            self.leave(&Fault::new(Verdict::Wait, Cause::UNSCHEDULABLE, message));
+        }
+    }
+
+    /// Gives up a workload that cannot start, if another target may do better. What is missing here
+    /// may be there, so that is not waited for.
+    pub(super) fn leave_if_blocked(
+        &mut self,
+        cause: Cause,
+        message: &str,
+        grace: Duration,
+        grace_is_over: bool,
+    ) -> bool {
+        let lacks_config =
+            [Cause::MISSING_CONFIG, Cause::FAILED_MOUNT].contains(&cause) && grace != Duration::MAX;
+        let others_remain = self.subject.targets.len() > self.status.targets_tried.len() + 1;
+        let others_may_change = !self.status.targets_tried.iter().all(is_final_answer);
+        let leaves =
+            (lacks_config && others_remain) || (grace_is_over && (others_remain || others_may_change));
+        if leaves {
+            self.leave(&Fault::new(Verdict::Invalid, cause, message));
+        }
+        leaves
+    }
+
+    /// `message`, after what the other targets said.
+    pub(super) fn with_other_targets(&self, message: String) -> String {
+        if self.status.targets_tried.is_empty() {
+            message
+        } else {
+            format!("{}; {}: {message}", self.listing(), self.run.target)
+        }
+    }
+
+    fn leave(&mut self, fault: &Fault) {
+        self.close_record(
+            self.now,
+            Some(&Failure::system(code::TARGET_GAVE_WAY, fault.cause, &fault.message)),
+        );
+        self.status.waiting = None;
+        self.move_on(fault);
+        self.wake_at(self.now);
+    }
+
+    fn has_untried_target(&self) -> bool {
+        let tried = &self.status.targets_tried;
+        self.subject.targets.iter().any(|target| tried.iter().all(|tried| tried.target != target.name))
+    }
+
+    fn end_round(&mut self, retry_after: Option<Duration>) {
+        let first_to_say = |verdict: Verdict| {
+            let tried = self.status.targets_tried.iter().find(|tried| tried.verdict == verdict.as_str())?;
+            Some((verdict, Cause::named(&tried.cause)))
+        };
+        let said = [Verdict::Wait, Verdict::System, Verdict::Denied, Verdict::Invalid]
+            .into_iter()
+            .find_map(first_to_say);
+        let (verdict, cause) = said.unwrap_or((Verdict::System, Cause::UNKNOWN));
+        let fault = Fault::new(verdict, cause, format!("no target took the workload: {}", self.listing()));
+        self.apply_verdict(Fault { retry_after: retry_after.map(|pause| pause.min(DEFAULT_WAIT)), ..fault });
+    }
+
+    fn listing(&self) -> String {
+        let tried =
+            self.subject.targets.iter().filter_map(|target| {
+                self.status.targets_tried.iter().find(|tried| tried.target == target.name)
+            });
+        let lines = tried.map(|tried| format!("{} ({}): {}", tried.target, tried.cause, tried.message));
+        lines.collect::<Vec<_>>().join("; ")
+    }
+}

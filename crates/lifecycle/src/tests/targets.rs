@@ -1,0 +1,132 @@
+use std::time::Duration;
+
+use proptest::{collection::vec, prelude::*, sample::select};
+
+use super::action::{Action, crashed, unreadable};
+use crate::{
+    Cause, Effect, Fault, Limits, Observation, Residue, State, TargetChoice,
+    Verdict::{self, Denied, System, Wait},
+    current_run,
+};
+
+impl Action {
+    fn with_targets(names: &[&str]) -> Self {
+        let mut action = Self::limited(Limits { retries: 1, ..Limits::default() });
+        let choice = |name: &&str| TargetChoice {
+            name: (*name).to_owned(),
+            unschedulable_after: Some(Duration::from_mins(2)),
+        };
+        action.subject.targets = names.iter().map(choice).collect();
+        action
+    }
+
+    /// Goes as far as a launch, and returns where. Status must name that target by then.
+    fn launch(&mut self) -> String {
+        self.now = self.status.next_attempt_at.as_ref().map_or(self.now, |due| due.0.max(self.now));
+        (0..3).find(|_| self.observe(Observation::Absent).effect == Some(Effect::Launch)).unwrap();
+        let target = current_run(&self.subject, &self.status, &self.policy, self.now).target;
+        assert_eq!(self.status.target.as_ref(), Some(&target));
+        target
+    }
+
+    fn is_refused(&mut self, verdict: Verdict, residue: Residue) -> String {
+        let target = self.launch();
+        self.observe(Observation::Refused(Fault {
+            residue,
+            ..Fault::new(verdict, Cause::WEBHOOK, format!("no from {target}"))
+        }));
+        target
+    }
+}
+
+#[test]
+fn the_policy_applies_once_to_a_whole_round() {
+    for (verdicts, ending, failures, next) in [
+        ([Denied, Denied, Denied], ("PermanentFailure", "AdmissionDenied"), 0, None),
+        ([Denied, System, Wait], ("Queued", ""), 0, Some("b")),
+        ([System, Denied, System], ("Queued", ""), 1, Some("a")),
+    ] {
+        let mut action = Action::with_targets(&["a", "b", "c"]);
+        assert_eq!(verdicts.map(|verdict| action.is_refused(verdict, Residue::None)), ["a", "b", "c"]);
+        assert_eq!(
+            (action.ending(), action.status.system_failures, action.status.attempts),
+            (ending, failures, 1)
+        );
+        assert!(
+            action
+                .status
+                .message()
+                .ends_with("a (Webhook): no from a; b (Webhook): no from b; c (Webhook): no from c")
+        );
+        assert_eq!(next.map(|_| action.launch()).as_deref(), next);
+    }
+}
+
+#[test]
+fn a_workload_that_cannot_start_is_stopped_before_the_next_target_is_tried() {
+    let unschedulable = State::Queued { cause: Some(Cause::UNSCHEDULABLE), message: "no node".to_owned() };
+    let lacking = State::Blocked {
+        cause: Cause::MISSING_CONFIG,
+        message: "no secret".to_owned(),
+        grace: Duration::from_mins(1),
+        retryable: false,
+    };
+    for (stuck, patience) in [(unschedulable, 120), (lacking.clone(), 0)] {
+        let mut action = Action::with_targets(&["a", "b"]);
+        action.launch();
+        action.see(stuck.clone());
+        action.pass(patience);
+        assert_eq!(action.see(stuck).effect, None);
+        assert!(action.status.attempt_history[0].stopping);
+        assert_eq!(action.launch(), "b");
+        action.run();
+        assert_eq!(
+            (action.status.attempts, action.status.relaunches, action.status.targets_tried.len()),
+            (1, 0, 1)
+        );
+        action.end(crashed());
+        assert_eq!(action.launch(), "a", "a retry starts a new round");
+    }
+
+    let mut action = Action::with_targets(&["a", "b"]);
+    action.is_refused(Denied, Residue::None);
+    action.launch();
+    action.now = action.see(lacking.clone()).wake_at.unwrap();
+    action.see(lacking);
+    assert_eq!(
+        (action.ending().1, action.status.message()),
+        (Cause::MISSING_CONFIG.0, "a (Webhook): no from a; b: no secret")
+    );
+}
+
+#[test]
+fn a_target_that_stays_dark_ends_the_action_without_a_relaunch() {
+    let mut action = Action::with_targets(&["a", "b"]);
+    action.launch();
+    action.run();
+    while !action.status.is_final() {
+        let decision = action.observe(unreadable());
+        assert_eq!(decision.effect, None);
+        action.now = decision.wake_at.unwrap_or(action.now);
+    }
+    assert_eq!((action.ending().1, action.now.as_second()), ("TargetUnreachable", 900));
+}
+
+proptest! {
+    #![proptest_config(super::seeded())]
+
+    #[test]
+    fn no_target_is_left_while_it_may_have_the_workload(
+        answers in vec((select(&[Denied, Wait, System]), select(&[Residue::None, Residue::OnlyEarlier, Residue::Possible])), 1..30),
+    ) {
+        let (mut action, mut unsettled) = (Action::with_targets(&["a", "b", "c"]), None);
+        for (verdict, residue) in answers {
+            if !action.status.is_final() {
+                let target = action.is_refused(verdict, residue);
+                prop_assert!(unsettled.is_none_or(|unsettled| unsettled == target));
+                unsettled = (residue != Residue::None).then_some(target);
+            }
+        }
+        prop_assert!(action.status.targets_tried.len() <= 3 && action.status.attempts == 1);
+    }
+}
