@@ -18,11 +18,11 @@ lint:
 	$(TOOLS) && need ruff && ruff check --no-cache . && ruff format --no-cache --check tests
 
 unit: build
-	cargo test --locked --workspace --lib
+	cargo test --locked --workspace --lib --bins
 
 # `make scenarios ONLY=denial` runs the tests whose names contain that word.
 scenarios: build
-	$(TOOLS) && need weed && need_flyte_sdk tests/flyte/requirements.txt && tests/cluster/run tests/scenarios.sh $(ONLY)
+	$(TOOLS) && need weed prometheus && need_promtool && need_flyte_sdk tests/flyte/requirements.txt && tests/cluster/run tests/scenarios.sh $(ONLY)
 
 build:
 	cargo build $(ALL)

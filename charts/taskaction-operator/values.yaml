@@ -36,6 +36,18 @@ flyte:
   eventsUrl: ""
   cacheUrl: ""
 
+# See docs/monitoring.md. The first two need the Prometheus Operator's CRDs.
+monitoring:
+  serviceMonitor: {enabled: false, interval: 30s, labels: {}}
+  prometheusRule:
+    enabled: false
+    labels: {}
+    # Where your people can read docs/runbook.md; each alert links to its section.
+    runbookUrl: docs/runbook.md
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
 crds:
   # An upgrade updates the CRD. An uninstall keeps it, and so every TaskAction.
   install: true

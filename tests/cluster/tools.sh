@@ -36,6 +36,17 @@ need() {
   done
 }
 
+# conda-forge's Prometheus comes without promtool, so it is unpacked from Debian's, not installed.
+need_promtool() {
+  local folder=$tool_cache/promtool
+  command -v promtool >/dev/null && return
+  export PATH=$PATH:$folder/usr/bin
+  [[ -x $folder/usr/bin/promtool ]] || (
+    mkdir -p "$folder" && cd "$folder" && { ((EUID != 0)) || apt-get update -qq; } &&
+      { apt-get download -qq promtool || apt-get download -qq prometheus; } && dpkg --extract ./*.deb . && rm ./*.deb
+  ) &>/dev/null || { echo "promtool is needed: it comes with Prometheus (https://prometheus.io)" >&2; return 1; }
+}
+
 # need_flyte_sdk REQUIREMENTS: sets FLYTE_SDK to a Python environment that has them.
 need_flyte_sdk() {
   export FLYTE_SDK=$tool_cache/flyte-sdk

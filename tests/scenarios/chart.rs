@@ -13,7 +13,7 @@ pub async fn helm(mut command: Command, arguments: &str) -> Result<String> {
         .await
 }
 
-async fn offline(arguments: &str) -> Result<String> {
+pub async fn offline(arguments: &str) -> Result<String> {
     let mut command = Command::new("helm");
     command.env("KUBECONFIG", "/nonexistent");
     helm(command, arguments).await

@@ -2,6 +2,7 @@
 //! proxy, and ends with the checker. Run them with `make scenarios`.
 
 mod chart;
+mod cli;
 mod counter;
 mod crashes;
 mod denial;
@@ -9,6 +10,7 @@ mod faults;
 mod flyte;
 mod leadership;
 mod manifests;
+mod monitoring;
 mod on_a_node;
 mod process;
 mod targets;

@@ -1,5 +1,6 @@
 //! Tests that need containers to run. They are skipped, by name, where there is no real node.
 
+mod cli;
 mod failover;
 mod install;
 mod outcomes;

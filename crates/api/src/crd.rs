@@ -10,8 +10,10 @@ use crate::TaskAction;
 
 pub const CRD_NAME: &str = "taskactions.flyte.org";
 
-const KINDS_OF_WORK: [&str; 5] = ["template", "taskTemplate", "resource", "sleep", "conditionSpec"];
-const TIME_LIMITS: [&str; 3] = ["timeout", "queueTimeout", "deadline"];
+/// A spec sets exactly one of these fields.
+pub const KINDS_OF_WORK: [&str; 5] = ["template", "taskTemplate", "resource", "sleep", "conditionSpec"];
+/// These fields must be above zero.
+pub const TIME_LIMITS: [&str; 3] = ["timeout", "queueTimeout", "deadline"];
 
 /// With the work itself, these decide what runs.
 const FIXED_AT_CREATION: [&str; 13] = [

@@ -1,7 +1,7 @@
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::{
-    Api, Client, Error, Resource,
-    api::{ApiResource, ListParams},
+    Client, Error, Resource,
+    api::{ApiResource, ListParams, ObjectList},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -33,8 +33,11 @@ impl Collection {
         unless_gone(self.send(Method::GET, self.url(key), JSON, Vec::new()).await)
     }
 
+    /// In every namespace if `namespace` is empty.
     pub async fn list(&self, namespace: &str, params: &ListParams) -> Result<Vec<RawObject>, Error> {
-        Ok(Api::namespaced_with(self.client.clone(), namespace, &self.resource).list(params).await?.items)
+        let request =
+            kube::core::Request::new(self.path(namespace)).list(params).map_err(Error::BuildRequest)?;
+        Ok(self.client.request::<ObjectList<RawObject>>(request).await?.items)
     }
 
     pub async fn create(&self, namespace: &str, object: &Value) -> Result<RawObject, Error> {

@@ -164,7 +164,14 @@ impl Shared {
         let pending = self.breaker.begin();
         let answer =
             timeout(limit, self.send(request, fence)).await.unwrap_or(Err(RequestError::Timeout(limit)));
-        pending.end(answer.as_ref().err().map(ToString::to_string));
+        match &answer {
+            Ok(_) => pending.end(None),
+            Err(silence @ (RequestError::Unreachable { .. } | RequestError::Timeout(_))) => {
+                pending.end(Some(silence.to_string()));
+            }
+            // Nothing was asked of the cluster.
+            Err(_) => drop(pending),
+        }
         let code =
             answer.as_ref().map_or("none".to_owned(), |response| response.status().as_str().to_owned());
         self.options.metrics.get_or_create(&[("verb", verb.to_owned()), ("code", code)]).inc();

@@ -38,6 +38,7 @@ pub struct Credentials {
     origin: String,
     /// `None` for the service account.
     file: Option<config::Kubeconfig>,
+    impersonate: Option<String>,
 }
 
 impl Kubeconfig {
@@ -49,7 +50,11 @@ impl Kubeconfig {
             }
             Some(paths) => Credentials::merge(&env::split_paths(&paths).collect::<Vec<_>>(), context),
             None if context.is_none() && env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
-                Ok(Credentials { origin: "the Pod's service account".to_owned(), file: None })
+                Ok(Credentials {
+                    origin: "the Pod's service account".to_owned(),
+                    file: None,
+                    impersonate: None,
+                })
             }
             None => Credentials::merge(&[env::home_dir().unwrap_or_default().join(".kube/config")], context),
         }
@@ -103,7 +108,7 @@ impl Credentials {
             return Err(KubeconfigError::NoSuchContext { origin, wanted, available: names.join(", ") });
         }
         file.current_context = wanted;
-        Ok(Self { origin, file: Some(file) })
+        Ok(Self { origin, file: Some(file), impersonate: None })
     }
 
     /// Refuses a kubeconfig that would have us run a program or read a file of our own.
@@ -131,6 +136,10 @@ impl Credentials {
         Ok(self)
     }
 
+    pub fn impersonating(self, user: Option<String>) -> Self {
+        Self { impersonate: user, ..self }
+    }
+
     pub fn origin(&self) -> &str {
         &self.origin
     }
@@ -141,12 +150,14 @@ impl Credentials {
 
     pub async fn to_config(&self) -> Result<Config, KubeconfigError> {
         let unusable = |why: String| KubeconfigError::Unusable { origin: self.origin.clone(), why };
-        match self.file.clone() {
+        let mut config = match self.file.clone() {
             Some(file) => Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
                 .await
                 .map_err(|error| unusable(error.to_string())),
             None => Config::incluster().map_err(|error| unusable(error.to_string())),
-        }
+        }?;
+        config.auth_info.impersonate = self.impersonate.clone().or(config.auth_info.impersonate);
+        Ok(config)
     }
 }
 

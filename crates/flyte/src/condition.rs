@@ -1,12 +1,18 @@
 //! Condition actions: no workload, only a wait for a signal.
 
 use prost::Message;
-use taskaction_api::{ErrorKind, ErrorState, TaskActionStatus, Timestamp, condition, duration, reason};
+use taskaction_api::{
+    ErrorKind, ErrorState, TaskActionSpec, TaskActionStatus, Timestamp, condition, duration, reason,
+};
 use taskaction_lifecycle::{Decision, Failure, Note, after, code, set_condition, set_progress};
 
 use crate::{
     FlyteAction,
-    messages::{positive, workflow::ConditionAction},
+    messages::{
+        core::{Literal, Primitive, Scalar, SimpleType, literal, literal_type, primitive, scalar},
+        positive,
+        workflow::ConditionAction,
+    },
     task::brief,
 };
 
@@ -50,4 +56,29 @@ pub fn decide(action: &FlyteAction<'_>, status: &TaskActionStatus, now: Timestam
     });
     decision.notes.push(ending.map_or_else(Note::Failed, |_| Note::Succeeded));
     decision
+}
+
+/// `text` as the binary literal that answers a condition, in the type that the condition declares.
+pub fn signal_value(spec: &TaskActionSpec, text: &str) -> Result<Vec<u8>, String> {
+    use primitive::Value::{Boolean, FloatValue, Integer, StringValue};
+    let bytes = spec.condition_spec.as_ref().ok_or("it is not a condition action")?;
+    let condition = ConditionAction::decode(bytes.0.as_slice())
+        .map_err(|error| format!("spec.conditionSpec {}", brief(&error)))?;
+    let declared = match condition.r#type.and_then(|it| it.r#type) {
+        Some(literal_type::Type::Simple(simple)) => SimpleType::try_from(simple).ok(),
+        _ => None,
+    };
+    let (value, wanted) = match declared {
+        Some(SimpleType::Boolean) => (text.to_lowercase().parse().ok().map(Boolean), "true or false"),
+        Some(SimpleType::Integer) => (text.parse().ok().map(Integer), "a whole number"),
+        Some(SimpleType::Float) => (text.parse().ok().map(FloatValue), "a number"),
+        Some(SimpleType::String) => (Some(StringValue(text.to_owned())), "text"),
+        _ => return Err("its type is not a boolean, an integer, a float or a string".to_owned()),
+    };
+    let primitive = Primitive {
+        value: Some(value.ok_or_else(|| format!("the answer must be {wanted}, not \"{text}\""))?),
+    };
+    let scalar = Scalar { value: Some(scalar::Value::Primitive(primitive)) };
+    Ok(Literal { value: Some(literal::Value::Scalar(Box::new(scalar))), ..Literal::default() }
+        .encode_to_vec())
 }

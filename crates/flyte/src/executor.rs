@@ -76,6 +76,11 @@ impl Flyte {
         Ok(Task { subject, work: Work::Custom(Arc::new(task)) })
     }
 
+    /// The work that a Flyte task hands on to another plugin; any other work as it is.
+    pub fn inner_work(work: Work) -> Work {
+        work.custom::<FlyteTask>().map_or(work, |task| Work::Pod(task))
+    }
+
     /// The next step of a condition action that has not ended.
     pub fn condition(
         &self,

@@ -13,13 +13,14 @@ pub mod variables;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::{
     EmptyDirVolumeSource, HTTPGetAction, Pod, PodTemplate, PodTemplateSpec, Probe, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString};
 use serde_json::{Value, json};
 use taskaction_cluster::{Collection, Key};
-use taskaction_lifecycle::{Fault, Run, quantity};
+use taskaction_lifecycle::{Fault, Run, Verdict, quantity};
 use taskaction_plugins::{
     Place, fault,
     pod::{PRIMARY_ANNOTATION, PodSource},
@@ -57,13 +58,51 @@ impl PodSource for FlyteTask {
         self.remove_stale_error(run, place).await?;
         Ok(pod)
     }
+
+    async fn preview(
+        &self,
+        run: &Run,
+        place: Option<&Place>,
+        skipped: &mut Vec<String>,
+    ) -> Result<Value, Fault> {
+        let (draft, mut lookups) = (Draft::new(self, run.attempt)?, Lookups::default());
+        if variables::names_an_input(&draft.spec) {
+            skipped.push("the inputs on the command line: they are in storage".to_owned());
+        }
+        if self.pod_template_name().is_some() {
+            let looked_up = OptionFuture::from(place.map(|place| self.pod_template(place))).await;
+            lookups.pod_template = unless_skipped("the PodTemplate", looked_up, skipped)?.flatten();
+        }
+        if self.settings.secret_mode == SecretMode::Native && !secrets::wanted(self).is_empty() {
+            let looked_up = OptionFuture::from(place.map(|place| secrets::locate(self, place))).await;
+            let found = unless_skipped("the search for secrets", looked_up, skipped)?;
+            lookups.secrets = found.map_or_else(|| secrets::likeliest(self), Ok)?;
+        }
+        build(self, run.attempt, draft, &lookups)
+    }
+}
+
+fn unless_skipped<T>(
+    what: &str,
+    looked_up: Option<Result<T, Fault>>,
+    skipped: &mut Vec<String>,
+) -> Result<Option<T>, Fault> {
+    match looked_up {
+        None => skipped.push(format!("{what}: there is no cluster to ask")),
+        Some(Err(fault)) if fault.verdict == Verdict::System => skipped.push(format!("{what}: {fault}")),
+        Some(answer) => return answer.map(Some),
+    }
+    Ok(None)
 }
 
 impl FlyteTask {
+    fn pod_template_name(&self) -> Option<&String> {
+        [&self.options.pod_template_name, &self.settings.k8s().default_pod_template_name]
+            .into_iter()
+            .find(|name| !name.is_empty())
+    }
     async fn pod_template(&self, place: &Place) -> Result<Option<PodTemplateSpec>, Fault> {
-        let (own, default) =
-            (&self.options.pod_template_name, &self.settings.k8s().default_pod_template_name);
-        let Some(name) = [own, default].into_iter().find(|name| !name.is_empty()) else { return Ok(None) };
+        let Some(name) = self.pod_template_name() else { return Ok(None) };
         let mut namespaces: Vec<_> =
             [&place.namespace].into_iter().chain(self.settings.namespaces.first()).collect();
         namespaces.dedup();
@@ -77,7 +116,7 @@ impl FlyteTask {
                     .template);
             }
         }
-        if own.is_empty() {
+        if self.options.pod_template_name.is_empty() {
             Ok(None)
         } else {
             Err(bad_task(format!("there is no PodTemplate \"{name}\" in {namespaces:?}")))

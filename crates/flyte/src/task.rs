@@ -248,3 +248,8 @@ pub fn brief(error: &prost::DecodeError) -> String {
         parts[parts.len().saturating_sub(3).max(1).min(parts.len())..].join(": ")
     )
 }
+
+/// The action's template in proto3's JSON form, if it decodes.
+pub fn describe_template(spec: &TaskActionSpec) -> Option<serde_json::Value> {
+    crate::messages::to_json(&decode_template(spec).ok()?).ok()
+}

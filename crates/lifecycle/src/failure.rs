@@ -77,31 +77,41 @@ impl Cause {
     pub const STORAGE: Self = Self("Storage");
     pub const UNKNOWN: Self = Self("Unknown");
 
-    /// The cause that status names, if it is one that a launch can meet.
+    pub const GATES: [Self; 11] = [
+        Self::WEBHOOK,
+        Self::ADMISSION_POLICY,
+        Self::POD_SECURITY,
+        Self::LIMIT_RANGE,
+        Self::QUOTA,
+        Self::ADMISSION,
+        Self::INVALID,
+        Self::TOO_LARGE,
+        Self::NAMESPACE_TERMINATING,
+        Self::TARGET_POLICY,
+        Self::RULE,
+    ];
+    pub const FAULTS: [Self; 14] = [
+        Self::WEBHOOK_UNAVAILABLE,
+        Self::SERVER_ERROR,
+        Self::UNREACHABLE,
+        Self::UNAUTHORIZED,
+        Self::RBAC,
+        Self::SERVICE_ACCOUNT,
+        Self::NOT_FOUND,
+        Self::NAME_TAKEN,
+        Self::DELETED,
+        Self::EVICTED,
+        Self::PREEMPTED,
+        Self::NODE_FAILURE,
+        Self::STORAGE,
+        Self::UNKNOWN,
+    ];
+
+    /// The cause that a status names.
     pub fn named(name: &str) -> Self {
-        let of_a_launch = [
-            Self::WEBHOOK,
-            Self::ADMISSION_POLICY,
-            Self::POD_SECURITY,
-            Self::LIMIT_RANGE,
-            Self::ADMISSION,
-            Self::INVALID,
-            Self::TOO_LARGE,
-            Self::NAMESPACE_TERMINATING,
-            Self::TARGET_POLICY,
-            Self::RULE,
-            Self::SECRET_NOT_FOUND,
-            Self::WEBHOOK_UNAVAILABLE,
-            Self::SERVER_ERROR,
-            Self::UNREACHABLE,
-            Self::UNAUTHORIZED,
-            Self::RBAC,
-            Self::SERVICE_ACCOUNT,
-            Self::NOT_FOUND,
-            Self::NAME_TAKEN,
-            Self::STORAGE,
-        ];
-        of_a_launch.into_iter().chain(Self::WAITS).find(|cause| cause.0 == name).unwrap_or(Self::UNKNOWN)
+        let mut all =
+            Self::GATES.into_iter().chain(Self::FAULTS).chain(Self::WAITS).chain([Self::SECRET_NOT_FOUND]);
+        all.find(|cause| cause.0 == name).unwrap_or(Self::UNKNOWN)
     }
 }
 

@@ -204,9 +204,14 @@ impl Settings {
 }
 
 impl Config {
-    /// The settings of a file alone, or the defaults.
-    pub fn from_file(path: Option<&Path>) -> Result<Self, ConfigError> {
-        Settings { config: path.map(Path::to_owned), ..Settings::default() }.resolve()
+    /// The settings of these files alone, over the defaults.
+    pub fn from_files(config: Option<PathBuf>, flyte_config: Vec<String>) -> Result<Self, ConfigError> {
+        Settings {
+            config,
+            flyte_config: Some(flyte_config).filter(|globs| !globs.is_empty()),
+            ..Settings::default()
+        }
+        .resolve()
     }
 }
 

@@ -5,7 +5,10 @@ use std::{io, sync::Arc};
 use axum::{
     Router,
     extract::State,
-    http::{StatusCode, header::CONTENT_TYPE},
+    http::{
+        HeaderMap, StatusCode,
+        header::{ACCEPT, CONTENT_TYPE},
+    },
     response::IntoResponse,
     routing::get,
 };
@@ -23,8 +26,33 @@ pub async fn serve(listener: TcpListener, supervisor: Arc<Supervisor>) -> io::Re
     axum::serve(listener, routes.with_state(supervisor)).await
 }
 
-async fn metrics(State(supervisor): Shared) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], supervisor.scrape())
+async fn metrics(State(supervisor): Shared, headers: HeaderMap) -> impl IntoResponse {
+    let accepted = headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    if accepted.contains("application/openmetrics-text") {
+        ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], supervisor.scrape())
+    } else {
+        (
+            [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+            in_classic_format(&supervisor.scrape()),
+        )
+    }
+}
+
+/// Prometheus' older format has no end mark, and describes a counter by its samples' name.
+fn in_classic_format(open_metrics: &str) -> String {
+    let counters: Vec<_> = open_metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"))
+        .collect();
+    let rename = |line: &str| match line
+        .split(' ')
+        .nth(2)
+        .filter(|name| line.starts_with('#') && counters.contains(name))
+    {
+        Some(name) => line.replacen(name, &format!("{name}_total"), 1) + "\n",
+        None => format!("{line}\n"),
+    };
+    open_metrics.lines().filter(|line| *line != "# EOF").map(rename).collect()
 }
 
 fn probe(problem: Option<String>) -> (StatusCode, String) {

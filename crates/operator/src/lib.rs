@@ -10,6 +10,7 @@ mod crd_gate;
 mod events;
 mod http;
 mod metrics;
+mod preview;
 mod process;
 mod queue;
 mod reconcile;
@@ -18,4 +19,5 @@ mod supervisor;
 mod term;
 
 pub use config::{Config, ConfigError, Targets};
+pub use preview::{Rendered, preview};
 pub use process::main;

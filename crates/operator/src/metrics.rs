@@ -43,7 +43,7 @@ impl Metrics {
         let mut registry = Registry::with_prefix(PREFIX);
         let r = &mut registry;
         let seconds = |first, count| Histogram::new(exponential_buckets(first, 4.0, count));
-        Self {
+        let metrics = Self {
             finished: add(r, "finished", "Actions that ended"),
             denials: add(r, "admission_denials", "Actions that ended in a denial, by gate"),
             system_failures: add(r, "system_failures", "System failures counted against actions"),
@@ -57,7 +57,19 @@ impl Metrics {
             events_dropped: add(r, "events_dropped", "Kubernetes Events that were not recorded"),
             requests: add(r, "api_requests", "Requests to API servers"),
             registry,
+        };
+        // Prometheus sees no increase in a series that first appears with its count.
+        for gate in Cause::GATES {
+            drop(metrics.denials.get_or_create(&[("cause", gate.0)]));
         }
+        for (plugin, fault) in ["pod", "flyte", "resource"]
+            .into_iter()
+            .flat_map(|plugin| Cause::FAULTS.map(|fault| (plugin, fault)))
+        {
+            drop(metrics.system_failures.get_or_create(&[("plugin", plugin), ("cause", fault.0)]));
+        }
+        drop(metrics.finished.get_or_create(&[("outcome", "succeeded"), ("code", "")]));
+        metrics
     }
 
     /// Only the leader has a census, so that replicas do not count an action twice.
@@ -110,11 +122,7 @@ impl Census {
             census.near_limit += i64::from(status.system_failures >= policy.max_system_failures.max(1));
             census.degraded += i64::from(status.holds(condition::DEGRADED).is_some());
             if let Some(waiting) = &status.waiting {
-                let cause = Cause::WAITS
-                    .into_iter()
-                    .find(|cause| cause.0 == waiting.cause)
-                    .map_or("Other", |cause| cause.0);
-                let (count, longest) = census.waiting.entry(cause).or_default();
+                let (count, longest) = census.waiting.entry(Cause::named(&waiting.cause).0).or_default();
                 *count += 1;
                 *longest = now.duration_since(waiting.since.0).as_secs().max(*longest);
             }

@@ -33,6 +33,15 @@ pub const PRIMARY_ANNOTATION: &str = "primary_container_name";
 pub trait PodSource: Send + Sync {
     /// The Pod for a run, as JSON. Of its metadata only labels and annotations are used.
     async fn pod(&self, run: &Run, place: &Place) -> Result<Value, Fault>;
+
+    /// The same Pod, as far as it can be known without changing anything, and without a cluster if
+    /// there is no `place`. What had to be left out is added to `skipped`.
+    async fn preview(
+        &self,
+        run: &Run,
+        place: Option<&Place>,
+        skipped: &mut Vec<String>,
+    ) -> Result<Value, Fault>;
 }
 
 /// How long a Pod that cannot start is given for its cause to pass.

@@ -34,7 +34,7 @@ pub struct Located {
     file: Option<String>,
 }
 
-fn wanted(task: &FlyteTask) -> &[Secret] {
+pub fn wanted(task: &FlyteTask) -> &[Secret] {
     task.template.security_context.as_ref().map_or(&[], |context| &context.secrets)
 }
 
@@ -113,8 +113,13 @@ pub async fn locate(task: &FlyteTask, place: &Place) -> Result<Vec<Located>, Fau
     Ok(located)
 }
 
-/// In the order in which Flyte's webhook would look.
-pub fn candidates(task: &FlyteTask, secret: &Secret) -> Result<Vec<Located>, Fault> {
+/// For each secret, the first place to look.
+pub fn likeliest(task: &FlyteTask) -> Result<Vec<Located>, Fault> {
+    wanted(task).iter().map(|secret| Ok(candidates(task, secret)?.swap_remove(0))).collect()
+}
+
+/// In the order in which Flyte's webhook would look; never empty.
+fn candidates(task: &FlyteTask, secret: &Secret) -> Result<Vec<Located>, Fault> {
     let webhook = &task.settings.files.webhook;
     let only = [webhook.secret_manager_type.clone().unwrap_or("Embedded".to_owned())];
     let managers =

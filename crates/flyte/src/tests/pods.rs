@@ -307,13 +307,7 @@ fn native_secrets_are_references_by_flytes_names() {
         )
         .unwrap()
     };
-    let first_candidates = |task: &FlyteTask| {
-        let wanted = &task.template.security_context.as_ref().unwrap().secrets;
-        wanted
-            .iter()
-            .map(|secret| Ok(secrets::candidates(task, secret).map_err(|fault| fault.message)?.remove(0)))
-            .collect::<Result<Vec<_>, String>>()
-    };
+    let first_candidates = |task: &FlyteTask| secrets::likeliest(task).map_err(|fault| fault.message);
     let task = with(json!({}));
     let pod =
         build(&task, &Lookups { secrets: first_candidates(&task).unwrap(), ..Lookups::default() }).unwrap();

@@ -32,6 +32,10 @@ impl PodSource for Template {
     async fn pod(&self, _: &Run, _: &Place) -> Result<Value, Fault> {
         self.build()
     }
+
+    async fn preview(&self, _: &Run, _: Option<&Place>, _: &mut Vec<String>) -> Result<Value, Fault> {
+        self.build()
+    }
 }
 
 impl Template {

@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use taskaction_testbed::{
+    process::{built, output},
     repository,
     scenario::Scenario,
     wait::eventually,
@@ -76,6 +77,17 @@ pub async fn run() -> Result<()> {
     .await?;
 
     print!("\n$ kubectl get taskactions\n{}", scenario.kubectl("get taskactions").await?);
+    for arguments in ["why denied", "preview -f examples/denied.yaml"] {
+        let mut plugin = scenario.cluster.tool(built("kubectl-taskaction")?);
+        let said = output(
+            plugin.current_dir(repository("")).args(["-n", &scenario.namespace]).args(arguments.split(' ')),
+            b"",
+        )
+        .await?;
+        let (hidden, shown) =
+            if said.stderr.is_empty() { ("", said.stdout) } else { (" >/dev/null", said.stderr) };
+        print!("\n$ kubectl taskaction {arguments}{hidden}\n{}", String::from_utf8(shown)?);
+    }
     for (name, ending) in EXAMPLES {
         scenario.reaches(name, ending).await?;
     }

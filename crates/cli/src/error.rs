@@ -1,0 +1,49 @@
+use taskaction_cluster::describe;
+
+/// Each kind has an exit code of its own.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A task failed, or would be denied.
+    #[error("{0}")]
+    Failed(String),
+    #[error("{0}")]
+    Input(String),
+    #[error("{0}")]
+    Cluster(String),
+}
+
+impl Error {
+    pub fn exit_code(&self) -> i32 {
+        match self {
+            Self::Failed(_) => 1,
+            Self::Input(_) => 2,
+            Self::Cluster(_) => 3,
+        }
+    }
+}
+
+impl From<taskaction_documents::Error> for Error {
+    fn from(error: taskaction_documents::Error) -> Self {
+        Self::Input(error.to_string())
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        let why = describe(&error);
+        match error {
+            kube::Error::Api(status) if matches!(status.code, 400 | 409 | 422) => Self::Input(why),
+            kube::Error::Api(status) if matches!(status.code, 401 | 403) => {
+                Self::Cluster(format!("refused: {why}"))
+            }
+            kube::Error::Api(status)
+                if status.code == 404 && status.details.as_ref().is_none_or(|it| it.name.is_empty()) =>
+            {
+                Self::Cluster(
+                    "this cluster does not have the TaskAction CRD: is the operator installed?".to_owned(),
+                )
+            }
+            _ => Self::Cluster(why),
+        }
+    }
+}

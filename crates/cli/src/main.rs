@@ -1,0 +1,54 @@
+//! `kubectl taskaction`: see TaskActions, steer them, and know beforehand what a cluster will say.
+
+mod arguments;
+mod error;
+mod logs;
+mod manifests;
+mod output;
+mod preview;
+mod run;
+mod schema;
+mod session;
+mod steer;
+mod why;
+
+use clap::{CommandFactory, Parser};
+
+use crate::{
+    arguments::{Arguments, Command},
+    error::Error,
+    session::Session,
+};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let code = match execute(Arguments::parse()).await {
+        Ok(()) => 0,
+        Err(error) => {
+            output::note(&format!("error: {error}"));
+            error.exit_code()
+        }
+    };
+    // Returning would wait for an exec plugin that hangs.
+    std::process::exit(code);
+}
+
+async fn execute(Arguments { global, command }: Arguments) -> Result<(), Error> {
+    let session = Session::new(global).await;
+    match command {
+        Command::Preview(options) => preview::preview(&session, options).await,
+        Command::Run(options) => run::run(&session, *options).await,
+        Command::Why { name: Some(name), .. } => why::one(&session, &name).await,
+        Command::Why { name: None, all_namespaces } => why::many(&session, all_namespaces).await,
+        Command::Logs { name, follow, attempt } => logs::logs(&session, &name, follow, attempt).await,
+        Command::Retry { name, selector } => steer::retry(&session, name, selector).await,
+        Command::Abort { name } => steer::abort(&session, &name).await,
+        Command::Signal { name, value } => steer::signal(&session, &name, &value).await,
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "kubectl-taskaction", &mut script);
+            output::write(&script);
+            Ok(())
+        }
+    }
+}

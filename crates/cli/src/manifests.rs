@@ -1,0 +1,94 @@
+//! The TaskActions in what `-f` names.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Value, json};
+use taskaction_documents::Document;
+
+use crate::{Error, output, schema, session::Session};
+
+pub struct Manifest {
+    pub document: Document,
+    /// As it would be submitted: with a namespace, and without what a server adds.
+    pub action: Value,
+}
+
+pub fn read(paths: &[PathBuf], session: &Session) -> Result<Vec<Manifest>, Error> {
+    let mut manifests = Vec::new();
+    for path in paths {
+        for document in documents(path)? {
+            collect(document, session, &mut manifests)?;
+        }
+    }
+    if manifests.is_empty() {
+        let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+        return Err(Error::Input(format!("there is no TaskAction in {}", names.join(", "))));
+    }
+    Ok(manifests)
+}
+
+fn documents(path: &Path) -> Result<Vec<Document>, Error> {
+    if path == "-" {
+        return Ok(taskaction_documents::read("<stdin>", io::stdin())?);
+    }
+    if !path.is_dir() {
+        return Ok(taskaction_documents::read_file(path)?);
+    }
+    let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<_> = entries.map_err(|error| Error::Input(format!("{}: {error}", path.display())))?;
+    let is_manifest =
+        |end: &std::ffi::OsStr| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known));
+    files.retain(|file| file.is_file() && file.extension().is_some_and(is_manifest));
+    files.sort();
+    Ok(files
+        .iter()
+        .map(|file| taskaction_documents::read_file(file))
+        .collect::<Result<Vec<_>, _>>()?
+        .concat())
+}
+
+fn collect(document: Document, session: &Session, manifests: &mut Vec<Manifest>) -> Result<(), Error> {
+    let value = document.value();
+    match value["kind"].as_str() {
+        Some("TaskAction") => {
+            manifests.push(Manifest { action: submitted(&document, &value, session)?, document });
+        }
+        Some("List" | "TaskActionList") => {
+            document.items("items").into_iter().try_for_each(|item| collect(item, session, manifests))?;
+        }
+        Some(kind) => output::note(&document.error_at("kind", format!("skipping a {kind}")).to_string()),
+        None => {
+            return Err(document.error_at("", "kind: is missing, so this is not a Kubernetes object").into());
+        }
+    }
+    Ok(())
+}
+
+fn submitted(document: &Document, value: &Value, session: &Session) -> Result<Value, Error> {
+    let mistake =
+        |field: &str, problem: &str| Error::from(document.error_at(field, format!("{field}: {problem}")));
+    if let Some((field, problem)) = schema::first_mistake(value) {
+        return Err(mistake(&field, &problem));
+    }
+    let mut metadata = value["metadata"].as_object().cloned().unwrap_or_default();
+    metadata.retain(|field, value| {
+        !value.is_null()
+            && ["name", "generateName", "namespace", "labels", "annotations"].contains(&field.as_str())
+    });
+    if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    }
+    let namespace = metadata.entry("namespace").or_insert(session.namespace.as_str().into());
+    if session.namespace_is_explicit && *namespace != session.namespace.as_str() {
+        return Err(mistake(
+            "metadata.namespace",
+            &format!("is {namespace}, but --namespace is {}", session.namespace),
+        ));
+    }
+    let mut spec = value["spec"].as_object().cloned().unwrap_or_default();
+    spec.retain(|_, value| !value.is_null());
+    Ok(json!({"apiVersion": value["apiVersion"], "kind": "TaskAction", "metadata": metadata, "spec": spec}))
+}

@@ -1,0 +1,64 @@
+//! Everything that is printed passes here, so no control character of anyone's reaches a terminal.
+
+use std::io::{self, IsTerminal, Write};
+
+use serde_json::Value;
+use taskaction_api::{reason, text};
+
+use crate::arguments::Format;
+
+/// A reader that has gone, as after `| head`, ends the program quietly.
+pub fn write(bytes: &[u8]) {
+    let mut stdout = io::stdout().lock();
+    if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        let is_quiet = error.kind() == io::ErrorKind::BrokenPipe;
+        if !is_quiet {
+            note(&format!("error: cannot write the output: {error}"));
+        }
+        std::process::exit(if is_quiet { 0 } else { 2 });
+    }
+}
+
+pub fn line(text: &str) {
+    write(format!("{}\n", clean(text)).as_bytes());
+}
+
+/// On standard error.
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", clean(text));
+}
+
+/// A task's own output stays as it is for a pipe or a file.
+pub fn log(bytes: &[u8]) {
+    if io::stdout().is_terminal() {
+        write(clean(&String::from_utf8_lossy(bytes)).as_bytes());
+    } else {
+        write(bytes);
+    }
+}
+
+/// `before`, then an action's state, in colour on a terminal.
+pub fn headline(before: &str, state: &str) {
+    let colour = match state {
+        reason::COMPLETED => 32,
+        reason::PERMANENT_FAILURE | reason::TIMED_OUT | reason::ABORTED => 31,
+        _ => 33,
+    };
+    if io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) {
+        write(format!("{}\x1b[1;{colour}m{}\x1b[0m\n", clean(before), clean(state)).as_bytes());
+    } else {
+        line(&format!("{before}{state}"));
+    }
+}
+
+pub fn data(format: Format, value: &Value) {
+    let text = match format {
+        Format::Json => format!("{value:#}\n"),
+        Format::Yaml => serde_saphyr::to_string(value).unwrap_or_else(|_| format!("{value:#}\n")),
+    };
+    write(clean(&text).as_bytes());
+}
+
+fn clean(text: &str) -> String {
+    text::capped(text, usize::MAX)
+}

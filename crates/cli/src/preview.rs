@@ -1,0 +1,116 @@
+//! What the operator would create, and what the cluster would say to it.
+
+use std::time::Duration;
+
+use kube::Client;
+use serde_json::{Value, json};
+use taskaction_cluster::Collection;
+use taskaction_lifecycle::{Cause, Verdict};
+use taskaction_operator::{Config, Rendered};
+use taskaction_plugins::judge_refusal;
+use tokio::time::timeout;
+
+use crate::{
+    Error,
+    arguments::{Format, Preview},
+    manifests,
+    output::{self, note},
+    session::{Session, list},
+};
+
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
+    let config = Config::from_files(options.config, options.flyte_config)
+        .map_err(|error| Error::Input(error.to_string()))?;
+    let manifests = manifests::read(&options.files, session)?;
+    let cluster = match if options.offline { Err("--offline".to_owned()) } else { reach(session).await } {
+        Ok(client) => Some(client),
+        Err(why) if options.require_cluster => return Err(Error::Cluster(why)),
+        Err(why) => {
+            note(&format!("skipped the cluster's checks (validation, admission, quota): {why}"));
+            None
+        }
+    };
+    let (mut workloads, mut denials, mut mistakes) = (Vec::new(), 0, Vec::new());
+    for manifest in &manifests {
+        let metadata = &manifest.action["metadata"];
+        let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default();
+        match taskaction_operator::preview(&config, &manifest.action, cluster).await {
+            Ok(all) if all.is_empty() => note(&format!("{name}: creates no workload")),
+            Ok(all) => {
+                for rendered in all {
+                    let (is_denied, verdict) = judge(&rendered, cluster, &config).await;
+                    for remark in rendered.skipped.iter().map(|what| format!("skipped {what}")).chain(verdict)
+                    {
+                        note(&format!("{name} on {}: {remark}", rendered.target));
+                    }
+                    denials += usize::from(is_denied);
+                    workloads.extend(rendered.workload);
+                }
+            }
+            Err(fault) => {
+                let field = fault
+                    .message
+                    .split(':')
+                    .next()
+                    .filter(|field| field.starts_with("spec"))
+                    .unwrap_or("spec");
+                mistakes.push(manifest.document.error_at(field, &fault.message).to_string());
+            }
+        }
+    }
+    print(session.format, &workloads);
+    match (mistakes.is_empty(), denials) {
+        (false, _) => Err(Error::Input(mistakes.join("\n"))),
+        (true, 0) => Ok(()),
+        (true, count) => Err(Error::Failed(format!("{count} denied"))),
+    }
+}
+
+async fn reach(session: &Session) -> Result<&Client, String> {
+    match timeout(PATIENCE, session.client.apiserver_version()).await {
+        Ok(answer) => answer.map(|_| &session.client).map_err(|error| Error::from(error).to_string()),
+        Err(_) => Err(format!("unreachable: no answer within {PATIENCE:?}")),
+    }
+}
+
+/// Whether the workload is denied, and what there is to say about it.
+async fn judge(rendered: &Rendered, cluster: Option<&Client>, config: &Config) -> (bool, Option<String>) {
+    let fault = match (&rendered.workload, cluster) {
+        (Err(fault), _) => fault.clone(),
+        (Ok(_), None) => return (false, None),
+        (Ok(_), Some(_)) if rendered.is_remote => {
+            return (false, Some("skipped the dry run: it is another cluster".to_owned()));
+        }
+        (Ok(workload), Some(client)) => {
+            // There is no action yet to own it.
+            let mut unowned = workload.clone();
+            unowned["metadata"].as_object_mut().map(|metadata| metadata.remove("ownerReferences"));
+            let namespace = workload["metadata"]["namespace"].as_str().unwrap_or_default();
+            match Collection::new(client.clone(), rendered.kind.clone()).dry_run(namespace, &unowned).await {
+                Ok(_) => return (false, Some("accepted".to_owned())),
+                Err(error) => judge_refusal(&error, &config.verdict_rules),
+            }
+        }
+    };
+    let is_about_the_caller =
+        [Cause::RBAC, Cause::UNAUTHORIZED, Cause::NAME_TAKEN, Cause::UNREACHABLE].contains(&fault.cause);
+    let (is_denied, meaning) = match fault.verdict {
+        _ if is_about_the_caller => (false, "skipped the dry run"),
+        Verdict::Denied | Verdict::Invalid => (true, "denied"),
+        Verdict::Wait => (false, "would wait"),
+        Verdict::System => (false, "would count a system failure"),
+    };
+    (is_denied, Some(format!("{meaning} ({}): {fault}", fault.cause)))
+}
+
+fn print(format: Option<Format>, workloads: &[Value]) {
+    if let Some(Format::Json) = format {
+        return output::data(Format::Json, &list(json!(workloads)));
+    }
+    for workload in workloads {
+        output::line("---");
+        output::data(Format::Yaml, workload);
+    }
+}

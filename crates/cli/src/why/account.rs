@@ -1,0 +1,194 @@
+//! One action's story, from its status alone.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Event;
+use kube::ResourceExt;
+use serde::Serialize;
+use serde_json::Value;
+use taskaction_api::{
+    AttemptRecord, TaskAction, TaskActionStatus, Timestamp, TriedTarget, condition, duration, text,
+};
+use taskaction_lifecycle::after;
+
+use super::{NO_OPERATOR, SILENCE, advice::advice};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Account {
+    pub name: String,
+    pub state: String,
+    cause: Option<String>,
+    message: String,
+    attempts: Vec<AttemptRecord>,
+    targets_tried: Vec<TriedTarget>,
+    system_failures: i32,
+    relaunches: i32,
+    next_try_in: Option<String>,
+    events: Vec<String>,
+    flyte_task: Option<Value>,
+    advice: Option<String>,
+    #[serde(skip)]
+    now: Timestamp,
+}
+
+/// For an action that is not simply running or done: its state, the cause, and the message.
+pub fn trouble(action: &TaskAction, now: Timestamp) -> Option<(&'static str, String, String)> {
+    let status = action.status.clone().unwrap_or_default();
+    let message = status.message().to_owned();
+    if let Some(error) = &status.error_state {
+        let cause =
+            error.cause.as_ref().map_or(error.code.clone(), |cause| format!("{}/{cause}", error.code));
+        Some(("failed", cause, message))
+    } else if is_neglected(action, &status, now) {
+        Some(("waiting", "NoOperator".to_owned(), NO_OPERATOR.to_owned()))
+    } else if let Some(degraded) = status.holds(condition::DEGRADED).filter(|_| !status.is_final()) {
+        Some(("waiting", "Degraded".to_owned(), degraded.message.clone()))
+    } else {
+        status.waiting.map(|waiting| ("waiting", waiting.cause, message))
+    }
+}
+
+/// Something was due a while ago that a running operator would have written down.
+fn is_neglected(action: &TaskAction, status: &TaskActionStatus, now: Timestamp) -> bool {
+    let due = if status.conditions.is_empty() {
+        action.creation_timestamp().map(|time| time.0)
+    } else {
+        let awaits_a_stop = status.attempt_history.last().is_some_and(|record| record.stopping);
+        // A launch may take as long as a webhook does.
+        status
+            .next_attempt_at
+            .as_ref()
+            .filter(|_| !awaits_a_stop)
+            .map(|time| after(time.0, Duration::from_mins(1)))
+    };
+    !status.is_final() && due.is_some_and(|due| after(due, SILENCE) < now)
+}
+
+impl Account {
+    pub fn of(action: &TaskAction, events: &[Event], now: Timestamp) -> Self {
+        let (name, status) = (action.name_any(), action.status.clone().unwrap_or_default());
+        let (cause, message) = trouble(action, now)
+            .map_or((None, status.message().to_owned()), |(_, cause, message)| (Some(cause), message));
+        let describe = |event: &Event| {
+            [&event.reason, &event.message].map(|part| part.as_deref().unwrap_or_default()).join(": ")
+        };
+        Self {
+            state: Some(status.reason())
+                .filter(|reason| !reason.is_empty())
+                .unwrap_or("not picked up yet")
+                .to_owned(),
+            advice: advice(cause.as_deref().unwrap_or(status.reason()))
+                .map(|advice| advice.replace("NAME", &name)),
+            next_try_in: status.next_attempt_at.filter(|due| due.0 > now).map(|due| span(now, due.0)),
+            events: events.iter().map(describe).collect(),
+            flyte_task: action
+                .spec
+                .task_template
+                .as_ref()
+                .and_then(|_| taskaction_flyte::describe_template(&action.spec)),
+            attempts: status.attempt_history,
+            targets_tried: status.targets_tried,
+            system_failures: status.system_failures,
+            relaunches: status.relaunches,
+            name,
+            cause,
+            message,
+            now,
+        }
+    }
+
+    /// All that follows the headline.
+    pub fn lines(&self) -> Vec<String> {
+        let mut rows = Vec::from_iter(self.cause.clone().map(|cause| ("Cause", cause)));
+        rows.push(("Message", self.message.clone()));
+        rows.extend(self.flyte_task.as_ref().map(|task| ("Flyte", flyte_summary(task))));
+        rows.extend(
+            self.targets_tried
+                .iter()
+                .map(|it| ("Tried", format!("{} ({}): {}", it.target, it.cause, brief(&it.message)))),
+        );
+        rows.extend(self.attempts.iter().map(|record| ("Attempt", self.attempt(record))));
+        if self.system_failures > 0 || self.relaunches > 0 {
+            rows.push((
+                "Faults",
+                format!("{} system failures in a row, {} relaunches", self.system_failures, self.relaunches),
+            ));
+        }
+        rows.extend(self.next_try_in.as_ref().map(|pause| ("Next try", format!("in {pause}"))));
+        rows.extend(self.events.iter().map(|event| ("Event", brief(event))));
+        rows.extend(self.advice.clone().map(|advice| ("To do", advice)));
+        let rows = rows.into_iter().filter(|(_, text)| !text.is_empty());
+        rows.map(|(label, text)| format!("  {label:<9}{}", text.replace('\n', "\n           "))).collect()
+    }
+
+    fn attempt(&self, record: &AttemptRecord) -> String {
+        let [launched, started, finished] = [&record.launched_at, &record.started_at, &record.finished_at]
+            .map(|it| it.as_ref().map(|it| it.0));
+        let ran = started.map_or("not started".to_owned(), |start| {
+            format!("ran {}", span(start, finished.unwrap_or(self.now)))
+        });
+        let end = match (&record.error, finished) {
+            (Some(error), _) => format!("{}: {}", error.code, brief(&error.message)),
+            (None, Some(_)) => "succeeded".to_owned(),
+            (None, None) => "under way".to_owned(),
+        };
+        let age = span(launched.unwrap_or(self.now), self.now);
+        format!("{}, {} on {}, {age} ago, {ran}, {end}", record.attempt, record.workload, record.target)
+    }
+}
+
+fn flyte_summary(task: &Value) -> String {
+    let word = |pointer| task.pointer(pointer).and_then(Value::as_str).unwrap_or("?");
+    let retries = task.pointer("/metadata/retries/retries").and_then(Value::as_u64).unwrap_or(0);
+    format!(
+        "{} task {} version {}, image {}, {retries} retries",
+        word("/type"),
+        word("/id/name"),
+        word("/id/version"),
+        word("/container/image")
+    )
+}
+
+fn brief(message: &str) -> String {
+    text::capped(&message.replace('\n', " "), 160)
+}
+
+fn span(from: Timestamp, to: Timestamp) -> String {
+    duration::format(Duration::from_secs(to.duration_since(from).as_secs().try_into().unwrap_or(0)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn lines(status: &Value, second: i64) -> String {
+        let metadata = json!({"name": "train", "creationTimestamp": "1970-01-01T00:00:00Z"});
+        let action =
+            serde_json::from_value(json!({"metadata": metadata, "spec": {}, "status": status})).unwrap();
+        Account::of(&action, &[], Timestamp::from_second(second).unwrap()).lines().join("\n")
+    }
+
+    #[test]
+    fn tells_the_story_and_notices_an_absent_operator() {
+        let at = |second: u8| format!("1970-01-01T00:00:{second:02}Z");
+        let status = json!({
+            "conditions": [{"type": "Progressing", "status": "True", "reason": "Queued", "message": "evicted", "lastTransitionTime": at(0)}],
+            "waiting": {"cause": "SystemFailure", "since": at(9)}, "systemFailures": 1, "relaunches": 1, "nextAttemptAt": at(19),
+            "attemptHistory": [{
+                "attempt": 1, "workload": "train-0", "target": "east", "launchedAt": at(1), "startedAt": at(2), "finishedAt": at(9),
+                "error": {"code": "WorkloadLost", "message": "was\nevicted"},
+            }],
+        });
+        let expected = "  Cause    SystemFailure\n  Message  evicted\n  Attempt  1, train-0 on east, 10s ago, ran 7s, WorkloadLost: was evicted\n  \
+            Faults   1 system failures in a row, 1 relaunches\n  Next try in 8s\n  To do";
+        assert!(lines(&status, 11).starts_with(expected), "{}", lines(&status, 11));
+        for (status, second, is_neglected) in
+            [(&status, 60, false), (&status, 100, true), (&Value::Null, 5, false), (&Value::Null, 20, true)]
+        {
+            assert_eq!(lines(status, second).contains(NO_OPERATOR), is_neglected);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+# Each alert firing and quiet, for `promtool test rules`.
+rule_files: [../charts/taskaction-operator/files/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series: [{series: 'taskaction_admission_denials_total{cause="Webhook"}', values: 0+5x60}]
+    alert_rule_test:
+      - alertname: TaskActionDenialSpike
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, cause: Webhook}
+            exp_annotations:
+              summary: Many actions are being denied by Webhook.
+              runbook_url: docs/runbook.md#taskactiondenialspike
+  - interval: 1m
+    input_series: [{series: 'taskaction_admission_denials_total{cause="Webhook"}', values: 0+0x60}]
+    alert_rule_test: [{alertname: TaskActionDenialSpike, eval_time: 30m, exp_alerts: []}]
+  - interval: 1m
+    input_series: [{series: 'taskaction_system_failures_total{plugin="pod",cause="RBAC"}', values: 0+5x60}]
+    alert_rule_test:
+      - alertname: TaskActionSystemFailuresRising
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, cause: RBAC}
+            exp_annotations:
+              summary: Actions keep meeting the fault RBAC.
+              runbook_url: docs/runbook.md#taskactionsystemfailuresrising
+  - interval: 1m
+    input_series: [{series: 'taskaction_system_failures_total{plugin="pod",cause="RBAC"}', values: 0+0.1x60}]
+    alert_rule_test: [{alertname: TaskActionSystemFailuresRising, eval_time: 30m, exp_alerts: []}]
+  - interval: 1m
+    input_series: [{series: 'taskaction_oldest_wait_seconds{cause="Quota"}', values: 3600+60x60}]
+    alert_rule_test:
+      - alertname: TaskActionsStuck
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, cause: Quota}
+            exp_annotations:
+              summary: An action has waited over an hour for Quota.
+              runbook_url: docs/runbook.md#taskactionsstuck
+  - interval: 1m
+    input_series: [{series: 'taskaction_oldest_wait_seconds{cause="Quota"}', values: 0+60x60}]
+    alert_rule_test: [{alertname: TaskActionsStuck, eval_time: 30m, exp_alerts: []}]
+  - interval: 1m
+    input_series: [{series: 'taskaction_target_up{target="east",reason=""}', values: 0x60}]
+    alert_rule_test:
+      - alertname: TaskActionTargetDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, target: east}
+            exp_annotations:
+              summary: The target east cannot be used.
+              runbook_url: docs/runbook.md#taskactiontargetdown
+  - interval: 1m
+    input_series: [{series: 'taskaction_target_up{target="east",reason=""}', values: 1x60}]
+    alert_rule_test: [{alertname: TaskActionTargetDown, eval_time: 30m, exp_alerts: []}]
+  - interval: 1m
+    input_series: [{series: 'taskaction_leader', values: 0x60}]
+    alert_rule_test:
+      - alertname: TaskActionNoLeader
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No replica of taskaction-operator is working.
+              runbook_url: docs/runbook.md#taskactionnoleader
+  - interval: 1m
+    input_series: [{series: 'taskaction_leader', values: 1x60}]
+    alert_rule_test: [{alertname: TaskActionNoLeader, eval_time: 30m, exp_alerts: []}]

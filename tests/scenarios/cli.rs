@@ -1,0 +1,44 @@
+//! `kubectl taskaction`.
+
+mod preview;
+mod steering;
+
+use anyhow::Result;
+use taskaction_testbed::{
+    process::{built, output},
+    repository,
+    scenario::Scenario,
+};
+use tokio::process::Command;
+
+#[derive(Debug)]
+pub struct Said {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+/// In the repository's root, with a kubeconfig of the caller's choice.
+pub async fn plugin(
+    kubeconfig: impl AsRef<std::ffi::OsStr>,
+    arguments: &[&str],
+    input: &[u8],
+) -> Result<Said> {
+    let mut command = Command::new(built("kubectl-taskaction")?);
+    let done =
+        output(command.args(arguments).env("KUBECONFIG", kubeconfig).current_dir(repository("")), input)
+            .await?;
+    Ok(Said {
+        code: done.status.code().unwrap_or(-1),
+        out: String::from_utf8(done.stdout)?,
+        err: String::from_utf8(done.stderr)?,
+    })
+}
+
+/// `arguments` are split at spaces, and must end in this exit code.
+pub async fn taskaction(scenario: &Scenario, code: i32, arguments: &str, input: &str) -> Result<Said> {
+    let arguments: Vec<_> = ["-n", &scenario.namespace].into_iter().chain(arguments.split(' ')).collect();
+    let said = plugin(scenario.cluster.kubeconfig(), &arguments, input.as_bytes()).await?;
+    anyhow::ensure!(said.code == code, "{arguments:?}: {said:?}");
+    Ok(said)
+}

@@ -1,0 +1,94 @@
+use serde_json::{Value, json};
+use taskaction_flyte::messages::workflow::ConditionAction;
+use taskaction_testbed::{
+    scenario::{Edit, Scenario, manifest, scripted},
+    wait::eventually,
+};
+
+use super::taskaction;
+use crate::{
+    Test,
+    flyte::rig::{Rig, encoded, template},
+};
+
+#[tokio::test]
+async fn why_abort_and_retry() -> Test {
+    let scenario = Scenario::new().await?;
+    let submit = async |name, spec| {
+        taskaction(
+            &scenario,
+            0,
+            "run --detach -f -",
+            &manifest(name, &spec).with("metadata.labels.batch", "one").to_string(),
+        )
+        .await
+    };
+    assert_eq!(submit("runs", scripted("run")).await?.out, "taskaction.flyte.org/runs created\n");
+    eventually(async || {
+        let said = taskaction(&scenario, 0, "why runs", "").await?;
+        anyhow::ensure!(said.out.contains("no operator seems to be running"), "{said:?}");
+        Ok(())
+    })
+    .await?;
+    let _operator = scenario.operator("").await?;
+    for name in ["fails", "fails-too"] {
+        submit(name, scripted("exit 3").with("retries", 1).with("retryBackoff", "0s")).await?;
+        scenario.fails(name, "NonZeroExit", "").await?;
+    }
+    submit("waits", scripted("exit 3").with("retries", 1).with("retryBackoff", "1h")).await?;
+    scenario.waits_for("waits", "RetryBackoff").await?;
+
+    let story = taskaction(&scenario, 0, "why fails", "").await?.out;
+    for words in [
+        "fails: PermanentFailure\n",
+        "Attempt  1, fails-0 on local",
+        "Attempt  2, fails-1",
+        "exited with code 3",
+        "To do",
+    ] {
+        assert!(story.contains(words) && !story.contains('\x1b'), "{story}");
+    }
+    assert!(taskaction(&scenario, 0, "why waits", "").await?.out.contains("Next try in 59m"));
+    assert!(
+        taskaction(&scenario, 0, "why", "")
+            .await?
+            .out
+            .starts_with("    2 failed: NonZeroExit (fails, fails-too)\n")
+    );
+    let groups: Value = serde_json::from_str(&taskaction(&scenario, 0, "why -A -o json", "").await?.out)?;
+    assert!(groups.to_string().contains(&format!("{}/waits", scenario.namespace)));
+    taskaction(&scenario, 2, "why absent", "").await?;
+
+    assert!(taskaction(&scenario, 2, "retry runs", "").await?.err.contains("has not ended"));
+    taskaction(&scenario, 0, "abort runs", "").await?;
+    scenario.reaches("runs", "Aborted").await?;
+    let copy: Value = serde_json::from_str(&taskaction(&scenario, 0, "retry runs -o json", "").await?.out)?;
+    scenario.reaches(copy["metadata"]["name"].as_str().unwrap(), "Executing").await?;
+    let many = taskaction(&scenario, 0, "retry -l batch=one", "").await?;
+    assert_eq!((many.out.lines().count(), many.err.lines().count()), (3, 2), "{many:?}");
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn flytes_actions_are_decoded_signalled_and_aborted_by_deletion() -> Test {
+    let rig = Rig::new().await?;
+    let _operator = rig.start("").await?;
+    rig.submit("r", template(), "run").await?;
+    rig.reaches("r", "Executing").await?;
+    assert!(taskaction(&rig, 0, "why r", "").await?.out.contains("task t version ?, image none"));
+    taskaction(&rig, 2, "signal r 1", "").await?;
+    taskaction(&rig, 0, "abort r", "").await?;
+    rig.event_of("r", 1, "ABORTED").await?;
+
+    let spec = encoded::<ConditionAction>(json!({"type": {"simple": "INTEGER"}}))?;
+    rig.create("gate", &json!({"actionType": "condition", "conditionSpec": spec})).await?;
+    for (value, code) in [("soon", 2), ("-5", 0), ("-5", 0), ("6", 2)] {
+        taskaction(&rig, code, &format!("signal gate {value}"), "").await?;
+    }
+    let status = rig.reaches("gate", "Signaled").await?;
+    let literal = encoded::<taskaction_flyte::messages::core::Literal>(
+        json!({"scalar": {"primitive": {"integer": -5}}}),
+    )?;
+    assert_eq!((status.signal_value, status.signalled_by.as_deref()), (Some(literal), Some("admin")));
+    rig.check().await.map(drop)
+}
