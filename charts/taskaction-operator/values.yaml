@@ -22,6 +22,11 @@ config:
 targets: []
 defaultTargets: []
 
+# The kinds that spec.resource may create: see docs/plugins.md. The operator is granted these.
+# Add `resource:` where the plural is not the kind in lower case with an s.
+allowedKinds:
+  - {apiVersion: batch/v1, kind: Job}
+
 # For replacing Flyte's executor: see docs/flyte.md.
 flyte:
   enabled: false

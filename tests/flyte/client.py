@@ -24,7 +24,9 @@ async def main(command, uri, *names):
         print(await convert.convert_outputs_to_native(tasks.double.interface, await io.load_outputs(uri)))
         return
     await io.upload_inputs(await convert.convert_from_native_to_inputs(tasks.double.interface, x=21), uri)
-    context = SerializationContext(version="v1", project="p", domain="d", org="", root_dir=Path(__file__).resolve().parent)
+    context = SerializationContext(
+        version="v1", project="p", domain="d", org="", root_dir=Path(__file__).resolve().parent
+    )
     templates = {name: translate_task_to_wire(getattr(tasks, name), context).task_template for name in names}
     print(json.dumps({name: base64.b64encode(it.SerializeToString()).decode() for name, it in templates.items()}))
 

@@ -12,6 +12,7 @@ mod leadership;
 mod manifests;
 mod monitoring;
 mod on_a_node;
+mod plugins;
 mod process;
 mod targets;
 mod waiting;

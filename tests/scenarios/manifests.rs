@@ -48,7 +48,7 @@ async fn what_the_schema_cannot_tell_fails_the_action_by_name() -> Test {
         (valid().with("primaryContainer", "other"), "InvalidSpec", "spec.primaryContainer"),
         (valid().with("timeout", "9999999999999999999h"), "InvalidSpec", "spec.timeout"),
         (valid().with("targets", ["east"]), "InvalidSpec", "spec.targets"),
-        (json!({"sleep": "1s"}), "PluginNotFound", "no plugin"),
+        (valid().with("onOutOfMemory.limit", "8GB"), "InvalidSpec", "spec.onOutOfMemory.limit"),
     ]
     .into_iter()
     .enumerate()

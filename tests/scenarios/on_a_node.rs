@@ -3,6 +3,7 @@
 mod cli;
 mod failover;
 mod install;
+mod jobs;
 mod outcomes;
 mod sdk;
 mod stopping;

@@ -151,6 +151,26 @@ spec:
                 x-kubernetes-validations:
                 - message: "what runs cannot be changed: create a new TaskAction"
                   rule: self == oldSelf
+              onOutOfMemory:
+                description: >-
+                  Gives a container that was killed for its memory more of it in the next
+                  attempt. It needs retries.
+                nullable: true
+                properties:
+                  factor:
+                    description: "What the container's memory is multiplied by. Default: 2."
+                    format: double
+                    maximum: 100.0
+                    minimum: 1.0
+                    nullable: true
+                    type: number
+                  limit:
+                    description: The most that a container gets, such as 8Gi.
+                    maxLength: 32
+                    type: string
+                required:
+                - limit
+                type: object
               parentActionName:
                 description: "Flyte: the action that started this one."
                 maxLength: 30
@@ -185,10 +205,31 @@ spec:
                 - message: must be above zero
                   rule: self.matches('[1-9]')
               resource:
-                description: "Any namespaced object to run as the task. Reserved: no plugin runs it yet."
+                description: Any namespaced object to run as the task, of a kind that the operator allows.
                 nullable: true
+                properties:
+                  failedWhen:
+                    description: True once the task has failed, which spends a retry.
+                    maxLength: 1024
+                    nullable: true
+                    type: string
+                  manifest:
+                    description: The object. Of its metadata only labels and annotations are used.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  runningWhen:
+                    description: "True once the task runs. Default: as soon as the object exists."
+                    maxLength: 1024
+                    nullable: true
+                    type: string
+                  succeededWhen:
+                    description: True once the task has succeeded.
+                    maxLength: 1024
+                    nullable: true
+                    type: string
+                required:
+                - manifest
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
                 - message: "what runs cannot be changed: create a new TaskAction"
                   rule: self == oldSelf
@@ -226,7 +267,7 @@ spec:
                 nullable: true
                 type: string
               sleep:
-                description: "A time to wait, with no Pod. Reserved: no plugin runs it yet."
+                description: A time to wait, with no Pod.
                 maxLength: 32
                 nullable: true
                 pattern: ^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$
@@ -528,6 +569,11 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              raisedMemory:
+                additionalProperties:
+                  type: string
+                description: The memory that onOutOfMemory has given containers, by their names.
+                type: object
               relaunches:
                 description: How often a lost workload has been replaced. Never reset.
                 format: int32

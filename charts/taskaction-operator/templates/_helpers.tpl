@@ -70,6 +70,7 @@ subjects:
 {{- $_ := set $config "namespaces" .Values.namespaces -}}
 {{- $_ := set $config "leaderElect" .Values.leaderElect -}}
 {{- $_ := set $config "leaseName" (include "taskaction.fullname" .) -}}
+{{- $_ := set $config "allowedKinds" .Values.allowedKinds -}}
 {{- $_ := set $config "targets" .Values.targets -}}
 {{- $_ := set $config "defaultTargets" .Values.defaultTargets -}}
 {{- if .Values.flyte.enabled -}}

@@ -8,6 +8,11 @@
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [list, create]}
+{{- range .Values.allowedKinds }}
+- apiGroups: [{{ contains "/" .apiVersion | ternary (splitList "/" .apiVersion | first) "" | quote }}]
+  resources: [{{ .resource | default (printf "%ss" (lower .kind)) | quote }}]
+  verbs: [get, list, watch, create, patch, delete]
+{{- end }}
 {{- with .Values.rbac.extraRules }}
 {{ toYaml . }}
 {{- end }}

@@ -35,10 +35,10 @@ pub struct TaskActionSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub primary_container: Option<String>,
-    /// Any namespaced object to run as the task. Reserved: no plugin runs it yet.
+    /// Any namespaced object to run as the task, of a kind that the operator allows.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub resource: Option<RawJson>,
-    /// A time to wait, with no Pod. Reserved: no plugin runs it yet.
+    pub resource: Option<ResourceWork>,
+    /// A time to wait, with no Pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
     pub sleep: Option<String>,
@@ -50,6 +50,9 @@ pub struct TaskActionSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
     pub retry_backoff: Option<String>,
+    /// Gives a container that was killed for its memory more of it in the next attempt. It needs retries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_out_of_memory: Option<OnOutOfMemory>,
     /// The limit on one attempt, from when it runs. Reaching it spends a retry. Default: none.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
@@ -132,6 +135,39 @@ pub struct TaskActionSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", regex(pattern = BASE64))]
     pub condition_spec: Option<ByteString>,
+}
+
+/// An object to create, and how to tell its state. The expressions are CEL over `self`, the live
+/// object. Well-known kinds have them built in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceWork {
+    /// The object. Of its metadata only labels and annotations are used.
+    pub manifest: RawJson,
+    /// True once the task has succeeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub succeeded_when: Option<String>,
+    /// True once the task has failed, which spends a retry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub failed_when: Option<String>,
+    /// True once the task runs. Default: as soon as the object exists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub running_when: Option<String>,
+}
+
+/// How memory grows after an OOM kill.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OnOutOfMemory {
+    /// What the container's memory is multiplied by. Default: 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1.0, max = 100.0))]
+    pub factor: Option<f64>,
+    /// The most that a container gets, such as 8Gi.
+    #[schemars(length(max = 32))]
+    pub limit: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

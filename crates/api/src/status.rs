@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use k8s_openapi::{
     ByteString,
     apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, Time},
@@ -56,6 +58,9 @@ pub struct TaskActionStatus {
     /// The latest workloads, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempt_history: Vec<AttemptRecord>,
+    /// The memory that onOutOfMemory has given containers, by their names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub raised_memory: BTreeMap<String, String>,
     /// Why the action failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_state: Option<ErrorState>,

@@ -19,7 +19,7 @@ use crate::{
 /// A signal beats a deadline that has passed.
 pub fn decide(action: &FlyteAction<'_>, status: &TaskActionStatus, now: Timestamp) -> Decision {
     let mut decision = Decision::keeping(status.clone());
-    let failure = |code, reason, message| Err(Failure::permanent(code, message).with_reason(reason));
+    let failure = |code, reason, message| Failure::permanent(code, message).with_reason(reason);
     let spec = match action.spec.condition_spec.as_ref().filter(|bytes| !bytes.0.is_empty()) {
         Some(bytes) => ConditionAction::decode(bytes.0.as_slice()).map_err(|error| brief(&error)),
         None => Err("is empty".to_owned()),
@@ -29,13 +29,13 @@ pub fn decide(action: &FlyteAction<'_>, status: &TaskActionStatus, now: Timestam
             Ok(format!("signalled by \"{}\"", status.signalled_by.as_deref().unwrap_or_default()))
         }
         Err(problem) => {
-            failure(code::INVALID_SPEC, code::INVALID_SPEC, format!("spec.conditionSpec: {problem}"))
+            Err(failure(code::INVALID_SPEC, code::INVALID_SPEC, format!("spec.conditionSpec: {problem}")))
         }
-        Ok(Some(limit)) if now >= after(action.subject.created_at, limit) => failure(
+        Ok(Some(limit)) if now >= after(action.subject.created_at, limit) => Err(failure(
             "ConditionTimedOut",
             reason::TIMED_OUT,
             format!("no signal came within {}", duration::format(limit)),
-        ),
+        )),
         Ok(limit) => {
             set_progress(&mut decision.status, true, (reason::PAUSED, "waiting for a signal"), now);
             decision.wake_at = limit.map(|limit| after(action.subject.created_at, limit));

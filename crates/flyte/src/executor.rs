@@ -73,12 +73,14 @@ impl Flyte {
         let task = self.decode(action)?;
         task.check_type()?;
         let subject = Subject { limits: task.limits(), ..action.subject.clone() };
-        Ok(Task { subject, work: Work::Custom(Arc::new(task)) })
+        Ok(Task { subject, work: Work::Custom(Arc::new(task)), memory_growth: None })
     }
 
-    /// The work that a Flyte task hands on to another plugin; any other work as it is.
+    /// The work that a Flyte task hands on to another plugin; any other work as it is. The
+    /// length of a sleep is in storage, and is left at zero.
     pub fn inner_work(work: Work) -> Work {
-        work.custom::<FlyteTask>().map_or(work, |task| Work::Pod(task))
+        work.custom::<FlyteTask>()
+            .map_or(work, |task| if task.is_sleep() { Work::Sleep(Duration::ZERO) } else { Work::Pod(task) })
     }
 
     /// The next step of a condition action that has not ended.

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use prost::Message;
 use taskaction_api::{ErrorKind, Timestamp};
-use taskaction_lifecycle::{Cause, Failure, Fault, Outcome, Report, Run, State};
+use taskaction_lifecycle::{Cause, Failure, Fault, Outcome, Report, Run, Stage, State};
 use taskaction_plugins::{Plugin, Registry, Task, Work};
 
 use crate::{
+    Flyte,
     cache::Cache,
     messages::core::{ErrorDocument, container_error, execution_error},
     pod::Draft,
@@ -29,9 +30,14 @@ pub enum Ending {
 }
 
 impl FlytePlugin {
-    fn unwrap(task: &Task) -> Result<(Arc<FlyteTask>, Task), Fault> {
+    async fn unwrap(task: &Task) -> Result<(Arc<FlyteTask>, Task), Fault> {
         let flyte = task.work.custom::<FlyteTask>().ok_or_else(|| Fault::invalid_spec("not a Flyte task"))?;
-        Ok((flyte.clone(), Task { work: Work::Pod(flyte), ..task.clone() }))
+        let work = if flyte.is_sleep() {
+            Work::Sleep(flyte.sleep_length().await?)
+        } else {
+            Work::Pod(flyte.clone())
+        };
+        Ok((flyte, Task { work, ..task.clone() }))
     }
 
     fn cache_for(&self, task: &FlyteTask) -> Option<&Cache> {
@@ -39,6 +45,9 @@ impl FlytePlugin {
     }
 
     async fn interpret(&self, task: &FlyteTask, run: &Run, mut report: Report) -> Result<Report, Fault> {
+        if task.is_sleep() {
+            return Ok(report);
+        }
         let State::Ended { started_at, at, outcome, .. } = &mut report.state else {
             if let Some(cache) = self.cache_for(task) {
                 cache.keep_reservation(task).await;
@@ -90,12 +99,12 @@ impl Plugin for FlytePlugin {
     }
 
     fn precheck(&self, task: &Task, run: &Run) -> Result<(), Fault> {
-        let (_, inner) = Self::unwrap(task)?;
+        let inner = Task { work: Flyte::inner_work(task.work.clone()), ..task.clone() };
         self.inner.plugin_for(&inner.work)?.precheck(&inner, run)
     }
 
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
-        let (flyte, inner) = Self::unwrap(task)?;
+        let (flyte, inner) = Self::unwrap(task).await?;
         if let Some(cache) = self.cache_for(&flyte)
             && cache.satisfy(&flyte, run.attempt).await?
         {
@@ -111,7 +120,11 @@ impl Plugin for FlytePlugin {
     }
 
     async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
-        let (flyte, inner) = Self::unwrap(task)?;
+        let (flyte, inner) = match Self::unwrap(task).await {
+            // The launch will meet the same fault, and give it its verdict.
+            Err(_) if run.stage == Stage::Unlaunched => return Ok(None),
+            unwrapped => unwrapped?,
+        };
         match self.inner.plugin_for(&inner.work)?.handle(&inner, run).await? {
             Some(report) => self.interpret(&flyte, run, report).await.map(Some),
             None => Ok(None),

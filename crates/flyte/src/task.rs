@@ -9,7 +9,9 @@ use taskaction_lifecycle::{Backoff, Cause, Fault, Limits, Subject, Verdict, code
 use crate::{
     Settings,
     messages::{
-        core::{LiteralMap, TaskMetadata, TaskTemplate, VariableEntry},
+        core::{
+            LiteralMap, Primitive, TaskMetadata, TaskTemplate, VariableEntry, literal, primitive, scalar,
+        },
         positive,
     },
     storage::{Content, Storage},
@@ -208,6 +210,26 @@ impl FlyteTask {
             .as_ref()
             .and_then(|interface| interface.outputs.as_ref())
             .map_or(&[], |map| &map.variables)
+    }
+
+    pub fn is_sleep(&self) -> bool {
+        self.task_type == "core-sleep"
+    }
+
+    pub async fn sleep_length(&self) -> Result<Duration, Fault> {
+        let wrong =
+            || bad_task("core-sleep takes one input, a duration that is not negative, and has no outputs");
+        let ([variable], []) = (self.input_variables(), self.output_variables()) else { return Err(wrong()) };
+        let given = self.inputs().await?.literals.remove(&variable.key).and_then(|literal| literal.value);
+        let Some(literal::Value::Scalar(scalar)) = given else { return Err(wrong()) };
+        match scalar.value {
+            Some(scalar::Value::Primitive(Primitive { value: Some(primitive::Value::Duration(length)) }))
+                if length.seconds >= 0 && length.nanos >= 0 =>
+            {
+                Ok(positive(Some(length)).unwrap_or_default())
+            }
+            _ => Err(wrong()),
+        }
     }
 
     pub async fn inputs(&self) -> Result<LiteralMap, Fault> {

@@ -203,6 +203,8 @@ pub struct Failure {
     pub reason: &'static str,
     /// Whether another attempt could go differently.
     pub retryable: bool,
+    /// A container, and the memory that it should have in another attempt.
+    pub needs_memory: Option<(String, String)>,
 }
 
 impl Failure {
@@ -220,6 +222,7 @@ impl Failure {
             message: message.into(),
             reason: reason::PERMANENT_FAILURE,
             retryable: false,
+            needs_memory: None,
         }
     }
 

@@ -81,6 +81,8 @@ pub struct Subject {
     pub created_at: Timestamp,
     pub abort: bool,
     pub limits: Limits,
+    /// The longest name that its workloads may have, if that is less than an object's.
+    pub name_limit: Option<usize>,
     /// The places to try, in order. None means [`LOCAL_TARGET`].
     pub targets: Vec<TargetChoice>,
 }

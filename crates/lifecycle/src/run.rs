@@ -1,5 +1,7 @@
 //! Which workload an action is about now, and what is owed to its others.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp, TriedTarget};
 
@@ -8,7 +10,7 @@ use crate::{LOCAL_TARGET, Policy, Subject, Verdict, after, code};
 const MAX_NAME_LENGTH: usize = 253;
 
 /// One workload of an action, whether or not it exists yet.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Run {
     /// From 1.
     pub attempt: i32,
@@ -17,6 +19,10 @@ pub struct Run {
     pub name: String,
     pub target: String,
     pub stage: Stage,
+    /// When it was first seen running.
+    pub started_at: Option<Timestamp>,
+    /// Memory that earlier attempts have shown containers to need.
+    pub raised_memory: BTreeMap<String, String>,
 }
 
 impl Run {
@@ -29,9 +35,10 @@ impl Run {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
     /// Status knows of no workload. One may exist all the same, if a reply or a write was lost.
+    #[default]
     Unlaunched,
     Launched,
     /// Its end is recorded, and the next workload waits for it to stop. Once that is `overdue`,
@@ -50,6 +57,8 @@ pub fn current_run(subject: &Subject, status: &TaskActionStatus, policy: &Policy
         name: record.workload.clone(),
         target: record.target.clone(),
         stage,
+        started_at: record.started_at.as_ref().map(|time| time.0),
+        raised_memory: status.raised_memory.clone(),
     };
     let last = status.attempt_history.last();
     match last.map(|record| (record, &record.finished_at)) {
@@ -63,7 +72,15 @@ pub fn current_run(subject: &Subject, status: &TaskActionStatus, policy: &Policy
             let launch = earlier.map_or(0, |record| record.launch.saturating_add(1));
             let target = next_target(subject, status);
             let name = workload_name(subject, attempt, launch, target);
-            Run { attempt, launch, name, target: target.to_owned(), stage: Stage::Unlaunched }
+            Run {
+                attempt,
+                launch,
+                name,
+                target: target.to_owned(),
+                stage: Stage::Unlaunched,
+                started_at: None,
+                raised_memory: status.raised_memory.clone(),
+            }
         }
     }
 }
@@ -143,13 +160,13 @@ pub fn cleanup(status: &TaskActionStatus, current: &Run, workload: &Run) -> Clea
 
 /// `<action>-<attempt from 0>`, as in Flyte, and a hash where that alone would not be unique.
 pub(crate) fn workload_name(subject: &Subject, attempt: i32, launch: i32, target: &str) -> String {
-    let index = attempt.saturating_sub(1);
+    let (index, longest) = (attempt.saturating_sub(1), subject.name_limit.unwrap_or(MAX_NAME_LENGTH));
     let plain = format!("{}-{index}", subject.name);
-    if launch == 0 && target == LOCAL_TARGET && plain.len() <= MAX_NAME_LENGTH {
+    if launch == 0 && target == LOCAL_TARGET && plain.len() <= longest {
         return plain;
     }
     let suffix = format!("-{index}-{:010x}", stable_hash(&subject.uid, launch) >> 24);
-    let stem = &subject.name[..subject.name.floor_char_boundary(MAX_NAME_LENGTH - suffix.len())];
+    let stem = &subject.name[..subject.name.floor_char_boundary(longest.saturating_sub(suffix.len()))];
     format!("{}{suffix}", stem.trim_end_matches(['.', '-']))
 }
 

@@ -26,6 +26,29 @@ pub struct ApiError {
     pub retry_after: Option<Duration>,
 }
 
+impl ApiError {
+    /// A refusal of which only the message is left, as in another controller's Event.
+    pub fn from_words(words: &str) -> Self {
+        let message = words.split_once("Error creating: ").map_or(words, |(_, message)| message);
+        let code = match explanation(message) {
+            _ if message.starts_with("admission webhook \"") => 400,
+            _ if message.starts_with("Operation cannot be fulfilled") => 409,
+            _ if message.starts_with("Internal error") => 500,
+            why if why.len() < message.len() => 403,
+            _ if message.contains("\" is invalid: ") => 422,
+            _ => 500,
+        };
+        let causes = vec![(String::new(), explanation(message).to_owned())];
+        Self {
+            code,
+            message: message.to_owned(),
+            object_name: "its Pod".to_owned(),
+            causes,
+            ..Self::default()
+        }
+    }
+}
+
 /// The verdict on a refused create: the first of the administrator's rules that matches, else ours.
 ///
 /// [`Cause::NAME_TAKEN`] is a system failure only if the object that has the name is a stranger's.

@@ -7,7 +7,7 @@ use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp};
 use taskaction_cluster::{Cached, Key, RawObject};
 use taskaction_flyte::{Flyte, FlyteAction, is_flytes};
 use taskaction_lifecycle::{Fault, Limits, Subject};
-use taskaction_plugins::{Task, Work};
+use taskaction_plugins::{Task, Work, pod::MemoryGrowth, resource};
 
 use crate::Targets;
 
@@ -80,6 +80,7 @@ impl Action {
             created_at: self.created_at,
             abort: spec.is_some_and(|spec| spec.abort == Some(true)),
             limits: Limits { ttl: spec.and_then(TaskActionSpec::ttl), ..Limits::default() },
+            name_limit: spec.and_then(|spec| spec.resource.as_ref()).map(|_| resource::NAME_LIMIT),
             targets: Vec::new(),
         }
     }
@@ -91,6 +92,7 @@ impl Action {
             Some(action) => flyte.task(&action).map(|task| (task.work, Some(task.subject.limits)))?,
             None => (Work::of(spec)?, None),
         };
+        let memory_growth = spec.on_out_of_memory.as_ref().map(MemoryGrowth::new).transpose()?;
         let limits = taskaction_plugins::limits(spec, own_limits)?;
         // A target that leaves the settings later is an outage, not a reason to fail running work.
         if self
@@ -100,7 +102,7 @@ impl Action {
         {
             targets.check(&spec.targets)?;
         }
-        Ok(Task { subject: Subject { limits, ..self.placed(targets) }, work })
+        Ok(Task { subject: Subject { limits, ..self.placed(targets) }, work, memory_growth })
     }
 
     /// [`Self::subject`] with the places to try.

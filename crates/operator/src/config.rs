@@ -15,7 +15,7 @@ use clap::{Args, ValueEnum};
 use serde::Deserialize;
 use taskaction_cluster::Kubeconfig;
 use taskaction_lifecycle::{Policy, Rule};
-use taskaction_plugins::pod::StartGrace;
+use taskaction_plugins::{pod::StartGrace, resource::AllowedKind};
 
 pub(crate) use self::targets::Access;
 pub use self::targets::Targets;
@@ -97,6 +97,8 @@ pub(crate) struct Settings {
     targets: Option<Vec<TargetSettings>>,
     #[arg(skip)]
     default_targets: Option<Vec<Name>>,
+    #[arg(skip)]
+    allowed_kinds: Option<Vec<AllowedKind>>,
 }
 
 /// The settings in force.
@@ -119,6 +121,7 @@ pub struct Config {
     pub verdict_rules: Arc<[Rule]>,
     pub flyte: Arc<taskaction_flyte::Settings>,
     pub targets: Arc<Targets>,
+    pub allowed_kinds: Vec<AllowedKind>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -188,6 +191,7 @@ impl Settings {
             watch_timeout: pick!(watch_timeout or Duration::from_mins(1)),
             verdict_rules: pick!(verdict_rules).unwrap_or_default().into(),
             flyte: Arc::new(flyte),
+            allowed_kinds: pick!(allowed_kinds).unwrap_or_else(AllowedKind::defaults),
             targets: Arc::new(Targets::new(
                 pick!(targets).unwrap_or_default(),
                 pick!(default_targets).unwrap_or_default(),

@@ -20,4 +20,5 @@ mod term;
 
 pub use config::{Config, ConfigError, Targets};
 pub use preview::{Rendered, preview};
-pub use process::main;
+pub use process::{main, main_with};
+pub use term::Extension;

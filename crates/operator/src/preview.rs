@@ -61,6 +61,7 @@ pub async fn preview(
             Work::Pod(source) => {
                 (ApiResource::erase::<Pod>(&()), source.preview(&run, place.as_ref(), &mut skipped).await)
             }
+            Work::Resource(resource) => (resource.kind_among(&config.allowed_kinds)?, resource.build()),
             _ => continue,
         };
         let workload = match built {

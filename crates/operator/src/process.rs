@@ -20,6 +20,7 @@ use crate::{
     config::{LogFormat, Settings},
     http,
     supervisor::Supervisor,
+    term::Extension,
 };
 
 /// kube logs every failed request as an error; we report those that matter, with their context.
@@ -55,7 +56,12 @@ enum Error {
 
 /// The whole program.
 pub fn main() -> ExitCode {
-    match run(Arguments::parse()) {
+    main_with(|_, _| {})
+}
+
+/// The whole program, with plugins of the caller's ahead of the built-in ones.
+pub fn main_with(extend: Extension) -> ExitCode {
+    match run(Arguments::parse(), extend) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("taskaction-operator: {}", taskaction_api::text::capped(&error.to_string(), 4096));
@@ -64,7 +70,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(Arguments { settings, command }: Arguments) -> Result<(), Error> {
+fn run(Arguments { settings, command }: Arguments, extend: Extension) -> Result<(), Error> {
     let config = settings.resolve()?;
     match command {
         Some(Command::Crd) => {
@@ -76,7 +82,7 @@ fn run(Arguments { settings, command }: Arguments) -> Result<(), Error> {
             start_logging(config.log_format);
             // The API server is the bottleneck: a second thread would only add wake-ups.
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let result = runtime.block_on(serve(config));
+            let result = runtime.block_on(serve(config, extend));
             // An exec plugin that hangs must not keep the process alive.
             runtime.shutdown_background();
             result
@@ -84,7 +90,7 @@ fn run(Arguments { settings, command }: Arguments) -> Result<(), Error> {
     }
 }
 
-async fn serve(config: Config) -> Result<(), Error> {
+async fn serve(config: Config, extend: Extension) -> Result<(), Error> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listener =
         TcpListener::bind(config.http_addr).await.map_err(|error| Error::Listen(config.http_addr, error))?;
@@ -92,7 +98,7 @@ async fn serve(config: Config) -> Result<(), Error> {
     for warning in &config.flyte.warnings {
         tracing::warn!(warning, "Flyte setting");
     }
-    let supervisor = Arc::new(Supervisor::new(config));
+    let supervisor = Arc::new(Supervisor::new(config, extend));
     let stop = CancellationToken::new();
     // The first signal lets the work in hand finish; a second does not wait.
     let signals = async {

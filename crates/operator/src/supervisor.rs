@@ -14,7 +14,7 @@ use crate::{
     Config,
     crd_gate::CrdGate,
     metrics::Metrics,
-    term::{Link, Term},
+    term::{Extension, Link, Term},
 };
 
 const USER_AGENT: &str = concat!("taskaction-operator/", env!("CARGO_PKG_VERSION"));
@@ -22,6 +22,7 @@ const GATE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Supervisor {
     config: Config,
+    extend: Extension,
     metrics: Arc<Metrics>,
     connection: Connection,
     options: ConnectionOptions,
@@ -31,7 +32,7 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(config: Config) -> Self {
+    pub fn new(config: Config, extend: Extension) -> Self {
         let metrics = Arc::new(Metrics::new());
         let options = ConnectionOptions {
             user_agent: USER_AGENT,
@@ -43,6 +44,7 @@ impl Supervisor {
         let gate = CrdGate::start(connection.client(None), config.watch_timeout);
         Self {
             config,
+            extend,
             metrics,
             connection,
             options,
@@ -86,8 +88,9 @@ impl Supervisor {
             installation: self.gate.installation(),
             fence,
         };
-        let Some(term) =
-            stop.run_until_cancelled(Term::start(&self.config, link, self.metrics.clone())).await
+        let Some(term) = stop
+            .run_until_cancelled(Term::start(&self.config, link, self.metrics.clone(), self.extend))
+            .await
         else {
             return;
         };

@@ -33,6 +33,9 @@ const AFTER_PANIC: Duration = Duration::from_mins(1);
 /// A reconcile that takes longer is waiting on something slow, and gives its place to another.
 const SLOW: Duration = Duration::from_secs(2);
 
+/// Adds a program's own plugins, at the start of each term.
+pub type Extension = fn(&mut Registry, &Environment);
+
 /// A term's way to its own cluster.
 pub struct Link<'a> {
     pub connection: &'a Connection,
@@ -47,7 +50,7 @@ pub struct Term {
 }
 
 impl Term {
-    pub async fn start(config: &Config, link: Link<'_>, metrics: Arc<Metrics>) -> Self {
+    pub async fn start(config: &Config, link: Link<'_>, metrics: Arc<Metrics>, extend: Extension) -> Self {
         let client = link.connection.client(link.fence.clone());
         let queue = Arc::new(Queue::new(config.concurrency));
         let wake: Waker = Arc::new({
@@ -71,7 +74,13 @@ impl Term {
             wake,
         };
         let sites = sites::connect(&config.targets, link.connection, link.options, &common).await;
-        let mut plugins = Registry::built_in(&Environment { sites, start_grace: config.start_grace });
+        let environment = Environment {
+            sites,
+            start_grace: config.start_grace,
+            allowed_kinds: config.allowed_kinds.clone(),
+        };
+        let mut plugins = Registry::built_in(&environment);
+        extend(&mut plugins, &environment);
         plugins.add(flyte.plugin(plugins.clone()));
         let policy = config.policy.clone();
         let reconciler = Reconciler {

@@ -1,5 +1,6 @@
 //! Creates, finds, stops and releases Kubernetes objects for plugins, exactly one for each run.
 
+mod events;
 mod line;
 pub mod marks;
 mod waitlist;
@@ -12,7 +13,7 @@ use taskaction_cluster::{Cache, CacheOptions, Cached, Collection, Key, RawObject
 use taskaction_lifecycle::{Cause, Fault, Residue, Run, Stage, Verdict};
 
 use self::marks::Marks;
-pub use self::waitlist::Waitlist;
+pub use self::{events::EventProbe, waitlist::Waitlist};
 use crate::{Container, Fate, Place, Site, Task, Workload, fault, fault::unwatchable, judge_refusal};
 
 /// How long our own read or create stands in for a watch that has not shown the object.
@@ -208,8 +209,14 @@ impl<V: View> Driver<V> {
         let describe = |(key, object): (Key, Arc<Tracked<V>>)| {
             let (marks, owner) = (&object.marks, object.marks.owner.as_ref()?);
             let (name, target) = (key.name.clone(), self.site.target.name.clone());
-            let run =
-                Run { attempt: marks.attempt, launch: marks.launch, name, target, stage: Stage::Launched };
+            let run = Run {
+                attempt: marks.attempt,
+                launch: marks.launch,
+                name,
+                target,
+                stage: Stage::Launched,
+                ..Run::default()
+            };
             Some(Workload {
                 key,
                 uid: marks.uid.clone(),
@@ -217,7 +224,7 @@ impl<V: View> Driver<V> {
                 stopped: object.view.stopped(),
                 containers: object.view.containers(),
                 action_uid: owner.uid.clone(),
-                needs_abort: !marks.deleting && object.view.needs_abort(),
+                needs_abort: object.view.needs_abort(),
                 needs_finalize: !marks.held_by.is_empty(),
                 fate: if marks.deleting { Fate::Collected } else { owner.fate },
             })

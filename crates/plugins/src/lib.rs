@@ -6,7 +6,9 @@ mod fault;
 mod plugin;
 pub mod pod;
 mod registry;
+pub mod resource;
 mod site;
+mod sleep;
 mod target;
 mod task;
 

@@ -1,5 +1,6 @@
 //! Runs a task as one Pod for each attempt.
 
+mod memory;
 mod mounts;
 mod template;
 #[cfg(test)]
@@ -14,10 +15,10 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 use taskaction_cluster::{Collection, Key, Trouble};
-use taskaction_lifecycle::{Fault, Report, Run, Stage};
+use taskaction_lifecycle::{Fault, Outcome, Report, Run, Stage, State};
 
-pub use self::template::Template;
 use self::view::PodView;
+pub use self::{memory::MemoryGrowth, template::Template};
 use crate::{
     Environment, Place, Plugin, Site, Task, Work, Workload,
     driver::{Driver, Sighting},
@@ -79,7 +80,7 @@ impl PodPlugin {
         self.drivers.get(&run.target).ok_or_else(|| no_such_target(&run.target))
     }
 
-    async fn report(&self, run: &Run, pod: Sighting<PodView>) -> Result<Report, Fault> {
+    async fn report(&self, task: &Task, run: &Run, pod: Sighting<PodView>) -> Result<Report, Fault> {
         let (site, view) = (&self.driver(run)?.site, &pod.object.view);
         let mut report = Report {
             state: view.state.clone(),
@@ -87,6 +88,12 @@ impl PodPlugin {
             winding_down: view.winding_down,
             recheck_after: pod.recheck_after,
         };
+        if let (State::Ended { outcome: Outcome::Failed(failure), .. }, Some((container, had))) =
+            (&mut report.state, &view.out_of_memory)
+        {
+            let more = task.memory_growth.as_ref().and_then(|growth| growth.after(had));
+            failure.needs_memory = more.map(|size| (container.clone(), size));
+        }
         match run.stage {
             Stage::Stopping { overdue: true } if !view.stopped => {
                 report.stopped = node_is_fenced(site, view.node.as_deref()).await?;
@@ -114,13 +121,20 @@ impl Plugin for PodPlugin {
 
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
         let Work::Pod(source) = task.work.clone() else { return Err(Fault::invalid_spec("not a Pod")) };
-        let pod = self.driver(run)?.launch(task, run, async |place| source.pod(run, &place).await).await?;
-        self.report(run, pod).await
+        let pod = self
+            .driver(run)?
+            .launch(task, run, async |place| {
+                let mut pod = source.pod(run, &place).await?;
+                memory::raise(&mut pod, &run.raised_memory);
+                Ok(pod)
+            })
+            .await?;
+        self.report(task, run, pod).await
     }
 
     async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
         match self.driver(run)?.find(task, run).await? {
-            Some(pod) => self.report(run, pod).await.map(Some),
+            Some(pod) => self.report(task, run, pod).await.map(Some),
             None => Ok(None),
         }
     }

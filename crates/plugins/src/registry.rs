@@ -6,6 +6,8 @@ use taskaction_lifecycle::{Cause, Fault, Verdict, code};
 use crate::{
     Plugin, Site, Work, Workload,
     pod::{PodPlugin, StartGrace},
+    resource::{AllowedKind, ResourcePlugin},
+    sleep::SleepPlugin,
 };
 
 /// What a plugin is made from. It lasts for one term of leadership, and so do the plugins.
@@ -13,6 +15,7 @@ pub struct Environment {
     /// One for each target.
     pub sites: Vec<Arc<Site>>,
     pub start_grace: StartGrace,
+    pub allowed_kinds: Vec<AllowedKind>,
 }
 
 /// The plugins, in the order in which they are offered work.
@@ -21,7 +24,11 @@ pub struct Registry(Vec<Arc<dyn Plugin>>);
 
 impl Registry {
     pub fn built_in(environment: &Environment) -> Self {
-        Self(vec![Arc::new(PodPlugin::start(environment))])
+        Self(vec![
+            Arc::new(PodPlugin::start(environment)),
+            Arc::new(ResourcePlugin::start(environment)),
+            Arc::new(SleepPlugin),
+        ])
     }
 
     /// Offers work to `plugin` before those that are already there.

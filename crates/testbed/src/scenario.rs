@@ -37,6 +37,12 @@ pub fn shell(command: &str) -> Value {
     json!({"template": {"spec": {"terminationGracePeriodSeconds": 1, "containers": [main]}}})
 }
 
+/// The spec of an action that runs the Pod template of `spec` as a Job.
+pub fn as_job(spec: Value) -> Value {
+    let spec = spec.with("template.spec.restartPolicy", "Never").with("backoffLimit", 0);
+    json!({"resource": {"manifest": {"apiVersion": "batch/v1", "kind": "Job", "spec": spec}}})
+}
+
 pub trait Edit {
     /// Sets the field at a dotted path, such as `template.spec.containers.0.image`.
     fn with(self, path: &str, value: impl serde::Serialize) -> Self;
@@ -100,9 +106,13 @@ impl Scenario {
 
     /// Starts an operator for this namespace, behind the proxy and under the chart's permissions.
     pub async fn launch(&self, flags: &str) -> Result<Operator> {
+        self.launch_program("taskaction-operator", flags).await
+    }
+
+    pub async fn launch_program(&self, program: &str, flags: &str) -> Result<Operator> {
         let flags: Vec<_> =
             ["--namespace", &self.namespace].into_iter().chain(flags.split_whitespace()).collect();
-        Operator::start(&built("taskaction-operator")?, &self.file("kubeconfig"), &flags).await
+        Operator::start(&built(program)?, &self.file("kubeconfig"), &flags).await
     }
 
     pub async fn operator(&self, flags: &str) -> Result<Operator> {

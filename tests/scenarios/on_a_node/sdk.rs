@@ -63,8 +63,7 @@ async fn lend_python(rig: &Rig) -> Test {
     let mounts: Vec<_> =
         named().map(|(name, path)| json!({"name": name, "mountPath": path, "readOnly": true})).collect();
     let env = json!([{"name": "PATH", "value": sdk()?.join("bin")}, {"name": "PYTHONPATH", "value": tasks}]);
-    let container =
-        json!({"name": "default", "image": "busybox:1.35", "volumeMounts": mounts, "env": env, "workingDir": "/tmp"});
+    let container = json!({"name": "default", "image": "busybox:1.35", "imagePullPolicy": "Never", "volumeMounts": mounts, "env": env, "workingDir": "/tmp"});
     rig.pod_template(json!({"nodeName": "node-1", "terminationGracePeriodSeconds": 1, "volumes": volumes, "containers": [container]})).await
 }
 

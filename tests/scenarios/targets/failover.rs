@@ -98,7 +98,11 @@ async fn each_refusal_moves_on_and_the_policy_applies_to_the_round() -> Test {
 
     let _home_gate = deny_all(&rig, "not at home").await?;
     rig.create("waits", &on(BOTH, "exit 0")).await?;
-    assert_eq!(route(&rig.waits_for("waits", "Quota").await?), "east wait Quota, local denied Webhook, ");
+    rig.waits_for("waits", "Quota").await?;
+    let mut waiting = rig.until("waits", |status| status.targets_tried.len() == 2).await?;
+    // A later round asks east again, and lists it last.
+    waiting.targets_tried.sort_by(|a, b| a.target.cmp(&b.target));
+    assert_eq!(route(&waiting), "east wait Quota, local denied Webhook, ");
     rig.east.exit(&hog, 0).await?;
     assert_eq!(route(&rig.reaches("waits", "Completed").await?), "local denied Webhook, east");
 

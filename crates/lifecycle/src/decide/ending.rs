@@ -23,6 +23,7 @@ impl Step<'_> {
         }
         let pause = limits.retry_backoff.nth(attempt);
         self.status.attempts = attempt.saturating_add(1);
+        self.status.raised_memory.extend(failure.needs_memory.clone());
         self.forget_targets();
         self.pause(pause);
         self.status.queued_at = self.status.next_attempt_at.clone();

@@ -40,6 +40,27 @@ fn every_captured_refusal_gets_its_verdict() {
 }
 
 #[test]
+fn words_alone_give_the_same_verdict_unless_only_the_code_told() {
+    let table: Value = serde_json::from_str(include_str!("refusals.json")).unwrap();
+    let differs = |case: &&Value| {
+        let (error, worded) = (captured(case), format!("Error creating: {}", captured(case).message));
+        judge(&ApiError::from_words(&worded), &[]).verdict != judge(&error, &[]).verdict
+    };
+    let names: Vec<_> =
+        table["cases"].as_array().unwrap().iter().filter(differs).map(|case| &case["case"]).collect();
+    assert_eq!(
+        names,
+        [
+            "webhook-own-backend-500",
+            "webhook-429",
+            "bad-quantity",
+            "request-too-large",
+            "namespace-terminating"
+        ]
+    );
+}
+
+#[test]
 fn refusals_that_were_not_captured() {
     let forbidden = |why: &str| refusal(403, &format!("pods \"task-0\" is forbidden: {why}"));
     let quota = |figures: &str| forbidden(&format!("exceeded quota: team, requested: {figures}"));

@@ -44,7 +44,11 @@ impl Reconciler {
         let (mut notes, due) =
             draft.map_or((Vec::new(), Instant::now() + FOLD), |draft| (draft.notes, draft.due));
         notes.extend(new_notes);
-        if is_routine(stored, &status) && Instant::now() < due {
+        // Without a workload to tell it again after a crash, no progress is routine.
+        if is_routine(stored, &status)
+            && !self.plugins.workloads(&action.key).is_empty()
+            && Instant::now() < due
+        {
             memory.draft = Some(Box::new(Draft { base: action.clone(), status, notes, due }));
             return Ok(Some(due - Instant::now()));
         }

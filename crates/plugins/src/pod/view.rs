@@ -10,14 +10,17 @@ use taskaction_lifecycle::{Cause, Failure, Outcome, State, code};
 
 use super::{
     StartGrace,
-    mounts::MountProbe,
     wire::{ContainerStatus, Pod},
 };
-use crate::{Container, driver::View};
+use crate::{
+    Container,
+    driver::{EventProbe, View},
+};
 
 /// The `activeDeadlineSeconds` that stops a Pod: the lowest that the server takes.
 pub const STOP_DEADLINE: i64 = 1;
 
+#[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct PodView {
     pub state: State,
     pub stopped: bool,
@@ -26,13 +29,16 @@ pub struct PodView {
     containers: Arc<[Container]>,
     pub has_logs: bool,
     pub node: Option<String>,
+    /// The container whose OOM kill ended the task, and the memory that it had.
+    pub out_of_memory: Option<(String, String)>,
+    deleting: bool,
     /// Present while the Pod may be waiting for a volume.
-    pub mounts: Option<MountProbe>,
+    pub mounts: Option<EventProbe>,
 }
 
 impl View for PodView {
     fn needs_abort(&self) -> bool {
-        !self.winding_down
+        !self.winding_down && !self.deleting
     }
 
     fn stopped(&self) -> bool {
@@ -83,7 +89,9 @@ impl PodView {
             has_logs,
             containers: containers(pod),
             node: pod.spec.node_name.clone(),
-            mounts: may_lack_a_volume.then(MountProbe::default),
+            out_of_memory: out_of_memory(pod),
+            deleting: pod.metadata.deletion_timestamp.is_some(),
+            mounts: may_lack_a_volume.then(EventProbe::default),
         }
     }
 }
@@ -137,6 +145,12 @@ fn state(pod: &Pod, grace: StartGrace) -> State {
         ("Running", _) if pod.primary().is_none() => State::Running { since: created_at },
         _ => pod.statuses().find_map(|status| blocked(status, grace)).unwrap_or_else(|| starting(pod)),
     }
+}
+
+fn out_of_memory(pod: &Pod) -> Option<(String, String)> {
+    let (name, _) = deciding_exit(pod).filter(|(_, exit)| exit.reason.as_deref() == Some("OOMKilled"))?;
+    let resources = &pod.container(name)?.resources;
+    Some((name.to_owned(), resources.limits.get("memory").or(resources.requests.get("memory"))?.clone()))
 }
 
 /// The primary container's exit, or that of an init container which kept it from starting.

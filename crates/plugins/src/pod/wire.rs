@@ -47,6 +47,7 @@ pub struct Container {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Resources {
+    pub requests: BTreeMap<String, String>,
     pub limits: BTreeMap<String, String>,
 }
 

@@ -1,0 +1,62 @@
+//! The operator with one more plugin: a task that succeeds once a ConfigMap exists.
+//!
+//! ```yaml
+//! spec:
+//!   resource:
+//!     manifest: {apiVersion: example.com/v1, kind: AwaitConfigMap, name: dataset-ready}
+//! ```
+
+use std::{process::ExitCode, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::ConfigMap;
+use taskaction_api::Timestamp;
+use taskaction_cluster::{Collection, Key};
+use taskaction_lifecycle::{Fault, Outcome, Report, Run, Stage, State};
+use taskaction_plugins::{Plugin, Task, Work, fault};
+
+fn main() -> ExitCode {
+    taskaction_operator::main_with(|plugins, environment| {
+        for site in environment.sites.iter().filter(|site| site.target.is_local()) {
+            plugins.add(Arc::new(AwaitConfigMap(Collection::of::<ConfigMap>(site.client.clone()))));
+        }
+    })
+}
+
+struct AwaitConfigMap(Collection);
+
+#[async_trait]
+impl Plugin for AwaitConfigMap {
+    fn name(&self) -> &'static str {
+        "await-config-map"
+    }
+
+    fn accepts(&self, work: &Work) -> bool {
+        matches!(work, Work::Resource(it) if it.api_version == "example.com/v1" && it.kind == "AwaitConfigMap")
+    }
+
+    async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
+        let name = if let Work::Resource(it) = &task.work { it.manifest["name"].as_str() } else { None };
+        let name = name.ok_or_else(|| Fault::invalid_spec("spec.resource.manifest.name: is missing"))?;
+        let found =
+            self.0.get(&Key::new(&task.subject.namespace, name)).await.map_err(|error| fault(&error))?;
+        let (started_at, now) = (run.started_at, Timestamp::now());
+        Ok(match found {
+            Some(_) => Report::new(State::Ended {
+                started_at,
+                at: now,
+                exit_code: None,
+                outcome: Outcome::Succeeded,
+            }),
+            None => Report {
+                recheck_after: Some(Duration::from_secs(2)),
+                ..Report::new(State::Running { since: now })
+            },
+        })
+    }
+
+    /// Launching only looks, so looking again is the same call. Nothing is left to stop afterwards.
+    async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
+        if run.stage == Stage::Launched { self.launch(task, run).await.map(Some) } else { Ok(None) }
+    }
+}

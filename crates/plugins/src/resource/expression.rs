@@ -1,0 +1,148 @@
+//! CEL expressions from users, kept small enough to run in the operator.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+    thread,
+};
+
+use cel::{
+    Context, Env, ExecutionError, IdedExpr,
+    common::ast::{EntryExpr, Expr},
+};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+const MAX_LENGTH: usize = 1024;
+const MAX_DEPTH: u16 = 24;
+/// The parser can recurse once for each character before it notices the depth. Unused stack is free.
+const PARSER_STACK: usize = 256 << 20;
+const CACHED: usize = 256;
+
+static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
+static COMPILED: LazyLock<Mutex<HashMap<String, Arc<IdedExpr>>>> = LazyLock::new(Mutex::default);
+
+/// Whether `expression` is true of `object`. What the object does not have yet makes it false.
+pub fn holds(expression: &str, object: &Value) -> Result<bool, String> {
+    let (program, mut context) = (compile(expression)?, Context::with_env(ENV.clone()));
+    context.add_variable_from_value("self", to_cel(object));
+    match context.resolve(&program) {
+        Ok(cel::Value::Bool(answer)) => Ok(answer),
+        Ok(_) => Err("its result is not true or false".to_owned()),
+        Err(ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_)) => Ok(false),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+fn compile(expression: &str) -> Result<Arc<IdedExpr>, String> {
+    if let Some(program) = COMPILED.lock().get(expression) {
+        return Ok(program.clone());
+    }
+    if expression.len() > MAX_LENGTH {
+        return Err(format!("is longer than {MAX_LENGTH} bytes"));
+    }
+    let program = thread::scope(|scope| {
+        let parser =
+            thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, || parse(expression));
+        parser.map_err(|error| error.to_string())?.join().unwrap_or(Err("does not compile".to_owned()))
+    })?;
+    let mut compiled = COMPILED.lock();
+    if compiled.len() >= CACHED {
+        compiled.clear();
+    }
+    compiled.insert(expression.to_owned(), program.clone());
+    Ok(program)
+}
+
+fn parse(expression: &str) -> Result<Arc<IdedExpr>, String> {
+    let parsed = ENV.parser().max_recursion_depth(MAX_DEPTH).parse(expression);
+    let program = parsed.map_err(|error| format!("does not compile: {error}"))?;
+    check(&program, None, 0).map(|()| Arc::new(program))
+}
+
+/// Refuses a name that nothing defines, and whatever could cost more than one pass over the object.
+fn check(node: &IdedExpr, loop_variable: Option<&str>, depth: u16) -> Result<(), String> {
+    let each = |nodes: &mut dyn Iterator<Item = &IdedExpr>, variable| {
+        for node in nodes {
+            check(node, variable, depth + 1)?;
+        }
+        Ok(())
+    };
+    match &node.expr {
+        _ if depth > MAX_DEPTH => Err(format!("nests deeper than {MAX_DEPTH}")),
+        Expr::Ident(name)
+            if name == "self" || name.starts_with('@') || Some(name.as_str()) == loop_variable =>
+        {
+            Ok(())
+        }
+        Expr::Ident(name) => Err(format!("does not compile: {name} is not defined; the object is `self`")),
+        Expr::Comprehension(it) if loop_variable.is_some() || matches!(it.accu_init.expr, Expr::List(_)) => {
+            Err("may loop only with exists, exists_one and all, and not one within another".to_owned())
+        }
+        Expr::Comprehension(it) => each(&mut [&it.iter_range, &it.loop_step].into_iter(), Some(&it.iter_var)),
+        Expr::Call(call) => each(&mut call.target.as_deref().into_iter().chain(&call.args), loop_variable),
+        Expr::List(list) => each(&mut list.elements.iter(), loop_variable),
+        Expr::Select(select) => check(&select.operand, loop_variable, depth + 1),
+        Expr::Map(map) => map.entries.iter().try_for_each(|entry| match &entry.expr {
+            EntryExpr::MapEntry(entry) => each(&mut [&entry.key, &entry.value].into_iter(), loop_variable),
+            EntryExpr::StructField(_) => Err("may not build a message".to_owned()),
+        }),
+        Expr::Struct(_) => Err("may not build a message".to_owned()),
+        Expr::Literal(_) | Expr::Unspecified => Ok(()),
+    }
+}
+
+/// Whole numbers are `int`, as in Kubernetes' own CEL, and a null field is one that is not there.
+fn to_cel(value: &Value) -> cel::Value {
+    match value {
+        Value::Null => cel::Value::Null,
+        Value::Bool(flag) => (*flag).into(),
+        Value::Number(number) => {
+            number.as_i64().map_or(number.as_f64().unwrap_or_default().into(), Into::into)
+        }
+        Value::String(text) => text.as_str().into(),
+        Value::Array(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
+        Value::Object(fields) => {
+            let present = fields.iter().filter(|(_, value)| !value.is_null());
+            present.map(|(name, value)| (name.clone(), to_cel(value))).collect::<HashMap<_, _>>().into()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn evaluates_or_says_why_not() {
+        let object = json!({"status": {"done": 2, "items": [], "phase": null}});
+        for (expression, expected) in [
+            ("self.status.done + 1 == 3", Ok(true)),
+            ("self.status.phase == 'Done'", Ok(false)),
+            ("self.status.items[0].ok", Ok(false)),
+            ("self.spec.absent || self.status.done > 1", Ok(true)),
+            ("self.status.done ==", Err("does not compile")),
+            ("self.absent && status.done", Err("status is not defined")),
+            ("frobnicate(self)", Err("frobnicate")),
+            ("self.status.done", Err("not true or false")),
+            ("[1].all(a, [1].all(b, true))", Err("may loop only")),
+            ("['a'].map(a, a + a) == []", Err("may loop only")),
+            (&"(".repeat(1000), Err("does not compile")),
+            (&format!("{}true", "!-".repeat(500)), Err("")),
+            (&format!("1{} > 0", "+1".repeat(500)), Err("")),
+        ] {
+            let answer = holds(expression, &object);
+            assert!(
+                answer.as_ref().ok() == expected.as_ref().ok()
+                    && answer
+                        .as_ref()
+                        .err()
+                        .zip(expected.err())
+                        .is_none_or(|(why, words)| why.contains(words)),
+                "{expression}: {answer:?}"
+            );
+        }
+    }
+}

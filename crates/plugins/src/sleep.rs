@@ -1,0 +1,42 @@
+//! Waits, with no workload. The start is in the action's status, so a restart changes nothing.
+
+use async_trait::async_trait;
+use taskaction_api::Timestamp;
+use taskaction_lifecycle::{Fault, Outcome, Report, Run, Stage, State, after};
+
+use crate::{Plugin, Task, Work};
+
+pub struct SleepPlugin;
+
+#[async_trait]
+impl Plugin for SleepPlugin {
+    fn name(&self) -> &'static str {
+        "sleep"
+    }
+
+    fn accepts(&self, work: &Work) -> bool {
+        matches!(work, Work::Sleep(_))
+    }
+
+    async fn launch(&self, task: &Task, _: &Run) -> Result<Report, Fault> {
+        report(task, Timestamp::now())
+    }
+
+    async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
+        run.started_at.filter(|_| run.stage == Stage::Launched).map(|since| report(task, since)).transpose()
+    }
+}
+
+fn report(task: &Task, since: Timestamp) -> Result<Report, Fault> {
+    let Work::Sleep(length) = task.work else { return Err(Fault::invalid_spec("not a sleep")) };
+    let at = after(since, length);
+    Ok(match at.duration_since(Timestamp::now()).try_into() {
+        Ok(left) => Report { recheck_after: Some(left), ..Report::new(State::Running { since }) },
+        Err(_) => Report::new(State::Ended {
+            started_at: Some(since),
+            at,
+            exit_code: None,
+            outcome: Outcome::Succeeded,
+        }),
+    })
+}

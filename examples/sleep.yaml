@@ -1,0 +1,7 @@
+# Waits, with no Pod.
+apiVersion: flyte.org/v1
+kind: TaskAction
+metadata:
+  name: sleep
+spec:
+  sleep: 3s

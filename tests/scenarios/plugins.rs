@@ -1,0 +1,5 @@
+//! Work other than Pods, and what every plugin must do.
+
+mod conformance;
+mod resources;
+mod sleep;

@@ -1,0 +1,134 @@
+use serde_json::{Value, json};
+use taskaction_api::ErrorKind;
+use taskaction_testbed::{
+    process::Signal,
+    scenario::{Edit, Scenario, as_job, manifest, scripted},
+    wait::eventually,
+    webhook::{Answer, Webhook},
+};
+
+use crate::{QUICK, Test, blame, cli::taskaction, counters};
+
+fn jobs(scenario: &Scenario) -> String {
+    format!("/apis/batch/v1/namespaces/{}/jobs", scenario.namespace)
+}
+
+#[tokio::test]
+async fn a_job_whose_pods_are_denied_fails_and_one_that_finds_no_room_waits() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    let _webhook = Webhook::for_secrets(&scenario.cluster, &scenario.namespace, |_| Answer::Allow).await?;
+    let env = json!([{"name": "A", "valueFrom": {"secretKeyRef": {"name": "test1", "key": "a"}}}]);
+    scenario
+        .create(
+            "denied",
+            &as_job(scripted("exit 0").with("template.spec.containers.0.env", env)).with("retries", 5),
+        )
+        .await?;
+    let status = scenario.fails("denied", "AdmissionDenied", "secret \"test1\" does not exist").await?;
+    assert_eq!((blame(&status), counters(&status)), (Some((ErrorKind::User, "Webhook")), [1, 0, 0]));
+    scenario.gone(&format!("{}/denied-0", jobs(&scenario))).await?;
+
+    scenario.quota(json!({"pods": "1"})).await?;
+    scenario.kubectl_with("create -f -", &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "hog", "annotations": {"testbed/script": "run"}}, "spec": scripted("")["template"]["spec"]}).to_string()).await?;
+    scenario.create("waits", &as_job(scripted("exit 0"))).await?;
+    scenario.waits_for("waits", "Quota").await?;
+    scenario.exit("hog", 0).await?;
+    assert_eq!(counters(&scenario.reaches("waits", "Completed").await?), [1, 0, 0]);
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_deleted_job_is_replaced_only_once_its_pods_have_stopped() -> Test {
+    let (scenario, mut operator) = Scenario::with_operator(QUICK).await?;
+    scenario
+        .create("task", &as_job(scripted("dead")).with("resource.runningWhen", "self.status.active > 0"))
+        .await?;
+    scenario.reaches("task", "Executing").await?;
+    let pod = scenario.kubectl("get pods -o name").await?;
+    scenario.kubectl("delete job task-0 --wait=false").await?;
+    scenario.waits_for("task", "PreviousWorkload").await?;
+    assert_eq!(scenario.proxy.count("POST jobs"), 1);
+    scenario.exit(pod.trim().trim_start_matches("pod/"), 137).await?;
+    scenario.kubectl(&format!("delete {} --force --ignore-not-found", pod.trim())).await?;
+    assert_eq!(
+        counters(
+            &scenario
+                .until("task", |status| status.attempt_history.len() == 2 && status.reason() == "Executing")
+                .await?
+        ),
+        [1, 0, 1]
+    );
+
+    operator.stop(Signal::KILL).await?;
+    scenario.delete(&scenario.action_path("task")).await?;
+    let _operator = scenario.operator("").await?;
+    scenario
+        .object(&jobs(&scenario), |jobs| !jobs.to_string().contains("\"taskaction.flyte.org/result\""))
+        .await?;
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_kind_of_our_own_is_picked_up_when_its_crd_comes() -> Test {
+    let scenario = Scenario::new().await?;
+    let api_version = format!("{}.example.com/v1", scenario.namespace);
+    let group = api_version.trim_end_matches("/v1");
+    let rule = json!({"apiGroups": [group], "resources": ["*"], "verbs": ["*"]});
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "own"}, "rules": [rule]});
+    scenario.kubectl_with("create -f -", &role.to_string()).await?;
+    scenario
+        .kubectl("create rolebinding own --role=own --serviceaccount=default:taskaction-operator")
+        .await?;
+    let kinds = json!([{"apiVersion": api_version, "kind": "Query", "resource": "queries"}, {"apiVersion": api_version, "kind": "Never"}]);
+    let config = scenario.write("config", &json!({"allowedKinds": kinds}))?;
+    let _operator = scenario.operator(&format!("--config={config} --system-failure-backoff=1500ms")).await?;
+    let work = |kind: &str| {
+        let object =
+            json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "kube-system"}});
+        json!({"resource": {"manifest": object, "succeededWhen": "self.status.rows > 0", "failedWhen": "has(self.status.message)"}})
+    };
+    scenario.create("never", &work("Never")).await?;
+    scenario.create("late", &work("Query").with("retries", 1).with("retryBackoff", "0s")).await?;
+    assert!(scenario.waits_for("late", "SystemFailure").await?.message().contains("is its CRD installed?"));
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
+    let crd = json!({"metadata": {"name": format!("queries.{group}")}, "spec": {"group": group, "scope": "Namespaced", "names": {"kind": "Query", "plural": "queries"}, "versions": [version]}});
+    scenario.cluster.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &crd).await?;
+
+    for (name, spec, words) in [
+        (
+            "syntax",
+            work("Query").with("resource.failedWhen", "self.status =="),
+            "spec.resource.failedWhen: does not compile",
+        ),
+        (
+            "ruleless",
+            work("Query").with("resource.succeededWhen", Value::Null),
+            "spec.resource.succeededWhen: is needed",
+        ),
+        (
+            "forbidden",
+            as_job(scripted("run")),
+            "{apiVersion: batch/v1, kind: Job} to the chart's value allowedKinds",
+        ),
+    ] {
+        scenario.create(name, &spec).await?;
+        assert!(scenario.fails(name, "InvalidSpec", words).await?.attempt_history.is_empty());
+        taskaction(
+            &scenario,
+            2,
+            &format!("preview --offline --config {config} -f -"),
+            &manifest(name, &spec).to_string(),
+        )
+        .await?;
+    }
+    for (name, status) in [("late-0", json!({"message": "no such table"})), ("late-1", json!({"rows": 3}))] {
+        let path = format!("/apis/{api_version}/namespaces/{}/queries/{name}", scenario.namespace);
+        eventually(async || scenario.cluster.call("PATCH", &path, &json!({"status": status})).await).await?;
+    }
+    assert_eq!(counters(&scenario.reaches("late", "Completed").await?), [2, 0, 0]);
+    assert!(
+        taskaction(&scenario, 0, "why late", "").await?.out.contains("Query late-0 failed: no such table")
+    );
+    scenario.fails("never", "MaxSystemFailuresExceeded", "has no namespaced kind").await?;
+    scenario.check().await.map(drop)
+}
