@@ -76,14 +76,14 @@ impl Queue {
     pub async fn next(&self) -> Key {
         loop {
             let now = Instant::now();
-            let next_timer = {
+            let next_due = {
                 let mut state = self.state.lock();
                 if let Some(key) = state.take(now) {
                     return key;
                 }
-                state.timers.first().map_or(now + LONGEST_TIMER, |(due, _)| *due)
+                state.next_due().unwrap_or(now + LONGEST_TIMER)
             };
-            let _ = timeout_at(next_timer, self.changed.notified()).await;
+            let _ = timeout_at(next_due, self.changed.notified()).await;
         }
     }
 
@@ -156,6 +156,11 @@ impl State {
         self.running += 1;
         self.marks.insert(key.clone(), Mark::Running);
         Some(key)
+    }
+
+    /// When something falls due though nothing else happens.
+    fn next_due(&self) -> Option<Instant> {
+        self.timers.first().into_iter().chain(self.chores.front()).map(|(due, _)| *due).min()
     }
 
     fn vacate(&mut self, key: &Key) {
@@ -241,6 +246,16 @@ mod tests {
             state.chores.push_back((due, key("b1")));
             assert_eq!(drain(&mut state, now), order);
         }
+    }
+
+    #[test]
+    fn a_chore_falls_due_behind_a_namespace_that_is_stuck() {
+        let (mut state, now) = (state(4, "a1 a2 a3 a4"), Instant::now());
+        let due = now + CHORE_PATIENCE;
+        state.chores.push_back((due, key("b1")));
+        state.set_timer(&key("c1"), Some(now + LONGEST_TIMER));
+        assert_eq!((drain(&mut state, now).as_str(), state.next_due()), ("a1 a2 a3", Some(due)));
+        assert_eq!(drain(&mut state, due), "b1");
     }
 
     #[test]
