@@ -53,7 +53,9 @@ async fn helm_install_kubectl_apply_and_helm_uninstall() -> Test {
 
     scenario.create("runs", &shell("sleep 600")).await?;
     scenario.reaches("runs", "Executing").await?;
-    helm(cluster.tool("helm"), &format!("uninstall op -n {home} --wait --cascade=foreground")).await?;
+    // Helm's own --wait can give up at once on a Deployment that is still terminating.
+    helm(cluster.tool("helm"), &format!("uninstall op -n {home}")).await?;
+    scenario.object(&format!("/api/v1/namespaces/{home}/pods"), |pods| pods["items"][0].is_null()).await?;
     scenario.delete(&scenario.action_path("runs")).await?;
     scenario.object(&scenario.path("pods/runs-0"), |pod| pod["status"]["phase"] == "Failed").await?;
     documented(&scenario, "install.md", "deleteFromPrimitiveList").await?;
