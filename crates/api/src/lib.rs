@@ -5,6 +5,7 @@
 mod crd;
 pub mod duration;
 mod phase;
+pub mod quantity;
 mod raw_json;
 mod spec;
 mod status;

@@ -16,6 +16,11 @@ pub fn capped(text: &str, limit: usize) -> String {
     kept
 }
 
+/// The start of an object's name in at most `limit` bytes, fit to have a suffix added.
+pub fn name_stem(name: &str, limit: usize) -> &str {
+    name[..name.floor_char_boundary(limit)].trim_end_matches(['.', '-'])
+}
+
 /// An error and its causes on one line, leaving out a cause that its parent already quotes.
 pub fn error_chain(error: &dyn std::error::Error) -> String {
     let mut line = error.to_string();

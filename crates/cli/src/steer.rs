@@ -8,7 +8,7 @@ use kube::{
     api::{ListParams, Patch, PatchParams, PostParams},
 };
 use serde_json::json;
-use taskaction_api::{TaskAction, TaskActionStatus, Timestamp};
+use taskaction_api::{TaskAction, TaskActionStatus, Timestamp, text};
 use taskaction_cluster::{Collection, Key};
 use taskaction_flyte::is_flytes;
 
@@ -56,9 +56,8 @@ fn copy_of(original: &TaskAction) -> Result<TaskAction, String> {
         return Err(format!("{name} has not ended: abort it first"));
     }
     let mut copy = TaskAction::new("", original.spec.clone());
-    let stem: String = name.split("-retry-").next().unwrap_or(&name).chars().take(50).collect();
-    (copy.metadata.name, copy.metadata.generate_name) =
-        (None, Some(format!("{}-retry-", stem.trim_end_matches(['.', '-']))));
+    let stem = text::name_stem(name.split("-retry-").next().unwrap_or(&name), 50);
+    (copy.metadata.name, copy.metadata.generate_name) = (None, Some(format!("{stem}-retry-")));
     copy.spec.abort = None;
     copy.labels_mut().clone_from(original.labels());
     copy.annotations_mut().clone_from(original.annotations());

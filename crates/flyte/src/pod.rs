@@ -19,8 +19,9 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString};
 use serde_json::{Value, json};
+use taskaction_api::quantity;
 use taskaction_cluster::{Collection, Key};
-use taskaction_lifecycle::{Fault, Run, Verdict, quantity};
+use taskaction_lifecycle::{Fault, Run, Verdict};
 use taskaction_plugins::{
     Place, fault,
     pod::{PRIMARY_ANNOTATION, PodSource},

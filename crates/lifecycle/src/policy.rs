@@ -1,3 +1,5 @@
+//! The administrator's bounds, and the pauses that follow from them.
+
 use std::time::Duration;
 
 use taskaction_api::Timestamp;
@@ -39,17 +41,6 @@ impl Policy {
     }
 }
 
-/// One action's own bounds.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Limits {
-    pub retries: i32,
-    pub retry_backoff: Backoff,
-    pub timeout: Option<Duration>,
-    pub queue_timeout: Option<Duration>,
-    pub deadline: Option<Duration>,
-    pub ttl: Option<Duration>,
-}
-
 /// Pauses that grow by a factor, up to a cap.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Backoff {
@@ -70,28 +61,6 @@ impl Backoff {
         Duration::try_from_secs_f64(self.first.as_secs_f64() * growth)
             .map_or(self.cap, |pause| pause.min(self.cap))
     }
-}
-
-/// All that the lifecycle knows of an action besides its status.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Subject {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    pub created_at: Timestamp,
-    pub abort: bool,
-    pub limits: Limits,
-    /// The longest name that its workloads may have, if that is less than an object's.
-    pub name_limit: Option<usize>,
-    /// The places to try, in order. None means [`LOCAL_TARGET`].
-    pub targets: Vec<TargetChoice>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TargetChoice {
-    pub name: String,
-    /// How long a workload may find no node there before the next target is tried.
-    pub unschedulable_after: Option<Duration>,
 }
 
 /// `start + length`, or the end of time.

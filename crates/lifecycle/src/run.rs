@@ -1,13 +1,11 @@
-//! Which workload an action is about now, and what is owed to its others.
+//! Which workload an action is about now.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp, TriedTarget};
 
-use crate::{LOCAL_TARGET, Policy, Subject, Verdict, after, code};
-
-const MAX_NAME_LENGTH: usize = 253;
+use crate::{LOCAL_TARGET, Policy, Subject, Verdict, after, code, name::workload_name};
 
 /// One workload of an action, whether or not it exists yet.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -127,51 +125,4 @@ pub fn rebuilt(
     status.target = Some(latest.target.clone());
     status.attempt_history.push(record);
     Some(status)
-}
-
-/// What is owed to one of an action's workloads.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Cleanup {
-    /// Nothing of it may keep running.
-    pub stop: bool,
-    /// Status has all that it needs from it, so it may disappear.
-    pub release: bool,
-    /// It goes altogether, logs and all.
-    pub remove: bool,
-}
-
-impl Cleanup {
-    pub fn is_due(self) -> bool {
-        self.stop || self.release || self.remove
-    }
-}
-
-/// `status` must be stored, not merely decided: a result is recorded before its source may go.
-pub fn cleanup(status: &TaskActionStatus, current: &Run, workload: &Run) -> Cleanup {
-    let is_current =
-        !status.is_final() && (&current.name, &current.target) == (&workload.name, &workload.target);
-    Cleanup {
-        stop: !is_current || matches!(current.stage, Stage::Stopping { .. }),
-        release: !is_current,
-        // What we lost sight of has a result that status does not tell, and would only mislead.
-        remove: status.error_state.as_ref().is_some_and(|error| error.code == code::TARGET_UNREACHABLE),
-    }
-}
-
-/// `<action>-<attempt from 0>`, as in Flyte, and a hash where that alone would not be unique.
-pub(crate) fn workload_name(subject: &Subject, attempt: i32, launch: i32, target: &str) -> String {
-    let (index, longest) = (attempt.saturating_sub(1), subject.name_limit.unwrap_or(MAX_NAME_LENGTH));
-    let plain = format!("{}-{index}", subject.name);
-    if launch == 0 && target == LOCAL_TARGET && plain.len() <= longest {
-        return plain;
-    }
-    let suffix = format!("-{index}-{:010x}", stable_hash(&subject.uid, launch) >> 24);
-    let stem = &subject.name[..subject.name.floor_char_boundary(longest.saturating_sub(suffix.len()))];
-    format!("{}{suffix}", stem.trim_end_matches(['.', '-']))
-}
-
-/// FNV-1a. Stored names depend on it, so it can never change, as the standard hasher may.
-pub(crate) fn stable_hash(uid: &str, salt: i32) -> u64 {
-    let bytes = salt.to_be_bytes().into_iter().chain(uid.bytes());
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
 }

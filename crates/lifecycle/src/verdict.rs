@@ -6,7 +6,7 @@ mod rule;
 use std::time::Duration;
 
 pub use quota::QuotaRefusal;
-pub use rule::{Rule, RuleVerdict};
+pub use rule::Rule;
 
 use crate::{
     Cause, Fault,

@@ -89,11 +89,11 @@ impl Action {
     pub fn task(&self, flyte: &Flyte, targets: &Targets) -> Result<Task, Fault> {
         let spec = self.spec.as_ref().map_err(Fault::invalid_spec)?;
         let (work, own_limits) = match self.as_flytes() {
-            Some(action) => flyte.task(&action).map(|task| (task.work, Some(task.subject.limits)))?,
-            None => (Work::of(spec)?, None),
+            Some(action) => flyte.task(&action).map(|task| (task.work, task.subject.limits))?,
+            None => (Work::of(spec)?, Limits::usual()),
         };
         let memory_growth = spec.on_out_of_memory.as_ref().map(MemoryGrowth::new).transpose()?;
-        let limits = taskaction_plugins::limits(spec, own_limits)?;
+        let limits = own_limits.overridden_by(spec)?;
         // A target that leaves the settings later is an outage, not a reason to fail running work.
         if self
             .status

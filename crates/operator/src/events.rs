@@ -37,7 +37,7 @@ impl Events {
 
     pub fn warn(&self, action: &Action, reason: &str, message: &str) {
         let (key, now) = (&action.key, Time(Timestamp::now()));
-        let stem = key.name[..key.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+        let stem = text::name_stem(&key.name, 200);
         let event = json!({
             "apiVersion": "v1",
             "kind": "Event",

@@ -8,7 +8,7 @@ use serde_json::Value;
 use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_cluster::RawObject;
 use taskaction_flyte::Flyte;
-use taskaction_lifecycle::{Cause, Fault, LOCAL_TARGET, Verdict, current_run};
+use taskaction_lifecycle::{Fault, LOCAL_TARGET, Verdict, current_run};
 use taskaction_plugins::{Place, Work, marks};
 
 use crate::{Config, action::Action};
@@ -65,7 +65,7 @@ pub async fn preview(
             _ => continue,
         };
         let workload = match built {
-            Err(fault) if fault.verdict == Verdict::Invalid && fault.cause != Cause::SECRET_NOT_FOUND => {
+            Err(fault) if fault.verdict == Verdict::Invalid && !fault.depends_on_target() => {
                 return Err(fault);
             }
             built => built

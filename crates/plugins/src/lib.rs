@@ -18,4 +18,4 @@ pub use plugin::{Container, Fate, Plugin, Workload};
 pub use registry::{Environment, Registry};
 pub use site::{Common, Place, Site, Waker};
 pub use target::{PodOverrides, Target};
-pub use task::{Task, Work, limits};
+pub use task::{Task, Work};

@@ -2,16 +2,14 @@
 
 use std::{any::Any, sync::Arc, time::Duration};
 
-use taskaction_api::{TaskActionSpec, duration};
+use taskaction_api::TaskActionSpec;
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{Backoff, Fault, Limits, Subject};
+use taskaction_lifecycle::{Fault, Subject, spec_duration};
 
 use crate::{
     pod::{MemoryGrowth, PodSource, Template},
     resource::Resource,
 };
-
-const DEFAULT_RETRY_BACKOFF: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Task {
@@ -51,28 +49,7 @@ impl Work {
         if let Some(resource) = &spec.resource {
             return Ok(Self::Resource(Arc::new(Resource::new(resource)?)));
         }
-        let sleep = length("sleep", spec.sleep.as_deref())?;
+        let sleep = spec_duration("sleep", spec.sleep.as_deref())?;
         sleep.map(Self::Sleep).ok_or_else(|| Fault::invalid_spec("spec: names no work"))
     }
-}
-
-fn length(field: &str, text: Option<&str>) -> Result<Option<Duration>, Fault> {
-    text.map(duration::parse)
-        .transpose()
-        .map_err(|error| Fault::invalid_spec(format!("spec.{field}: {error}")))
-}
-
-/// The limits that the spec sets, over `base`.
-pub fn limits(spec: &TaskActionSpec, base: Option<Limits>) -> Result<Limits, Fault> {
-    let base = base
-        .unwrap_or(Limits { retry_backoff: Backoff::doubling(DEFAULT_RETRY_BACKOFF), ..Limits::default() });
-    Ok(Limits {
-        retries: spec.retries.unwrap_or(base.retries),
-        retry_backoff: length("retryBackoff", spec.retry_backoff.as_deref())?
-            .map_or(base.retry_backoff, Backoff::doubling),
-        timeout: length("timeout", spec.timeout.as_deref())?.or(base.timeout),
-        queue_timeout: length("queueTimeout", spec.queue_timeout.as_deref())?.or(base.queue_timeout),
-        deadline: length("deadline", spec.deadline.as_deref())?.or(base.deadline),
-        ttl: spec.ttl().or(base.ttl),
-    })
 }

@@ -8,7 +8,8 @@ use k8s_openapi::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use taskaction_lifecycle::{Cause, Fault, Verdict, code, quantity};
+use taskaction_api::quantity;
+use taskaction_lifecycle::{Cause, Fault, Verdict, code};
 
 use super::environment::variable;
 use crate::{

@@ -1,7 +1,8 @@
 //! Requests and limits.
 
 use k8s_openapi::{api::core::v1::Container, apimachinery::pkg::api::resource::Quantity};
-use taskaction_lifecycle::{Fault, quantity};
+use taskaction_api::quantity;
+use taskaction_lifecycle::Fault;
 
 use crate::{settings::K8s, task::bad_task};
 

@@ -17,10 +17,7 @@ impl Step<'_> {
     }
 
     pub(super) fn refused(&mut self, fault: Fault) {
-        // The spec, the cache and the store are the same everywhere; a secret may be missing in one place.
-        let is_of_the_target = (fault.verdict != Verdict::Invalid || fault.cause == Cause::SECRET_NOT_FOUND)
-            && ![Cause::CACHE, Cause::STORAGE].contains(&fault.cause);
-        match (self.has_choice() && is_of_the_target, fault.residue) {
+        match (self.has_choice() && fault.depends_on_target(), fault.residue) {
             (false, _) => self.apply_verdict(fault),
             (true, Residue::None) => self.move_on(&fault),
             (true, _) => {

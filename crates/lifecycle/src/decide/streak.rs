@@ -4,11 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{Phase, condition, duration};
 
 use super::{Note, Step};
-use crate::{
-    Cause, Failure, Fault, LOCAL_TARGET, after, code,
-    run::{stable_hash, was_lost},
-    status,
-};
+use crate::{Cause, Failure, Fault, LOCAL_TARGET, after, code, name::stable_hash, run::was_lost, status};
 
 impl Step<'_> {
     /// A system failure that leaves the action without a workload.

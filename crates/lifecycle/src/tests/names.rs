@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use regex::Regex;
 
-use crate::{Subject, run::workload_name};
+use crate::{Subject, name::workload_name};
 
 fn subject(name: &str, uid: &str) -> Subject {
     Subject { name: name.to_owned(), uid: uid.to_owned(), ..Subject::default() }

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use crate::quantity;
+use taskaction_api::quantity;
 
 /// An "exceeded quota" refusal. The server gives its figures only as words.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -14,7 +14,7 @@ pub struct Rule {
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum RuleVerdict {
+enum RuleVerdict {
     Denied,
     Wait,
     System,

@@ -77,7 +77,8 @@ impl Room {
 
 #[cfg(test)]
 mod tests {
-    use taskaction_lifecycle::{Cause, Verdict, quantity::nanos};
+    use taskaction_api::quantity::nanos;
+    use taskaction_lifecycle::{Cause, Verdict};
 
     use super::*;
 

@@ -11,8 +11,9 @@ use std::{
 use k8s_openapi::{api::core::v1::ResourceQuota, apimachinery::pkg::api::resource::Quantity};
 use kube::Client;
 use parking_lot::Mutex;
+use taskaction_api::quantity;
 use taskaction_cluster::{Cache, CacheOptions, Cached, Collection, Key, RawObject};
-use taskaction_lifecycle::{Cause, Fault, QuotaRefusal, Subject, Verdict, quantity};
+use taskaction_lifecycle::{Cause, Fault, QuotaRefusal, Subject, Verdict};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout},

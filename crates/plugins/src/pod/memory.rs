@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use taskaction_api::OnOutOfMemory;
-use taskaction_lifecycle::{Fault, quantity::nanos};
+use taskaction_api::{OnOutOfMemory, quantity::nanos};
+use taskaction_lifecycle::Fault;
 
 const MIB: u128 = (1 << 20) * 1_000_000_000;
 

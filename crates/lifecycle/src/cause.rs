@@ -1,0 +1,105 @@
+//! Why something waits or fails.
+
+use std::fmt;
+
+/// A fixed name for why something waits or fails. It is static so that it can label a metric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cause(pub &'static str);
+
+impl Cause {
+    // Gates that deny.
+    pub const WEBHOOK: Self = Self("Webhook");
+    pub const ADMISSION_POLICY: Self = Self("AdmissionPolicy");
+    pub const POD_SECURITY: Self = Self("PodSecurity");
+    pub const LIMIT_RANGE: Self = Self("LimitRange");
+    pub const ADMISSION: Self = Self("Admission");
+    pub const INVALID: Self = Self("Invalid");
+    pub const TOO_LARGE: Self = Self("TooLarge");
+    pub const NAMESPACE_TERMINATING: Self = Self("NamespaceTerminating");
+    pub const TARGET_POLICY: Self = Self("TargetPolicy");
+    pub const RULE: Self = Self("Rule");
+    pub const SECRET_NOT_FOUND: Self = Self("SecretNotFound");
+
+    // Reasons to wait.
+    pub const QUOTA: Self = Self("Quota");
+    pub const THROTTLED: Self = Self("Throttled");
+    pub const UNSCHEDULABLE: Self = Self("Unschedulable");
+    pub const PREVIOUS_WORKLOAD: Self = Self("PreviousWorkload");
+    pub const RETRY_BACKOFF: Self = Self("RetryBackoff");
+    pub const SYSTEM_FAILURE: Self = Self("SystemFailure");
+    pub const IMAGE_PULL: Self = Self("ImagePullBackOff");
+    pub const MISSING_CONFIG: Self = Self("CreateContainerConfigError");
+    pub const FAILED_MOUNT: Self = Self("FailedMount");
+    pub const CACHE: Self = Self("Cache");
+    pub const WAITS: [Self; 10] = [
+        Self::CACHE,
+        Self::QUOTA,
+        Self::THROTTLED,
+        Self::UNSCHEDULABLE,
+        Self::PREVIOUS_WORKLOAD,
+        Self::RETRY_BACKOFF,
+        Self::SYSTEM_FAILURE,
+        Self::IMAGE_PULL,
+        Self::MISSING_CONFIG,
+        Self::FAILED_MOUNT,
+    ];
+
+    // Faults of the system.
+    pub const WEBHOOK_UNAVAILABLE: Self = Self("WebhookUnavailable");
+    pub const SERVER_ERROR: Self = Self("ServerError");
+    pub const UNREACHABLE: Self = Self("Unreachable");
+    pub const UNAUTHORIZED: Self = Self("Unauthorized");
+    pub const RBAC: Self = Self("RBAC");
+    pub const SERVICE_ACCOUNT: Self = Self("ServiceAccount");
+    pub const NOT_FOUND: Self = Self("NotFound");
+    pub const NAME_TAKEN: Self = Self("NameTaken");
+    pub const DELETED: Self = Self("Deleted");
+    pub const EVICTED: Self = Self("Evicted");
+    pub const PREEMPTED: Self = Self("Preempted");
+    pub const NODE_FAILURE: Self = Self("NodeFailure");
+    pub const STORAGE: Self = Self("Storage");
+    pub const UNKNOWN: Self = Self("Unknown");
+
+    pub const GATES: [Self; 11] = [
+        Self::WEBHOOK,
+        Self::ADMISSION_POLICY,
+        Self::POD_SECURITY,
+        Self::LIMIT_RANGE,
+        Self::QUOTA,
+        Self::ADMISSION,
+        Self::INVALID,
+        Self::TOO_LARGE,
+        Self::NAMESPACE_TERMINATING,
+        Self::TARGET_POLICY,
+        Self::RULE,
+    ];
+    pub const FAULTS: [Self; 14] = [
+        Self::WEBHOOK_UNAVAILABLE,
+        Self::SERVER_ERROR,
+        Self::UNREACHABLE,
+        Self::UNAUTHORIZED,
+        Self::RBAC,
+        Self::SERVICE_ACCOUNT,
+        Self::NOT_FOUND,
+        Self::NAME_TAKEN,
+        Self::DELETED,
+        Self::EVICTED,
+        Self::PREEMPTED,
+        Self::NODE_FAILURE,
+        Self::STORAGE,
+        Self::UNKNOWN,
+    ];
+
+    /// The cause that a status names.
+    pub fn named(name: &str) -> Self {
+        let mut all =
+            Self::GATES.into_iter().chain(Self::FAULTS).chain(Self::WAITS).chain([Self::SECRET_NOT_FOUND]);
+        all.find(|cause| cause.0 == name).unwrap_or(Self::UNKNOWN)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
