@@ -108,13 +108,7 @@ impl Plugin for FlytePlugin {
         if let Some(cache) = self.cache_for(&flyte)
             && cache.satisfy(&flyte, run.attempt).await?
         {
-            let hit = State::Ended {
-                started_at: None,
-                at: Timestamp::now(),
-                exit_code: None,
-                outcome: Outcome::Succeeded,
-            };
-            return Ok(Report::new(hit));
+            return Ok(Report::new(State::ended(Timestamp::now(), Outcome::Succeeded)));
         }
         self.interpret(&flyte, run, self.inner.plugin_for(&inner.work)?.launch(&inner, run).await?).await
     }

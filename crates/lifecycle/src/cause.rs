@@ -20,6 +20,10 @@ impl Cause {
     pub const RULE: Self = Self("Rule");
     pub const SECRET_NOT_FOUND: Self = Self("SecretNotFound");
 
+    // Pods that cannot start.
+    pub const INVALID_IMAGE_NAME: Self = Self("InvalidImageName");
+    pub const CREATE_CONTAINER: Self = Self("CreateContainerError");
+
     // Reasons to wait.
     pub const QUOTA: Self = Self("Quota");
     pub const THROTTLED: Self = Self("Throttled");
@@ -31,7 +35,7 @@ impl Cause {
     pub const MISSING_CONFIG: Self = Self("CreateContainerConfigError");
     pub const FAILED_MOUNT: Self = Self("FailedMount");
     pub const CACHE: Self = Self("Cache");
-    pub const WAITS: [Self; 10] = [
+    pub const WAITS: [Self; 11] = [
         Self::CACHE,
         Self::QUOTA,
         Self::THROTTLED,
@@ -41,6 +45,7 @@ impl Cause {
         Self::SYSTEM_FAILURE,
         Self::IMAGE_PULL,
         Self::MISSING_CONFIG,
+        Self::CREATE_CONTAINER,
         Self::FAILED_MOUNT,
     ];
 
@@ -92,8 +97,11 @@ impl Cause {
 
     /// The cause that a status names.
     pub fn named(name: &str) -> Self {
-        let mut all =
-            Self::GATES.into_iter().chain(Self::FAULTS).chain(Self::WAITS).chain([Self::SECRET_NOT_FOUND]);
+        let mut all = Self::GATES
+            .into_iter()
+            .chain(Self::FAULTS)
+            .chain(Self::WAITS)
+            .chain([Self::SECRET_NOT_FOUND, Self::INVALID_IMAGE_NAME]);
         all.find(|cause| cause.0 == name).unwrap_or(Self::UNKNOWN)
     }
 }

@@ -37,6 +37,7 @@ impl Report {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum State {
     /// It has no place to run yet. A cause marks a wait that is more than routine.
     Queued {
@@ -56,6 +57,8 @@ pub enum State {
     Running {
         since: Timestamp,
     },
+    /// It was accepted, but what it creates is refused, as a Job's Pods may be.
+    Refused(Fault),
     /// It came to an end by itself.
     Ended {
         started_at: Option<Timestamp>,
@@ -69,6 +72,13 @@ pub enum State {
         cause: Cause,
         message: String,
     },
+}
+
+impl State {
+    /// An end with no exit code, which says nothing new of the start.
+    pub fn ended(at: Timestamp, outcome: Outcome) -> Self {
+        Self::Ended { started_at: None, at, exit_code: None, outcome }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp, TriedTarget};
 
-use crate::{LOCAL_TARGET, Policy, Subject, Verdict, after, code, name::workload_name};
+use crate::{Cause, LOCAL_TARGET, Policy, Subject, Verdict, after, code, name::workload_name};
 
 /// One workload of an action, whether or not it exists yet.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -101,6 +101,12 @@ pub(crate) fn is_final_answer(tried: &TriedTarget) -> bool {
 
 pub(crate) fn was_lost(record: &AttemptRecord) -> bool {
     record.error.as_ref().is_some_and(|error| error.code == code::WORKLOAD_LOST)
+}
+
+pub(crate) fn gave_way_to_fault(record: &AttemptRecord) -> bool {
+    let error = record.error.as_ref().filter(|error| error.code == code::TARGET_GAVE_WAY);
+    let cause = error.and_then(|error| error.cause.as_deref());
+    Cause::FAULTS.iter().chain([&Cause::RULE]).any(|fault| cause == Some(fault.0))
 }
 
 /// Status with the record of `latest`, the action's latest workload, if a writer that knows only

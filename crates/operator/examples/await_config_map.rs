@@ -35,19 +35,14 @@ impl Plugin for AwaitConfigMap {
         matches!(work, Work::Resource(it) if it.api_version == "example.com/v1" && it.kind == "AwaitConfigMap")
     }
 
-    async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
+    async fn launch(&self, task: &Task, _: &Run) -> Result<Report, Fault> {
         let name = if let Work::Resource(it) = &task.work { it.manifest["name"].as_str() } else { None };
         let name = name.ok_or_else(|| Fault::invalid_spec("spec.resource.manifest.name: is missing"))?;
         let found =
             self.0.get(&Key::new(&task.subject.namespace, name)).await.map_err(|error| fault(&error))?;
-        let (started_at, now) = (run.started_at, Timestamp::now());
+        let now = Timestamp::now();
         Ok(match found {
-            Some(_) => Report::new(State::Ended {
-                started_at,
-                at: now,
-                exit_code: None,
-                outcome: Outcome::Succeeded,
-            }),
+            Some(_) => Report::new(State::ended(now, Outcome::Succeeded)),
             None => Report {
                 recheck_after: Some(Duration::from_secs(2)),
                 ..Report::new(State::Running { since: now })

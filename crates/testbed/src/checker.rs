@@ -18,7 +18,7 @@ use crate::{cluster::Cluster, node, wait::eventually};
 
 /// Room for a few faults each. A loop passes it within a second.
 const REQUESTS_PER_ACTION: usize = 25;
-const REQUESTS_PER_POD: usize = 10;
+const REQUESTS_PER_WORKLOAD: usize = 10;
 
 #[derive(Debug, Default)]
 pub struct Counts {
@@ -26,6 +26,8 @@ pub struct Counts {
     pub succeeded: usize,
     pub failed: usize,
     pub pods: usize,
+    /// Workloads of any kind that a status tells of.
+    pub recorded: usize,
     pub relaunches: usize,
     pub requests: usize,
     pub two_live_workloads: Vec<String>,
@@ -88,7 +90,8 @@ impl Checker {
         })
         .await?;
         ensure!(counts.two_live_workloads.is_empty() && counts.reopened.is_empty(), "{counts:#?}");
-        let allowed = REQUESTS_PER_ACTION * counts.actions + REQUESTS_PER_POD * counts.pods;
+        let allowed =
+            REQUESTS_PER_ACTION * counts.actions + REQUESTS_PER_WORKLOAD * counts.pods.max(counts.recorded);
         ensure!(counts.requests <= allowed, "more than {allowed} requests: {counts:#?}");
         Ok(counts)
     }
@@ -145,6 +148,7 @@ impl Seen {
             succeeded: statuses().filter(|status| status.holds("Succeeded").is_some()).count(),
             failed: statuses().filter(|status| status.holds("Failed").is_some()).count(),
             pods: self.pods.values().map(HashMap::len).sum(),
+            recorded: statuses().map(|status| status.attempt_history.len()).sum(),
             relaunches: statuses().map(|status| size(status.relaunches)).sum(),
             requests,
             two_live_workloads: self.two_live_workloads.clone(),

@@ -13,6 +13,12 @@ fn jobs(scenario: &Scenario) -> String {
     format!("/apis/batch/v1/namespaces/{}/jobs", scenario.namespace)
 }
 
+/// Starts a Pod, `hog`, that is nobody's action.
+async fn occupy(scenario: &Scenario) -> Test {
+    let pod = scripted("run")["template"].take().with("metadata.name", "hog");
+    scenario.cluster.call("POST", &scenario.path("pods"), &pod).await.map(drop)
+}
+
 #[tokio::test]
 async fn a_job_whose_pods_are_denied_fails_and_one_that_finds_no_room_waits() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
@@ -29,11 +35,45 @@ async fn a_job_whose_pods_are_denied_fails_and_one_that_finds_no_room_waits() ->
     scenario.gone(&format!("{}/denied-0", jobs(&scenario))).await?;
 
     scenario.quota(json!({"pods": "1"})).await?;
-    scenario.kubectl_with("create -f -", &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "hog", "annotations": {"testbed/script": "run"}}, "spec": scripted("")["template"]["spec"]}).to_string()).await?;
+    occupy(&scenario).await?;
     scenario.create("waits", &as_job(scripted("exit 0"))).await?;
     scenario.waits_for("waits", "Quota").await?;
     scenario.exit("hog", 0).await?;
     assert_eq!(counters(&scenario.reaches("waits", "Completed").await?), [1, 0, 0]);
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_job_whose_pods_are_refused_gives_way_to_the_next_target() -> Test {
+    let (scenario, full, strict) = (Scenario::new().await?, Scenario::new().await?, Scenario::new().await?);
+    scenario.allow("patch", "taskactions").await?;
+    full.quota(json!({"pods": "1"})).await?;
+    occupy(&full).await?;
+    let deny = async |_| Answer::Deny(403, "not here".to_owned());
+    let _webhook = Webhook::start(&strict.cluster, &strict.namespace, &["CREATE"], deny).await?;
+    let targets = json!([
+        {"name": "full", "allowedNamespaces": ["*"], "namespace": full.namespace},
+        {"name": "strict", "allowedNamespaces": ["*"], "namespace": strict.namespace},
+        {"name": "also-strict", "allowedNamespaces": ["*"], "namespace": strict.namespace},
+        {"name": "nobody", "allowedNamespaces": ["*"], "podOverrides": {"serviceAccountName": "absent"}},
+    ]);
+    let config = scenario.write("config", &json!({"targets": targets}))?;
+    let operator = scenario.operator(&format!("--config={config}")).await?;
+    let on = |targets: &[&str]| as_job(scripted("exit 0")).with("targets", targets);
+    scenario.create("moves", &on(&["full", "nobody", "strict", "local"])).await?;
+    scenario.create("denied", &on(&["strict", "also-strict"])).await?;
+
+    let status = scenario.reaches("moves", "Completed").await?;
+    let tried: Vec<_> =
+        status.targets_tried.iter().map(|it| format!("{} {}", it.verdict, it.cause)).collect();
+    assert_eq!(tried, ["wait Quota", "system ServiceAccount", "denied Webhook"]);
+    assert_eq!(counters(&status), [1, 0, 0]);
+    let status = scenario.fails("denied", "AdmissionDenied", "not here; also-strict (Webhook)").await?;
+    assert_eq!(blame(&status), Some((ErrorKind::User, "Webhook")));
+    operator.shows("taskaction_admission_denials_total{cause=\"Webhook\"} 1").await?;
+    for place in [&full, &strict] {
+        place.object(&jobs(place), |jobs| jobs["items"] == json!([])).await?;
+    }
     scenario.check().await.map(drop)
 }
 

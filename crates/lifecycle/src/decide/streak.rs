@@ -4,7 +4,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{Phase, condition, duration};
 
 use super::{Note, Step};
-use crate::{Cause, Failure, Fault, LOCAL_TARGET, after, code, name::stable_hash, run::was_lost, status};
+use crate::{
+    Cause, Failure, Fault, LOCAL_TARGET, after, code,
+    name::stable_hash,
+    run::{gave_way_to_fault, was_lost},
+    status,
+};
 
 impl Step<'_> {
     /// A system failure that leaves the action without a workload.
@@ -64,7 +69,7 @@ impl Step<'_> {
     /// If so, a create alone is no progress: the replacement may be lost the same way.
     pub(super) fn replaces_lost_workload(&self) -> bool {
         let previous = self.status.attempt_history.iter().rfind(|record| record.finished_at.is_some());
-        previous.is_some_and(was_lost)
+        previous.is_some_and(|record| was_lost(record) || gave_way_to_fault(record))
     }
 
     fn count_failure(&mut self, cause: Cause, message: &str) {

@@ -84,7 +84,7 @@ impl Step<'_> {
     ) -> bool {
         let lacks_config =
             [Cause::MISSING_CONFIG, Cause::FAILED_MOUNT].contains(&cause) && grace != Duration::MAX;
-        let others_remain = self.subject.targets.len() > self.status.targets_tried.len() + 1;
+        let others_remain = self.has_target_after_this();
         let others_may_change = !self.status.targets_tried.iter().all(is_final_answer);
         let leaves =
             (lacks_config && others_remain) || (grace_is_over && (others_remain || others_may_change));
@@ -103,7 +103,12 @@ impl Step<'_> {
         }
     }
 
-    fn leave(&mut self, fault: &Fault) {
+    /// Whether the round has a target to try after the run's own.
+    pub(super) fn has_target_after_this(&self) -> bool {
+        self.subject.targets.len() > self.status.targets_tried.len() + 1
+    }
+
+    pub(super) fn leave(&mut self, fault: &Fault) {
         self.close_record(
             self.now,
             Some(&Failure::system(code::TARGET_GAVE_WAY, fault.cause, &fault.message)),

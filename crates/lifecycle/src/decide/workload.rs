@@ -5,8 +5,10 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{AttemptRecord, Phase, Timestamp, duration};
 
-use super::{Note, Step};
-use crate::{Cause, Failure, Outcome, Report, Stage, State, after, code, run::was_lost, status};
+use super::{Note, Step, launch::DEFAULT_WAIT};
+use crate::{
+    Cause, Failure, Fault, Outcome, Report, Stage, State, Verdict, after, code, run::was_lost, status,
+};
 
 impl Step<'_> {
     pub(super) fn absent(&mut self) {
@@ -53,6 +55,7 @@ impl Step<'_> {
                     self.attempt_failed(self.now, Failure { retryable, ..Failure::task(cause.0, message) });
                 }
             }
+            State::Refused(fault) => self.refused_after_launch(fault),
             State::Running { since } => {
                 self.mark_started(since);
                 self.end_streak();
@@ -69,6 +72,32 @@ impl Step<'_> {
                 }
             }
             State::Lost { at, cause, message } => self.lost(at.unwrap_or(self.now), cause, &message),
+        }
+    }
+
+    /// The verdicts of a launch, for a workload that already exists and so must stop before the next.
+    fn refused_after_launch(&mut self, fault: Fault) {
+        match fault.verdict {
+            // Some of it has run, and the rest follows when there is room.
+            Verdict::Wait if self.started_at().is_some() => {}
+            // At the last target it keeps its place, instead of being created again for each round.
+            Verdict::Wait if !self.has_target_after_this() => {
+                let message = self.with_other_targets(fault.message);
+                self.wait(Phase::Queued, fault.cause, &message);
+            }
+            // Once it has run, only the limit on relaunches bounds the cycle.
+            Verdict::System if !self.has_choice() || self.started_at().is_some() => {
+                self.lost(self.now, fault.cause, &fault.message);
+            }
+            _ if self.has_choice() => {
+                let ends_round = !self.has_target_after_this();
+                self.leave(&fault);
+                // A round of creates and deletes costs too much to repeat at once.
+                if ends_round && !self.status.is_final() && self.status.next_attempt_at.is_none() {
+                    self.pause(DEFAULT_WAIT);
+                }
+            }
+            _ => self.apply_verdict(fault),
         }
     }
 

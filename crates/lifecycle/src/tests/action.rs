@@ -43,7 +43,7 @@ impl Action {
     }
 
     pub fn end(&mut self, outcome: Outcome) -> Decision {
-        self.see(State::Ended { started_at: None, at: self.now, exit_code: None, outcome })
+        self.see(State::ended(self.now, outcome))
     }
 
     pub fn refuse(&mut self, verdict: Verdict, cause: Cause) -> Decision {

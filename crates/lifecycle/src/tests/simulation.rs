@@ -82,7 +82,7 @@ impl World {
         let Some(pod) = self.pods.get_mut(name) else { return Observation::Absent };
         let age = self.now.as_second() - pod.created;
         let lost = State::Lost { at: None, cause: Cause::EVICTED, message: "evicted".to_owned() };
-        let ended = |outcome| State::Ended { started_at: None, at: self.now, exit_code: None, outcome };
+        let ended = |outcome| State::ended(self.now, outcome);
         let state = match &pod.stopped {
             Some(state) => state.clone(),
             None if node_is_dead => return Observation::Seen(Report::new(lost)),

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use proptest::{collection::vec, prelude::*, sample::select};
 
-use super::action::{Action, crashed, unreadable};
+use super::action::{Action, crashed, queued, unreadable};
 use crate::{
     Cause, Effect, Fault, Limits, Observation, Residue, State, TargetChoice,
     Verdict::{self, Denied, System, Wait},
@@ -25,8 +25,13 @@ impl Action {
         self.now = self.status.next_attempt_at.as_ref().map_or(self.now, |due| due.0.max(self.now));
         (0..3).find(|_| self.observe(Observation::Absent).effect == Some(Effect::Launch)).unwrap();
         let target = current_run(&self.subject, &self.status, &self.policy, self.now).target;
-        assert_eq!(self.status.target.as_ref(), Some(&target));
+        assert!(self.subject.targets.len() == 1 || self.status.target.as_ref() == Some(&target));
         target
+    }
+
+    fn needs_a_workload(&self) -> bool {
+        !self.status.is_final()
+            && self.status.attempt_history.last().is_none_or(|last| last.finished_at.is_some())
     }
 
     fn is_refused(&mut self, verdict: Verdict, residue: Residue) -> String {
@@ -97,6 +102,63 @@ fn a_workload_that_cannot_start_is_stopped_before_the_next_target_is_tried() {
         (action.ending().1, action.status.message()),
         (Cause::MISSING_CONFIG.0, "a (Webhook): no from a; b: no secret")
     );
+}
+
+#[test]
+fn a_workload_whose_own_creates_are_refused_gets_the_verdicts_of_a_launch() {
+    let denied = ("PermanentFailure", "AdmissionDenied");
+    let gave_up = ("PermanentFailure", "MaxSystemFailuresExceeded");
+    for (targets, verdict, cause, route, ending) in [
+        (&["a"][..], Denied, Cause::WEBHOOK, "a", denied),
+        (&["a"], System, Cause::SERVICE_ACCOUNT, "aaaa", gave_up),
+        (&["a"], Wait, Cause::QUOTA, "a", ("Queued", "")),
+        (&["a", "b"], Denied, Cause::WEBHOOK, "ab", denied),
+        (&["a", "b"], System, Cause::SERVICE_ACCOUNT, "abababab", gave_up),
+        (&["a", "b"], System, Cause::RULE, "abababab", gave_up),
+        (&["a", "b"], Wait, Cause::QUOTA, "ab", ("Queued", "")),
+    ] {
+        let mut action = Action::with_targets(targets);
+        let mut tried = String::new();
+        while tried.len() < 20 && action.needs_a_workload() {
+            tried += &action.launch();
+            action.see(queued());
+            action.see(State::Refused(Fault::new(verdict, cause, "no")));
+        }
+        let status = &action.status;
+        let blamed = status.error_state.as_ref().and_then(|error| error.cause.as_ref());
+        assert_eq!((tried.as_str(), action.ending(), status.attempts), (route, ending, 1));
+        assert_eq!(blamed.or(status.waiting.as_ref().map(|waiting| &waiting.cause)).unwrap(), cause.0);
+    }
+}
+
+#[test]
+fn rounds_of_refused_workloads_are_paced_and_bounded() {
+    let refused = |verdict, cause| State::Refused(Fault::new(verdict, cause, "no"));
+    let mut action = Action::with_targets(&["a", "b"]);
+    for state in [refused(Wait, Cause::QUOTA), refused(System, Cause::SERVICE_ACCOUNT)] {
+        action.launch();
+        action.see(state);
+    }
+    assert_eq!((action.sit_out_pause(), action.status.system_failures), (30, 0));
+    for _ in 0..=20 {
+        action.launch();
+        action.run();
+        action.see(refused(System, Cause::SERVICE_ACCOUNT));
+    }
+    assert_eq!(action.ending().1, "MaxRelaunchesExceeded");
+}
+
+#[test]
+fn a_round_in_which_no_pod_could_start_keeps_its_code() {
+    for cause in [Cause::INVALID_IMAGE_NAME, Cause::CREATE_CONTAINER, Cause::IMAGE_PULL] {
+        let mut action = Action::with_targets(&["a", "b"]);
+        action.launch();
+        action.see(State::Blocked { cause, message: String::new(), grace: Duration::ZERO, retryable: false });
+        action.launch();
+        let lacking = Fault::new(Verdict::Invalid, Cause::SECRET_NOT_FOUND, "no secret");
+        action.observe(Observation::Refused(Fault { residue: Residue::None, ..lacking }));
+        assert_eq!(action.ending().1, cause.0);
+    }
 }
 
 #[test]

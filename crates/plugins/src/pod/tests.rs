@@ -44,6 +44,7 @@ fn summary(view: &PodView) -> String {
         State::Ended { outcome: Outcome::Succeeded, .. } => "succeeded".to_owned(),
         State::Ended { outcome: Outcome::Failed(failure), .. } => format!("failed {}", failure.code),
         State::Lost { cause, .. } => format!("lost {cause}"),
+        other => panic!("{other:?} is not for a Pod"),
     }
 }
 

@@ -133,9 +133,7 @@ fn state(pod: &Pod, grace: StartGrace) -> State {
     let running_since =
         pod.primary().and_then(|primary| primary.state.running.as_ref()).map(|state| &state.started_at);
     match (pod.status.phase.as_str(), running_since) {
-        ("Succeeded", _) => {
-            State::Ended { started_at: None, at: created_at, exit_code: None, outcome: Outcome::Succeeded }
-        }
+        ("Succeeded", _) => State::ended(created_at, Outcome::Succeeded),
         ("Failed", _) => {
             let why = explained(&pod.status.reason, &pod.status.message);
             let message = format!("Pod {} failed before its task ended: {why}", pod.metadata.name);
@@ -205,7 +203,7 @@ fn overrun(pod: &Pod, exited_at: Option<Timestamp>) -> Option<State> {
     }
     let message = format!("still running after the Pod's activeDeadlineSeconds of {seconds}");
     let outcome = Outcome::Failed(Failure::task(code::TIMEOUT, message).with_reason(reason::TIMED_OUT));
-    Some(State::Ended { started_at: None, at, exit_code: None, outcome })
+    Some(State::ended(at, outcome))
 }
 
 fn outcome(pod: &Pod, container: &str, exit: &ContainerStateTerminated) -> Outcome {
@@ -233,20 +231,23 @@ fn outcome(pod: &Pod, container: &str, exit: &ContainerStateTerminated) -> Outco
 fn blocked(container: &ContainerStatus, grace: StartGrace) -> Option<State> {
     let waiting = container.state.waiting.as_ref()?;
     let (cause, grace, retryable) = match waiting.reason.as_deref()? {
-        "InvalidImageName" => ("InvalidImageName", Duration::ZERO, false),
-        "CreateContainerConfigError" => (Cause::MISSING_CONFIG.0, grace.missing_config, false),
-        "CreateContainerError" => ("CreateContainerError", grace.image_pull, true),
+        "InvalidImageName" => (Cause::INVALID_IMAGE_NAME, Duration::ZERO, false),
+        "CreateContainerConfigError" => (Cause::MISSING_CONFIG, grace.missing_config, false),
+        "CreateContainerError" => (Cause::CREATE_CONTAINER, grace.image_pull, true),
         // The kubelet alternates between these, which must not restart the grace period.
         "ErrImagePull"
         | "ImagePullBackOff"
         | "ErrImageNeverPull"
         | "ImageInspectError"
-        | "RegistryUnavailable" => (Cause::IMAGE_PULL.0, grace.image_pull, true),
+        | "RegistryUnavailable" => (Cause::IMAGE_PULL, grace.image_pull, true),
         _ => return None,
     };
-    let message =
-        format!("container {} cannot start: {}", container.name, waiting.message.as_deref().unwrap_or(cause));
-    Some(State::Blocked { cause: Cause(cause), message, grace, retryable })
+    let message = format!(
+        "container {} cannot start: {}",
+        container.name,
+        waiting.message.as_deref().unwrap_or(cause.0)
+    );
+    Some(State::Blocked { cause, message, grace, retryable })
 }
 
 fn starting(pod: &Pod) -> State {

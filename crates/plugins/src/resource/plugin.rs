@@ -6,9 +6,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use taskaction_api::Timestamp;
 use taskaction_cluster::{Collection, Key};
-use taskaction_lifecycle::{
-    ApiError, Cause, Failure, Fault, Outcome, Report, Run, Stage, State, Verdict, code, judge,
-};
+use taskaction_lifecycle::{ApiError, Cause, Fault, Report, Run, Stage, State, judge};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -124,7 +122,7 @@ impl Plugin for ResourcePlugin {
         let (driver, resource) = self.driver(task, run)?;
         let object = resource.build()?;
         match driver.launch(task, run, async |_| Ok(object)).await {
-            Ok(object) => Ok(report(&driver, task, run, &object).await),
+            Ok(object) => Ok(report(&driver, run, &object).await),
             Err(fault) if fault.cause == Cause::NOT_FOUND && !fault.message.starts_with("namespaces") => {
                 let message = format!(
                     "the cluster has no namespaced kind {} {}: is its CRD installed?",
@@ -143,7 +141,7 @@ impl Plugin for ResourcePlugin {
             found => found?.0,
         };
         let Some(object) = driver.find(task, run).await? else { return Ok(None) };
-        Ok(Some(report(&driver, task, run, &object).await))
+        Ok(Some(report(&driver, run, &object).await))
     }
 
     fn workloads(&self, action: &Key) -> Vec<Workload> {
@@ -169,12 +167,7 @@ impl Plugin for ResourcePlugin {
 }
 
 /// An object is accepted even if its Pods are refused, and says so only in Events.
-async fn report(
-    driver: &Driver<ResourceView>,
-    task: &Task,
-    run: &Run,
-    object: &Sighting<ResourceView>,
-) -> Report {
+async fn report(driver: &Driver<ResourceView>, run: &Run, object: &Sighting<ResourceView>) -> Report {
     let view = &object.object.view;
     let mut report = Report {
         state: view.state.clone(),
@@ -192,25 +185,8 @@ async fn report(
     let Some((_, words)) = latest.filter(|(at, _)| at.as_second() + 2 >= idle_since.as_second()) else {
         return report;
     };
-    let Fault { verdict, cause, message, .. } =
-        judge(&ApiError::from_words(&words), &driver.site.common.rules);
-    report.state = match verdict {
-        Verdict::Wait if run.started_at.is_some() => return report,
-        Verdict::Wait => State::Queued { cause: Some(cause), message },
-        Verdict::System => State::Lost { at: None, cause, message },
-        _ if task.subject.targets.len() > 1 => State::Blocked {
-            cause: Cause(code::ADMISSION_DENIED),
-            message,
-            grace: Duration::ZERO,
-            retryable: false,
-        },
-        _ => {
-            let outcome = Outcome::Failed(Failure {
-                cause: Some(cause),
-                ..Failure::permanent(code::ADMISSION_DENIED, message)
-            });
-            State::Ended { started_at: None, at: Timestamp::now(), exit_code: None, outcome }
-        }
-    };
-    report
+    Report {
+        state: State::Refused(judge(&ApiError::from_words(&words), &driver.site.common.rules)),
+        ..report
+    }
 }

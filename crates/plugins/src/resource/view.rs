@@ -58,7 +58,7 @@ impl ResourceView {
         let progress = rules
             .ok_or(format!("{what} has lost its annotation {RULES_ANNOTATION}"))
             .and_then(|rules| rules.judge(object));
-        let ended = |outcome| State::Ended { started_at: None, at: now, exit_code: None, outcome };
+        let ended = |outcome| State::ended(now, outcome);
         let is_deleting = metadata["deletionTimestamp"].is_string();
         let state = match &progress {
             Ok(Progress::Succeeded) => ended(Outcome::Succeeded),
