@@ -27,8 +27,7 @@ impl Session {
     pub async fn new(Global { namespace, context, kubeconfig, impersonate, output }: Global) -> Self {
         let credentials =
             Kubeconfig { source: kubeconfig, context }.load().map(|it| it.impersonating(impersonate));
-        let usual =
-            async { Some(credentials.as_ref().ok()?.to_config().await.ok()?.default_namespace) }.await;
+        let usual = async { credentials.as_ref().ok()?.namespace().await }.await;
         let user_agent = concat!("kubectl-taskaction/", env!("CARGO_PKG_VERSION"));
         let options = ConnectionOptions {
             user_agent,

@@ -48,6 +48,7 @@ pub struct Found<T> {
 
 /// Watches for as long as it lives.
 pub struct Cache<T> {
+    collection: Collection,
     shared: Arc<Shared<T>>,
     feeds: Vec<(Option<String>, Arc<Pulse>, AbortOnDropHandle<()>)>,
 }
@@ -90,7 +91,7 @@ impl<T: Cached> Cache<T> {
                 )),
             )
         });
-        Self { feeds: feeds.collect(), shared }
+        Self { feeds: feeds.collect(), shared, collection: collection.clone() }
     }
 
     pub fn get(&self, key: &Key) -> Option<Found<T>> {
@@ -105,6 +106,16 @@ impl<T: Cached> Cache<T> {
 
     pub fn all(&self) -> Vec<(Key, Arc<T>)> {
         self.shared.store.lock().within(None)
+    }
+
+    /// Asks the server, and takes in its answer, which may be that the object is gone.
+    pub async fn read_live(&self, key: &Key) -> Result<Option<Arc<T>>, kube::Error> {
+        let known = self.shared.store.lock().uid(key);
+        let live = self.collection.get(key).await?;
+        if let (None, Some(uid)) = (&live, known) {
+            self.forget(key, &uid);
+        }
+        Ok(live.map(|object| self.learn(&object)))
     }
 
     /// Takes in an object that we have just read or created, and returns its newest known version.

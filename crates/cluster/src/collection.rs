@@ -5,7 +5,6 @@ use kube::{
 };
 use serde::Serialize;
 use serde_json::{Value, json};
-use taskaction_api::text::error_chain;
 
 use crate::{Key, RawObject};
 
@@ -123,16 +122,6 @@ impl Collection {
 
     fn url(&self, key: &Key) -> String {
         format!("{}/{}", self.path(&key.namespace), escape(&key.name))
-    }
-}
-
-/// An error in the words of the server, or of whatever kept us from it.
-pub fn describe(error: &Error) -> String {
-    match error {
-        Error::Api(status) => status.message.clone(),
-        Error::Service(cause) => error_chain(cause.as_ref()),
-        Error::HyperError(cause) => error_chain(cause),
-        other => error_chain(other),
     }
 }
 

@@ -1,26 +1,19 @@
 //! Clients that outlive their credentials, and put a deadline on every request.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+mod breaker;
+mod session;
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, header::USER_AGENT};
-use k8s_openapi::jiff::Timestamp;
-use kube::{
-    Client,
-    client::{AuthError, Body},
-};
-use parking_lot::Mutex;
+use std::{sync::Arc, time::Duration};
+
+use http::{Method, Request, Response, StatusCode};
+use kube::{Client, client::Body};
 use prometheus_client::metrics::{counter::Counter, family::Family};
-use taskaction_api::duration;
 use tokio::time::{Instant, timeout};
 use tower::BoxError;
 
-use crate::{Credentials, KubeconfigError, Outage, breaker::Breaker, describe};
+pub use self::breaker::Outage;
+use self::{breaker::Breaker, session::Session};
+use crate::{Credentials, Fence, KubeconfigError, RequestError};
 
 /// How long loaded credentials are used before their source is read again.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
@@ -36,51 +29,6 @@ pub struct ConnectionOptions {
     pub metrics: RequestMetrics,
 }
 
-/// Lets requests start only until a time that its holder keeps moving.
-#[derive(Clone)]
-pub struct Fence(Arc<Mutex<Instant>>);
-
-impl Fence {
-    pub(crate) fn closed() -> Self {
-        Self(Arc::new(Mutex::new(Instant::now())))
-    }
-
-    pub(crate) fn open_until(&self, deadline: Instant) {
-        *self.0.lock() = deadline;
-    }
-
-    pub(crate) fn deadline(&self) -> Instant {
-        *self.0.lock()
-    }
-}
-
-/// Why a request got no answer. A [`kube::Error`] may wrap one.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum RequestError {
-    #[error(transparent)]
-    Kubeconfig(#[from] KubeconfigError),
-    #[error("unreachable: {server}: {why}")]
-    Unreachable { server: String, why: String, connected: bool },
-    #[error("unreachable: no answer within {}", duration::format(*.0))]
-    Timeout(Duration),
-    #[error("not sent: this replica no longer holds the lease")]
-    Fenced,
-    #[error(transparent)]
-    Skipped(Outage),
-}
-
-impl RequestError {
-    pub fn within(error: &kube::Error) -> Option<&Self> {
-        let kube::Error::Service(cause) = error else { return None };
-        cause.downcast_ref()
-    }
-
-    pub fn may_have_arrived(&self) -> bool {
-        matches!(self, Self::Timeout(_) | Self::Unreachable { connected: true, .. })
-    }
-}
-
 /// One cluster. It can be made before the cluster or its kubeconfig exists: until they do, each
 /// request fails with the reason.
 #[derive(Clone)]
@@ -93,13 +41,6 @@ struct Shared {
     options: ConnectionOptions,
     breaker: Breaker,
     session: tokio::sync::Mutex<Option<(Arc<Session>, Instant)>>,
-}
-
-struct Session {
-    client: Client,
-    server: String,
-    credentials: Credentials,
-    rejected: AtomicBool,
 }
 
 impl Connection {
@@ -132,7 +73,7 @@ impl Connection {
         let service = tower::service_fn(move |request: Request<Body>| {
             let (connection, fence) = (connection.clone(), fence.clone());
             async move {
-                let outage = (!has_flag(&request, "watch=true")).then(|| connection.outage()).flatten();
+                let outage = (!is_watch(&request)).then(|| connection.outage()).flatten();
                 match outage {
                     Some(outage) => Err(RequestError::Skipped(outage).into()),
                     None => connection.0.call(request, fence.as_ref()).await.map_err(BoxError::from),
@@ -189,7 +130,7 @@ impl Shared {
         let session = self.session().await?;
         let response = session.send(Request::from_parts(head, body), fence).await?;
         if let (StatusCode::UNAUTHORIZED, Some(spare)) = (response.status(), spare) {
-            session.rejected.store(true, Ordering::Relaxed);
+            session.reject();
             let renewed = self.session().await?;
             if !Arc::ptr_eq(&session, &renewed) {
                 return renewed.send(spare, fence).await;
@@ -218,74 +159,9 @@ impl Shared {
     }
 }
 
-impl Session {
-    async fn open(credentials: Credentials, user_agent: &'static str) -> Result<Self, KubeconfigError> {
-        let mut config = credentials.to_config().await?;
-        // kube would repeat even a POST after a 503. What to repeat, and when, is the caller's policy.
-        config.default_retry = false;
-        config.headers.push((USER_AGENT, HeaderValue::from_static(user_agent)));
-        let url = &config.cluster_url;
-        let server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
-        let unusable =
-            |why: String| KubeconfigError::Unusable { origin: credentials.origin().to_owned(), why };
-        // Building a client runs the kubeconfig's exec plugin, which blocks.
-        let built =
-            tokio::task::spawn_blocking(|| Client::try_from(config).map_err(|error| explain(&error))).await;
-        let client = built.map_err(|error| unusable(error.to_string()))?.map_err(unusable)?;
-        Ok(Self { client, server, credentials, rejected: AtomicBool::new(false) })
-    }
-
-    /// kube renews tokens that say when they expire; other credentials need a new client.
-    fn is_spent(&self) -> bool {
-        self.rejected.load(Ordering::Relaxed)
-            || self.client.valid_until().is_some_and(|end| end <= Timestamp::now())
-    }
-
-    async fn send(
-        &self,
-        request: Request<Body>,
-        fence: Option<&Fence>,
-    ) -> Result<Response<Body>, RequestError> {
-        if fence.is_some_and(|fence| fence.deadline() <= Instant::now()) {
-            return Err(RequestError::Fenced);
-        }
-        let unreachable = |error| RequestError::Unreachable {
-            server: self.server.clone(),
-            why: explain(&error),
-            connected: !failed_before_sending(&error),
-        };
-        let is_stream = has_flag(&request, "watch=true") || has_flag(&request, "follow=true");
-        let response = self.client.send(request).await.map_err(unreachable)?;
-        if is_stream {
-            return Ok(response);
-        }
-        let (head, body) = response.into_parts();
-        Ok(Response::from_parts(head, body.collect_bytes().await.map_err(unreachable)?.into()))
-    }
-}
-
-/// kube's error for a failed exec plugin quotes the plugin's output and environment.
-fn explain(error: &kube::Error) -> String {
-    let auth = match error {
-        kube::Error::Auth(auth) => Some(auth),
-        kube::Error::Service(cause) => cause.downcast_ref::<AuthError>(),
-        _ => None,
-    };
-    match auth {
-        Some(AuthError::AuthExecRun { .. }) => "its exec plugin failed".to_owned(),
-        Some(AuthError::AuthExecParse(_)) => "its exec plugin did not print a credential".to_owned(),
-        _ => describe(error),
-    }
-}
-
-fn failed_before_sending(error: &kube::Error) -> bool {
-    let kube::Error::Service(cause) = error else { return false };
-    cause.is::<AuthError>() || cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
-}
-
 fn verb(request: &Request<Body>) -> &'static str {
     match *request.method() {
-        Method::GET if has_flag(request, "watch=true") => "watch",
+        Method::GET if is_watch(request) => "watch",
         Method::GET => "get",
         Method::POST => "create",
         Method::PUT => "update",
@@ -293,6 +169,10 @@ fn verb(request: &Request<Body>) -> &'static str {
         Method::DELETE => "delete",
         _ => "other",
     }
+}
+
+pub(crate) fn is_watch(request: &Request<Body>) -> bool {
+    has_flag(request, "watch=true")
 }
 
 fn has_flag(request: &Request<Body>, flag: &str) -> bool {

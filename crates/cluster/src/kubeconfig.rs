@@ -148,7 +148,12 @@ impl Credentials {
         serde_json::to_value(&self.file).ok() == serde_json::to_value(&other.file).ok()
     }
 
-    pub async fn to_config(&self) -> Result<Config, KubeconfigError> {
+    /// The context's namespace, or the Pod's.
+    pub async fn namespace(&self) -> Option<String> {
+        Some(self.to_config().await.ok()?.default_namespace)
+    }
+
+    pub(crate) async fn to_config(&self) -> Result<Config, KubeconfigError> {
         let unusable = |why: String| KubeconfigError::Unusable { origin: self.origin.clone(), why };
         let mut config = match self.file.clone() {
             Some(file) => Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())

@@ -4,18 +4,20 @@
 //! makes single requests and a [`Cache`] follows a collection by watching. [`Election`] decides
 //! which replica may write.
 
-mod breaker;
 mod cache;
 mod collection;
 mod connection;
+mod error;
+mod fence;
 mod kubeconfig;
 mod lease;
 mod object;
 
-pub use breaker::Outage;
 pub use cache::{Cache, CacheOptions, Cached, Found, Trouble, TroubleKind};
-pub use collection::{Collection, describe};
-pub use connection::{Connection, ConnectionOptions, Fence, RequestError, RequestMetrics};
+pub use collection::Collection;
+pub use connection::{Connection, ConnectionOptions, Outage, RequestMetrics};
+pub use error::{RequestError, describe};
+pub use fence::Fence;
 pub use kubeconfig::{Credentials, Kubeconfig, KubeconfigError};
 pub use lease::Election;
 pub use object::{Key, RawObject};

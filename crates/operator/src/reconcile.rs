@@ -162,12 +162,7 @@ impl Reconciler {
     }
 
     async fn reread(&self, key: &Key) -> Result<Option<Arc<Action>>, Fault> {
-        let known = self.cached(key);
-        let live = self.api.get(key).await.map_err(|error| fault(&error))?;
-        if let (None, Some(known)) = (&live, known) {
-            self.actions.forget(key, &known.uid);
-        }
-        Ok(live.map(|object| self.actions.learn(&object)))
+        self.actions.read_live(key).await.map_err(|error| fault(&error))
     }
 }
 

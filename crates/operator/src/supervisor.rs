@@ -100,8 +100,7 @@ impl Supervisor {
     }
 
     async fn election(&self) -> Election {
-        let own_namespace =
-            async { Some(self.config.kubeconfig.load().ok()?.to_config().await.ok()?.default_namespace) };
+        let own_namespace = async { self.config.kubeconfig.load().ok()?.namespace().await };
         let namespace = self.config.lease_namespace.clone().or(own_namespace.await);
         let host = std::env::var("HOSTNAME").unwrap_or_default();
         let identity = format!("{host}_{:016x}", fastrand::u64(..));

@@ -197,12 +197,7 @@ impl<V: View> Driver<V> {
     }
 
     async fn read(&self, key: &Key) -> Result<Option<Arc<Tracked<V>>>, Fault> {
-        let known = self.cache.get(key);
-        let found = self.objects.get(key).await.map_err(|error| fault(&error))?;
-        if let (None, Some(known)) = (&found, known) {
-            self.cache.forget(key, &known.value.marks.uid);
-        }
-        Ok(found.map(|object| self.cache.learn(&object)))
+        self.cache.read_live(key).await.map_err(|error| fault(&error))
     }
 
     pub fn workloads(&self, action: &Key) -> Vec<Workload> {

@@ -55,7 +55,11 @@ impl<T: Cached> Feed<T> {
                 }
                 Err(error) => {
                     let (why, kind) = explain(&error);
-                    let message = format!("cannot watch {}: {why}", resource.plural);
+                    let message = match kind {
+                        // No watch was tried, so the kind of object is beside the point.
+                        TroubleKind::Kubeconfig => why,
+                        _ => format!("cannot watch {}: {why}", resource.plural),
+                    };
                     let just_began = self.pulse.trouble().is_none();
                     if self.pulse.failed(message.clone(), kind) {
                         tracing::warn!(namespace = self.namespace, error = message, "watch failed");

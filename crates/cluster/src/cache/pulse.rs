@@ -9,6 +9,8 @@ use kube::Client;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::connection::is_watch;
+
 /// A cache is trusted through failures shorter than this, such as an API server's restart.
 const GRACE: Duration = Duration::from_secs(15);
 
@@ -58,7 +60,7 @@ impl Pulse {
         let service = tower::service_fn(move |request: http::Request<_>| {
             let (client, pulse) = (client.clone(), pulse.clone());
             async move {
-                let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+                let is_watch = is_watch(&request);
                 let response = client.send(request).await?;
                 let accepted = response.status().is_success();
                 if accepted && is_watch {

@@ -34,6 +34,10 @@ impl<T: Cached> Store<T> {
         Some(Found { value: entry.value.clone(), watched: entry.watched, age: entry.seen_at.elapsed() })
     }
 
+    pub fn uid(&self, key: &Key) -> Option<Box<str>> {
+        Some(self.entries.get(key)?.uid.clone())
+    }
+
     pub fn owned_by(&self, owner: &Key) -> Vec<(Key, Arc<T>)> {
         let keys = self.by_owner.get(owner).into_iter().flatten();
         keys.filter_map(|key| Some((key.clone(), self.entries.get(key)?.value.clone()))).collect()

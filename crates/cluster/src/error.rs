@@ -1,0 +1,45 @@
+//! Why a request failed.
+
+use std::time::Duration;
+
+use kube::Error;
+use taskaction_api::{duration, text::error_chain};
+
+use crate::{KubeconfigError, Outage};
+
+/// Why a request got no answer. A [`kube::Error`] may wrap one.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RequestError {
+    #[error(transparent)]
+    Kubeconfig(#[from] KubeconfigError),
+    #[error("unreachable: {server}: {why}")]
+    Unreachable { server: String, why: String, connected: bool },
+    #[error("unreachable: no answer within {}", duration::format(*.0))]
+    Timeout(Duration),
+    #[error("not sent: this replica no longer holds the lease")]
+    Fenced,
+    #[error(transparent)]
+    Skipped(Outage),
+}
+
+impl RequestError {
+    pub fn within(error: &Error) -> Option<&Self> {
+        let Error::Service(cause) = error else { return None };
+        cause.downcast_ref()
+    }
+
+    pub fn may_have_arrived(&self) -> bool {
+        matches!(self, Self::Timeout(_) | Self::Unreachable { connected: true, .. })
+    }
+}
+
+/// An error in the words of the server, or of whatever kept us from it.
+pub fn describe(error: &Error) -> String {
+    match error {
+        Error::Api(status) => status.message.clone(),
+        Error::Service(cause) => error_chain(cause.as_ref()),
+        Error::HyperError(cause) => error_chain(cause),
+        other => error_chain(other),
+    }
+}
