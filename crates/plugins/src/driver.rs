@@ -1,9 +1,6 @@
 //! Creates, finds, stops and releases Kubernetes objects for plugins, exactly one for each run.
 
 mod events;
-mod line;
-pub mod marks;
-mod waitlist;
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,9 +9,13 @@ use serde_json::{Value, json};
 use taskaction_cluster::{Cache, CacheOptions, Cached, Collection, Key, RawObject};
 use taskaction_lifecycle::{Cause, Fault, Residue, Run, Stage, Verdict};
 
-use self::marks::Marks;
-pub use self::{events::EventProbe, waitlist::Waitlist};
-use crate::{Container, Fate, Place, Site, Task, Workload, fault, fault::unwatchable, judge_refusal};
+pub use self::events::EventProbe;
+use crate::{
+    Container, Fate, Place, Site, Task, Workload, fault,
+    fault::unwatchable,
+    judge_refusal,
+    marks::{self, Marks},
+};
 
 /// How long our own read or create stands in for a watch that has not shown the object.
 const UNWATCHED_TRUST: Duration = Duration::from_secs(10);
@@ -111,7 +112,7 @@ impl<V: View> Driver<V> {
     pub fn precheck(&self, task: &Task, run: &Run) -> Result<(), Fault> {
         let namespace = self.key(task, run)?.namespace;
         self.check(task, &namespace)?;
-        self.site.keeps_failing(&namespace).map_or(Ok(()), Err)
+        self.site.strikes.last_if_resting(&namespace).map_or(Ok(()), Err)
     }
 
     /// Creates what `build` gives, unless the action must wait for its turn.
@@ -137,7 +138,7 @@ impl<V: View> Driver<V> {
         let created = match built {
             Ok(object) => {
                 let created = self.create(task, &key, &object).await;
-                site.note_launch(&key.namespace, created.as_ref().err());
+                site.strikes.note_launch(&key.namespace, created.as_ref().err());
                 created
             }
             // An earlier create may have worked, before what it needed went missing.

@@ -3,6 +3,7 @@
 
 mod driver;
 mod fault;
+pub mod marks;
 mod plugin;
 pub mod pod;
 mod registry;
@@ -12,7 +13,6 @@ mod sleep;
 mod target;
 mod task;
 
-pub use driver::marks;
 pub use fault::{fault, judge_refusal};
 pub use plugin::{Container, Fate, Plugin, Workload};
 pub use registry::{Environment, Registry};

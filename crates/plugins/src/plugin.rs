@@ -63,7 +63,6 @@ pub trait Plugin: Send + Sync {
 
 /// Something that a plugin made for an action.
 #[derive(Clone, Debug, PartialEq, Eq)]
-
 pub struct Workload {
     pub key: Key,
     pub uid: String,

@@ -1,5 +1,6 @@
 //! Runs any namespaced object as the task, and tells its state by CEL expressions.
 
+mod drivers;
 mod expression;
 mod kinds;
 mod plugin;

@@ -1,19 +1,17 @@
 //! A target while the operator is connected to it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+mod line;
+mod strikes;
+mod waitlist;
+
+use std::{sync::Arc, time::Duration};
 
 use kube::Client;
-use parking_lot::Mutex;
 use taskaction_cluster::{CacheOptions, Connection, Fence, Key, Outage};
 use taskaction_lifecycle::{Cause, Fault, Rule, Verdict};
-use tokio::time::Instant;
 
-use crate::{Target, driver::Waitlist};
-
-/// After this many launches in a row have failed in a namespace, actions that have another target
-/// skip this one, but for one probe in each [`REST`].
-const STRIKES: u32 = 3;
-const REST: Duration = Duration::from_secs(10);
+use self::{strikes::Strikes, waitlist::Waitlist};
+use crate::Target;
 
 /// Asks for an action to be reconciled.
 pub type Waker = Arc<dyn Fn(&Key) + Send + Sync>;
@@ -43,9 +41,8 @@ pub struct Site {
     /// The namespaces to watch there.
     pub scope: CacheOptions,
     pub(crate) waitlist: Waitlist,
+    pub(crate) strikes: Strikes,
     connection: Connection,
-    /// By namespace: failed launches in a row, the last of them, and when it was tried.
-    strikes: Mutex<HashMap<String, (u32, Fault, Instant)>>,
 }
 
 impl Site {
@@ -63,7 +60,7 @@ impl Site {
         let scope = CacheOptions { namespaces, ..common.scope.clone() };
         let _span = tracing::info_span!(parent: None, "watch", target = target.name).entered();
         let waitlist = Waitlist::start(client.clone(), &scope, common.wake.clone());
-        Self { target, client, common, scope, waitlist, connection, strikes: Mutex::default() }
+        Self { target, client, common, scope, waitlist, connection, strikes: Strikes::default() }
     }
 
     /// Why a request to another cluster would be a waste of time now.
@@ -75,30 +72,6 @@ impl Site {
                 ..Fault::new(Verdict::Wait, Cause::THROTTLED, stalled.to_string())
             },
         })
-    }
-
-    /// The last failure, if launches keep failing here and this is not the one to probe.
-    pub(crate) fn keeps_failing(&self, namespace: &str) -> Option<Fault> {
-        let mut strikes = self.strikes.lock();
-        let (_, last, tried_at) = strikes.get_mut(namespace).filter(|(count, ..)| *count >= STRIKES)?;
-        if tried_at.elapsed() < REST {
-            return Some(last.clone());
-        }
-        *tried_at = Instant::now();
-        None
-    }
-
-    pub(crate) fn note_launch(&self, namespace: &str, failure: Option<&Fault>) {
-        // A missing service account or a name in use is one action's trouble, not the target's.
-        let is_the_targets = |fault: &&Fault| {
-            fault.verdict == Verdict::System
-                && ![Cause::SERVICE_ACCOUNT, Cause::NAME_TAKEN].contains(&fault.cause)
-        };
-        let mut strikes = self.strikes.lock();
-        let earlier = strikes.remove(namespace).map_or(0, |(count, ..)| count);
-        if let Some(fault) = failure.filter(is_the_targets) {
-            strikes.insert(namespace.to_owned(), (earlier.saturating_add(1), fault.clone(), Instant::now()));
-        }
     }
 }
 

@@ -2,8 +2,9 @@ use serde_json::{Value, json};
 use taskaction_api::ErrorKind;
 use taskaction_testbed::{
     process::Signal,
+    proxy::Fault,
     scenario::{Edit, Scenario, as_job, manifest, scripted},
-    wait::eventually,
+    wait::{eventually, until},
     webhook::{Answer, Webhook},
 };
 
@@ -105,6 +106,29 @@ async fn a_deleted_job_is_replaced_only_once_its_pods_have_stopped() -> Test {
     scenario
         .object(&jobs(&scenario), |jobs| !jobs.to_string().contains("\"taskaction.flyte.org/result\""))
         .await?;
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_new_term_lists_its_jobs_before_it_acts_on_them() -> Test {
+    let (scenario, mut operator) = Scenario::with_operator("").await?;
+    scenario
+        .create("task", &as_job(scripted("run")).with("resource.runningWhen", "self.status.active > 0"))
+        .await?;
+    scenario.reaches("task", "Executing").await?;
+    operator.stop(Signal::KILL).await?;
+
+    scenario.proxy.spoil("LIST jobs", [Fault::None, Fault::Hang]);
+    let (lists, reads) = (scenario.proxy.count("LIST jobs"), scenario.proxy.count("GET jobs"));
+    let mut operator = scenario.launch("--request-timeout=10m").await?;
+    until("the list hangs", || scenario.proxy.count("LIST jobs") >= lists + 2).await?;
+    operator.answers("/readyz", 503, "listing actions and workloads").await?;
+    assert_eq!(scenario.proxy.count("GET jobs"), reads);
+
+    operator.stop(Signal::KILL).await?;
+    let _operator = scenario.operator("").await?;
+    scenario.edit("task", json!({"abort": true})).await?;
+    scenario.gone(&format!("{}/task-0", jobs(&scenario))).await?;
     scenario.check().await.map(drop)
 }
 

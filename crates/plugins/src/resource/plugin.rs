@@ -1,106 +1,32 @@
-use std::{collections::HashMap, sync::Arc, time::Duration};
-
 use async_trait::async_trait;
-use kube::api::{ApiResource, ListParams};
-use parking_lot::Mutex;
 use serde_json::json;
-use taskaction_api::Timestamp;
-use taskaction_cluster::{Collection, Key};
+use taskaction_cluster::Key;
 use taskaction_lifecycle::{ApiError, Cause, Fault, Report, Run, Stage, State, judge};
-use tokio::time::sleep;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     AllowedKind, Resource,
+    drivers::{Drivers, SharedDriver},
     view::{ResourceView, STOPPING_ANNOTATION},
 };
 use crate::{
-    Environment, Plugin, Site, Task, Work, Workload,
+    Environment, Plugin, Task, Work, Workload,
     driver::{Driver, Sighting},
-    marks,
-    site::no_such_target,
 };
 
-type SharedDriver = Arc<Driver<ResourceView>>;
-
 pub struct ResourcePlugin {
-    sites: Vec<Arc<Site>>,
     allowed: Vec<AllowedKind>,
-    drivers: Arc<Drivers>,
-    _searches: Vec<AbortOnDropHandle<()>>,
-}
-
-/// By target and kind, each from its first use.
-#[derive(Default)]
-struct Drivers(Mutex<HashMap<(String, ApiResource), SharedDriver>>);
-
-impl Drivers {
-    fn get(&self, site: &Arc<Site>, kind: ApiResource) -> SharedDriver {
-        let view = |object: &taskaction_cluster::RawObject| {
-            ResourceView::new(&object.parse().unwrap_or_default(), Timestamp::now())
-        };
-        let mut drivers = self.0.lock();
-        let driver = drivers.entry((site.target.name.clone(), kind.clone()));
-        driver.or_insert_with(|| Arc::new(Driver::start(site.clone(), kind, view))).clone()
-    }
-
-    fn of(&self, workload: &Workload) -> Option<SharedDriver> {
-        let has_it = |driver: &&SharedDriver| {
-            driver.cache.get(&workload.key).is_some_and(|it| it.value.marks.uid == workload.uid)
-        };
-        self.0.lock().values().find(has_it).cloned()
-    }
-
-    /// What an earlier term left may be owed a release, though no action asks for its kind again.
-    async fn search(self: Arc<Self>, site: Arc<Site>, kind: ApiResource, namespace: String) {
-        let params =
-            ListParams::default().labels(&marks::selector(&site.target, &site.common.installation)).limit(1);
-        loop {
-            match Collection::new(site.client.clone(), kind.clone()).list(&namespace, &params).await {
-                Ok(found) if !found.is_empty() => return drop(self.get(&site, kind)),
-                Ok(_) => return,
-                Err(kube::Error::Api(refusal)) if matches!(refusal.code, 403 | 404) => return,
-                Err(_) => sleep(Duration::from_secs(10)).await,
-            }
-        }
-    }
+    drivers: Drivers,
 }
 
 impl ResourcePlugin {
     pub fn start(environment: &Environment) -> Self {
-        let (drivers, mut searches) = (Arc::<Drivers>::default(), Vec::new());
-        for site in &environment.sites {
-            let namespaces = &site.scope.namespaces;
-            for namespace in namespaces.iter().cloned().chain(namespaces.is_empty().then(String::new)) {
-                let search = |kind: &AllowedKind| {
-                    drivers.clone().search(site.clone(), kind.to_resource(), namespace.clone())
-                };
-                searches.extend(
-                    environment
-                        .allowed_kinds
-                        .iter()
-                        .map(search)
-                        .map(tokio::spawn)
-                        .map(AbortOnDropHandle::new),
-                );
-            }
-        }
-        Self {
-            sites: environment.sites.clone(),
-            allowed: environment.allowed_kinds.clone(),
-            drivers,
-            _searches: searches,
-        }
+        let allowed = environment.allowed_kinds.clone();
+        Self { drivers: Drivers::start(&environment.sites, &allowed), allowed }
     }
 
     fn driver<'a>(&self, task: &'a Task, run: &Run) -> Result<(SharedDriver, &'a Resource), Fault> {
         let Work::Resource(resource) = &task.work else { return Err(Fault::invalid_spec("not a resource")) };
-        let site = self
-            .sites
-            .iter()
-            .find(|site| site.target.name == run.target)
-            .ok_or_else(|| no_such_target(&run.target))?;
-        Ok((self.drivers.get(site, resource.kind_among(&self.allowed)?), resource))
+        Ok((self.drivers.get(&run.target, resource.kind_among(&self.allowed)?)?, resource))
     }
 }
 
@@ -145,7 +71,7 @@ impl Plugin for ResourcePlugin {
     }
 
     fn workloads(&self, action: &Key) -> Vec<Workload> {
-        self.drivers.0.lock().values().flat_map(|driver| driver.workloads(action)).collect()
+        self.drivers.workloads(action)
     }
 
     async fn abort(&self, workload: &Workload) -> Result<(), Fault> {
@@ -163,6 +89,10 @@ impl Plugin for ResourcePlugin {
     async fn remove(&self, workload: &Workload) -> Result<(), Fault> {
         let Some(driver) = self.drivers.of(workload) else { return Ok(()) };
         driver.delete(workload, "Foreground").await
+    }
+
+    fn is_settled(&self, target: &str) -> bool {
+        self.drivers.is_settled(target)
     }
 }
 
