@@ -6,11 +6,11 @@ use parking_lot::Mutex;
 use serde_json::json;
 use taskaction_api::{Phase, TaskActionStatus, Timestamp, reason};
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{Cause, Decision, Fault, Subject, after, code};
-use taskaction_plugins::{Plugin, Registry, Task, Waker, Work, Workload};
+use taskaction_lifecycle::{Cause, Fault, Limits, after, code};
+use taskaction_plugins::{Plugin, Registry, Waker, Work, Workload};
 
 use crate::{
-    FlyteAction, Settings,
+    Condition, FlyteAction, Settings,
     cache::Cache,
     events::{Source, outbox::Outbox},
     messages::core::CatalogCacheStatus,
@@ -68,12 +68,12 @@ impl Flyte {
         Arc::new(FlytePlugin { inner, cache: self.cache.clone() })
     }
 
-    /// The action's task with the limits of its template, or why it cannot run.
-    pub fn task(&self, action: &FlyteAction<'_>) -> Result<Task, Fault> {
+    /// The action's work and the limits of its template, or why it cannot run.
+    pub fn work(&self, action: &FlyteAction<'_>) -> Result<(Work, Limits), Fault> {
         let task = self.decode(action)?;
         task.check_type()?;
-        let subject = Subject { limits: task.limits(), ..action.subject.clone() };
-        Ok(Task { subject, work: Work::Custom(Arc::new(task)), memory_growth: None })
+        let limits = task.limits();
+        Ok((Work::Custom(Arc::new(task)), limits))
     }
 
     /// The work that a Flyte task hands on to another plugin; any other work as it is. The
@@ -83,14 +83,8 @@ impl Flyte {
             .map_or(work, |task| if task.is_sleep() { Work::Sleep(Duration::ZERO) } else { Work::Pod(task) })
     }
 
-    /// The next step of a condition action that has not ended.
-    pub fn condition(
-        &self,
-        action: &FlyteAction<'_>,
-        status: &TaskActionStatus,
-        now: Timestamp,
-    ) -> Result<Decision, Fault> {
-        self.check_namespace(action).map(|()| crate::condition::decide(action, status, now))
+    pub fn condition(&self, action: &FlyteAction<'_>) -> Result<Condition, Fault> {
+        self.check_namespace(action).map(|()| Condition::of(action))
     }
 
     /// Whether [`FINALIZER`] must be on the action before anything is launched.
@@ -100,6 +94,9 @@ impl Flyte {
 
     /// Adds what only Flyte reads to a task's status that is about to be stored.
     pub fn dress(&self, action: &FlyteAction<'_>, status: &mut TaskActionStatus, now: Timestamp) {
+        if action.spec.task_template.is_none() {
+            return;
+        }
         if let Some(cache_status) = self.cache.as_ref().and_then(|cache| cache.status(&action.subject.uid)) {
             status.cache_status = cache_status.into();
             if cache_status == CatalogCacheStatus::CacheHit {

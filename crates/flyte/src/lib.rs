@@ -18,7 +18,7 @@ mod task;
 mod tests;
 mod uri;
 
-pub use condition::signal_value;
+pub use condition::{Condition, signal_value};
 pub use executor::{FINALIZER, Flyte, FollowUp};
 pub use settings::{Options, Settings, SettingsError};
 pub use task::{FlyteAction, Metadata, describe_template, is_flytes};

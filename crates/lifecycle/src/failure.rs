@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use taskaction_api::{ErrorKind, ErrorState, reason, text};
 
-use crate::Cause;
+use crate::{Cause, status::MESSAGE_LIMIT};
 
 /// Values of `errorState.code`.
 pub mod code {
@@ -74,7 +74,11 @@ impl Failure {
         }
     }
 
-    pub(crate) fn to_state(&self, message_limit: usize) -> ErrorState {
+    pub fn to_state(&self) -> ErrorState {
+        self.to_state_within(MESSAGE_LIMIT)
+    }
+
+    pub(crate) fn to_state_within(&self, message_limit: usize) -> ErrorState {
         ErrorState {
             code: text::capped(&self.code, 256),
             kind: Some(self.kind),

@@ -5,7 +5,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp};
 use taskaction_cluster::{Cached, Key, RawObject};
-use taskaction_flyte::{Flyte, FlyteAction, is_flytes};
+use taskaction_flyte::{Condition, Flyte, FlyteAction, is_flytes};
 use taskaction_lifecycle::{Fault, Limits, Subject};
 use taskaction_plugins::{Task, Work, pod::MemoryGrowth, resource};
 
@@ -26,6 +26,12 @@ pub struct Action {
 }
 
 impl Cached for Action {}
+
+/// What an action asks for, whichever form it was written in.
+pub enum Intent {
+    Run(Box<Task>),
+    Await(Condition),
+}
 
 #[derive(Default, Deserialize)]
 struct Parts<'a> {
@@ -70,7 +76,7 @@ impl Action {
         }
     }
 
-    /// The action as the lifecycle sees it. Limits that do not parse are reported by [`Self::task`].
+    /// The action as the lifecycle sees it. Limits that do not parse are reported by [`Self::intent`].
     pub fn subject(&self) -> Subject {
         let spec = self.spec.as_ref().ok();
         Subject {
@@ -85,11 +91,14 @@ impl Action {
         }
     }
 
-    /// The action as plugins see it, or why it cannot run. Nothing after this asks for its form.
-    pub fn task(&self, flyte: &Flyte, targets: &Targets) -> Result<Task, Fault> {
+    /// What the action asks for, or why it cannot be done.
+    pub fn intent(&self, flyte: &Flyte, targets: &Targets) -> Result<Intent, Fault> {
         let spec = self.spec.as_ref().map_err(Fault::invalid_spec)?;
         let (work, own_limits) = match self.as_flytes() {
-            Some(action) => flyte.task(&action).map(|task| (task.work, task.subject.limits))?,
+            Some(action) if spec.condition_spec.is_some() => {
+                return flyte.condition(&action).map(Intent::Await);
+            }
+            Some(action) => flyte.work(&action)?,
             None => (Work::of(spec)?, Limits::usual()),
         };
         let memory_growth = spec.on_out_of_memory.as_ref().map(MemoryGrowth::new).transpose()?;
@@ -102,7 +111,11 @@ impl Action {
         {
             targets.check(&spec.targets)?;
         }
-        Ok(Task { subject: Subject { limits, ..self.placed(targets) }, work, memory_growth })
+        Ok(Intent::Run(Box::new(Task {
+            subject: Subject { limits, ..self.placed(targets) },
+            work,
+            memory_growth,
+        })))
     }
 
     /// [`Self::subject`] with the places to try.

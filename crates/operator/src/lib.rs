@@ -1,7 +1,7 @@
 //! The operator: wiring around the lifecycle and the plugins.
 //!
 //! ```text
-//! supervisor ── CRD is right, lease is ours ──> term: fresh caches ──> queue ──> reconcile
+//! supervisor ── CRD is right, lease is ours ──> term: fresh caches ──> queue ──> workers ──> reconcile
 //! ```
 
 mod action;
@@ -17,6 +17,7 @@ mod reconcile;
 mod sites;
 mod supervisor;
 mod term;
+mod workers;
 
 pub use config::{Config, ConfigError, Targets};
 pub use preview::{Rendered, preview};

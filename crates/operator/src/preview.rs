@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, api::ApiResource};
 use serde_json::Value;
 use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_cluster::RawObject;
 use taskaction_flyte::Flyte;
 use taskaction_lifecycle::{Fault, LOCAL_TARGET, Verdict, current_run};
-use taskaction_plugins::{Place, Work, marks};
+use taskaction_plugins::{Place, marks};
 
-use crate::{Config, action::Action};
+use crate::{
+    Config,
+    action::{Action, Intent},
+};
 
 /// Stands for the action's UID and the installation's id, which only a cluster can give.
 const PLACEHOLDER: &str = "00000000-0000-0000-0000-000000000000";
@@ -38,11 +40,12 @@ pub async fn preview(
 ) -> Result<Vec<Rendered>, Fault> {
     let (action, now) = (as_stored(manifest)?, Timestamp::now());
     let flyte = Flyte::start(config.flyte.clone(), Arc::new(|_| {}));
-    if let Some(condition) = action.as_flytes().filter(|it| it.spec.condition_spec.is_some()) {
-        let error = flyte.condition(&condition, &TaskActionStatus::default(), now)?.status.error_state;
-        return error.map_or(Ok(Vec::new()), |error| Err(Fault::invalid_spec(error.message)));
-    }
-    let task = action.task(&flyte, &config.targets)?;
+    let task = match action.intent(&flyte, &config.targets)? {
+        Intent::Run(task) => *task,
+        Intent::Await(condition) => {
+            return condition.problem().map_or(Ok(Vec::new()), |problem| Err(Fault::invalid_spec(problem)));
+        }
+    };
     let (subject, work) = (&task.subject, Flyte::inner_work(task.work));
     let names = subject
         .targets
@@ -57,12 +60,10 @@ pub async fn preview(
         let there = cluster.filter(|_| !target.is_remote).zip(target.namespace_for(&subject.namespace).ok());
         let place = there
             .map(|(client, namespace)| Place { namespace: namespace.to_owned(), client: client.clone() });
-        let (kind, built) = match &work {
-            Work::Pod(source) => {
-                (ApiResource::erase::<Pod>(&()), source.preview(&run, place.as_ref(), &mut skipped).await)
-            }
-            Work::Resource(resource) => (resource.kind_among(&config.allowed_kinds)?, resource.build()),
-            _ => continue,
+        let Some((kind, built)) =
+            work.preview(&run, place.as_ref(), &config.allowed_kinds, &mut skipped).await?
+        else {
+            continue;
         };
         let workload = match built {
             Err(fault) if fault.verdict == Verdict::Invalid && !fault.depends_on_target() => {

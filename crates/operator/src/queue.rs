@@ -21,6 +21,14 @@ const LONGEST_TIMER: Duration = Duration::from_hours(1);
 /// How long a chore gives way to other work.
 const CHORE_PATIENCE: Duration = Duration::from_secs(30);
 
+/// When a key needs another reconcile, if nothing changes before.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Again {
+    pub after: Option<Duration>,
+    /// Also as soon as no other key waits, for work that nobody is waiting for.
+    pub as_chore: bool,
+}
+
 pub struct Queue {
     state: Mutex<State>,
     changed: Notify,
@@ -66,12 +74,6 @@ impl Queue {
         self.changed.notify_one();
     }
 
-    /// For work that nobody is waiting for.
-    pub fn add_chore(&self, key: &Key) {
-        self.state.lock().chores.push_back((Instant::now() + CHORE_PATIENCE, key.clone()));
-        self.changed.notify_one();
-    }
-
     /// The next key to reconcile. It is not given out again until [`Self::done`].
     pub async fn next(&self) -> Key {
         loop {
@@ -87,8 +89,12 @@ impl Queue {
         }
     }
 
-    pub fn done(&self, key: &Key, again_after: Option<Duration>) {
-        self.state.lock().done(key, again_after.map(|pause| Instant::now() + pause.min(LONGEST_TIMER)));
+    pub fn done(&self, key: &Key, again: Again) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        state.done(key, again.after.map(|pause| now + pause.min(LONGEST_TIMER)));
+        if again.as_chore {
+            state.chores.push_back((now + CHORE_PATIENCE, key.clone()));
+        }
         self.changed.notify_one();
     }
 

@@ -1,14 +1,18 @@
-//! One pass over one action: observe, decide, act.
+//! One pass over one action. What follows the status write depends on stored status alone.
+//!
+//! ```text
+//! hold ──> drive: observe, decide, launch ──> store ──> tidy ──> follow up
+//! ```
 
 mod drive;
 mod holds;
+mod memory;
 mod report;
 mod store;
 mod tidy;
 
-use std::{borrow::Cow, collections::HashMap, mem, sync::Arc, time::Duration};
+use std::{borrow::Cow, mem, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
 use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_cluster::{Cache, Collection, Key};
 use taskaction_flyte::Flyte;
@@ -16,11 +20,18 @@ use taskaction_lifecycle::{Decision, Effect, Fault, Observation, Policy, decide,
 use taskaction_plugins::{Registry, fault};
 use tokio::time::Instant;
 
-use self::{drive::drive, store::Draft};
-use crate::{Targets, action::Action, events::Events, metrics::Metrics, queue::Queue};
+pub use self::memory::Memories;
+use self::{drive::drive, memory::Memory};
+use crate::{
+    Targets,
+    action::{Action, Intent},
+    events::Events,
+    metrics::Metrics,
+    queue::Again,
+};
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// Labels the metrics of an action that no plugin was asked about.
+const NO_PLUGIN: &str = "none";
 
 pub struct Reconciler {
     pub api: Collection,
@@ -29,56 +40,34 @@ pub struct Reconciler {
     pub flyte: Flyte,
     pub targets: Arc<Targets>,
     pub policy: Policy,
-    pub queue: Arc<Queue>,
+
     pub events: Events,
     pub metrics: Arc<Metrics>,
-    pub memories: Mutex<HashMap<Key, Memory>>,
-}
-
-/// What one reconcile leaves for the next. Losing it costs time or a request, never a promise.
-#[derive(Default)]
-pub struct Memory {
-    draft: Option<Box<Draft>>,
-    /// A write failed, so the cache may be behind the server.
-    doubt: bool,
-    /// The stored target was chosen in this term, and nothing has been sent there since.
-    untouched_target: bool,
-    /// A release was left for when the queue is idle.
-    postponed: bool,
-    /// Reconciles in a row that ended in an error.
-    errors: u32,
+    pub memories: Memories,
 }
 
 impl Reconciler {
-    /// Returns when to reconcile again if nothing changes before.
-    pub async fn reconcile(&self, key: &Key) -> Option<Duration> {
-        let started = Instant::now();
-        let mut memory = self.memories.lock().remove(key).unwrap_or_default();
+    pub async fn reconcile(&self, key: &Key) -> Again {
+        let (started, mut memory) = (Instant::now(), self.memories.take(key));
         let advanced = self.advance(key, &mut memory).await;
         let tidied = self.tidy(key, &mut memory).await;
         let followed = self.follow_up(key, &mut memory).await;
-        let mut again = [&advanced, &followed].into_iter().filter_map(|step| *step.as_ref().ok()?).min();
+        let mut after = [&advanced, &followed].into_iter().filter_map(|step| *step.as_ref().ok()?).min();
         if let Err(error) = advanced.and(tidied).and(followed) {
-            let pause = LONGEST_RETRY.min(FIRST_RETRY * (1 << memory.errors.min(16)));
+            let pause = memory.count_error();
             tracing::warn!(error = error.message, retry_in = ?pause, "reconcile failed");
             self.metrics.reconcile_errors.inc();
-            memory.errors = memory.errors.saturating_add(1);
-            again = again.into_iter().chain([pause.mul_f64(1.0 + fastrand::f64() / 4.0)]).min();
+            after = after.into_iter().chain([pause]).min();
         } else {
             memory.errors = 0;
         }
-        if memory.draft.is_some()
-            || memory.errors > 0
-            || memory.doubt
-            || memory.postponed
-            || memory.untouched_target
-        {
-            self.memories.lock().insert(key.clone(), memory);
-        }
+        let again = Again { after, as_chore: memory.postponed };
+        self.memories.keep(key, memory);
         self.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
         again
     }
 
+    /// Takes the action one step, and stores that. Returns when the next is due.
     async fn advance(&self, key: &Key, memory: &mut Memory) -> Result<Option<Duration>, Fault> {
         let (draft, untouched_target) = (memory.draft.take(), mem::take(&mut memory.untouched_target));
         let action = if memory.doubt { self.reread(key).await? } else { self.cached(key) };
@@ -95,16 +84,14 @@ impl Reconciler {
         let draft = draft.filter(|draft| draft.builds_on(&action));
         let (mut decision, plugin) =
             self.step(&action, draft.as_ref().map_or(&stored, |draft| &draft.status), untouched_target).await;
-        if let Some(flytes) =
-            action.as_flytes().filter(|it| it.spec.task_template.is_some() && !stored.is_final())
-        {
+        if let Some(flytes) = action.as_flytes().filter(|_| !stored.is_final()) {
             self.flyte.dress(&flytes, &mut decision.status, now());
         }
         let (effect, wake_at) = (decision.effect, decision.wake_at);
         memory.untouched_target = effect == Some(Effect::ChooseTarget);
         let write_in = self.store(&action, decision, plugin, draft, memory).await?;
         if effect == Some(Effect::DeleteAction) && !memory.doubt {
-            self.api.delete(key, &action.uid, "Background").await.map_err(|error| fault(&error))?;
+            self.delete(&action).await?;
         }
         Ok(wake_at.map(time_until).into_iter().chain(write_in).min())
     }
@@ -117,24 +104,19 @@ impl Reconciler {
         untouched_target: bool,
     ) -> (Decision, &'static str) {
         let without_plugin =
-            |observation| (decide(&action.subject(), status, observation, &self.policy, now()), "none");
+            |observation| (decide(&action.subject(), status, observation, &self.policy, now()), NO_PLUGIN);
         if status.is_final() {
             return without_plugin(Observation::Absent);
         }
-        if let Some(condition) = action.as_flytes().filter(|it| it.spec.condition_spec.is_some()) {
-            return match self.flyte.condition(&condition, status, now()) {
-                Ok(_) if condition.subject.abort => without_plugin(Observation::Absent),
-                Ok(decision) => (decision, "none"),
-                Err(invalid) => without_plugin(Observation::Refused(invalid)),
-            };
-        }
-        match action
-            .task(&self.flyte, &self.targets)
-            .and_then(|task| Ok((self.plugins.plugin_for(&task.work)?, task)))
-        {
-            Ok((plugin, task)) => {
-                (drive(plugin, &task, status, &self.policy, untouched_target).await, plugin.name())
-            }
+        match action.intent(&self.flyte, &self.targets) {
+            Ok(Intent::Run(task)) => match self.plugins.plugin_for(&task.work) {
+                Ok(plugin) => {
+                    (drive(plugin, &task, status, &self.policy, untouched_target).await, plugin.name())
+                }
+                Err(unclaimed) => without_plugin(Observation::Refused(unclaimed)),
+            },
+            Ok(Intent::Await(_)) if action.subject().abort => without_plugin(Observation::Absent),
+            Ok(Intent::Await(condition)) => (condition.decide(status, now()), NO_PLUGIN),
             Err(invalid) => without_plugin(Observation::Refused(invalid)),
         }
     }
@@ -155,6 +137,10 @@ impl Reconciler {
         latest
             .and_then(|latest| rebuilt(stored, &latest.run, latest.stopped, now()))
             .map_or(Cow::Borrowed(stored), Cow::Owned)
+    }
+
+    async fn delete(&self, action: &Action) -> Result<(), Fault> {
+        self.api.delete(&action.key, &action.uid, "Background").await.map(drop).map_err(|error| fault(&error))
     }
 
     fn cached(&self, key: &Key) -> Option<Arc<Action>> {

@@ -1,20 +1,14 @@
 //! One stretch of leadership. It begins with fresh lists, and keeps nothing when it ends.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use taskaction_api::TaskAction;
-use taskaction_cluster::{
-    Cache, CacheOptions, Collection, Connection, ConnectionOptions, Fence, Key, Trouble,
-};
+use taskaction_cluster::{Cache, CacheOptions, Collection, Connection, ConnectionOptions, Fence, Trouble};
 use taskaction_flyte::Flyte;
 use taskaction_lifecycle::LOCAL_TARGET;
 use taskaction_plugins::{Common, Environment, Registry, Waker};
-use tokio::{
-    task::JoinSet,
-    time::{sleep, timeout},
-};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
 
 use crate::{
     Config,
@@ -22,16 +16,9 @@ use crate::{
     events::Events,
     metrics::{Census, Metrics},
     queue::Queue,
-    reconcile::Reconciler,
-    sites,
+    reconcile::{Memories, Reconciler},
+    sites, workers,
 };
-
-/// How long a stop waits for reconciles in hand. Cutting one off is safe, and a standby is waiting.
-const DRAIN: Duration = Duration::from_millis(500);
-const AFTER_PANIC: Duration = Duration::from_mins(1);
-
-/// A reconcile that takes longer is waiting on something slow, and gives its place to another.
-const SLOW: Duration = Duration::from_secs(2);
 
 /// Adds a program's own plugins, at the start of each term.
 pub type Extension = fn(&mut Registry, &Environment);
@@ -82,18 +69,17 @@ impl Term {
         let mut plugins = Registry::built_in(&environment);
         extend(&mut plugins, &environment);
         plugins.add(flyte.plugin(plugins.clone()));
-        let policy = config.policy.clone();
+
         let reconciler = Reconciler {
             api,
             actions,
             plugins,
             flyte,
             targets: config.targets.clone(),
-            policy,
-            queue: queue.clone(),
+            policy: config.policy.clone(),
             events,
             metrics,
-            memories: parking_lot::Mutex::default(),
+            memories: Memories::default(),
         };
         Self { reconciler: Arc::new(reconciler), queue }
     }
@@ -104,35 +90,15 @@ impl Term {
         }
         let actions = &self.reconciler.actions;
         self.queue.sort_by_key(|key| actions.get(key).map(|found| found.value.created_at));
-        let (mut running, mut keys) = (JoinSet::new(), HashMap::new());
-        loop {
-            tokio::select! {
-                biased;
-                () = stop.cancelled() => break,
-                Some(done) = running.join_next_with_id() => {
-                    let (id, again) = done.unwrap_or_else(|panic| (panic.id(), Some(AFTER_PANIC)));
-                    keys.remove(&id).into_iter().for_each(|key| self.queue.done(&key, again));
-                }
-                key = self.queue.next() => {
-                    let span = tracing::info_span!("reconcile", action = %key);
-                    let task = running.spawn(reconcile(self.reconciler.clone(), key.clone()).instrument(span));
-                    keys.insert(task.id(), key);
-                }
-            }
-        }
-        let _ = timeout(DRAIN, async { while running.join_next().await.is_some() {} }).await;
+        workers::run(&self.queue, &self.reconciler, stop).await;
     }
 
     fn is_settled(&self) -> bool {
-        self.reconciler.actions.is_settled()
-            && self.reconciler.plugins.iter().all(|plugin| plugin.is_settled(LOCAL_TARGET))
+        self.reconciler.actions.is_settled() && self.reconciler.plugins.is_settled(LOCAL_TARGET)
     }
 
     pub fn trouble(&self) -> Option<Trouble> {
-        self.reconciler
-            .actions
-            .trouble()
-            .or_else(|| self.reconciler.plugins.iter().find_map(|plugin| plugin.trouble(LOCAL_TARGET)))
+        self.reconciler.actions.trouble().or_else(|| self.reconciler.plugins.trouble(LOCAL_TARGET))
     }
 
     pub fn why_not_ready(&self) -> Option<String> {
@@ -148,20 +114,8 @@ impl Term {
             self.queue.depth(),
         );
         for (target, _) in &self.reconciler.targets.all {
-            census.note_target(
-                &target.name,
-                self.reconciler.plugins.iter().find_map(|plugin| plugin.trouble(&target.name)).as_ref(),
-            );
+            census.note_target(&target.name, self.reconciler.plugins.trouble(&target.name).as_ref());
         }
         census
     }
-}
-
-async fn reconcile(reconciler: Arc<Reconciler>, key: Key) -> Option<Duration> {
-    let mut work = pin!(reconciler.reconcile(&key));
-    if let Ok(again) = timeout(SLOW, &mut work).await {
-        return again;
-    }
-    reconciler.queue.step_aside(&key);
-    work.await
 }

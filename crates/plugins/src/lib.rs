@@ -12,10 +12,12 @@ mod site;
 mod sleep;
 mod target;
 mod task;
+mod workload;
 
 pub use fault::{fault, judge_refusal};
-pub use plugin::{Container, Fate, Plugin, Workload};
+pub use plugin::Plugin;
 pub use registry::{Environment, Registry};
 pub use site::{Common, Place, Site, Waker};
 pub use target::{PodOverrides, Target};
 pub use task::{Task, Work};
+pub use workload::{Container, Fate, Workload};

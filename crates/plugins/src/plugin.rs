@@ -1,11 +1,8 @@
-use std::sync::Arc;
-
 use async_trait::async_trait;
-use taskaction_api::Timestamp;
 use taskaction_cluster::{Key, Trouble};
 use taskaction_lifecycle::{Fault, Report, Run};
 
-use crate::{Task, Work};
+use crate::{Task, Work, Workload};
 
 /// One way of running work.
 ///
@@ -59,44 +56,4 @@ pub trait Plugin: Send + Sync {
     fn trouble(&self, _target: &str) -> Option<Trouble> {
         None
     }
-}
-
-/// Something that a plugin made for an action.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Workload {
-    pub key: Key,
-    pub uid: String,
-    pub action_uid: String,
-    /// The run that it was made for.
-    pub run: Run,
-    /// Nothing of it runs, or will.
-    pub stopped: bool,
-    /// Those of a Pod, for finding their logs.
-    pub containers: Arc<[Container]>,
-    /// It runs, or could, and nobody has asked it to stop.
-    pub needs_abort: bool,
-    /// It cannot disappear until it is finalized.
-    pub needs_finalize: bool,
-    /// What becomes of it when its action is deleted.
-    pub fate: Fate,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Container {
-    pub name: String,
-    /// The runtime's, once it has been created.
-    pub id: String,
-    pub is_init: bool,
-    pub started_at: Option<Timestamp>,
-    pub finished_at: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    /// Kubernetes' garbage collector deletes it, or it is being deleted already.
-    Collected,
-    /// It stays until we remove it.
-    Ours,
-    /// It is meant to stay, as after `kubectl delete --cascade=orphan`.
-    Disowned,
 }

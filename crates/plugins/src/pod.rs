@@ -70,9 +70,7 @@ impl PodPlugin {
     pub fn start(environment: &Environment) -> Self {
         let grace = environment.start_grace;
         let view = move |pod: &_| PodView::new(&wire::Pod::read(pod), grace);
-        let start = |site: &Arc<Site>| {
-            (site.target.name.clone(), Driver::start(site.clone(), ApiResource::erase::<Pod>(&()), view))
-        };
+        let start = |site: &Arc<Site>| (site.target.name.clone(), Driver::start(site.clone(), kind(), view));
         Self { drivers: environment.sites.iter().map(start).collect(), grace }
     }
 
@@ -170,6 +168,10 @@ impl Plugin for PodPlugin {
     fn trouble(&self, target: &str) -> Option<Trouble> {
         self.drivers.get(target)?.cache.trouble()
     }
+}
+
+pub(crate) fn kind() -> ApiResource {
+    ApiResource::erase::<Pod>(&())
 }
 
 /// Whether an administrator has vouched that nothing runs on the node.

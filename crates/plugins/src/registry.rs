@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use taskaction_cluster::Key;
+use taskaction_cluster::{Key, Trouble};
 use taskaction_lifecycle::{Cause, Fault, Verdict, code};
 
 use crate::{
@@ -46,6 +46,15 @@ impl Registry {
         let no_plugin =
             || Fault::new(Verdict::Invalid, Cause(code::PLUGIN_NOT_FOUND), "no plugin accepts this work");
         self.iter().find(|plugin| plugin.accepts(work)).ok_or_else(no_plugin)
+    }
+
+    /// Whether every plugin has learnt what exists on a target, or has failed to.
+    pub fn is_settled(&self, target: &str) -> bool {
+        self.iter().all(|plugin| plugin.is_settled(target))
+    }
+
+    pub fn trouble(&self, target: &str) -> Option<Trouble> {
+        self.iter().find_map(|plugin| plugin.trouble(target))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &dyn Plugin> {

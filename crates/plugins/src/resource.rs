@@ -37,7 +37,7 @@ impl Resource {
         Ok(Self { api_version: api_version?, kind: kind?, manifest, work: work.clone() })
     }
 
-    pub fn kind_among(&self, allowed: &[AllowedKind]) -> Result<ApiResource, Fault> {
+    pub(crate) fn kind_among(&self, allowed: &[AllowedKind]) -> Result<ApiResource, Fault> {
         let Self { api_version, kind, .. } = self;
         let mut kinds = allowed.iter().map(AllowedKind::to_resource);
         kinds.find(|it| it.api_version == *api_version && it.kind == *kind).ok_or_else(|| {
@@ -49,7 +49,7 @@ impl Resource {
     }
 
     /// The object to create. Its expressions are tried first, so a bad one creates nothing.
-    pub fn build(&self) -> Result<Value, Fault> {
+    pub(crate) fn build(&self) -> Result<Value, Fault> {
         let group = self.api_version.split_once('/').map_or("", |(group, _)| group);
         let rules = Rules::of(&self.work, group, &self.kind).ok_or_else(|| {
             Fault::invalid_spec(format!(

@@ -2,13 +2,16 @@
 
 use std::{any::Any, sync::Arc, time::Duration};
 
+use kube::api::ApiResource;
+use serde_json::Value;
 use taskaction_api::TaskActionSpec;
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{Fault, Subject, spec_duration};
+use taskaction_lifecycle::{Fault, Run, Subject, spec_duration};
 
 use crate::{
-    pod::{MemoryGrowth, PodSource, Template},
-    resource::Resource,
+    Place,
+    pod::{self, MemoryGrowth, PodSource, Template},
+    resource::{AllowedKind, Resource},
 };
 
 #[derive(Clone)]
@@ -38,6 +41,22 @@ impl Work {
     pub fn custom<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
         let Self::Custom(work) = self else { return None };
         work.clone().downcast().ok()
+    }
+
+    /// The kind of object that a launch would create, and the object as far as it can be known: see
+    /// [`PodSource::preview`]. `None` for work that creates nothing.
+    pub async fn preview(
+        &self,
+        run: &Run,
+        place: Option<&Place>,
+        allowed: &[AllowedKind],
+        skipped: &mut Vec<String>,
+    ) -> Result<Option<(ApiResource, Result<Value, Fault>)>, Fault> {
+        Ok(match self {
+            Self::Pod(source) => Some((pod::kind(), source.preview(run, place, skipped).await)),
+            Self::Resource(resource) => Some((resource.kind_among(allowed)?, resource.build())),
+            Self::Sleep(_) | Self::Custom(_) => None,
+        })
     }
 
     /// The work of an action in the plain form.

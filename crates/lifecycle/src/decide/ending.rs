@@ -44,7 +44,7 @@ impl Step<'_> {
     pub(super) fn fail(&mut self, failure: Failure) {
         let phase = if failure.reason == reason::ABORTED { Phase::Aborted } else { Phase::PermanentFailure };
         self.close_record(self.now, Some(&failure));
-        self.status.error_state = Some(failure.to_state(status::MESSAGE_LIMIT));
+        self.status.error_state = Some(failure.to_state());
         self.finish(phase, condition::FAILED, failure.reason, &failure.message);
         self.notes.push(Note::Failed(failure));
     }

@@ -175,7 +175,7 @@ impl Step<'_> {
         self.edit_record(|record| {
             if record.finished_at.is_none() {
                 record.finished_at = Some(MicroTime(at));
-                record.error = failure.map(|failure| failure.to_state(status::HISTORY_MESSAGE_LIMIT));
+                record.error = failure.map(|failure| failure.to_state_within(status::HISTORY_MESSAGE_LIMIT));
                 record.stopping = true;
             }
         });

@@ -7,7 +7,7 @@ use taskaction_api::TaskActionStatus;
 use taskaction_cluster::Key;
 use taskaction_flyte::FollowUp;
 use taskaction_lifecycle::{Fault, after};
-use taskaction_plugins::{Workload, fault};
+use taskaction_plugins::Workload;
 
 use super::{Memory, Reconciler, now, time_until};
 use crate::action::Action;
@@ -84,7 +84,7 @@ impl Reconciler {
             }
         }
         if owed.delete {
-            self.api.delete(key, &action.uid, "Background").await.map_err(|error| fault(&error))?;
+            self.delete(&action).await?;
         }
         Ok(owed.wake_at.into_iter().chain(deletion_due.filter(|_| awaits_workloads)).min().map(time_until))
     }
@@ -99,9 +99,8 @@ impl Reconciler {
 
     fn may_have_far_workloads(&self, action: &Action) -> bool {
         let (far, Ok(status)) = (self.far_targets(action), &action.status) else { return true };
-        let is_in_sight = |target: &str| {
-            self.plugins.iter().all(|plugin| plugin.is_settled(target) && plugin.trouble(target).is_none())
-        };
+        let is_in_sight =
+            |target: &str| self.plugins.is_settled(target) && self.plugins.trouble(target).is_none();
         let mut used = status.attempt_history.iter().map(|record| &record.target).chain(&status.target);
         let is_far =
             |workload: &Workload| workload.action_uid == action.uid && far.contains(&workload.run.target);

@@ -1,17 +1,19 @@
 //! Stops and releases workloads. What is owed follows from stored status alone, so it survives a
 //! crash at any point, and a refusal here never changes an outcome.
 
+use std::mem;
+
 use taskaction_api::TaskActionStatus;
 use taskaction_cluster::Key;
 use taskaction_lifecycle::{Cleanup, Fault, cleanup, current_run};
-use taskaction_plugins::{Fate, Plugin, Workload};
+use taskaction_plugins::{Plugin, Workload};
 
 use super::{Memory, Reconciler, now};
 use crate::action::Action;
 
 impl Reconciler {
     pub(super) async fn tidy(&self, key: &Key, memory: &mut Memory) -> Result<(), Fault> {
-        let mut workloads = self.plugins.workloads(key);
+        let (mut workloads, was_postponed) = (self.plugins.workloads(key), mem::take(&mut memory.postponed));
         let mut action = self.cached(key);
         workloads.retain(|(_, workload)| self.owed(action.as_deref(), workload).is_due());
         // A cache that is behind must not cost anyone their work.
@@ -24,9 +26,8 @@ impl Reconciler {
             .is_some_and(|action| action.status.as_ref().is_ok_and(TaskActionStatus::is_final));
         let can_wait =
             is_over && !workloads.is_empty() && workloads.iter().all(|(_, workload)| !workload.needs_abort);
-        memory.postponed = can_wait && !memory.postponed && memory.errors == 0 && self.queue.depth() > 0;
+        memory.postponed = can_wait && !was_postponed && memory.errors == 0;
         if memory.postponed {
-            self.queue.add_chore(key);
             return Ok(());
         }
         let mut result = Ok(());
@@ -44,25 +45,13 @@ impl Reconciler {
         let owed = match owner.map(|action| (action, &action.status)) {
             Some((action, Ok(stored))) => {
                 let status = self.with_lost_record(action, stored);
-                cleanup(
-                    &status,
-                    &current_run(&action.placed(&self.targets), &status, &self.policy, now()),
-                    &workload.run,
-                )
+                let current = current_run(&action.placed(&self.targets), &status, &self.policy, now());
+                cleanup(&status, &current, &workload.run)
             }
             Some((_, Err(_))) => Cleanup::default(),
-            None => {
-                let is_kept = workload.fate == Fate::Disowned
-                    || action.is_some_and(|action| action.has_finalizer("orphan"));
-                Cleanup { stop: !is_kept, release: true, remove: workload.fate == Fate::Ours }
-            }
+            None => workload.owed_without_action(action.is_some_and(|action| action.has_finalizer("orphan"))),
         };
-        let remove = owed.remove && workload.fate == Fate::Ours;
-        Cleanup {
-            stop: owed.stop && workload.needs_abort && !remove,
-            release: owed.release && workload.needs_finalize,
-            remove,
-        }
+        workload.outstanding(owed)
     }
 }
 
