@@ -17,8 +17,8 @@ use taskaction_cluster::Kubeconfig;
 use taskaction_lifecycle::{Policy, Rule};
 use taskaction_plugins::{pod::StartGrace, resource::AllowedKind};
 
-pub(crate) use self::targets::Access;
 pub use self::targets::Targets;
+pub(crate) use self::targets::{Access, SecretSource};
 use self::{
     targets::TargetSettings,
     values::{Address, Name, Span},

@@ -14,7 +14,7 @@ use axum::{
 };
 use tokio::net::TcpListener;
 
-use crate::supervisor::Supervisor;
+use crate::{metrics::in_classic_format, supervisor::Supervisor};
 
 type Shared = State<Arc<Supervisor>>;
 
@@ -36,23 +36,6 @@ async fn metrics(State(supervisor): Shared, headers: HeaderMap) -> impl IntoResp
             in_classic_format(&supervisor.scrape()),
         )
     }
-}
-
-/// Prometheus' older format has no end mark, and describes a counter by its samples' name.
-fn in_classic_format(open_metrics: &str) -> String {
-    let counters: Vec<_> = open_metrics
-        .lines()
-        .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"))
-        .collect();
-    let rename = |line: &str| match line
-        .split(' ')
-        .nth(2)
-        .filter(|name| line.starts_with('#') && counters.contains(name))
-    {
-        Some(name) => line.replacen(name, &format!("{name}_total"), 1) + "\n",
-        None => format!("{line}\n"),
-    };
-    open_metrics.lines().filter(|line| *line != "# EOF").map(rename).collect()
 }
 
 fn probe(problem: Option<String>) -> (StatusCode, String) {

@@ -1,6 +1,6 @@
 //! Prometheus metrics. Labels are fixed words or the names of targets, never of objects.
 
-use std::collections::BTreeMap;
+mod census;
 
 use prometheus_client::{
     encoding::text::{encode_eof, encode_registry},
@@ -12,11 +12,10 @@ use prometheus_client::{
     },
     registry::{Metric, Registry},
 };
-use taskaction_api::{Phase, Timestamp, condition};
-use taskaction_cluster::{RequestMetrics, Trouble};
-use taskaction_lifecycle::{Cause, Policy};
+use taskaction_cluster::RequestMetrics;
+use taskaction_lifecycle::Cause;
 
-use crate::action::Action;
+pub use self::census::Census;
 
 const PREFIX: &str = "taskaction";
 
@@ -62,14 +61,15 @@ impl Metrics {
         for gate in Cause::GATES {
             drop(metrics.denials.get_or_create(&[("cause", gate.0)]));
         }
-        for (plugin, fault) in ["pod", "flyte", "resource"]
-            .into_iter()
-            .flat_map(|plugin| Cause::FAULTS.map(|fault| (plugin, fault)))
-        {
-            drop(metrics.system_failures.get_or_create(&[("plugin", plugin), ("cause", fault.0)]));
-        }
         drop(metrics.finished.get_or_create(&[("outcome", "succeeded"), ("code", "")]));
         metrics
+    }
+
+    /// Starts a plugin's series at zero, so that its first failure shows as an increase.
+    pub fn expect_plugin(&self, name: &'static str) {
+        for fault in Cause::FAULTS {
+            drop(self.system_failures.get_or_create(&[("plugin", name), ("cause", fault.0)]));
+        }
     }
 
     /// Only the leader has a census, so that replicas do not count an action twice.
@@ -89,74 +89,21 @@ impl Metrics {
     }
 }
 
-/// The state of all actions at one scrape.
-#[derive(Default)]
-pub struct Census {
-    active: BTreeMap<&'static str, i64>,
-    /// By cause: how many wait, and the longest wait in seconds.
-    waiting: BTreeMap<&'static str, (i64, i64)>,
-    /// Each target's name, and the kind of its trouble or nothing.
-    targets: Vec<(String, String)>,
-    near_limit: i64,
-    degraded: i64,
-    undecodable: i64,
-    queue_depth: i64,
-}
-
-impl Census {
-    pub fn take<'a>(actions: impl Iterator<Item = &'a Action>, policy: &Policy, queue_depth: usize) -> Self {
-        let mut census = Self {
-            active: Phase::ACTIVE.map(|phase| (phase.as_str(), 0)).into(),
-            waiting: Cause::WAITS.map(|cause| (cause.0, (0, 0))).into(),
-            queue_depth: queue_depth.try_into().unwrap_or(i64::MAX),
-            ..Self::default()
-        };
-        let now = Timestamp::now();
-        for action in actions {
-            let Ok(status) = &action.status else {
-                census.undecodable += 1;
-                continue;
-            };
-            let Some(phase) = status.active_phase() else { continue };
-            *census.active.entry(phase.as_str()).or_default() += 1;
-            census.near_limit += i64::from(status.system_failures >= policy.max_system_failures.max(1));
-            census.degraded += i64::from(status.holds(condition::DEGRADED).is_some());
-            if let Some(waiting) = &status.waiting {
-                let (count, longest) = census.waiting.entry(Cause::named(&waiting.cause).0).or_default();
-                *count += 1;
-                *longest = now.duration_since(waiting.since.0).as_secs().max(*longest);
-            }
-        }
-        census
-    }
-
-    pub fn note_target(&mut self, name: &str, trouble: Option<&Trouble>) {
-        self.targets.push((name.to_owned(), trouble.map(|it| format!("{:?}", it.kind)).unwrap_or_default()));
-    }
-
-    fn register(&self, r: &mut Registry) {
-        let up: Family<[(&str, String); 2], Gauge> =
-            add(r, "target_up", "Whether a target can be watched, and if not, why");
-        for (target, reason) in &self.targets {
-            up.get_or_create(&[("target", target.clone()), ("reason", reason.clone())])
-                .set(reason.is_empty().into());
-        }
-        let active: By<1, Gauge> = add(r, "active", "Actions that have not ended");
-        for (phase, count) in &self.active {
-            active.get_or_create(&[("phase", phase)]).set(*count);
-        }
-        let waiting: By<1, Gauge> = add(r, "waiting", "Actions that something keeps from running");
-        let oldest: By<1, Gauge> = add(r, "oldest_wait_seconds", "The longest current wait");
-        for (cause, (count, longest)) in &self.waiting {
-            waiting.get_or_create(&[("cause", cause)]).set(*count);
-            oldest.get_or_create(&[("cause", cause)]).set(*longest);
-        }
-        add::<Gauge>(r, "near_failure_limit", "Actions one system failure from the limit")
-            .set(self.near_limit);
-        add::<Gauge>(r, "degraded", "Actions whose work is out of sight").set(self.degraded);
-        add::<Gauge>(r, "undecodable", "Actions whose status cannot be decoded").set(self.undecodable);
-        add::<Gauge>(r, "queue_depth", "Actions that wait for a reconcile").set(self.queue_depth);
-    }
+/// Prometheus' older format has no end mark, and describes a counter by its samples' name.
+pub fn in_classic_format(open_metrics: &str) -> String {
+    let counters: Vec<_> = open_metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"))
+        .collect();
+    let rename = |line: &str| match line
+        .split(' ')
+        .nth(2)
+        .filter(|name| line.starts_with('#') && counters.contains(name))
+    {
+        Some(name) => line.replacen(name, &format!("{name}_total"), 1) + "\n",
+        None => format!("{line}\n"),
+    };
+    open_metrics.lines().filter(|line| *line != "# EOF").map(rename).collect()
 }
 
 fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {

@@ -69,6 +69,7 @@ impl Term {
         let mut plugins = Registry::built_in(&environment);
         extend(&mut plugins, &environment);
         plugins.add(flyte.plugin(plugins.clone()));
+        plugins.iter().for_each(|plugin| metrics.expect_plugin(plugin.name()));
 
         let reconciler = Reconciler {
             api,

@@ -27,6 +27,16 @@ enum Candidate {
 }
 
 impl Candidate {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Pod => "pod",
+            Self::Resource => "resource",
+            Self::Sleep => "sleep",
+            Self::Flyte => "flyte",
+            Self::Example => "await-config-map",
+        }
+    }
+
     /// Work that runs until [`Self::finish`], or ends by itself.
     fn spec(self) -> Result<Value> {
         Ok(match self {
@@ -112,6 +122,12 @@ impl Candidate {
     async fn errors_are_counted_and_reset_and_looking_changes_nothing(self) -> Test {
         let scenario = Self::scenario().await?;
         let operator = self.operator(&scenario).await?;
+        operator
+            .shows(&format!(
+                "taskaction_system_failures_total{{plugin=\"{}\",cause=\"ServerError\"}} 0",
+                self.name()
+            ))
+            .await?;
         self.launch_call().inspect(|call| scenario.proxy.spoil(call, [Fault::Refuse(500); 2]));
         scenario.create("task", &self.spec()?).await?;
         let running = scenario.reaches("task", "Executing").await?;
@@ -124,14 +140,14 @@ impl Candidate {
         };
         let before = writes();
         for nudge in 0..3 {
-            scenario
-                .cluster
-                .call(
-                    "PATCH",
-                    &scenario.action_path("task"),
-                    &json!({"metadata": {"labels": {"nudge": nudge.to_string()}}}),
-                )
-                .await?;
+            let (passes, label) =
+                (reconciles(&operator).await?, json!({"metadata": {"labels": {"nudge": nudge.to_string()}}}));
+            scenario.cluster.call("PATCH", &scenario.action_path("task"), &label).await?;
+            eventually(async || {
+                anyhow::ensure!(reconciles(&operator).await? > passes, "it has not looked again");
+                Ok(())
+            })
+            .await?;
         }
         let later = scenario.status("task").await?;
         assert!(later.is_final() || (later == running && writes() == before), "{later:?}");
@@ -199,6 +215,15 @@ impl Candidate {
         }
         Ok(())
     }
+}
+
+async fn reconciles(operator: &Operator) -> Result<u64> {
+    let metrics = operator.answers("/metrics", 200, "").await?;
+    Ok(metrics
+        .lines()
+        .find_map(|line| line.strip_prefix("taskaction_reconcile_seconds_count "))
+        .unwrap_or("")
+        .parse()?)
 }
 
 async fn nothing_is_left(scenario: &Scenario) -> Test {

@@ -44,7 +44,15 @@ struct SecretText {
 pub enum Access {
     OwnCluster,
     Kubeconfig(Kubeconfig),
-    Secret { secret: Key, entry: String, context: Option<String>, allow_exec_and_files: bool },
+    Secret(SecretSource),
+}
+
+#[derive(Clone, Debug)]
+pub struct SecretSource {
+    pub secret: Key,
+    pub entry: String,
+    pub context: Option<String>,
+    pub allow_exec_and_files: bool,
 }
 
 /// Every target, `local` first.
@@ -74,7 +82,12 @@ impl TryFrom<TargetText> for TargetSettings {
             (source @ Some(_), None) => Access::Kubeconfig(Kubeconfig { source, context }),
             (None, Some(SecretText { namespace, name, key })) => {
                 let entry = key.unwrap_or("kubeconfig".to_owned());
-                Access::Secret { secret: Key::new(namespace.0, name.0), entry, context, allow_exec_and_files }
+                Access::Secret(SecretSource {
+                    secret: Key::new(namespace.0, name.0),
+                    entry,
+                    context,
+                    allow_exec_and_files,
+                })
             }
         };
         let mut target = Target::named(&name);
