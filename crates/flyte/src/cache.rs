@@ -1,21 +1,23 @@
 //! Flyte's cache of task outputs, and its reservations for tasks that must not run side by side.
 
 pub mod key;
+mod slot;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use taskaction_api::Timestamp;
 use taskaction_lifecycle::{Cause, Fault, Verdict, after};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::slot::Slot;
 use crate::{
     messages::{
-        cacheservice::{self as v1, CachedOutput, cached_output::Output, v2},
+        cacheservice::{CachedOutput, cached_output::Output, v2},
         core::{CatalogCacheStatus, LiteralMap},
-        positive, timestamp,
+        positive,
     },
-    rpc::{RpcError, Service},
+    rpc::Service,
     storage::Content,
     task::{FlyteTask, bad_task},
     uri::Uri,
@@ -32,16 +34,6 @@ struct Session {
     status: Mutex<CatalogCacheStatus>,
     /// Runs while we hold the reservation, across retries too.
     heartbeat: Mutex<Option<AbortOnDropHandle<()>>>,
-}
-
-/// One key of the cache, as one action sees it.
-#[derive(Clone)]
-struct Slot {
-    service: Service,
-    key: String,
-    scope: v2::Identifier,
-    owner: String,
-    interval: Duration,
 }
 
 impl Cache {
@@ -190,62 +182,5 @@ impl Session {
                 }
             }))
         });
-    }
-}
-
-impl Slot {
-    async fn get(&self) -> Result<Option<CachedOutput>, RpcError> {
-        let base_request = Some(v1::GetCacheRequest { key: self.key.clone() });
-        let request = v2::GetCacheRequest { base_request, identifier: Some(self.scope.clone()) };
-        Ok(self.service.call::<v1::GetCacheResponse>("Get", &request).await?.output)
-    }
-
-    async fn put(&self, task: &FlyteTask, attempt: i32, overwrite: bool) -> Result<(), RpcError> {
-        let (names, id) = (&task.names, task.template.id.clone().unwrap_or_default());
-        let provenance = [
-            ("task-version", id.version.clone()),
-            ("exec-project", names.project.clone()),
-            ("exec-domain", names.domain.clone()),
-            ("execution-name", names.run.clone()),
-            ("exec-node", names.action.clone()),
-            ("exec-attempt", attempt.saturating_sub(1).to_string()),
-            ("exec-org", String::new()),
-        ];
-        let metadata = v1::Metadata {
-            source_identifier: Some(id),
-            key_map: Some(v1::KeyMapMetadata {
-                values: provenance.map(|(key, value)| (key.to_owned(), value)).into(),
-            }),
-            created_at: Some(timestamp(Timestamp::now())),
-            last_updated_at: None,
-        };
-        let output = Some(Output::OutputUri(task.directory(attempt).join("outputs.pb").to_string()));
-        let base_request = Some(v1::PutCacheRequest {
-            key: self.key.clone(),
-            output: Some(CachedOutput { output, metadata: Some(metadata) }),
-            overwrite: Some(v1::OverwriteOutput { overwrite }),
-        });
-        self.service
-            .call("Put", &v2::PutCacheRequest { base_request, identifier: Some(self.scope.clone()) })
-            .await
-    }
-
-    /// Returns who holds the reservation.
-    async fn reserve(&self) -> Result<String, RpcError> {
-        let (key, owner_id, heartbeat_interval) =
-            (self.key.clone(), self.owner.clone(), self.interval.try_into().ok());
-        let base_request = Some(v1::GetOrExtendReservationRequest { key, owner_id, heartbeat_interval });
-        let request =
-            v2::GetOrExtendReservationRequest { base_request, identifier: Some(self.scope.clone()) };
-        let reply: v1::GetOrExtendReservationResponse =
-            self.service.call("GetOrExtendReservation", &request).await?;
-        Ok(reply.reservation.unwrap_or_default().owner_id)
-    }
-
-    async fn release(&self) -> Result<(), RpcError> {
-        let base_request =
-            Some(v1::ReleaseReservationRequest { key: self.key.clone(), owner_id: self.owner.clone() });
-        let request = v2::ReleaseReservationRequest { base_request, identifier: Some(self.scope.clone()) };
-        self.service.call("ReleaseReservation", &request).await
     }
 }

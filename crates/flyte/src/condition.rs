@@ -9,11 +9,11 @@ use taskaction_lifecycle::{Decision, Failure, Note, after, code, set_condition, 
 use crate::{
     FlyteAction,
     messages::{
+        brief,
         core::{Literal, Primitive, Scalar, SimpleType, literal, literal_type, primitive, scalar},
         positive,
         workflow::ConditionAction,
     },
-    task::brief,
 };
 
 pub struct Condition {

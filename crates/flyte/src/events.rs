@@ -10,13 +10,14 @@ use taskaction_api::{
 use taskaction_plugins::Workload;
 
 use crate::{
+    action::Names,
     messages::{
         common::{ActionIdentifier, ActionPhase, RunIdentifier},
         task::OutputReferences,
         timestamp,
         workflow::{ActionEvent, ClusterEvent, ErrorInfo, error_info},
     },
-    task::{FlyteTask, Names},
+    task::FlyteTask,
 };
 
 /// Flyte shows at most 500 events of an action, so a chatty phase must not crowd out its ending.

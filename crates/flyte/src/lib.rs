@@ -3,11 +3,14 @@
 //! A Flyte action is translated into the same `Task` as any other. [`Flyte::plugin`] wraps the
 //! plugin that runs it with what Flyte adds: the cache before, and `error.pb` after.
 
+mod action;
 mod cache;
 mod condition;
+mod error_file;
 mod events;
 mod executor;
 pub mod messages;
+mod placeholders;
 mod plugin;
 mod pod;
 mod rpc;
@@ -18,7 +21,8 @@ mod task;
 mod tests;
 mod uri;
 
+pub use action::{FlyteAction, Metadata, is_flytes};
 pub use condition::{Condition, signal_value};
 pub use executor::{FINALIZER, Flyte, FollowUp};
 pub use settings::{Options, Settings, SettingsError};
-pub use task::{FlyteAction, Metadata, describe_template, is_flytes};
+pub use task::describe_template;

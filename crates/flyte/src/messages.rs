@@ -63,3 +63,13 @@ pub(crate) fn struct_to_json(object: &prost_types::Struct) -> Value {
     }
     object.fields.iter().map(|(key, value)| (key.clone(), convert(value))).collect()
 }
+
+/// prost lists every level of nesting before the cause.
+pub(crate) fn brief(error: &prost::DecodeError) -> String {
+    let text = error.to_string();
+    let parts: Vec<_> = text.split(": ").collect();
+    format!(
+        "is not a valid message: {}",
+        parts[parts.len().saturating_sub(3).max(1).min(parts.len())..].join(": ")
+    )
+}

@@ -3,30 +3,21 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use prost::Message;
-use taskaction_api::{ErrorKind, Timestamp};
+use taskaction_api::Timestamp;
 use taskaction_lifecycle::{Cause, Failure, Fault, Outcome, Report, Run, Stage, State};
 use taskaction_plugins::{Plugin, Registry, Task, Work};
 
 use crate::{
     Flyte,
     cache::Cache,
-    messages::core::{ErrorDocument, container_error, execution_error},
+    error_file::{Ending, ending},
     pod::Draft,
-    storage::Content,
-    task::{FlyteTask, brief},
+    task::FlyteTask,
 };
 
 pub struct FlytePlugin {
     pub inner: Registry,
     pub cache: Option<Arc<Cache>>,
-}
-
-/// What a task's own files say of its end.
-pub enum Ending {
-    Stands(Outcome),
-    /// The SDK blames the system, and asks to be run again.
-    SystemError(String),
 }
 
 impl FlytePlugin {
@@ -124,35 +115,4 @@ impl Plugin for FlytePlugin {
             None => Ok(None),
         }
     }
-}
-
-/// An SDK task that raises writes `error.pb` and exits 0, so the file has the last word.
-pub fn ending(error_file: &Content, of_the_pod: Outcome) -> Ending {
-    let failed = |code, message| Ending::Stands(Outcome::Failed(Failure::task(code, message)));
-    let error = match error_file {
-        Content::Absent => return Ending::Stands(of_the_pod),
-        Content::TooLarge { limit_mib } => {
-            return failed(
-                "ErrorFileTooLarge",
-                format!("the task failed, and its error.pb is larger than the limit of {limit_mib} MiB"),
-            );
-        }
-        Content::Bytes(bytes) => ErrorDocument::decode(bytes.clone()).map_err(|error| brief(&error)),
-    };
-    let error = match error.and_then(|document| document.error.ok_or("holds no error".to_owned())) {
-        Ok(error) => error,
-        Err(problem) => {
-            return failed("ErrorFileBadFormat", format!("the task failed, and its error.pb {problem}"));
-        }
-    };
-    let retryable = error.kind() == container_error::Kind::Recoverable;
-    let kind = if error.origin() == execution_error::ErrorKind::System {
-        ErrorKind::System
-    } else {
-        ErrorKind::User
-    };
-    if retryable && kind == ErrorKind::System {
-        return Ending::SystemError(format!("{}: {}", error.code, error.message));
-    }
-    Ending::Stands(Outcome::Failed(Failure { kind, retryable, ..Failure::task(error.code, error.message) }))
 }

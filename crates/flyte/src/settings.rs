@@ -1,16 +1,17 @@
 //! Flyte's own config files, and the few settings that we add to them.
 
+mod files;
 mod k8s;
 mod lenient;
 mod logs;
 mod store;
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{fmt, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use self::lenient::Span;
+use self::{files::Files, lenient::Span};
 pub(crate) use self::{
     k8s::{Copilot, DeviceClass, K8s},
     logs::{LinkTemplate, Logs},
@@ -58,93 +59,6 @@ pub struct Settings {
     pub(crate) files: Files,
     /// What the operator should say once, at start.
     pub warnings: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Files {
-    pub executor: Executor,
-    pub storage: Store,
-    pub plugins: Plugins,
-    pub webhook: Webhook,
-    pub tasks: Tasks,
-    pub logger: Logger,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Executor {
-    pub cluster: String,
-    pub default_k8s_service_account: String,
-    requeue_duration: Span,
-    max_system_failures: u16,
-    events_service_url: Option<String>,
-    cache_service_url: Option<String>,
-    gc: Collection,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Collection {
-    interval: Option<Span>,
-    max_ttl: Option<Span>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Plugins {
-    pub k8s: K8s,
-    pub logs: Logs,
-    pub catalog_cache: CatalogCache,
-    #[serde(rename = "connector-service")]
-    pub connectors: Connectors,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct CatalogCache {
-    pub max_cache_age: Span,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Connectors {
-    pub supported_task_types: Vec<String>,
-    pub connector_for_task_types: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Webhook {
-    pub secret_env_var_prefix: Option<String>,
-    pub secret_manager_type: Option<String>,
-    pub secret_manager_types: Vec<String>,
-    pub embedded_secret_manager_config: EmbeddedSecrets,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct EmbeddedSecrets {
-    pub r#type: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub(crate) struct Tasks {
-    pub task_plugins: TaskPlugins,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub(crate) struct TaskPlugins {
-    pub default_for_task_types: BTreeMap<String, String>,
-}
-
-/// Its level is passed on to copilot.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Logger {
-    pub level: Option<u8>,
 }
 
 impl Settings {

@@ -8,9 +8,12 @@ use taskaction_lifecycle::{Backoff, Cause, Fault, Limits, Subject, Verdict, code
 
 use crate::{
     Settings,
+    action::{FlyteAction, Metadata, Names},
     messages::{
+        brief,
         core::{
             LiteralMap, Primitive, TaskMetadata, TaskTemplate, VariableEntry, literal, primitive, scalar,
+            task_metadata::InterruptibleValue,
         },
         positive,
     },
@@ -35,41 +38,6 @@ const UNSUPPORTED: [&str; 11] = [
     "snowflake",
     "databricks",
 ];
-
-pub fn is_flytes(spec: &TaskActionSpec) -> bool {
-    spec.task_template.is_some() || spec.condition_spec.is_some()
-}
-
-/// An action's labels and annotations, which its Pods inherit.
-#[derive(Clone, Debug, Default, serde::Deserialize)]
-#[serde(default)]
-pub struct Metadata {
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
-}
-
-pub struct FlyteAction<'a> {
-    pub subject: Subject,
-    pub spec: &'a TaskActionSpec,
-    pub metadata: &'a Metadata,
-}
-
-/// Flyte's names for an action.
-#[derive(Clone)]
-pub struct Names {
-    pub project: String,
-    pub domain: String,
-    pub run: String,
-    pub action: String,
-}
-
-impl Names {
-    pub fn of(spec: &TaskActionSpec) -> Self {
-        let [project, domain, run, action] = [&spec.project, &spec.domain, &spec.run_name, &spec.action_name]
-            .map(|name| name.clone().unwrap_or_default());
-        Self { project, domain, run, action }
-    }
-}
 
 pub struct FlyteTask {
     pub settings: Arc<Settings>,
@@ -127,7 +95,7 @@ impl FlyteTask {
         let options = template.metadata.clone().unwrap_or_default();
         Ok(Self {
             interruptible: options.interruptible_value.map_or(spec.interruptible == Some(true), |own| {
-                own == crate::messages::core::task_metadata::InterruptibleValue::Interruptible(true)
+                own == InterruptibleValue::Interruptible(true)
             }),
             metadata: action.metadata.clone(),
             env_vars: spec.env_vars.clone(),
@@ -259,16 +227,6 @@ pub fn decode_template(spec: &TaskActionSpec) -> Result<TaskTemplate, Fault> {
 /// A template that decodes, but cannot be run.
 pub fn bad_task(message: impl AsRef<str>) -> Fault {
     Fault::new(Verdict::Invalid, Cause("BadTaskSpecification"), message)
-}
-
-/// prost lists every level of nesting before the cause.
-pub fn brief(error: &prost::DecodeError) -> String {
-    let text = error.to_string();
-    let parts: Vec<_> = text.split(": ").collect();
-    format!(
-        "is not a valid message: {}",
-        parts[parts.len().saturating_sub(3).max(1).min(parts.len())..].join(": ")
-    )
 }
 
 /// The action's template in proto3's JSON form, if it decodes.

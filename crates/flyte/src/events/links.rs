@@ -14,7 +14,8 @@ use crate::{
         },
         timestamp,
     },
-    pod::{Draft, variables::fill},
+    placeholders::fill,
+    pod::Draft,
     settings::LinkTemplate,
     task::FlyteTask,
 };

@@ -1,9 +1,9 @@
-//! A task's secrets: left to Flyte's webhook, or referred to where they are. No value passes
-//! through a Pod's spec, or stays in the operator.
+//! A task's secrets in native mode, referred to where they are. No value passes through a Pod's
+//! spec, or stays in the operator.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::collections::BTreeMap;
 
-use data_encoding::{HEXLOWER, Specification};
+use data_encoding::HEXLOWER;
 use k8s_openapi::api::core::v1::{self as k8s, EnvVar, EnvVarSource, SecretKeySelector, Volume, VolumeMount};
 use md5::{Digest, Md5};
 use serde::{Deserialize, de::IgnoredAny};
@@ -15,7 +15,6 @@ use taskaction_plugins::{Place, fault};
 use super::{Draft, environment::variable};
 use crate::{
     messages::core::{Secret, secret::MountType},
-    settings::SecretMode,
     task::{FlyteTask, bad_task},
 };
 
@@ -36,40 +35,6 @@ pub struct Located {
 
 pub fn wanted(task: &FlyteTask) -> &[Secret] {
     task.template.security_context.as_ref().map_or(&[], |context| &context.secrets)
-}
-
-pub fn mark_for_webhook(
-    task: &FlyteTask,
-    labels: &mut BTreeMap<String, String>,
-    annotations: &mut BTreeMap<String, String>,
-) {
-    if task.settings.secret_mode == SecretMode::Webhook {
-        for (index, secret) in wanted(task).iter().enumerate() {
-            labels.insert("inject-flyte-secrets".to_owned(), "true".to_owned());
-            annotations.insert(format!("flyte.secrets/s{index}"), annotation(secret));
-        }
-    }
-}
-
-/// The secret in protobuf's text format, in Flyte's own base32.
-fn annotation(secret: &Secret) -> String {
-    let quoted =
-        |text: &String| (!text.is_empty()).then(|| format!("\"{}\"", text.as_bytes().escape_ascii()));
-    let mount = Some(secret.mount_requirement()).filter(|mount| *mount != MountType::Any);
-    let fields = [
-        ("group", quoted(&secret.group)),
-        ("group_version", quoted(&secret.group_version)),
-        ("key", quoted(&secret.key)),
-        ("mount_requirement", mount.map(|mount| mount.as_str_name().to_owned())),
-        ("env_var", quoted(&secret.env_var)),
-    ];
-    let mut text = String::new();
-    for (name, value) in fields.into_iter().filter_map(|(name, value)| Some((name, value?))) {
-        let _ = writeln!(text, "{name}: {value}");
-    }
-    let mut base32 = Specification::new();
-    base32.symbols.push_str("abcdefghijklmnopqrstuvwxyz123456");
-    base32.encoding().map(|base32| base32.encode(text.as_bytes())).unwrap_or_default()
 }
 
 pub async fn locate(task: &FlyteTask, place: &Place) -> Result<Vec<Located>, Fault> {

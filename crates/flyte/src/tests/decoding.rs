@@ -11,11 +11,14 @@ use taskaction_lifecycle::{Backoff, Failure, Limits, Outcome, Verdict};
 use super::{encoded, message, task, task_of};
 use crate::{
     cache::key,
-    messages::core::{ErrorDocument, LiteralMap},
-    plugin::{Ending, ending},
+    error_file::{Ending, ending},
+    messages::{
+        brief,
+        core::{ErrorDocument, LiteralMap},
+    },
     pod::{self, Draft, Lookups},
     storage::Content,
-    task::{TEMPLATE_LIMIT, brief},
+    task::TEMPLATE_LIMIT,
 };
 
 /// `depth` times, the given fields inside one another.

@@ -1,0 +1,126 @@
+//! Gathers what a Pod depends on from the cluster and the store.
+
+use async_trait::async_trait;
+use futures::future::OptionFuture;
+use k8s_openapi::api::core::v1::{Pod, PodTemplate, PodTemplateSpec};
+use serde_json::Value;
+use taskaction_cluster::{Collection, Key};
+use taskaction_lifecycle::{Fault, Run, Verdict};
+use taskaction_plugins::{Place, fault, pod::PodSource};
+
+use super::{
+    Draft, build,
+    secrets::{self, Located},
+    variables,
+};
+use crate::{
+    messages::core::LiteralMap,
+    settings::SecretMode,
+    task::{FlyteTask, bad_task},
+};
+
+#[derive(Default)]
+pub struct Lookups {
+    /// Only if the command line names an input.
+    pub inputs: Option<LiteralMap>,
+    pub pod_template: Option<PodTemplateSpec>,
+    /// In native mode: where each of the task's secrets is.
+    pub secrets: Vec<Located>,
+}
+
+#[async_trait]
+impl PodSource for FlyteTask {
+    async fn pod(&self, run: &Run, place: &Place) -> Result<Value, Fault> {
+        let draft = Draft::new(self, run.attempt)?;
+        let mut lookups = Lookups { pod_template: self.pod_template(place).await?, ..Lookups::default() };
+        if variables::names_an_input(&draft.spec) && !self.input_variables().is_empty() {
+            lookups.inputs = Some(self.inputs().await?);
+        }
+        if self.settings.secret_mode == SecretMode::Native {
+            lookups.secrets = secrets::locate(self, place).await?;
+        }
+        let pod = build(self, run.attempt, draft, &lookups)?;
+        self.remove_stale_error(run, place).await?;
+        Ok(pod)
+    }
+
+    async fn preview(
+        &self,
+        run: &Run,
+        place: Option<&Place>,
+        skipped: &mut Vec<String>,
+    ) -> Result<Value, Fault> {
+        let (draft, mut lookups) = (Draft::new(self, run.attempt)?, Lookups::default());
+        if variables::names_an_input(&draft.spec) {
+            skipped.push("the inputs on the command line: they are in storage".to_owned());
+        }
+        if self.pod_template_name().is_some() {
+            let looked_up = OptionFuture::from(place.map(|place| self.pod_template(place))).await;
+            lookups.pod_template = unless_skipped("the PodTemplate", looked_up, skipped)?.flatten();
+        }
+        if self.settings.secret_mode == SecretMode::Native && !secrets::wanted(self).is_empty() {
+            let looked_up = OptionFuture::from(place.map(|place| secrets::locate(self, place))).await;
+            let found = unless_skipped("the search for secrets", looked_up, skipped)?;
+            lookups.secrets = found.map_or_else(|| secrets::likeliest(self), Ok)?;
+        }
+        build(self, run.attempt, draft, &lookups)
+    }
+}
+
+fn unless_skipped<T>(
+    what: &str,
+    looked_up: Option<Result<T, Fault>>,
+    skipped: &mut Vec<String>,
+) -> Result<Option<T>, Fault> {
+    match looked_up {
+        None => skipped.push(format!("{what}: there is no cluster to ask")),
+        Some(Err(fault)) if fault.verdict == Verdict::System => skipped.push(format!("{what}: {fault}")),
+        Some(answer) => return answer.map(Some),
+    }
+    Ok(None)
+}
+
+impl FlyteTask {
+    fn pod_template_name(&self) -> Option<&String> {
+        [&self.options.pod_template_name, &self.settings.k8s().default_pod_template_name]
+            .into_iter()
+            .find(|name| !name.is_empty())
+    }
+
+    async fn pod_template(&self, place: &Place) -> Result<Option<PodTemplateSpec>, Fault> {
+        let Some(name) = self.pod_template_name() else { return Ok(None) };
+        let mut namespaces: Vec<_> =
+            [&place.namespace].into_iter().chain(self.settings.namespaces.first()).collect();
+        namespaces.dedup();
+        for namespace in &namespaces {
+            let found =
+                Collection::of::<PodTemplate>(place.client.clone()).get(&Key::new(*namespace, name)).await;
+            if let Some(template) = found.map_err(|error| fault(&error))? {
+                return Ok(template
+                    .parse::<PodTemplate>()
+                    .map_err(|error| bad_task(error.to_string()))?
+                    .template);
+            }
+        }
+        if self.options.pod_template_name.is_empty() {
+            Ok(None)
+        } else {
+            Err(bad_task(format!("there is no PodTemplate \"{name}\" in {namespaces:?}")))
+        }
+    }
+
+    /// A relaunch shares its attempt's directory, and an old `error.pb` would fail it.
+    async fn remove_stale_error(&self, run: &Run, place: &Place) -> Result<(), Fault> {
+        let error_file = self.directory(run.attempt).join("error.pb");
+        if !self.storage.exists(&error_file).await? {
+            return Ok(());
+        }
+        // Unless this very Pod wrote it, after a create whose reply we lost.
+        let own =
+            Collection::of::<Pod>(place.client.clone()).get(&Key::new(&place.namespace, &run.name)).await;
+        match own.map_err(|error| fault(&error))? {
+            Some(_) => Ok(()),
+            None => self.storage.delete(&error_file).await,
+        }
+    }
+}
