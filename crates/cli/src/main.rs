@@ -1,15 +1,19 @@
 //! `kubectl taskaction`: see TaskActions, steer them, and know beforehand what a cluster will say.
 
+mod abort;
 mod arguments;
 mod error;
+mod follow;
 mod logs;
 mod manifests;
 mod output;
+mod pod_log;
 mod preview;
+mod retry;
 mod run;
 mod schema;
 mod session;
-mod steer;
+mod signal;
 mod why;
 
 use clap::{CommandFactory, Parser};
@@ -41,9 +45,9 @@ async fn execute(Arguments { global, command }: Arguments) -> Result<(), Error> 
         Command::Why { name: Some(name), .. } => why::one(&session, &name).await,
         Command::Why { name: None, all_namespaces } => why::many(&session, all_namespaces).await,
         Command::Logs { name, follow, attempt } => logs::logs(&session, &name, follow, attempt).await,
-        Command::Retry { name, selector } => steer::retry(&session, name, selector).await,
-        Command::Abort { name } => steer::abort(&session, &name).await,
-        Command::Signal { name, value } => steer::signal(&session, &name, &value).await,
+        Command::Retry { name, selector } => retry::retry(&session, name, selector).await,
+        Command::Abort { name } => abort::abort(&session, &name).await,
+        Command::Signal { name, value } => signal::signal(&session, &name, &value).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "kubectl-taskaction", &mut script);

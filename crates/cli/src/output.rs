@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use taskaction_api::{reason, text};
 
 use crate::arguments::Format;
@@ -61,4 +61,10 @@ pub fn data(format: Format, value: &Value) {
 
 fn clean(text: &str) -> String {
     text::capped(text, usize::MAX)
+}
+
+pub fn list(items: Value) -> Value {
+    let mut list = json!({"apiVersion": "v1", "kind": "List"});
+    list["items"] = items;
+    list
 }

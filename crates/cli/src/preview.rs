@@ -15,7 +15,7 @@ use crate::{
     arguments::{Format, Preview},
     manifests,
     output::{self, note},
-    session::{Session, list},
+    session::Session,
 };
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -107,7 +107,7 @@ async fn judge(rendered: &Rendered, cluster: Option<&Client>, config: &Config) -
 
 fn print(format: Option<Format>, workloads: &[Value]) {
     if let Some(Format::Json) = format {
-        return output::data(Format::Json, &list(json!(workloads)));
+        return output::data(Format::Json, &output::list(json!(workloads)));
     }
     for workload in workloads {
         output::line("---");

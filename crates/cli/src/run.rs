@@ -3,13 +3,13 @@
 use futures::future::join_all;
 use serde_json::{Map, Value, json};
 use taskaction_api::{TaskAction, condition};
-use taskaction_cluster::Collection;
 
 use crate::{
     Error,
     arguments::{Container, Run},
-    logs, manifests, schema,
-    session::Session,
+    follow::{Watch, follow},
+    manifests, schema,
+    session::{Session, decode},
 };
 
 pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
@@ -25,11 +25,14 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
             return Err(Error::Input(format!("{field}: {problem}")));
         }
     }
-    let (actions, mut created) =
-        (Collection::of::<TaskAction>(session.client.clone()), Vec::<TaskAction>::new());
+    let mut created = Vec::new();
     for action in &wanted {
-        match actions.create(action["metadata"]["namespace"].as_str().unwrap_or_default(), action).await {
-            Ok(object) => created.push(object.parse().map_err(|error| Error::Cluster(error.to_string()))?),
+        match session
+            .actions
+            .create(action["metadata"]["namespace"].as_str().unwrap_or_default(), action)
+            .await
+        {
+            Ok(object) => created.push(decode(&object)?),
             Err(error) => {
                 session.confirm(&created, "created, and keeps running");
                 return Err(error.into());
@@ -40,13 +43,9 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
         session.confirm(&created, "created");
         return Ok(());
     }
-    let watch = logs::Watch {
-        phases: true,
-        logs: session.format.is_none(),
-        prefix: created.len() > 1,
-        from_attempt: 1,
-    };
-    let ended = join_all(created.iter().map(|action| logs::follow(session, action, watch))).await;
+    let watch =
+        Watch { phases: true, logs: session.format.is_none(), prefix: created.len() > 1, from_attempt: 1 };
+    let ended = join_all(created.iter().map(|action| follow(session, action, watch))).await;
     if session.format.is_some() {
         session.confirm(&ended, "");
     }

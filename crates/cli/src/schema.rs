@@ -93,6 +93,10 @@ fn problem(value: &Value, schema: &JSONSchemaProps) -> Option<String> {
         Some(format!("must be {wanted}"))
     } else if let Some(minimum) = schema.minimum.filter(|minimum| value.as_f64() < Some(*minimum)) {
         Some(format!("must be at least {minimum}"))
+    } else if let Some(maximum) = schema.maximum.filter(|maximum| value.as_f64() > Some(*maximum)) {
+        Some(format!("must be at most {maximum}"))
+    } else if schema.min_length.is_some_and(|least| length < Some(least)) {
+        Some("must not be empty".to_owned())
     } else if let Some(most) = schema.max_length.or(schema.max_items).filter(|most| length > Some(*most)) {
         Some(format!("is longer than {most}"))
     } else if let Some(allowed) =

@@ -5,8 +5,14 @@ use std::collections::BTreeMap;
 use taskaction_api::TaskActionSpec;
 use taskaction_lifecycle::Subject;
 
+pub(crate) const SLEEP_TYPE: &str = "core-sleep";
+
 pub fn is_flytes(spec: &TaskActionSpec) -> bool {
     spec.task_template.is_some() || spec.condition_spec.is_some()
+}
+
+pub fn is_flytes_sleep(spec: &TaskActionSpec) -> bool {
+    spec.task_template.is_some() && spec.task_type.as_deref() == Some(SLEEP_TYPE)
 }
 
 /// An action's labels and annotations, which its Pods inherit.

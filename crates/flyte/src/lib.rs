@@ -21,7 +21,7 @@ mod task;
 mod tests;
 mod uri;
 
-pub use action::{FlyteAction, Metadata, is_flytes};
+pub use action::{FlyteAction, Metadata, is_flytes, is_flytes_sleep};
 pub use condition::{Condition, signal_value};
 pub use executor::{FINALIZER, Flyte, FollowUp};
 pub use settings::{Options, Settings, SettingsError};

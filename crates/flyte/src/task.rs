@@ -8,7 +8,7 @@ use taskaction_lifecycle::{Backoff, Cause, Fault, Limits, Subject, Verdict, code
 
 use crate::{
     Settings,
-    action::{FlyteAction, Metadata, Names},
+    action::{FlyteAction, Metadata, Names, SLEEP_TYPE},
     messages::{
         brief,
         core::{
@@ -181,7 +181,7 @@ impl FlyteTask {
     }
 
     pub fn is_sleep(&self) -> bool {
-        self.task_type == "core-sleep"
+        self.task_type == SLEEP_TYPE
     }
 
     pub async fn sleep_length(&self) -> Result<Duration, Fault> {

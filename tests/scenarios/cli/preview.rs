@@ -63,6 +63,11 @@ async fn manifests_as_people_save_them_give_one_result_and_mistakes_have_a_line(
         ("  retrys: 1", "<stdin>:6: spec.retrys: unknown field"),
         ("  retries: -1", "<stdin>:6: spec.retries: must be at least 0"),
         ("  timeout: 1d", "<stdin>:6: spec.timeout: \"1d\" is not a duration"),
+        (
+            "  onOutOfMemory: {factor: 101, limit: 1Gi}",
+            "<stdin>:6: spec.onOutOfMemory.factor: must be at most 100",
+        ),
+        ("  targets: ['']", "<stdin>:6: spec.targets[0]: must not be empty"),
         ("  sleep: 1s", "<stdin>:4: spec: set exactly one"),
         (
             "  primaryContainer: \"\\e[2J\"",

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 use taskaction_flyte::messages::workflow::ConditionAction;
 use taskaction_testbed::{
-    scenario::{Edit, Scenario, manifest, scripted},
+    scenario::{Edit, Scenario, as_job, manifest, scripted},
     wait::eventually,
 };
 
@@ -66,6 +66,39 @@ async fn why_abort_and_retry() -> Test {
     scenario.reaches(copy["metadata"]["name"].as_str().unwrap(), "Executing").await?;
     let many = taskaction(&scenario, 0, "retry -l batch=one", "").await?;
     assert_eq!((many.out.lines().count(), many.err.lines().count()), (3, 2), "{many:?}");
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn logs_names_what_runs_instead_of_a_pod() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    for (name, spec, words) in [
+        ("job", as_job(scripted("exit 0")), "runs a Job, not a Pod of its own: see `kubectl logs job/job-0`"),
+        ("nap", json!({"sleep": "0s"}), "only waits"),
+    ] {
+        scenario.create(name, &spec).await?;
+        scenario.reaches(name, "Completed").await?;
+        for command in ["logs", "logs -f"] {
+            assert!(taskaction(&scenario, 2, &format!("{command} {name}"), "").await?.err.contains(words));
+        }
+    }
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn an_action_that_cannot_be_decoded_does_not_stop_a_retry_of_many() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    for name in ["odd", "sound"] {
+        let action = manifest(name, &json!({"sleep": "0s"})).with("metadata.labels.batch", "one");
+        taskaction(&scenario, 0, "run -f -", &action.to_string()).await?;
+    }
+    let status = json!({"status": {"failingSince": "2030-01-01T00:00:00+99:00"}});
+    scenario.cluster.call("PATCH", &(scenario.action_path("odd") + "/status"), &status).await?;
+    let said = taskaction(&scenario, 0, "retry -l batch=one", "").await?;
+    assert!(
+        said.out.contains("/sound-retry-") && said.err.contains("skipping: odd cannot be decoded"),
+        "{said:?}"
+    );
     scenario.check().await.map(drop)
 }
 

@@ -112,7 +112,10 @@ impl Account {
         if self.system_failures > 0 || self.relaunches > 0 {
             rows.push((
                 "Faults",
-                format!("{} system failures in a row, {} relaunches", self.system_failures, self.relaunches),
+                format!(
+                    "system failures in a row: {}, relaunches: {}",
+                    self.system_failures, self.relaunches
+                ),
             ));
         }
         rows.extend(self.next_try_in.as_ref().map(|pause| ("Next try", format!("in {pause}"))));
@@ -183,7 +186,7 @@ mod tests {
             }],
         });
         let expected = "  Cause    SystemFailure\n  Message  evicted\n  Attempt  1, train-0 on east, 10s ago, ran 7s, WorkloadLost: was evicted\n  \
-            Faults   1 system failures in a row, 1 relaunches\n  Next try in 8s\n  To do";
+            Faults   system failures in a row: 1, relaunches: 1\n  Next try in 8s\n  To do";
         assert!(lines(&status, 11).starts_with(expected), "{}", lines(&status, 11));
         for (status, second, is_neglected) in
             [(&status, 60, false), (&status, 100, true), (&Value::Null, 5, false), (&Value::Null, 20, true)]

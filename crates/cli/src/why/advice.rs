@@ -11,6 +11,9 @@ pub fn advice(cause: &str) -> Option<&'static str> {
         "NonZeroExit" => {
             "Read `kubectl taskaction logs NAME`; `kubectl taskaction retry NAME` runs it again."
         }
+        "WorkloadFailed" => {
+            "Describe the object that the message names; `kubectl taskaction retry NAME` runs it again."
+        }
         "OOMKilled" => "Give the container more memory, or set spec.onOutOfMemory with spec.retries.",
         "Timeout" | "DeadlineExceeded" => {
             "Allow more time, or read `kubectl taskaction logs NAME` for what took it."

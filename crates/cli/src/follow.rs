@@ -1,0 +1,110 @@
+//! Follows an action to its end, showing its phases and the log of each attempt.
+
+use std::{collections::HashSet, pin::pin, time::Duration};
+
+use futures::{Stream, StreamExt, future::ready};
+use kube::{Api, ResourceExt};
+use kube_runtime::watcher::{self, Event};
+use taskaction_api::TaskAction;
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    output, pod_log,
+    session::{Session, has_ended},
+    why,
+};
+
+/// After an action ends, for its Pod to stop and its log to arrive.
+const LAST_LINES: Duration = Duration::from_secs(45);
+
+#[derive(Clone, Copy)]
+pub struct Watch {
+    pub phases: bool,
+    pub logs: bool,
+    /// Put the action's name before each line of its log.
+    pub prefix: bool,
+    pub from_attempt: i32,
+}
+
+/// Returns the action as it was last seen: ended, or about to be deleted.
+pub async fn follow(session: &Session, action: &TaskAction, watch: Watch) -> TaskAction {
+    let (name, has_pods) = (action.name_any(), pod_log::why_none(action).is_none());
+    let (started, mut to_print) = mpsc::unbounded_channel();
+    let mut printer = pin!(async {
+        let prefix = if watch.prefix { format!("[{name}] ") } else { String::new() };
+        while let Some(record) = to_print.recv().await {
+            if let Err(error) = pod_log::print(session, action, &record, true, &prefix).await {
+                output::note(&format!("{name}: no log: {error}"));
+            }
+        }
+    });
+    let mut latest = action.clone();
+    let watcher = async {
+        let (started, mut versions) = (started, pin!(versions(session, action)));
+        let (mut shown, mut printed, mut silence) =
+            (String::new(), HashSet::new(), pin!(sleep(why::SILENCE)));
+        while !has_ended(&latest) {
+            tokio::select! {
+                version = versions.next() => latest = if let Some(version) = version { version } else { break },
+                () = &mut silence, if shown.is_empty() => {
+                    shown = format!("{name}: {}", why::NO_OPERATOR);
+                    output::note(&shown);
+                }
+            }
+            let Some(status) = &latest.status else { continue };
+            let phase = format!("{name}: {}: {}", status.reason(), status.message());
+            if std::mem::replace(&mut shown, phase) != shown && watch.phases {
+                output::note(&shown);
+            }
+            let wanted = status
+                .attempt_history
+                .iter()
+                .filter(|it| watch.logs && has_pods && it.attempt >= watch.from_attempt);
+            for record in
+                wanted.filter(|record| record.started_at.is_some() && printed.insert(record.workload.clone()))
+            {
+                let _ = started.send(record.clone());
+            }
+        }
+    };
+    tokio::select! {
+        () = watcher => drop(timeout(LAST_LINES, &mut printer).await),
+        () = &mut printer => {}
+    }
+    latest
+}
+
+/// Each version of an action until it is deleted, through any outage.
+fn versions(session: &Session, action: &TaskAction) -> impl Stream<Item = TaskAction> + use<> {
+    let (meta, mut listed) = (action.metadata.clone(), false);
+    let config =
+        watcher::Config::default().fields(&format!("metadata.name={}", meta.name.unwrap_or_default()));
+    let events = watcher::watcher(
+        Api::<TaskAction>::namespaced(session.client.clone(), meta.namespace.as_deref().unwrap_or_default()),
+        config,
+    )
+    .then(async |event| {
+        if let Err(error) = &event {
+            output::note(&format!("cannot follow the action, and will try again: {error}"));
+            sleep(Duration::from_secs(3)).await;
+        }
+        event.ok()
+    });
+    let versions = events.map(move |event| match event {
+        Some(Event::Apply(action) | Event::InitApply(action)) if action.metadata.uid == meta.uid => {
+            listed = true;
+            Ok(Some(action))
+        }
+        Some(Event::Init) => {
+            listed = false;
+            Ok(None)
+        }
+        Some(Event::InitDone) if listed => Ok(None),
+        None => Ok(None),
+        Some(_) => Err(()),
+    });
+    versions.take_while(|version| ready(version.is_ok())).filter_map(|version| ready(version.ok().flatten()))
+}
