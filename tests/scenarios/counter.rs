@@ -7,7 +7,8 @@ use taskaction_api::{ErrorKind, Timestamp};
 use taskaction_testbed::{
     process::Signal,
     proxy::Fault,
-    scenario::{Scenario, scripted},
+    scenario::Scenario,
+    spec::scripted,
     wait::eventually,
     webhook::{Answer, Webhook},
 };

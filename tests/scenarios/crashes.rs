@@ -1,18 +1,37 @@
 //! The operator dies.
 
 use taskaction_testbed::{
-    process::Signal,
+    process::{Operator, Signal},
     proxy::Fault,
-    scenario::{Edit, Scenario, scripted},
+    scenario::Scenario,
+    spec::{Edit, scripted},
     wait::until,
 };
 
 use crate::{QUICK, Test, counters};
 
-/// A life with every kind of write in it: a refused create, a Pod that is stopped at its timeout, a
-/// retry. Returns whether the operator got as far as the write that kills it.
+/// Plays `life` while the proxy kills `operator` at a write; `successor` then takes over. Returns
+/// whether there were that many writes.
+pub async fn through_a_kill(
+    scenario: &Scenario,
+    (mut operator, fatal_write): (Operator, usize),
+    successor: impl Future<Output = anyhow::Result<Operator>>,
+    life: impl Future<Output = Test>,
+) -> anyhow::Result<bool> {
+    let killed = || scenario.proxy.writes() >= fatal_write;
+    let restart = async {
+        until("the fatal write", killed).await?;
+        operator.wait().await?;
+        let _successor = successor.await?;
+        std::future::pending::<Test>().await
+    };
+    tokio::select! { result = restart => result?, result = life => result? }
+    Ok(killed())
+}
+
+/// A life with every kind of write in it: a refused create, a Pod that is stopped at its timeout, a retry.
 async fn live_through_a_kill(fatal_write: usize) -> anyhow::Result<bool> {
-    let (scenario, mut operator) = Scenario::with_operator(QUICK).await?;
+    let (scenario, operator) = Scenario::with_operator(QUICK).await?;
     let (process, mut writes) = (operator.pid, 0);
     scenario.proxy.set(move |call| {
         writes += usize::from(call.is_write());
@@ -25,25 +44,14 @@ async fn live_through_a_kill(fatal_write: usize) -> anyhow::Result<bool> {
     });
     let spec = scripted("run").with("timeout", "2s").with("retries", 1).with("retryBackoff", "0s");
     scenario.create("task", &spec).await?;
-    let killed = || scenario.proxy.calls().iter().filter(|call| call.is_write()).count() >= fatal_write;
-    let restart = async {
-        until("the fatal write", killed).await?;
-        operator.wait().await?;
-        let _successor = scenario.operator(QUICK).await?;
-        std::future::pending::<Test>().await
-    };
-    let outcome = async {
-        assert_eq!(
-            counters(&scenario.fails("task", "Timeout", "").await?),
-            [2, 0, 0],
-            "killed at write {fatal_write}"
-        );
+    let life = async {
+        let status = scenario.fails("task", "Timeout", "").await?;
+        assert_eq!(counters(&status), [2, 0, 0], "killed at write {fatal_write}");
         scenario.object(&scenario.path("pods/task-1"), |pod| pod["status"]["phase"] == "Failed").await?;
         assert_eq!(scenario.check().await?.pods, 2);
-        anyhow::Ok(())
+        Ok(())
     };
-    tokio::select! { result = restart => result?, result = outcome => result? }
-    Ok(killed())
+    through_a_kill(&scenario, (operator, fatal_write), scenario.operator(QUICK), life).await
 }
 
 #[tokio::test]

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use taskaction_api::ErrorKind;
 use taskaction_testbed::{
-    scenario::{Edit, Scenario, scripted},
+    scenario::Scenario,
+    spec::{Edit, scripted},
     webhook::{Answer, Webhook, await_refusal},
 };
 

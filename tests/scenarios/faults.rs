@@ -7,7 +7,8 @@ use serde_json::json;
 use taskaction_testbed::{
     cluster::Cluster,
     proxy::{Fault, Flow},
-    scenario::{Edit, Scenario, scripted},
+    scenario::Scenario,
+    spec::{Edit, scripted},
     wait::until,
 };
 

@@ -6,7 +6,8 @@ use anyhow::Result;
 use serde_json::json;
 use taskaction_testbed::{
     process::{Operator, Signal, signal},
-    scenario::{Scenario, scripted},
+    scenario::Scenario,
+    spec::scripted,
     wait::until,
 };
 use tokio::time::Instant;

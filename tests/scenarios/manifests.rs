@@ -1,7 +1,10 @@
 //! What users write, and what they read back.
 
 use serde_json::json;
-use taskaction_testbed::scenario::{Edit, Scenario, manifest, scripted};
+use taskaction_testbed::{
+    scenario::Scenario,
+    spec::{Edit, manifest, scripted},
+};
 
 use crate::Test;
 

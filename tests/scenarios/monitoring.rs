@@ -8,7 +8,8 @@ use taskaction_testbed::{
     process::{http_get, run},
     proxy::Fault,
     repository,
-    scenario::{Edit, Scenario, scripted},
+    scenario::Scenario,
+    spec::{Edit, scripted},
     wait::eventually,
 };
 use tokio::process::Command;

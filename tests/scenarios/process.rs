@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use taskaction_testbed::{
     cluster::Cluster,
     process::{Signal, built, http_get, output},
-    scenario::{Scenario, scripted},
+    scenario::Scenario,
+    spec::scripted,
     wait::{eventually, until},
 };
 use tokio::process::Command;

@@ -3,7 +3,8 @@
 use serde_json::json;
 use taskaction_testbed::{
     proxy::Fault,
-    scenario::{Edit, Scenario, scripted},
+    scenario::Scenario,
+    spec::{Edit, scripted},
 };
 
 use crate::{Test, counters};

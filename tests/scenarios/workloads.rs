@@ -5,7 +5,8 @@ use taskaction_api::ErrorKind;
 use taskaction_testbed::{
     node,
     proxy::Fault,
-    scenario::{Edit, Scenario, scripted},
+    scenario::Scenario,
+    spec::{Edit, scripted},
     webhook::{Answer, Webhook},
 };
 

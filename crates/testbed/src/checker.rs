@@ -55,10 +55,8 @@ impl Checker {
     /// Follows the actions of one namespace, and their Pods in each of `places`.
     pub fn start(cluster: &Cluster, namespace: &str, places: &[(&Cluster, &str)]) -> Self {
         let seen = Arc::<Mutex<Seen>>::default();
-        let actions = node::follow::<TaskAction>(cluster.client.clone(), namespace).boxed();
-        let pods = places
-            .iter()
-            .map(|(cluster, namespace)| node::follow::<Pod>(cluster.client.clone(), namespace).boxed());
+        let actions = cluster.follow::<TaskAction>(namespace).boxed();
+        let pods = places.iter().map(|(cluster, namespace)| cluster.follow::<Pod>(namespace).boxed());
         let (mut events, record) = (stream::select_all(pods.chain([actions])), seen.clone());
         let task = tokio::spawn(async move {
             while let Some((object, deleted)) = events.next().await {

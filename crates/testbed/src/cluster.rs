@@ -5,16 +5,21 @@ use std::{
     path::{Path, PathBuf},
     process::Child,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
+use futures::{Stream, StreamExt};
 use kube::{
-    Client, Config,
+    Api, Client, Config,
+    api::ApiResource,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use kube_runtime::watcher::{self, Event};
 use serde_json::{Value, json};
+use taskaction_cluster::RawObject;
 use tempfile::TempDir;
-use tokio::{process::Command, sync::OnceCell};
+use tokio::{process::Command, sync::OnceCell, time::sleep};
 
 use crate::{
     node,
@@ -145,6 +150,24 @@ impl Cluster {
 
     pub async fn get(&self, path: &str) -> Result<Value> {
         self.call("GET", path, &Value::Null).await
+    }
+
+    /// Every version of each object in a namespace, and whether it is the last. It outlasts outages.
+    pub fn follow<K: kube::Resource<DynamicType = ()>>(
+        &self,
+        namespace: &str,
+    ) -> impl Stream<Item = (Value, bool)> + use<K> {
+        let api =
+            Api::<RawObject>::namespaced_with(self.client.clone(), namespace, &ApiResource::erase::<K>(&()));
+        watcher::watcher(api, watcher::Config::default()).filter_map(async |event| match event {
+            Ok(Event::Apply(object) | Event::InitApply(object)) => Some((object.parse().ok()?, false)),
+            Ok(Event::Delete(object)) => Some((object.parse().ok()?, true)),
+            Ok(Event::Init | Event::InitDone) => None,
+            Err(_) => {
+                sleep(Duration::from_millis(200)).await;
+                None
+            }
+        })
     }
 
     /// Creates a namespace, and waits until Pods can be created in it.

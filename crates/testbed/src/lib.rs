@@ -13,6 +13,7 @@ pub mod process;
 pub mod proxy;
 pub mod scenario;
 mod server;
+pub mod spec;
 pub mod wait;
 pub mod webhook;
 

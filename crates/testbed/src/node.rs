@@ -13,12 +13,9 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
-use futures::{Stream, StreamExt};
+use futures::StreamExt;
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use kube::{Api, Client, api::ApiResource};
-use kube_runtime::watcher::{self, Event};
 use serde_json::{Value, json};
-use taskaction_cluster::RawObject;
 use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -40,7 +37,7 @@ pub struct StandIn {
 
 impl StandIn {
     pub fn start(cluster: &Cluster, namespace: &str) -> Self {
-        let mut events = follow::<Pod>(cluster.client.clone(), namespace).boxed();
+        let mut events = cluster.follow::<Pod>(namespace).boxed();
         let (cluster, slots) = (Arc::new(cluster.clone()), Arc::new(Semaphore::new(16)));
         let task = tokio::spawn(async move {
             let (mut started, mut stopped, mut work) = (HashSet::new(), HashSet::new(), JoinSet::new());
@@ -161,21 +158,4 @@ fn status(pod: &Value, state: &Value) -> Value {
     let name = &pod["spec"]["containers"][0]["name"];
     let container = json!({"name": name, "image": "none", "imageID": "", "ready": false, "restartCount": 0, "state": state});
     json!({"phase": phase, "containerStatuses": [container]})
-}
-
-/// Every version of each object in a namespace, and whether it is the last. It outlasts outages.
-pub fn follow<K: kube::Resource<DynamicType = ()>>(
-    client: Client,
-    namespace: &str,
-) -> impl Stream<Item = (Value, bool)> + use<K> {
-    let api = Api::<RawObject>::namespaced_with(client, namespace, &ApiResource::erase::<K>(&()));
-    watcher::watcher(api, watcher::Config::default()).filter_map(async |event| match event {
-        Ok(Event::Apply(object) | Event::InitApply(object)) => Some((object.parse().ok()?, false)),
-        Ok(Event::Delete(object)) => Some((object.parse().ok()?, true)),
-        Ok(Event::Init | Event::InitDone) => None,
-        Err(_) => {
-            sleep(Duration::from_millis(200)).await;
-            None
-        }
-    })
 }

@@ -116,6 +116,10 @@ impl Proxy {
         self.shared.calls.lock().clone()
     }
 
+    pub fn writes(&self) -> usize {
+        self.shared.calls.lock().iter().filter(|call| call.is_write()).count()
+    }
+
     pub fn count(&self, what: &str) -> usize {
         self.shared.calls.lock().iter().filter(|call| call.what == what).count()
     }

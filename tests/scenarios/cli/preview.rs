@@ -2,7 +2,8 @@ use serde_json::{Value, json};
 use taskaction_flyte::messages::core::TaskTemplate;
 use taskaction_testbed::{
     cluster::{Cluster, kubeconfig},
-    scenario::{Edit, Scenario, manifest, scripted},
+    scenario::Scenario,
+    spec::{Edit, manifest, scripted},
     webhook::{Answer, Webhook},
 };
 

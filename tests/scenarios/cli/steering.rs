@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 use taskaction_flyte::messages::workflow::ConditionAction;
 use taskaction_testbed::{
-    scenario::{Edit, Scenario, as_job, manifest, scripted},
+    scenario::Scenario,
+    spec::{Edit, as_job, manifest, scripted},
     wait::eventually,
 };
 

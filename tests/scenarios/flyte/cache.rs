@@ -1,7 +1,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use taskaction_testbed::{process::Signal, scenario::Edit};
+use taskaction_testbed::{process::Signal, spec::Edit};
 
 use super::rig::{Rig, template};
 use crate::Test;

@@ -1,5 +1,5 @@
 use serde_json::json;
-use taskaction_testbed::{process::Signal, scenario::Edit};
+use taskaction_testbed::{process::Signal, spec::Edit};
 
 use super::rig::{Rig, template};
 use crate::{Test, counters};

@@ -14,7 +14,8 @@ use taskaction_testbed::{
     node,
     process::{Operator, http_get},
     repository,
-    scenario::{Edit, Scenario, manifest},
+    scenario::Scenario,
+    spec::{Edit, manifest},
     wait::eventually,
 };
 use tokio::{

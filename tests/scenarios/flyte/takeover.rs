@@ -7,7 +7,7 @@ use taskaction_testbed::{
     cluster::Cluster,
     node,
     process::Signal,
-    scenario::{Edit, scripted},
+    spec::{Edit, scripted},
 };
 
 use super::rig::{Rig, template};
@@ -115,7 +115,7 @@ async fn the_crd_passes_from_flytes_chart_to_ours_and_survives_its_upgrade_and_u
     };
     let flyte = format!("flyte {} -n flyte", chart.path().display());
     helm(&format!("install {flyte} --create-namespace")).await?;
-    let action = taskaction_testbed::scenario::manifest("r", &json!({"taskTemplate": "AA=="}))
+    let action = taskaction_testbed::spec::manifest("r", &json!({"taskTemplate": "AA=="}))
         .with("metadata.namespace", "flyte");
     taskaction_testbed::wait::eventually(async || cluster.apply(&action).await).await?;
 

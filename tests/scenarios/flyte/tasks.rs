@@ -3,7 +3,7 @@ use std::fs;
 use serde_json::json;
 use taskaction_api::ErrorKind;
 use taskaction_flyte::messages::core::{LiteralMap, TaskTemplate};
-use taskaction_testbed::scenario::{Edit, Scenario};
+use taskaction_testbed::{scenario::Scenario, spec::Edit};
 
 use super::rig::{Rig, encoded, template};
 use crate::{QUICK, Test, blame, counters};

@@ -1,6 +1,9 @@
 //! The plugin's commands that need a container's log or a kubelet's Events.
 
-use taskaction_testbed::scenario::{Edit, Scenario, shell};
+use taskaction_testbed::{
+    scenario::Scenario,
+    spec::{Edit, shell},
+};
 
 use crate::{
     Test,

@@ -1,7 +1,10 @@
 //! A target that takes a Pod, but cannot start it.
 
 use serde_json::json;
-use taskaction_testbed::scenario::{Edit, Scenario, shell};
+use taskaction_testbed::{
+    scenario::Scenario,
+    spec::{Edit, shell},
+};
 
 use crate::{Test, counters};
 

@@ -5,7 +5,8 @@ use std::{fs, path::Path};
 use taskaction_testbed::{
     process::{built, run},
     repository,
-    scenario::{Scenario, shell},
+    scenario::Scenario,
+    spec::shell,
 };
 use tokio::process::Command;
 

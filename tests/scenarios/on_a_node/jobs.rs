@@ -4,7 +4,8 @@ use std::fs;
 
 use taskaction_testbed::{
     repository,
-    scenario::{Edit, Scenario, as_job, shell},
+    scenario::Scenario,
+    spec::{Edit, as_job, shell},
 };
 
 use crate::{Test, chart::offline, counters};

@@ -2,7 +2,10 @@
 
 use serde_json::json;
 use taskaction_api::ErrorKind;
-use taskaction_testbed::scenario::{Edit, Scenario, shell};
+use taskaction_testbed::{
+    scenario::Scenario,
+    spec::{Edit, shell},
+};
 
 use crate::{QUICK, Test, blame, counters};
 

@@ -4,7 +4,7 @@ use std::{fs, process::Stdio};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use taskaction_testbed::{process::run, repository, scenario::Edit, wait::eventually};
+use taskaction_testbed::{process::run, repository, spec::Edit, wait::eventually};
 use tokio::process::{Child, Command};
 
 use crate::{

@@ -3,7 +3,8 @@
 use serde_json::json;
 use taskaction_testbed::{
     node::is_live,
-    scenario::{Edit, Scenario, shell},
+    scenario::Scenario,
+    spec::{Edit, shell},
 };
 
 use crate::{Test, counters};

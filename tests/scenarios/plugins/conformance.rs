@@ -8,12 +8,14 @@ use taskaction_testbed::{
     node::{self, is_live},
     process::{Operator, Signal},
     proxy::Fault,
-    scenario::{Edit, Scenario, as_job, scripted},
-    wait::{eventually, until},
+    scenario::Scenario,
+    spec::{Edit, as_job, scripted},
+    wait::eventually,
 };
 
 use crate::{
     QUICK, Test, counters,
+    crashes::through_a_kill,
     flyte::rig::{encoded, template},
 };
 
@@ -178,26 +180,18 @@ impl Candidate {
     /// Returns whether there were that many writes.
     async fn survives_a_kill_after(self, fatal_write: usize) -> Result<bool> {
         let scenario = Self::scenario().await?;
-        let mut operator = self.operator(&scenario).await?;
+        let operator = self.operator(&scenario).await?;
         let (process, mut writes) = (operator.pid, 0);
         scenario.proxy.set(move |call| {
             writes += usize::from(call.is_write());
             if call.is_write() && writes == fatal_write { Fault::Kill(process) } else { Fault::None }
         });
         scenario.create("task", &self.spec()?).await?;
-        let killed = || scenario.proxy.calls().iter().filter(|call| call.is_write()).count() >= fatal_write;
-        let restart = async {
-            until("the fatal write", killed).await?;
-            operator.wait().await?;
-            let _successor = self.operator(&scenario).await?;
-            std::future::pending::<Test>().await
-        };
         let life = async {
             scenario.until("task", |status| !status.attempt_history.is_empty()).await?;
             self.succeeds_once(&scenario).await
         };
-        tokio::select! { result = restart => result?, result = life => result? }
-        Ok(killed())
+        through_a_kill(&scenario, (operator, fatal_write), self.operator(&scenario), life).await
     }
 
     async fn conforms(self) -> Test {

@@ -3,7 +3,8 @@ use taskaction_api::ErrorKind;
 use taskaction_testbed::{
     process::Signal,
     proxy::Fault,
-    scenario::{Edit, Scenario, as_job, manifest, scripted},
+    scenario::Scenario,
+    spec::{Edit, as_job, manifest, scripted},
     wait::{eventually, until},
     webhook::{Answer, Webhook},
 };

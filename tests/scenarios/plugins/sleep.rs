@@ -1,6 +1,6 @@
 use serde_json::json;
 use taskaction_flyte::messages::core::{LiteralMap, TaskTemplate};
-use taskaction_testbed::{process::Signal, scenario::Edit};
+use taskaction_testbed::{process::Signal, spec::Edit};
 
 use crate::{
     Test,

@@ -5,7 +5,8 @@ use std::fs;
 use serde_json::json;
 use taskaction_testbed::{
     proxy::{Fault, Flow},
-    scenario::{Scenario, scripted},
+    scenario::Scenario,
+    spec::scripted,
     wait::until,
 };
 

@@ -5,7 +5,8 @@ use taskaction_api::TaskActionStatus;
 use taskaction_testbed::{
     process::Signal,
     proxy::Fault,
-    scenario::{Edit, Scenario},
+    scenario::Scenario,
+    spec::Edit,
     wait::until,
     webhook::{Answer, Webhook},
 };

@@ -12,7 +12,8 @@ use taskaction_testbed::{
     cluster::Cluster,
     process::Operator,
     proxy::Call,
-    scenario::{Edit, Scenario, scripted},
+    scenario::Scenario,
+    spec::{Edit, scripted},
 };
 
 pub struct Rig {

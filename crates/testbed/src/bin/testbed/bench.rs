@@ -9,7 +9,7 @@ use taskaction_api::Timestamp;
 use taskaction_testbed::{
     cluster::Cluster,
     process::{Operator, built},
-    scenario::scripted,
+    spec::scripted,
 };
 use tokio::time::sleep;
 

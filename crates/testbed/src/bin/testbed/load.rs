@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use taskaction_api::TaskAction;
 use taskaction_testbed::{
     cluster::Cluster,
-    node::{self, StandIn},
-    scenario::{Edit, manifest, scripted},
+    node::StandIn,
+    spec::{Edit, manifest, scripted},
 };
 use tokio::time::{Instant, timeout};
 
@@ -38,8 +38,8 @@ impl Load {
         let namespace = format!("load-{:08x}", fastrand::u32(..));
         cluster.add_namespace(&namespace).await?;
         let events = match kind {
-            Kind::Action => node::follow::<TaskAction>(cluster.client.clone(), &namespace).boxed(),
-            Kind::Job => node::follow::<Job>(cluster.client.clone(), &namespace).boxed(),
+            Kind::Action => cluster.follow::<TaskAction>(&namespace).boxed(),
+            Kind::Job => cluster.follow::<Job>(&namespace).boxed(),
         };
         let node = StandIn::start(cluster, &namespace);
         Ok(Self { namespace, cluster: cluster.clone(), kind, events, submitted: 0, _node: node })

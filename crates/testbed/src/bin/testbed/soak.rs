@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use taskaction_testbed::{
     process::Signal,
     proxy::{Fault, Flow},
-    scenario::{Edit, Scenario, scripted},
+    scenario::Scenario,
+    spec::{Edit, scripted},
     wait::until,
 };
 use tokio::time::{Instant, sleep};
