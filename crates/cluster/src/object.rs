@@ -7,17 +7,20 @@ use kube::{
 };
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::value::RawValue;
+use smol_str::SmolStr;
 
 /// An object's place in its collection. The namespace is empty for one that has none.
+///
+/// The caches hold several for each action, so its strings are inline if short, and shared if long.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
-    pub namespace: String,
-    pub name: String,
+    pub namespace: SmolStr,
+    pub name: SmolStr,
 }
 
 impl Key {
-    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+    pub fn new(namespace: impl AsRef<str>, name: impl AsRef<str>) -> Self {
+        Self { namespace: SmolStr::new(namespace), name: SmolStr::new(name) }
     }
 }
 

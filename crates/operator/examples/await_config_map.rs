@@ -10,6 +10,7 @@ use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::Value;
 use taskaction_api::Timestamp;
 use taskaction_cluster::{Collection, Key};
 use taskaction_lifecycle::{Fault, Outcome, Report, Run, Stage, State};
@@ -36,8 +37,10 @@ impl Plugin for AwaitConfigMap {
     }
 
     async fn launch(&self, task: &Task, _: &Run) -> Result<Report, Fault> {
-        let name = if let Work::Resource(it) = &task.work { it.manifest["name"].as_str() } else { None };
-        let name = name.ok_or_else(|| Fault::invalid_spec("spec.resource.manifest.name: is missing"))?;
+        let manifest = if let Work::Resource(it) = &task.work { it.manifest() } else { Value::Null };
+        let name = manifest["name"]
+            .as_str()
+            .ok_or_else(|| Fault::invalid_spec("spec.resource.manifest.name: is missing"))?;
         let found =
             self.0.get(&Key::new(&task.subject.namespace, name)).await.map_err(|error| fault(&error))?;
         let now = Timestamp::now();

@@ -53,7 +53,7 @@ impl Events {
             "firstTimestamp": now,
             "lastTimestamp": now,
         });
-        if self.backlog.try_send((key.namespace.clone(), event)).is_err() {
+        if self.backlog.try_send((key.namespace.to_string(), event)).is_err() {
             self.dropped.inc();
         }
     }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use smol_str::SmolStr;
 use taskaction_cluster::Key;
 use tokio::{
     sync::Notify,
@@ -41,9 +42,9 @@ struct State {
     /// Running, but not counted as such. There are at most `limit` of them.
     aside: HashSet<Key>,
     marks: HashMap<Key, Mark>,
-    lanes: HashMap<String, Lane>,
+    lanes: HashMap<SmolStr, Lane>,
     /// The namespaces with keys waiting, next to be served first.
-    rotation: VecDeque<String>,
+    rotation: VecDeque<SmolStr>,
     /// Keys that are served when no other waits, or when their time has come.
     chores: VecDeque<(Instant, Key)>,
     timers: BTreeSet<(Instant, Key)>,

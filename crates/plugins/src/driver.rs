@@ -129,7 +129,7 @@ impl<V: View> Driver<V> {
             return Err(wait);
         }
         self.check(task, &key.namespace)?;
-        let built = build(Place { namespace: key.namespace.clone(), client: site.client.clone() })
+        let built = build(Place { namespace: key.namespace.to_string(), client: site.client.clone() })
             .await
             .and_then(|mut object| {
                 marks::stamp(&mut object, &task.subject, run, &site.target, &site.common.installation)
@@ -204,7 +204,7 @@ impl<V: View> Driver<V> {
     pub fn workloads(&self, action: &Key) -> Vec<Workload> {
         let describe = |(key, object): (Key, Arc<Tracked<V>>)| {
             let (marks, owner) = (&object.marks, object.marks.owner.as_ref()?);
-            let (name, target) = (key.name.clone(), self.site.target.name.clone());
+            let (name, target) = (key.name.to_string(), self.site.target.name.clone());
             let run = Run {
                 attempt: marks.attempt,
                 launch: marks.launch,

@@ -32,7 +32,7 @@ pub struct Marks {
     pub launch: i32,
     pub deleting: bool,
     /// Our finalizers, with their places in the list.
-    pub held_by: Vec<(usize, &'static str)>,
+    pub held_by: Box<[(usize, &'static str)]>,
 }
 
 #[derive(Debug)]

@@ -87,7 +87,7 @@ impl PodPlugin {
             recheck_after: pod.recheck_after,
         };
         if let (State::Ended { outcome: Outcome::Failed(failure), .. }, Some((container, had))) =
-            (&mut report.state, &view.out_of_memory)
+            (&mut report.state, view.out_of_memory.as_deref())
         {
             let more = task.memory_growth.as_ref().and_then(|growth| growth.after(had));
             failure.needs_memory = more.map(|size| (container.clone(), size));

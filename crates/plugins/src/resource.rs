@@ -23,7 +23,7 @@ pub const NAME_LIMIT: usize = 41;
 pub struct Resource {
     pub api_version: String,
     pub kind: String,
-    pub manifest: Value,
+
     work: ResourceWork,
 }
 
@@ -34,7 +34,12 @@ impl Resource {
             let text = manifest[field].as_str().map(str::to_owned);
             text.ok_or_else(|| Fault::invalid_spec(format!("spec.resource.manifest.{field}: is missing")))
         });
-        Ok(Self { api_version: api_version?, kind: kind?, manifest, work: work.clone() })
+        Ok(Self { api_version: api_version?, kind: kind?, work: work.clone() })
+    }
+
+    /// Parsed at each call: as text it takes a fraction of the memory.
+    pub fn manifest(&self) -> Value {
+        Value::Object(self.work.manifest.to_object())
     }
 
     pub(crate) fn kind_among(&self, allowed: &[AllowedKind]) -> Result<ApiResource, Fault> {
@@ -58,11 +63,12 @@ impl Resource {
             ))
         })?;
         rules.judge(&json!({})).map_err(Fault::invalid_spec)?;
-        let metadata = &self.manifest["metadata"];
+        let mut object = self.manifest();
+        let metadata = &object["metadata"];
         let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();
         annotations.retain(|key, _| !key.starts_with("resource.taskaction.flyte.org/"));
         annotations.insert(RULES_ANNOTATION.to_owned(), json!(rules).to_string().into());
-        let mut object = self.manifest.clone();
+
         object["metadata"] = json!({"labels": metadata["labels"], "annotations": annotations});
         Ok(object)
     }

@@ -55,7 +55,7 @@ fn group(objects: &[RawObject], with_namespaces: bool, now: Timestamp) -> Vec<Gr
         let first = Group { state, cause: cause.clone(), count: 0, actions: Vec::new(), message };
         let (group, key) = (groups.entry((state, cause)).or_insert(first), object.key());
         group.count += 1;
-        group.actions.push(if with_namespaces { key.to_string() } else { key.name });
+        group.actions.push(if with_namespaces { key.to_string() } else { key.name.into() });
     }
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by_key(|group| Reverse(group.count));

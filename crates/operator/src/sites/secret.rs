@@ -17,8 +17,10 @@ impl Cached for Loaded {}
 
 impl WatchedSecret {
     pub fn start(client: Client, scope: &CacheOptions, source: SecretSource) -> Self {
-        let (namespaces, fields) =
-            (vec![source.secret.namespace.clone()], Some(format!("metadata.name={}", source.secret.name)));
+        let (namespaces, fields) = (
+            vec![source.secret.namespace.to_string()],
+            Some(format!("metadata.name={}", source.secret.name)),
+        );
         let (scope, wanted) = (CacheOptions { namespaces, fields, ..scope.clone() }, source.clone());
         let decode = move |secret: &RawObject| Loaded(parse(secret, &wanted));
         Self { cache: Cache::start(&Collection::of::<Secret>(client), &scope, decode, |_, _| {}), source }

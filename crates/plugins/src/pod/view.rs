@@ -30,7 +30,7 @@ pub struct PodView {
     pub has_logs: bool,
     pub node: Option<String>,
     /// The container whose OOM kill ended the task, and the memory that it had.
-    pub out_of_memory: Option<(String, String)>,
+    pub out_of_memory: Option<Box<(String, String)>>,
     deleting: bool,
     /// Present while the Pod may be waiting for a volume.
     pub mounts: Option<EventProbe>,
@@ -89,7 +89,7 @@ impl PodView {
             has_logs,
             containers: containers(pod),
             node: pod.spec.node_name.clone(),
-            out_of_memory: out_of_memory(pod),
+            out_of_memory: out_of_memory(pod).map(Box::new),
             deleting: pod.metadata.deletion_timestamp.is_some(),
             mounts: may_lack_a_volume.then(EventProbe::default),
         }

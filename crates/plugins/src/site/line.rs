@@ -96,7 +96,7 @@ mod tests {
                 called_on: None,
                 called: false,
             };
-            line.waiters.insert((Timestamp::UNIX_EPOCH, Key::new("", name)), waiter);
+            line.waiters.insert((Timestamp::UNIX_EPOCH, Key::new("", name.to_string())), waiter);
         }
         let free = [("cpu".to_owned(), nanos(free).unwrap())].into();
         line.rooms.insert("q".to_owned(), Room { version: "1".to_owned(), free });
@@ -104,7 +104,7 @@ mod tests {
     }
 
     fn call(line: &mut Line, now: Instant) -> String {
-        line.call(now).into_iter().map(|key| key.name).collect()
+        line.call(now).into_iter().map(|key| key.name.to_string()).collect()
     }
 
     #[test]

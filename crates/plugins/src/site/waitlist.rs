@@ -119,8 +119,8 @@ async fn call_in_turn(lines: Arc<Lines>, quotas: Arc<Cache<Room>>, changed: Arc<
         }
         lines.values_mut().for_each(|line| line.rooms.clear());
         for (key, room) in quotas.all() {
-            if let Some(line) = lines.get_mut(&key.namespace) {
-                line.rooms.insert(key.name, Room::clone(&room));
+            if let Some(line) = lines.get_mut(key.namespace.as_str()) {
+                line.rooms.insert(key.name.into(), Room::clone(&room));
             }
         }
         lines.values_mut().flat_map(|line| line.call(Instant::now())).for_each(|action| wake(&action));
