@@ -1,7 +1,5 @@
 //! Two replicas, one leader.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use serde_json::json;
 use taskaction_testbed::{
@@ -10,7 +8,6 @@ use taskaction_testbed::{
     spec::scripted,
     wait::until,
 };
-use tokio::time::Instant;
 
 use crate::Test;
 
@@ -31,19 +28,34 @@ async fn with_a_leader() -> Result<(Scenario, Operator)> {
     Ok((scenario, leader))
 }
 
+/// How long each takes is for `make bench ONLY=takeover`.
 #[tokio::test]
 async fn the_standby_takes_over_after_a_kill_and_after_a_clean_stop() -> Test {
-    for (how, promised) in [(Signal::KILL, 20), (Signal::TERM, 2)] {
+    for how in [Signal::KILL, Signal::TERM] {
         let (scenario, mut leader) = with_a_leader().await?;
         let standby = replica(&scenario, "", false).await?;
         assert!(!standby.answers("/metrics", 200, "").await?.contains("taskaction_active"));
-        let (stopped_at, lists) = (Instant::now(), scenario.proxy.count("LIST taskactions"));
+        signal(standby.pid, Signal::STOP)?;
+        let lists = scenario.proxy.count("LIST taskactions");
         assert_eq!(leader.stop(how).await?.success(), how == Signal::TERM);
+
+        let path = format!(
+            "/apis/coordination.k8s.io/v1/namespaces/{}/leases/taskaction-operator",
+            scenario.namespace
+        );
+        let lease = scenario.cluster.get(&path).await?["spec"].take();
+        assert_eq!(
+            (lease["holderIdentity"].is_null(), &lease["leaseDurationSeconds"]),
+            (how == Signal::TERM, &json!(15))
+        );
+        if how == Signal::TERM {
+            // A standby that waited for a released Lease to expire would now outlast the test.
+            scenario.cluster.call("PATCH", &path, &json!({"spec": {"leaseDurationSeconds": 3600}})).await?;
+        }
+        signal(standby.pid, Signal::CONT)?;
         scenario.exit("task-0", 0).await?;
         scenario.reaches("task", "Completed").await?;
-        let fresh_list =
-            scenario.proxy.calls().into_iter().filter(|call| call.what == "LIST taskactions").nth(lists);
-        assert!(fresh_list.unwrap().at - stopped_at < Duration::from_secs(promised));
+        assert!(scenario.proxy.count("LIST taskactions") > lists, "a new leader lists afresh");
         assert_eq!(scenario.check().await?.pods, 1);
     }
     Ok(())

@@ -88,13 +88,15 @@ async fn logs_names_what_runs_instead_of_a_pod() -> Test {
 
 #[tokio::test]
 async fn an_action_that_cannot_be_decoded_does_not_stop_a_retry_of_many() -> Test {
-    let (scenario, _operator) = Scenario::with_operator("").await?;
+    let scenario = Scenario::new().await?;
     for name in ["odd", "sound"] {
         let action = manifest(name, &json!({"sleep": "0s"})).with("metadata.labels.batch", "one");
-        taskaction(&scenario, 0, "run -f -", &action.to_string()).await?;
+        scenario.kubectl_with("create -f -", &action.to_string()).await?;
     }
     let status = json!({"status": {"failingSince": "2030-01-01T00:00:00+99:00"}});
     scenario.cluster.call("PATCH", &(scenario.action_path("odd") + "/status"), &status).await?;
+    let _operator = scenario.operator("").await?;
+    scenario.reaches("sound", "Completed").await?;
     let said = taskaction(&scenario, 0, "retry -l batch=one", "").await?;
     assert!(
         said.out.contains("/sound-retry-") && said.err.contains("skipping: odd cannot be decoded"),

@@ -8,10 +8,10 @@ use serde_json::json;
 use taskaction_api::Timestamp;
 use taskaction_testbed::{
     cluster::Cluster,
-    process::{Operator, built},
+    process::{Operator, Signal, built},
     spec::scripted,
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     audit::Audit,
@@ -28,8 +28,8 @@ const SETTLE: Duration = Duration::from_secs(8);
 
 pub async fn run(only: Option<&str>) -> Result<()> {
     ensure!(
-        matches!(only, None | Some("speed" | "scale" | "strangers")),
-        "the parts are speed, scale and strangers"
+        matches!(only, None | Some("speed" | "scale" | "strangers" | "takeover")),
+        "the parts are speed, scale, strangers and takeover"
     );
     let wanted = |part| only.is_none_or(|only| only == part);
     if wanted("speed") {
@@ -42,20 +42,26 @@ pub async fn run(only: Option<&str>) -> Result<()> {
     if wanted("strangers") {
         strangers(&Cluster::private(true).await?).await?;
     }
+    if wanted("takeover") {
+        takeover(&Cluster::private(true).await?).await?;
+    }
     Ok(())
 }
 
-/// As the chart runs it: cluster-wide, with its permissions, holding a lease.
-async fn operator(cluster: &Cluster) -> Result<Operator> {
+/// As the chart runs it: cluster-wide, with its permissions, and a lease.
+async fn replica(cluster: &Cluster) -> Result<Operator> {
     let path = cluster.folder.join("operator.kubeconfig");
     std::fs::write(&path, cluster.kubeconfig_as(&json!({"token": cluster.operator_token}))?.to_string())?;
-    let operator = Operator::start(&built(OURS)?, &path, &["--leader-elect"]).await?;
+    Operator::start(&built(OURS)?, &path, &["--leader-elect"]).await?.ready().await
+}
+
+async fn leading(operator: Operator) -> Result<Operator> {
     operator.shows("taskaction_leader 1").await?;
     operator.ready().await
 }
 
 async fn speed(cluster: &Cluster) -> Result<()> {
-    let operator = operator(cluster).await?;
+    let operator = leading(replica(cluster).await?).await?;
     let controllers = [(Kind::Action, OURS, operator.pid), (Kind::Job, THEIRS, cluster.pid_of(THEIRS)?)];
     let (mut alone, mut bursts) = ([vec![], vec![]], [vec![], vec![]]);
     for ((kind, ..), times) in controllers.iter().zip(&mut alone) {
@@ -114,7 +120,7 @@ fn compare(what: &str, samples: [Vec<f64>; 2]) {
 }
 
 async fn scale(cluster: &Cluster) -> Result<()> {
-    let operator = operator(cluster).await?;
+    let operator = leading(replica(cluster).await?).await?;
     let (mut load, empty) = (Load::new(cluster, Kind::Action).await?, peak_memory(operator.pid)?);
     println!("\nrunning   ms an action   CPU ms an action   peak MiB   KiB an action");
     for thousands in 1..=10 {
@@ -136,7 +142,7 @@ async fn scale(cluster: &Cluster) -> Result<()> {
 }
 
 async fn strangers(cluster: &Cluster) -> Result<()> {
-    let operator = operator(cluster).await?;
+    let operator = leading(replica(cluster).await?).await?;
     let before = peak_memory(operator.pid)?;
     let create = async |number| {
         let pod = json!({"metadata": {"name": format!("stranger-{number}")}, "spec": scripted("")["template"]["spec"]});
@@ -147,5 +153,21 @@ async fn strangers(cluster: &Cluster) -> Result<()> {
         "\npeak MiB before and after 10,000 Pods of others: {before:.1}, {:.1}",
         peak_memory(operator.pid)?
     );
+    Ok(())
+}
+
+async fn takeover(cluster: &Cluster) -> Result<()> {
+    let mut leader = leading(replica(cluster).await?).await?;
+    println!();
+    for (what, how) in [("a clean stop", Signal::TERM), ("a kill", Signal::KILL)] {
+        let mut slowest = Duration::ZERO;
+        for _ in 0..ROUNDS {
+            let (standby, began) = (replica(cluster).await?, Instant::now());
+            leader.stop(how).await?;
+            leader = leading(standby).await?;
+            slowest = slowest.max(began.elapsed());
+        }
+        println!("slowest of {ROUNDS} takeovers after {what}: {slowest:.1?}");
+    }
     Ok(())
 }

@@ -18,6 +18,6 @@ async fn main() -> Result<()> {
         ["soak", seed] => soak::run(seed.parse()?).await,
         ["bench"] => bench::run(None).await,
         ["bench", part] => bench::run(Some(part)).await,
-        _ => bail!("usage: testbed demo | soak [SEED] | bench [speed|scale|strangers]"),
+        _ => bail!("usage: testbed demo | soak [SEED] | bench [speed|scale|strangers|takeover]"),
     }
 }
