@@ -40,7 +40,6 @@ pub struct Reconciler {
     pub flyte: Flyte,
     pub targets: Arc<Targets>,
     pub policy: Policy,
-
     pub events: Events,
     pub metrics: Arc<Metrics>,
     pub memories: Memories,

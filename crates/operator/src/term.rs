@@ -70,7 +70,6 @@ impl Term {
         extend(&mut plugins, &environment);
         plugins.add(flyte.plugin(plugins.clone()));
         plugins.iter().for_each(|plugin| metrics.expect_plugin(plugin.name()));
-
         let reconciler = Reconciler {
             api,
             actions,

@@ -23,7 +23,6 @@ pub const NAME_LIMIT: usize = 41;
 pub struct Resource {
     pub api_version: String,
     pub kind: String,
-
     work: ResourceWork,
 }
 
@@ -68,7 +67,6 @@ impl Resource {
         let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();
         annotations.retain(|key, _| !key.starts_with("resource.taskaction.flyte.org/"));
         annotations.insert(RULES_ANNOTATION.to_owned(), json!(rules).to_string().into());
-
         object["metadata"] = json!({"labels": metadata["labels"], "annotations": annotations});
         Ok(object)
     }
