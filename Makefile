@@ -33,7 +33,9 @@ release:
 demo: build
 	tests/cluster/run $(BIN)/debug/testbed demo
 
+# A binary fresh from the linker shows some MiB more resident than one that is read from disk.
 bench soak: release
+	sync && dd if=$(BIN)/release/taskaction-operator iflag=nocache count=0 status=none
 	tests/cluster/run --no-node $(BIN)/release/testbed $@ $(ONLY)
 
 crds: build

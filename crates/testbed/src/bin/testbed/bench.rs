@@ -162,7 +162,10 @@ async fn takeover(cluster: &Cluster) -> Result<()> {
     for (what, how) in [("a clean stop", Signal::TERM), ("a kill", Signal::KILL)] {
         let mut slowest = Duration::ZERO;
         for _ in 0..ROUNDS {
-            let (standby, began) = (replica(cluster).await?, Instant::now());
+            let standby = replica(cluster).await?;
+            // Just after it has looked at the Lease, which is the worst moment.
+            sleep(Duration::from_millis(1100)).await;
+            let began = Instant::now();
             leader.stop(how).await?;
             leader = leading(standby).await?;
             slowest = slowest.max(began.elapsed());
