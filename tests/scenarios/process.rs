@@ -76,7 +76,7 @@ async fn a_missing_or_older_crd_stops_all_writes_until_it_is_mended() -> Test {
         .answers("/readyz", 503, "is not installed: apply this version's with `kubectl apply -f crds/`")
         .await?;
     operator.answers("/healthz", 200, "ok").await?;
-    assert!(!scenario.proxy.calls().iter().any(taskaction_testbed::proxy::Call::is_write));
+    assert_eq!(scenario.proxy.writes(), 0);
     scenario.cluster.install_crd().await?;
     scenario.create("first", &scripted("run")).await?;
     scenario.reaches("first", "Executing").await?;

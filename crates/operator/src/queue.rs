@@ -23,7 +23,7 @@ const LONGEST_TIMER: Duration = Duration::from_hours(1);
 const CHORE_PATIENCE: Duration = Duration::from_secs(30);
 
 /// When a key needs another reconcile, if nothing changes before.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy)]
 pub struct Again {
     pub after: Option<Duration>,
     /// Also as soon as no other key waits, for work that nobody is waiting for.

@@ -66,7 +66,7 @@ impl Step<'_> {
         self.status.next_attempt_at = None;
     }
 
-    /// If so, a create alone is no progress: the replacement may be lost the same way.
+    /// Or one that gave way to a fault. If so, a create alone is no progress: this one may go the same way.
     pub(super) fn replaces_lost_workload(&self) -> bool {
         let previous = self.status.attempt_history.iter().rfind(|record| record.finished_at.is_some());
         previous.is_some_and(|record| was_lost(record) || gave_way_to_fault(record))

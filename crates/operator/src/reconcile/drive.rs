@@ -42,11 +42,14 @@ pub async fn drive(
             Some(Effect::DeleteAction) | None => return decision,
         };
         decision = decide_again(decision, task, answer, policy);
-        run = current_run(subject, &decision.status, policy, now());
         let has_moved_on = decision.status.target.is_none()
             && (1..subject.targets.len()).contains(&decision.status.targets_tried.len());
+        if !has_moved_on {
+            return decision;
+        }
+        run = current_run(subject, &decision.status, policy, now());
         // A launch may find a workload that cannot start. That must stop before another target is tried.
-        if !has_moved_on || run.stage != Stage::Unlaunched {
+        if run.stage != Stage::Unlaunched {
             return decision;
         }
         decision = decide_again(decision, task, Observation::Absent, policy);

@@ -1,13 +1,20 @@
 //! A driver for each target and kind, from the kind's first use there.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use kube::api::{ApiResource, ListParams};
 use parking_lot::Mutex;
 use taskaction_api::Timestamp;
 use taskaction_cluster::{Collection, Key, RawObject};
 use taskaction_lifecycle::Fault;
-use tokio::{sync::SetOnce, time::sleep};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{AllowedKind, view::ResourceView};
@@ -30,7 +37,7 @@ struct Kinds {
 /// What an earlier term left may be owed a release, though no action asks for its kind again.
 struct Search {
     /// Set once what was left is in a cache, or could not be listed.
-    settled: Arc<SetOnce<()>>,
+    settled: Arc<AtomicBool>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -41,7 +48,7 @@ impl Drivers {
             let (namespaces, mut searches) = (&site.scope.namespaces, Vec::new());
             for namespace in namespaces.iter().cloned().chain(namespaces.is_empty().then(String::new)) {
                 for kind in allowed {
-                    let settled = Arc::<SetOnce<()>>::default();
+                    let settled = Arc::<AtomicBool>::default();
                     let search = kinds.clone().search(kind.to_resource(), namespace.clone(), settled.clone());
                     searches.push(Search { settled, _task: AbortOnDropHandle::new(tokio::spawn(search)) });
                 }
@@ -76,7 +83,7 @@ impl Drivers {
     pub fn is_settled(&self, target: &str) -> bool {
         self.0
             .get(target)
-            .is_none_or(|(_, searches)| searches.iter().all(|search| search.settled.initialized()))
+            .is_none_or(|(_, searches)| searches.iter().all(|search| search.settled.load(Ordering::Relaxed)))
     }
 }
 
@@ -88,7 +95,7 @@ impl Kinds {
         self.drivers.lock().entry(kind).or_insert_with_key(start).clone()
     }
 
-    async fn search(self: Arc<Self>, kind: ApiResource, namespace: String, settled: Arc<SetOnce<()>>) {
+    async fn search(self: Arc<Self>, kind: ApiResource, namespace: String, settled: Arc<AtomicBool>) {
         let site = &self.site;
         let params =
             ListParams::default().labels(&marks::selector(&site.target, &site.common.installation)).limit(1);
@@ -97,8 +104,8 @@ impl Kinds {
             match objects.list(&namespace, &params).await {
                 Ok(found) => break !found.is_empty(),
                 Err(kube::Error::Api(refusal)) if matches!(refusal.code, 403 | 404) => break false,
-                Err(_) => settled.set(()).ok(),
-            };
+                Err(_) => settled.store(true, Ordering::Relaxed),
+            }
             sleep(SEARCH_PAUSE).await;
         };
         if is_in_use {
@@ -107,6 +114,6 @@ impl Kinds {
                 sleep(LIST_CHECK_INTERVAL).await;
             }
         }
-        settled.set(()).ok();
+        settled.store(true, Ordering::Relaxed);
     }
 }
