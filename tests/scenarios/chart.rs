@@ -76,7 +76,16 @@ async fn installs_upgrades_and_keeps_the_crd_and_grants_no_more_than_it_must() -
             .await?;
     }
     let operator = "system:serviceaccount:ops:op-taskaction-operator";
+    let may = async |who: &str, what: &str, allowed: bool| {
+        eventually(async || {
+            let answer = cluster.kubectl(&format!("auth can-i {what} --as={who}")).await;
+            anyhow::ensure!(answer.is_ok() == allowed, "{who} {what}: {answer:?}");
+            Ok(())
+        })
+        .await
+    };
     for (who, what, allowed) in [
+        (operator, "create jobs -n ml", true),
         (operator, "create pods -n ml", true),
         (operator, "create pods -n default", false),
         (operator, "get secrets -n ml", false),
@@ -89,12 +98,18 @@ async fn installs_upgrades_and_keeps_the_crd_and_grants_no_more_than_it_must() -
         ("admin", "delete taskactions -n ml", true),
         ("edit", "update taskactions --subresource=status -n ml", false),
     ] {
-        eventually(async || {
-            let answer = cluster.kubectl(&format!("auth can-i {what} --as={who}")).await;
-            anyhow::ensure!(answer.is_ok() == allowed, "{who} {what}: {answer:?}");
-            Ok(())
-        })
-        .await?;
+        may(who, what, allowed).await?;
+    }
+
+    let kinds = r#"[{"apiVersion":"v1","kind":"ConfigMap"},{"apiVersion":"networking.k8s.io/v1","kind":"NetworkPolicy","resource":"networkpolicies"}]"#;
+    helm(&format!("upgrade op CHART --reuse-values --set-json=allowedKinds={kinds}")).await?;
+    for (what, allowed) in [
+        ("create configmaps -n ml", true),
+        ("create networkpolicies -n ml", true),
+        ("create networkpolicies -n default", false),
+        ("create jobs -n ml", false),
+    ] {
+        may(operator, what, allowed).await?;
     }
 
     helm("uninstall op").await?;

@@ -134,7 +134,11 @@ async fn asks_a_cluster_that_has_no_crd_as_the_caller_and_changes_nothing() -> T
         let said = taskaction(&scenario, code, &format!("preview {arguments}"), "").await?;
         assert!(said.err.contains(words) && said.out.contains("kind: Pod"), "{said:?}");
     }
-    assert_eq!(scenario.kubectl("get pods -o name").await?, "");
+    let job = taskaction(&scenario, 0, "preview -f examples/indexed-job.yaml", "").await?;
+    assert!(job.err.contains("indexed-job on local: accepted") && job.out.contains("kind: Job"), "{job:?}");
+    let sleep = taskaction(&scenario, 0, "preview -f examples/sleep.yaml", "").await?;
+    assert!(sleep.err.contains("sleep: creates no workload") && sleep.out.is_empty(), "{sleep:?}");
+    assert_eq!(scenario.kubectl("get pods,jobs -o name").await?, "");
     scenario.kubectl("run hello-0 --image=none").await?;
     assert!(
         taskaction(&scenario, 0, "preview -f examples/hello.yaml", "")

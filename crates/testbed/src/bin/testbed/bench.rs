@@ -159,7 +159,7 @@ async fn strangers(cluster: &Cluster) -> Result<()> {
 async fn takeover(cluster: &Cluster) -> Result<()> {
     let mut leader = leading(replica(cluster).await?).await?;
     println!();
-    for (what, how) in [("a clean stop", Signal::TERM), ("a kill", Signal::KILL)] {
+    for (what, how, promised) in [("a clean stop", Signal::TERM, 2), ("a kill", Signal::KILL, 20)] {
         let mut slowest = Duration::ZERO;
         for _ in 0..ROUNDS {
             let standby = replica(cluster).await?;
@@ -171,6 +171,7 @@ async fn takeover(cluster: &Cluster) -> Result<()> {
             slowest = slowest.max(began.elapsed());
         }
         println!("slowest of {ROUNDS} takeovers after {what}: {slowest:.1?}");
+        ensure!(slowest < Duration::from_secs(promised), "the manual promises {promised} s");
     }
     Ok(())
 }
