@@ -7,9 +7,9 @@ BIN := $(or $(CARGO_TARGET_DIR),target)
 TOOLS := source tests/cluster/tools.sh
 SCRIPTS = $(shell git grep -lE '^\#(!/usr/bin/env bash| shellcheck shell)')
 
-.PHONY: test lint unit scenarios build release demo bench soak crds
+.PHONY: test lint unit interface scenarios build release demo bench soak crds
 
-test: lint unit scenarios
+test: lint unit interface scenarios
 
 lint:
 	cargo fmt --all --check
@@ -20,9 +20,13 @@ lint:
 unit: build
 	cargo test --locked --workspace --lib --bins
 
+interface:
+	tests/release/interface
+
 # `make scenarios ONLY=denial` runs the tests whose names contain that word.
 scenarios: build
-	$(TOOLS) && need weed prometheus && need_promtool && need_flyte_sdk tests/flyte/requirements.txt && tests/cluster/run tests/scenarios.sh $(ONLY)
+	$(TOOLS) && source tests/release/release.sh && need weed prometheus && need_promtool && need_release && \
+	  need_flyte_sdk tests/flyte/requirements.txt && tests/cluster/run tests/scenarios.sh $(ONLY)
 
 build:
 	cargo build $(ALL)

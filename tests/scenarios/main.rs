@@ -15,6 +15,7 @@ mod on_a_node;
 mod plugins;
 mod process;
 mod targets;
+mod upgrade;
 mod waiting;
 mod workloads;
 

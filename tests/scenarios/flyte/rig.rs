@@ -62,7 +62,10 @@ pub fn template() -> Value {
 
 impl Rig {
     pub async fn new() -> Result<Self> {
-        let scenario = Scenario::new().await?;
+        Self::on(Scenario::new().await?).await
+    }
+
+    pub async fn on(scenario: Scenario) -> Result<Self> {
         let mut child = python("services.py")?.stdout(Stdio::piped()).spawn()?;
         let services = BufReader::new(child.stdout.take().context("no stdout")?)
             .lines()

@@ -1,0 +1,242 @@
+//! What the last release stored and offered still works in the working tree.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use taskaction_testbed::{
+    cluster::Cluster,
+    process::{Operator, Signal, built, output, run},
+    repository,
+    scenario::Scenario,
+    spec::{Edit, as_job, scripted},
+    wait::eventually,
+};
+use tokio::process::Command;
+
+use crate::{
+    Test,
+    chart::{helm, offline},
+    counters,
+    flyte::rig::{Rig, template},
+};
+
+/// The chart and the programs of one version.
+struct Version {
+    chart: PathBuf,
+    operator: PathBuf,
+    plugin: PathBuf,
+}
+
+impl Version {
+    fn released() -> Result<Self> {
+        let root = std::env::var_os("RELEASE").context("the release is not built: use `make scenarios`")?;
+        let root = Path::new(&root);
+        Ok(Self {
+            chart: root.join("charts/taskaction-operator"),
+            operator: root.join("bin/taskaction-operator"),
+            plugin: root.join("bin/kubectl-taskaction"),
+        })
+    }
+
+    fn current() -> Result<Self> {
+        Ok(Self {
+            chart: repository("charts/taskaction-operator"),
+            operator: built("taskaction-operator")?,
+            plugin: built("kubectl-taskaction")?,
+        })
+    }
+
+    /// Installs or upgrades the chart. This cluster has no node, so the test then runs the operator
+    /// itself, with the settings that the chart rendered and the permissions that it granted.
+    async fn install(&self, rig: &Rig) -> Result<Operator> {
+        let (cluster, values) = (&rig.cluster, rig.file("values"));
+        let arguments =
+            format!("upgrade --install op {} -n ops -f {}", self.chart.display(), values.display());
+        helm(cluster.tool("helm"), &arguments).await?;
+        let rendered = cluster.get("/api/v1/namespaces/ops/configmaps/op-taskaction-operator").await?;
+        let settings = rendered["data"].as_object().and_then(|files| files.values().next()?.as_str());
+        let token = cluster.kubectl("-n ops create token op-taskaction-operator").await?;
+        rig.write("kubeconfig", &rig.proxy.kubeconfig(&json!({"token": token.trim()})))?;
+        let flags = [
+            format!("--config={}", rig.write("settings", &settings.context("no settings")?)?),
+            format!("--flyte-config={}", rig.write("flytes", &rig.config)?),
+            "--lease-namespace=ops".to_owned(),
+        ];
+        let operator = Operator::start(&self.operator, &rig.file("kubeconfig"), &flags).await?;
+        operator.shows("taskaction_leader 1").await?;
+        operator.ready().await
+    }
+
+    /// The names of the metrics with their labels, and the fields that `-o json` prints.
+    async fn outputs(&self, rig: &Rig, operator: &Operator) -> Result<BTreeSet<String>> {
+        let metrics = operator.answers("/metrics", 200, "").await?;
+        let mut names: BTreeSet<_> = metrics.lines().filter_map(series_without_values).collect();
+        for arguments in ["why failed", "why finished", "why", "abort finished", "preview -f examples"] {
+            let mut command = rig.cluster.tool(&self.plugin);
+            command.current_dir(self.chart.join("../..")).args(["-n", &rig.namespace, "-o", "json"]);
+            let printed = output(command.args(arguments.split(' ')), b"").await?.stdout;
+            names.extend(field_paths(&serde_json::from_slice(&printed).context(arguments)?, arguments));
+        }
+        Ok(names)
+    }
+
+    /// The commands, flags, variables, config keys, chart values and CRD fields that a user can write.
+    async fn inputs(&self) -> Result<BTreeSet<String>> {
+        let mut names = BTreeSet::new();
+        for program in [&self.operator, &self.plugin] {
+            let help = run(Command::new(program).arg("--help"), "").await?;
+            let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+            let commands = listed.map_while(|line| line.split_whitespace().next()).filter(|it| *it != "help");
+            names.extend(flags_in(&help, ""));
+            for command in commands {
+                names.extend(flags_in(
+                    &run(Command::new(program).args([command, "--help"]), "").await?,
+                    command,
+                ));
+            }
+        }
+        // An unknown key is answered with the list of known ones.
+        for (section, settings) in
+            [("", "{x: 1}"), ("flyte", "flyte: {x: 1}"), ("targets", "targets: [{x: 1}]")]
+        {
+            let mut check = Command::new(&self.operator);
+            let refusal = run(check.args(["--config=/dev/stdin", "check"]), settings).await.unwrap_err();
+            let refusal = refusal.to_string();
+            ensure!(refusal.contains("expected one of"), "{refusal}");
+            names.extend(refusal.split('`').skip(1).step_by(2).map(|key| format!("config {section} {key}")));
+        }
+        for file in ["values.yaml", "files/taskactions.yaml"] {
+            let documents = taskaction_documents::read_file(&self.chart.join(file))?;
+            names.extend(field_paths(&documents[0].value(), file));
+        }
+        Ok(names)
+    }
+}
+
+fn flags_in(help: &str, command: &str) -> Vec<String> {
+    let words = help.split([' ', ',', '\n', '=', ']']);
+    let flags =
+        words.filter(|word| (word.starts_with('-') && word.len() > 1) || word.starts_with("TASKACTION_"));
+    flags.map(|flag| format!("{command} {flag}")).collect()
+}
+
+/// `name{a="1",b="2"} 3` becomes `name{a=,b=}`.
+fn series_without_values(line: &str) -> Option<String> {
+    let (series, _) = line.rsplit_once(' ').filter(|_| !line.starts_with('#'))?;
+    Some(series.split('"').step_by(2).collect())
+}
+
+fn field_paths(value: &Value, path: &str) -> Vec<String> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(|item| field_paths(item, path)).collect(),
+        Value::Object(fields) => {
+            let fields = fields.iter().filter(|(name, _)| *name != "managedFields");
+            let nested = fields.flat_map(|(name, field)| field_paths(field, &format!("{path}.{name}")));
+            nested.chain([path.to_owned()]).collect()
+        }
+        _ => vec![path.to_owned()],
+    }
+}
+
+fn assert_none_is_gone(released: &BTreeSet<String>, current: &BTreeSet<String>) {
+    assert!(released.len() > 100, "too little was found to compare: {released:?}");
+    assert_eq!(released.difference(current).collect::<Vec<_>>(), [""; 0], "these are gone");
+}
+
+#[tokio::test]
+async fn everything_that_a_user_could_write_for_the_release_is_still_accepted() -> Test {
+    let released = Version::released()?;
+    assert_none_is_gone(&released.inputs().await?, &Version::current()?.inputs().await?);
+    offline(&format!("template CHART -f {}", released.chart.join("values.yaml").display())).await.map(drop)
+}
+
+async fn cluster_with_the_releases_crd(released: &Version) -> Result<Rig> {
+    let cluster = Cluster::private(false).await?;
+    let install = format!("install op {} -n ops --create-namespace", released.chart.display());
+    helm(cluster.tool("helm"), &install).await?;
+    eventually(async || cluster.kubectl("get taskactions").await).await?;
+    let rig = Rig::on(Scenario::on(cluster).await?).await?;
+    let values = json!({
+        "config": {"systemFailureBackoff": "25s"},
+        "flyte": rig.options.clone().with("enabled", true).with("configMap", "flyte"),
+        "targets": [
+            {"name": "closed", "allowedNamespaces": ["nobody"]},
+            {"name": "open", "allowedNamespaces": ["*"]},
+        ],
+    });
+    rig.write("values", &values)?;
+    Ok(rig)
+}
+
+async fn leave_an_action_in_every_state(rig: &Rig) -> Test {
+    let with_a_gpu = |script| {
+        scripted(script).with("template.spec.containers.0.resources.limits", json!({"example.com/gpu": 1}))
+    };
+    let job = |script| as_job(scripted(script)).with("resource.runningWhen", "self.status.active > 0");
+    rig.quota(json!({"requests.example.com/gpu": "1"})).await?;
+    rig.submit("flyte", template(), "run").await?;
+    for (name, spec, reason) in [
+        ("running", with_a_gpu("run"), "Executing"),
+        ("stopping", scripted("dead"), "Executing"),
+        ("second-target", scripted("run").with("targets", ["closed", "open"]), "Executing"),
+        ("job", job("run"), "Executing"),
+        ("finished-job", job("exit 0"), "Completed"),
+        ("failed-job", job("exit 1"), "PermanentFailure"),
+        ("finished", scripted("exit 0"), "Completed"),
+        ("failed", scripted("exit 3"), "PermanentFailure"),
+    ] {
+        rig.create(name, &spec).await?;
+        rig.reaches(name, reason).await?;
+    }
+    rig.reaches("flyte", "Executing").await?;
+    rig.create("quota", &with_a_gpu("exit 0")).await?;
+    rig.waits_for("quota", "Quota").await?;
+    rig.delete(&rig.path("pods/stopping-0")).await?;
+    rig.until("stopping", |status| status.relaunches == 1).await?;
+    rig.create("pausing", &scripted("exit 0").with("template.spec.serviceAccountName", "late")).await?;
+    rig.waits_for("pausing", "SystemFailure").await.map(drop)
+}
+
+#[tokio::test]
+async fn actions_in_every_state_go_on_to_their_ends_after_an_upgrade() -> Test {
+    let (released, current) = (Version::released()?, Version::current()?);
+    let rig = cluster_with_the_releases_crd(&released).await?;
+    let mut operator = released.install(&rig).await?;
+    leave_an_action_in_every_state(&rig).await?;
+    let released_outputs = released.outputs(&rig, &operator).await?;
+    operator.stop(Signal::TERM).await?;
+    let (finished, pause) = (rig.status("finished").await?, rig.status("pausing").await?.next_attempt_at);
+
+    rig.kubectl("create serviceaccount late").await?;
+    let operator = current.install(&rig).await?;
+    rig.exit("stopping-0", 137).await?;
+    rig.kubectl("delete pod stopping-0 --force --ignore-not-found --wait=false").await?;
+    rig.until("stopping", |status| status.attempt_history.len() == 2).await?;
+    for name in ["running", "stopping", "second-target", "flyte"] {
+        rig.exit(&rig.running_pod(name).await?, 0).await?;
+    }
+    let pod_of_the_job =
+        rig.kubectl("get pods -l job-name=job-0 -o jsonpath={.items[0].metadata.name}").await?;
+    rig.exit(&pod_of_the_job, 0).await?;
+    for name in ["running", "stopping", "second-target", "job", "flyte", "quota", "pausing"] {
+        let (status, relaunches) = (rig.reaches(name, "Completed").await?, name == "stopping");
+        assert_eq!(counters(&status), [1, 0, relaunches.into()], "{name}");
+        assert_eq!(status.attempt_history.len(), 1 + usize::from(relaunches), "{name}");
+    }
+    assert_eq!(rig.status("second-target").await?.target.as_deref(), Some("open"));
+    assert!(rig.status("pausing").await?.attempt_history[0].launched_at >= pause);
+    assert_eq!(rig.status("finished").await?, finished);
+    rig.event_of("flyte", 1, "SUCCEEDED").await?;
+    assert_eq!(rig.kubectl("get jobs -o name").await?.lines().count(), 3, "finished Jobs keep their logs");
+    assert_eq!(rig.proxy.count("POST jobs"), 3);
+
+    // Counters with labels appear at their first event.
+    rig.create("again", &scripted("exit 0").with("targets", ["closed", "open"])).await?;
+    rig.reaches("again", "Completed").await?;
+    assert_none_is_gone(&released_outputs, &current.outputs(&rig, &operator).await?);
+    rig.check().await.map(drop)
+}
