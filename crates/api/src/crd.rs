@@ -15,7 +15,7 @@ pub const KINDS_OF_WORK: [&str; 5] = ["template", "taskTemplate", "resource", "s
 /// These fields must be above zero.
 pub const TIME_LIMITS: [&str; 3] = ["timeout", "queueTimeout", "deadline"];
 
-/// With the work itself, these decide what runs.
+/// These fields decide what runs, so they are immutable, like those of [`KINDS_OF_WORK`].
 const FIXED_AT_CREATION: [&str; 13] = [
     "primaryContainer",
     "targets",
@@ -109,7 +109,8 @@ fn column((name, kind, path, wide): (&str, &str, &str, bool)) -> CustomResourceC
     }
 }
 
-/// A rule on a field runs only while the field is set, so adding and removing are the spec's to check.
+/// The API server runs a field's rule only while that field is set. Adding or removing an immutable
+/// field is therefore refused by a rule on the whole spec.
 fn add_rules(spec: &mut JSONSchemaProps) {
     const FIXED: &str = "what runs cannot be changed: create a new TaskAction";
     let fixed_fields = || KINDS_OF_WORK.into_iter().chain(FIXED_AT_CREATION);

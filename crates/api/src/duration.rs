@@ -4,17 +4,25 @@ use std::{fmt::Write, time::Duration};
 
 use k8s_openapi::jiff::SignedDuration;
 
-pub(crate) const PATTERN: &str = r"^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$";
+/// What the CRD accepts.
+#[doc(hidden)]
+pub const PATTERN: &str = r"^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a duration: write it like 90s, 10m or 1h30m")]
 pub struct InvalidDuration(String);
 
+/// Reads a duration as Go does, with its units in any order and each as often as wanted. It also reads
+/// spellings that the CRD does not allow but flags do, such as `2 hours` and `PT2H`.
 pub fn parse(text: &str) -> Result<Duration, InvalidDuration> {
-    text.parse::<SignedDuration>()
-        .ok()
-        .and_then(|signed| Duration::try_from(signed).ok())
-        .ok_or_else(|| InvalidDuration(text.to_owned()))
+    let read = |part: &str| Duration::try_from(part.parse::<SignedDuration>().ok()?).ok();
+    let is_same_term = |left: &u8, right: &u8| !left.is_ascii_alphabetic() || right.is_ascii_alphabetic();
+    let sum_of_terms = || {
+        let mut terms = text.as_bytes().chunk_by(is_same_term).map(|term| read(str::from_utf8(term).ok()?));
+        let first = terms.next()??;
+        terms.try_fold(first, |sum, term| sum.checked_add(term?))
+    };
+    read(text).or_else(sum_of_terms).ok_or_else(|| InvalidDuration(text.to_owned()))
 }
 
 /// The shortest text that [`parse`] reads back, to the millisecond.
@@ -44,6 +52,9 @@ mod tests {
             ("500ms", 500, "500ms"),
             ("90s", 90_000, "1m30s"),
             ("1.5h", 5_400_000, "1h30m"),
+            ("30m2h", 9_000_000, "2h30m"),
+            ("1.5h30m", 7_200_000, "2h"),
+            ("1s1s500ms", 2_500, "2s500ms"),
             ("48h0m1s", 172_801_000, "48h1s"),
         ] {
             assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text}");

@@ -1,4 +1,5 @@
-//! The words of a status. Flyte's services read them, so they keep Flyte's spelling.
+//! The phases, condition types and reasons of a status. Flyte's services read them, so they keep
+//! Flyte's spelling.
 
 /// Condition types.
 pub mod condition {
@@ -6,6 +7,8 @@ pub mod condition {
     pub const SUCCEEDED: &str = "Succeeded";
     pub const FAILED: &str = "Failed";
     pub const DEGRADED: &str = "Degraded";
+    /// An editable field of the spec has a value that cannot be used, and is being ignored.
+    pub const FIELD_IGNORED: &str = "FieldIgnored";
 }
 
 /// Condition reasons, which are also the phases of `phaseHistory`.

@@ -183,7 +183,8 @@ impl TaskActionSpec {
     }
 }
 
-/// Open, so that the server checks the Pod against its own version, and we against none.
+/// The template keeps unknown fields. The API server validates it when the Pod is created, so fields
+/// that are newer than this operator work.
 fn pod_template_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "object",

@@ -34,7 +34,7 @@ pub struct TaskActionStatus {
     /// Consecutive failures that were not the task's own. Success resets it.
     #[serde(default)]
     pub system_failures: i32,
-    /// When the current streak of system failures began.
+    /// When the first of the consecutive system failures happened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failing_since: Option<MicroTime>,
     /// Nothing is launched, and no further failure counted, before this time.
@@ -52,6 +52,9 @@ pub struct TaskActionStatus {
     /// Where the current workload is, or is being launched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
+    /// The workload that is being created by a call that is not safe to repeat.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub creating: Option<String>,
     /// The targets that have not taken the current workload, in the order in which they were tried.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub targets_tried: Vec<TriedTarget>,
@@ -101,6 +104,12 @@ pub struct AttemptRecord {
     pub launch: i32,
     /// The workload's name.
     pub workload: String,
+    /// The UID of the object that was created. Another object of the same name is not the workload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    /// What a plugin needs to find a workload outside Kubernetes. It is removed once that is cleaned up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handle: Option<String>,
     /// Where it was launched.
     pub target: String,
     /// When it was created.
@@ -109,9 +118,19 @@ pub struct AttemptRecord {
     /// When it began to run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<MicroTime>,
+    /// For a workload other than a Pod: one of its Pods has been running.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pods_started: bool,
+    /// How long it has been suspended since it began to run. The timeout does not count that time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspended_millis: i64,
     /// When it ended or was given up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<MicroTime>,
+    /// When the operator saw it begin to run or, once it has ended, end. It is set only if that was not
+    /// at the time that its node gave. Time limits count from it, since a node's clock may be wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_at: Option<MicroTime>,
     /// It has finished, but parts of it may still run. The next workload waits for them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stopping: bool,
@@ -128,7 +147,7 @@ pub struct AttemptRecord {
 pub struct TriedTarget {
     /// The target's name.
     pub target: String,
-    /// What that meant: denied, invalid, wait or system.
+    /// The verdict on its answer: denied, invalid, wait or system.
     pub verdict: String,
     /// A fixed name for the reason, such as RBAC.
     pub cause: String,
@@ -146,7 +165,7 @@ pub struct ErrorState {
     /// USER if the task or its manifest is at fault, SYSTEM if the cluster is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<ErrorKind>,
-    /// The gate that refused or the fault that persisted, such as Webhook.
+    /// The admission check that refused, or the fault that persisted, such as Webhook.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
     /// The error in the words of whoever raised it.

@@ -1,6 +1,6 @@
 //! Follows an action to its end, showing its phases and the log of each attempt.
 
-use std::{collections::HashSet, pin::pin, time::Duration};
+use std::{collections::HashMap, pin::pin, time::Duration};
 
 use futures::{Stream, StreamExt, future::ready};
 use kube::{Api, ResourceExt};
@@ -10,14 +10,15 @@ use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{
-    output, pod_log,
+    output, pod_log, pods,
     session::{Session, has_ended},
     why,
 };
 
-/// After an action ends, for its Pod to stop and its log to arrive.
+/// How long we wait, after an action has ended, for its Pods to stop and their logs to arrive.
 const LAST_LINES: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Copy)]
@@ -27,16 +28,18 @@ pub struct Watch {
     /// Put the action's name before each line of its log.
     pub prefix: bool,
     pub from_attempt: i32,
+    /// Stop when a later attempt begins.
+    pub to_attempt: i32,
 }
 
 /// Returns the action as it was last seen: ended, or about to be deleted.
 pub async fn follow(session: &Session, action: &TaskAction, watch: Watch) -> TaskAction {
-    let (name, has_pods) = (action.name_any(), pod_log::why_none(action).is_none());
+    let (name, has_pods) = (action.name_any(), pods::has_pods(action));
     let (started, mut to_print) = mpsc::unbounded_channel();
     let mut printer = pin!(async {
         let prefix = if watch.prefix { format!("[{name}] ") } else { String::new() };
-        while let Some(record) = to_print.recv().await {
-            if let Err(error) = pod_log::print(session, action, &record, true, &prefix).await {
+        while let Some((record, ended)) = to_print.recv().await {
+            if let Err(error) = pod_log::print(session, action, &record, Some(&ended), &prefix).await {
                 output::note(&format!("{name}: no log: {error}"));
             }
         }
@@ -45,7 +48,7 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch) -> Tas
     let watcher = async {
         let (started, mut versions) = (started, pin!(versions(session, action)));
         let (mut shown, mut printed, mut silence) =
-            (String::new(), HashSet::new(), pin!(sleep(why::SILENCE)));
+            (String::new(), HashMap::new(), pin!(sleep(why::SILENCE)));
         while !has_ended(&latest) {
             tokio::select! {
                 version = versions.next() => latest = if let Some(version) = version { version } else { break },
@@ -59,14 +62,22 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch) -> Tas
             if std::mem::replace(&mut shown, phase) != shown && watch.phases {
                 output::note(&shown);
             }
+            let attempts = watch.from_attempt..=watch.to_attempt;
             let wanted = status
                 .attempt_history
                 .iter()
-                .filter(|it| watch.logs && has_pods && it.attempt >= watch.from_attempt);
-            for record in
-                wanted.filter(|record| record.started_at.is_some() && printed.insert(record.workload.clone()))
-            {
-                let _ = started.send(record.clone());
+                .filter(|it| watch.logs && has_pods && attempts.contains(&it.attempt));
+            for record in wanted.filter(|record| record.started_at.is_some() || record.pods_started) {
+                // Dropping the guard tells the printer that the workload has ended.
+                let guard = printed.entry(record.workload.clone()).or_insert_with(|| {
+                    let ended = CancellationToken::new();
+                    let _ = started.send((record.clone(), ended.clone()));
+                    Some(ended.drop_guard())
+                });
+                guard.take_if(|_| record.finished_at.is_some());
+            }
+            if status.attempts > watch.to_attempt {
+                break;
             }
         }
     };

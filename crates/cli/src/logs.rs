@@ -1,25 +1,27 @@
-//! `logs`.
+//! `logs`: prints the logs of an attempt, or follows an action.
 
 use crate::{
     Error,
     follow::{Watch, follow},
-    pod_log,
+    pod_log, pods,
     session::Session,
 };
 
 pub async fn logs(session: &Session, name: &str, follow_it: bool, attempt: Option<i32>) -> Result<(), Error> {
     let action = session.action(name).await?;
-    if let Some(why) = pod_log::why_none(&action) {
-        return Err(Error::Input(why));
+    if !pods::has_pods(&action) {
+        return Err(Error::Input(format!("{name} only waits, so it has no log")));
     }
     let status = action.status.clone().unwrap_or_default();
-    if follow_it && attempt.is_none() && !status.is_final() {
-        Box::pin(follow(
-            session,
-            &action,
-            Watch { phases: false, logs: true, prefix: false, from_attempt: status.attempts },
-        ))
-        .await;
+    if follow_it && attempt.is_none_or(|attempt| attempt == status.attempts) && !status.is_final() {
+        let watch = Watch {
+            phases: false,
+            logs: true,
+            prefix: false,
+            from_attempt: status.attempts,
+            to_attempt: attempt.unwrap_or(i32::MAX),
+        };
+        Box::pin(follow(session, &action, watch)).await;
         return Ok(());
     }
     let record =
@@ -28,5 +30,5 @@ pub async fn logs(session: &Session, name: &str, follow_it: bool, attempt: Optio
     let record = record.ok_or_else(|| {
         Error::Input(format!("{name} has no Pod{which}; see `kubectl taskaction why {name}`"))
     })?;
-    pod_log::print(session, &action, record, follow_it, "").await
+    Box::pin(pod_log::print(session, &action, record, None, "")).await
 }

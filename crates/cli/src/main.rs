@@ -1,4 +1,8 @@
 //! `kubectl taskaction`: see TaskActions, steer them, and know beforehand what a cluster will say.
+//!
+//! Each command is one module. It talks only to the API server, as the user who runs it, and never to the
+//! operator. `why` explains an action from its status. `preview` builds workloads with the controller's
+//! own code, and submits them as dry runs.
 
 mod abort;
 mod arguments;
@@ -8,6 +12,7 @@ mod logs;
 mod manifests;
 mod output;
 mod pod_log;
+mod pods;
 mod preview;
 mod retry;
 mod run;

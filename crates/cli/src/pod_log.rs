@@ -1,86 +1,204 @@
-//! The Pod of an attempt, and its log.
+//! Prints the logs of an attempt's Pods.
 
-use std::pin::pin;
+mod resume;
 
-use futures::AsyncBufReadExt;
-use k8s_openapi::api::core::v1::Pod;
-use kube::{
-    Api, ResourceExt,
-    api::{ListParams, LogParams},
-};
+use std::{collections::HashSet, pin::pin, time::Duration};
+
+use futures::{AsyncBufReadExt, AsyncReadExt, StreamExt, stream::FuturesUnordered};
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use kube::{Api, ResourceExt, api::LogParams};
+use kube_runtime::{WatchStreamExt, watcher};
 use taskaction_api::{AttemptRecord, TaskAction};
-use taskaction_flyte::is_flytes_sleep;
-use taskaction_lifecycle::LOCAL_TARGET;
-use taskaction_plugins::{marks::ACTION_UID_LABEL, pod::PRIMARY_ANNOTATION};
+use taskaction_plugins::pod::PRIMARY_ANNOTATION;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
-use crate::{Error, output, session::Session};
+use self::resume::Printed;
+use crate::{Error, output, pods, session::Session};
 
-/// What to say of an action whose work is not a Pod of its own.
-pub fn why_none(action: &TaskAction) -> Option<String> {
-    let (name, spec) = (action.name_any(), &action.spec);
-    if let Some(resource) = &spec.resource {
-        let manifest = resource.manifest.to_object();
-        let kind = manifest.get("kind").and_then(|kind| kind.as_str()).unwrap_or("resource");
-        let latest = action.status.as_ref().and_then(|status| status.attempt_history.last());
-        let hint = match latest {
-            Some(record) if kind == "Job" => format!(": see `kubectl logs job/{}`", record.workload),
-            Some(record) => format!(": see the Pods of {}", record.workload),
-            None => String::new(),
-        };
-        return Some(format!("{name} runs a {kind}, not a Pod of its own{hint}"));
-    }
-    let only_waits = spec.template.is_none() && (spec.task_template.is_none() || is_flytes_sleep(spec));
-    only_waits.then(|| format!("{name} only waits, so it has no log"))
-}
+/// A longer line is read and printed in pieces.
+const PIECE: u64 = 64 << 10;
+/// We give up on a log after this many consecutive streams that failed or brought nothing that was missing.
+const TRIES: u32 = 30;
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
+/// With `follow`, it goes on until the containers have ended. That token must be cancelled when the
+/// attempt ends, since a Job may create more Pods until then.
 pub async fn print(
     session: &Session,
     action: &TaskAction,
     record: &AttemptRecord,
-    follow: bool,
+    follow: Option<&CancellationToken>,
     prefix: &str,
 ) -> Result<(), Error> {
-    let pod = pod_of(session, action, record).await?;
-    let first = pod.spec.as_ref().and_then(|spec| spec.containers.first()).map(|container| &container.name);
-    let params = LogParams {
-        container: pod.annotations().get(PRIMARY_ANNOTATION).or(first).cloned(),
-        follow,
-        ..LogParams::default()
-    };
-    let pods = Api::<Pod>::namespaced(session.client.clone(), &pod.namespace().unwrap_or_default());
-    let (mut log, mut line) = (pin!(pods.log_stream(&record.workload, &params).await?), Vec::from(prefix));
-    while log.read_until(b'\n', &mut line).await.map_err(|error| Error::Cluster(error.to_string()))? > 0 {
-        output::log(&line);
-        line.truncate(prefix.len());
+    let mut pods = pods::of(session, action, record).await?;
+    let mut printed = HashSet::new();
+    if let Some(ended) = follow.filter(|ended| action.spec.resource.is_some() && !ended.is_cancelled()) {
+        let namespace =
+            pods.first().and_then(ResourceExt::namespace).or(action.namespace()).unwrap_or_default();
+        let config = watcher::Config::default().labels(&pods::member_selector(action, record));
+        let members = watcher(Api::<Pod>::namespaced(session.client.clone(), &namespace), config);
+        let (mut members, mut logs) =
+            (pin!(members.default_backoff().applied_objects()), FuturesUnordered::new());
+        loop {
+            tokio::select! {
+                () = ended.cancelled() => break,
+                Some(result) = logs.next() => note_failure(result),
+                Some(Ok(pod)) = members.next() => {
+                    if primary_has_started(&pod) && printed.insert(pod.uid()) {
+                        let prefix = prefix_for(&pod, prefix, pods.len().max(printed.len()));
+                        logs.push(async move { print_pod(session, &pod, true, &prefix).await });
+                    }
+                }
+            }
+        }
+        logs.for_each(async |result| note_failure(result)).await;
+        pods = pods::of(session, action, record).await?;
     }
-    Ok(())
+    if pods.is_empty() && printed.is_empty() {
+        return Err(pods::none_found(action, record));
+    }
+    let mut result = Ok(());
+    for pod in pods.iter().filter(|pod| !printed.contains(&pod.uid())) {
+        match print_pod(session, pod, follow.is_some(), &prefix_for(pod, prefix, pods.len())).await {
+            // One member that never started must not hide the logs of the others.
+            Err(Error::Input(why)) if pods.len() > 1 => output::note(&why),
+            printed => result = result.and(printed),
+        }
+    }
+    result
 }
 
-/// Never a stranger's Pod that has taken the name.
-pub async fn pod_of(session: &Session, action: &TaskAction, record: &AttemptRecord) -> Result<Pod, Error> {
-    let (name, uid) = (&record.workload, action.uid().unwrap_or_default());
-    let is_ours = |pod: &Pod| {
-        pod.labels().get(ACTION_UID_LABEL) == Some(&uid)
-            || pod.owner_references().iter().any(|it| it.uid == uid)
-    };
-    let beside = Api::<Pod>::namespaced(session.client.clone(), &action.namespace().unwrap_or_default())
-        .get_opt(name)
-        .await?;
-    if let Some(pod) = beside.filter(is_ours) {
-        return Ok(pod);
+fn note_failure(result: Result<(), Error>) {
+    if let Err(error) = result {
+        output::note(&format!("no log: {error}"));
     }
-    if record.target == LOCAL_TARGET {
-        return Err(Error::Input(format!("the action has no Pod named {name} any more")));
+}
+
+fn prefix_for(pod: &Pod, prefix: &str, pods: usize) -> String {
+    if pods > 1 { format!("[{}] ", pod.name_any()) } else { prefix.to_owned() }
+}
+
+async fn print_pod(session: &Session, pod: &Pod, follow: bool, prefix: &str) -> Result<(), Error> {
+    let api = Api::<Pod>::namespaced(session.client.clone(), &pod.namespace().unwrap_or_default());
+    let log = Log { api, pod, container: container_to_read(pod), prefix };
+    let (mut printed, mut tries) = (Printed::default(), 0);
+    loop {
+        let before = printed.total();
+        let why = match log.stream(&mut printed, follow).await {
+            Ok(()) if !follow => return Ok(()),
+            Ok(()) => match log.progress(&printed).await {
+                Ok(Progress::Complete) => return Ok(()),
+                // A proxy has closed an idle stream.
+                Ok(Progress::Running) => {
+                    tries = 0;
+                    sleep(RETRY_DELAY).await;
+                    continue;
+                }
+                Ok(Progress::LinesMissing) => Error::Cluster("the stream keeps ending early".to_owned()),
+                Err(error) => error.into(),
+            },
+            Err(kube::Error::Api(refusal)) if refusal.code < 500 && refusal.code != 429 => {
+                return Err(kube::Error::Api(refusal).into());
+            }
+            Err(error) if !follow && printed.total() == 0 => return Err(error.into()),
+            Err(error) => error.into(),
+        };
+        tries = if printed.total() > before { 0 } else { tries + 1 };
+        if tries == TRIES {
+            return Err(Error::Cluster(format!("the log of {} is incomplete: {why}", pod.name_any())));
+        }
+        sleep(RETRY_DELAY * tries.min(1)).await;
     }
-    let params = ListParams::default()
-        .labels(&format!("{ACTION_UID_LABEL}={uid}"))
-        .fields(&format!("metadata.name={name}"));
-    let elsewhere = Api::<Pod>::all(session.client.clone())
-        .list(&params)
-        .await
-        .ok()
-        .and_then(|pods| pods.into_iter().next());
-    elsewhere.ok_or_else(|| {
-        Error::Cluster(format!("{name} is on the target {}: run `kubectl logs {name}` there", record.target))
-    })
+}
+
+struct Log<'a> {
+    api: Api<Pod>,
+    pod: &'a Pod,
+    container: Option<String>,
+    prefix: &'a str,
+}
+
+enum Progress {
+    Running,
+    LinesMissing,
+    Complete,
+}
+
+impl Log<'_> {
+    /// Reads one stream to its end, and prints what has not been printed yet.
+    async fn stream(&self, printed: &mut Printed, follow: bool) -> Result<(), kube::Error> {
+        let params = LogParams { follow, since_time: printed.resume(), ..self.params() };
+        let mut stream = pin!(self.api.log_stream(&self.pod.name_any(), &params).await?);
+        loop {
+            let mut piece = Vec::new();
+            if (&mut stream)
+                .take(PIECE)
+                .read_until(b'\n', &mut piece)
+                .await
+                .map_err(kube::Error::ReadEvents)?
+                == 0
+            {
+                return Ok(());
+            }
+            let (starts_line, new) = printed.add(&piece);
+            if !new.is_empty() {
+                output::log(&[if starts_line { self.prefix.as_bytes() } else { b"" }, new].concat());
+            }
+        }
+    }
+
+    /// A stream that a proxy has cut looks like one that is complete, so the last line is asked for.
+    async fn progress(&self, printed: &Printed) -> Result<Progress, kube::Error> {
+        let name = self.pod.name_any();
+        let Some(pod) = self.api.get_opt(&name).await?.filter(|pod| pod.uid() == self.pod.uid()) else {
+            return Ok(Progress::Complete);
+        };
+        let is_running =
+            |status: &ContainerStatus| status.state.as_ref().is_some_and(|state| state.running.is_some());
+        if statuses(&pod).any(|status| Some(&status.name) == self.container.as_ref() && is_running(status)) {
+            return Ok(Progress::Running);
+        }
+        let (params, mut last) =
+            (LogParams { tail_lines: Some(1), limit_bytes: Some(64), ..self.params() }, Vec::new());
+        pin!(self.api.log_stream(&name, &params).await?)
+            .read_to_end(&mut last)
+            .await
+            .map_err(kube::Error::ReadEvents)?;
+        Ok(if printed.has_reached(&last) { Progress::Complete } else { Progress::LinesMissing })
+    }
+
+    fn params(&self) -> LogParams {
+        LogParams { container: self.container.clone(), timestamps: true, ..LogParams::default() }
+    }
+}
+
+fn statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status
+        .iter()
+        .flat_map(|status| [&status.init_container_statuses, &status.container_statuses])
+        .flatten()
+        .flatten()
+}
+
+fn has_started(status: &ContainerStatus) -> bool {
+    [&status.state, &status.last_state]
+        .into_iter()
+        .flatten()
+        .any(|state| state.running.is_some() || state.terminated.is_some())
+}
+
+fn primary(pod: &Pod) -> Option<&String> {
+    pod.annotations().get(PRIMARY_ANNOTATION).or(Some(&pod.spec.as_ref()?.containers.first()?.name))
+}
+
+fn primary_has_started(pod: &Pod) -> bool {
+    statuses(pod).any(|status| Some(&status.name) == primary(pod) && has_started(status))
+}
+
+/// The primary container or, if that has not started, the init container that it is waiting for.
+fn container_to_read(pod: &Pod) -> Option<String> {
+    let init = pod.status.iter().flat_map(|status| &status.init_container_statuses).flatten();
+    let blocking = init.rev().find(|status| has_started(status)).filter(|_| !primary_has_started(pod));
+    blocking.map(|status| &status.name).or(primary(pod)).cloned()
 }

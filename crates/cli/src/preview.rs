@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use serde_json::{Value, json};
 use taskaction_cluster::Collection;
-use taskaction_lifecycle::{Cause, Verdict};
-use taskaction_operator::{Config, Rendered};
-use taskaction_plugins::judge_refusal;
+use taskaction_controller::Rendered;
+use taskaction_lifecycle::{Cause, Fault, Verdict};
+use taskaction_plugins::classify_refusal;
+use taskaction_settings::Config;
 use tokio::time::timeout;
 
 use crate::{
@@ -33,14 +35,15 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
         }
     };
     let (mut workloads, mut denials, mut mistakes) = (Vec::new(), 0, Vec::new());
+    let previewer = config.previewer();
     for manifest in &manifests {
         let metadata = &manifest.action["metadata"];
         let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default();
-        match taskaction_operator::preview(&config, &manifest.action, cluster).await {
+        match previewer.preview(&manifest.action, cluster).await {
             Ok(all) if all.is_empty() => note(&format!("{name}: creates no workload")),
             Ok(all) => {
                 for rendered in all {
-                    let (is_denied, verdict) = judge(&rendered, cluster, &config).await;
+                    let (is_denied, verdict) = ask_cluster(&rendered, cluster, &config).await;
                     for remark in rendered.skipped.iter().map(|what| format!("skipped {what}")).chain(verdict)
                     {
                         note(&format!("{name} on {}: {remark}", rendered.target));
@@ -76,23 +79,21 @@ async fn reach(session: &Session) -> Result<&Client, String> {
 }
 
 /// Whether the workload is denied, and what there is to say about it.
-async fn judge(rendered: &Rendered, cluster: Option<&Client>, config: &Config) -> (bool, Option<String>) {
+async fn ask_cluster(
+    rendered: &Rendered,
+    cluster: Option<&Client>,
+    config: &Config,
+) -> (bool, Option<String>) {
     let fault = match (&rendered.workload, cluster) {
         (Err(fault), _) => fault.clone(),
         (Ok(_), None) => return (false, None),
         (Ok(_), Some(_)) if rendered.is_remote => {
             return (false, Some("skipped the dry run: it is another cluster".to_owned()));
         }
-        (Ok(workload), Some(client)) => {
-            // There is no action yet to own it.
-            let mut unowned = workload.clone();
-            unowned["metadata"].as_object_mut().map(|metadata| metadata.remove("ownerReferences"));
-            let namespace = workload["metadata"]["namespace"].as_str().unwrap_or_default();
-            match Collection::new(client.clone(), rendered.kind.clone()).dry_run(namespace, &unowned).await {
-                Ok(_) => return (false, Some("accepted".to_owned())),
-                Err(error) => judge_refusal(&error, &config.verdict_rules),
-            }
-        }
+        (Ok(workload), Some(client)) => match dry_run(client, rendered, workload, config).await {
+            Ok(()) => return (false, Some("accepted".to_owned())),
+            Err(fault) => fault,
+        },
     };
     let is_about_the_caller =
         [Cause::RBAC, Cause::UNAUTHORIZED, Cause::NAME_TAKEN, Cause::UNREACHABLE].contains(&fault.cause);
@@ -103,6 +104,32 @@ async fn judge(rendered: &Rendered, cluster: Option<&Client>, config: &Config) -
         Verdict::System => (false, "would count a system failure"),
     };
     (is_denied, Some(format!("{meaning} ({}): {fault}", fault.cause)))
+}
+
+/// Submits the workload as a dry run, and then a Pod from each of its templates.
+async fn dry_run(
+    client: &Client,
+    rendered: &Rendered,
+    workload: &Value,
+    config: &Config,
+) -> Result<(), Fault> {
+    let classify = |error| classify_refusal(&error, &config.verdict_rules);
+    // There is no action yet to own it.
+    let mut unowned = workload.clone();
+    unowned["metadata"].as_object_mut().map(|metadata| metadata.remove("ownerReferences"));
+    let namespace = workload["metadata"]["namespace"].as_str().unwrap_or_default();
+    Collection::new(client.clone(), rendered.kind.clone())
+        .dry_run(namespace, &unowned)
+        .await
+        .map_err(classify)?;
+    for pod in &rendered.member_pods {
+        match Collection::of::<Pod>(client.clone()).dry_run(namespace, pod).await.map_err(classify) {
+            // An operator may complete a template, so one that is not a valid Pod by itself proves nothing.
+            Err(fault) if fault.cause != Cause::INVALID => return Err(fault),
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn print(format: Option<Format>, workloads: &[Value]) {

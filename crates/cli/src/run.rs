@@ -43,8 +43,13 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
         session.confirm(&created, "created");
         return Ok(());
     }
-    let watch =
-        Watch { phases: true, logs: session.format.is_none(), prefix: created.len() > 1, from_attempt: 1 };
+    let watch = Watch {
+        phases: true,
+        logs: session.format.is_none(),
+        prefix: created.len() > 1,
+        from_attempt: 1,
+        to_attempt: i32::MAX,
+    };
     let ended = join_all(created.iter().map(|action| follow(session, action, watch))).await;
     if session.format.is_some() {
         session.confirm(&ended, "");

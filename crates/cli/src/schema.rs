@@ -1,16 +1,28 @@
-//! What an API server with our CRD would refuse, told without one.
+//! Finds, without a cluster, what an API server with our CRD would refuse.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    JSONSchemaProps, JSONSchemaPropsOrArray,
+use std::sync::LazyLock;
+
+use jsonschema::{
+    JsonType, ValidationError, Validator,
+    error::{TypeKind, ValidationErrorKind as Kind},
+    paths::LocationSegment,
 };
 use regex::Regex;
-use serde_json::Value;
-use taskaction_api::{KINDS_OF_WORK, TIME_LIMITS};
+use serde_json::{Value, json};
+use taskaction_api::{KINDS_OF_WORK, TIME_LIMITS, duration};
 
 /// A field, and what is wrong with it.
 type Mistake = (String, String);
 
-const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+static NAME: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$").ok());
+
+static SPEC: LazyLock<Option<Validator>> = LazyLock::new(|| {
+    let mut crd = json!(taskaction_api::crd());
+    let spec = crd.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/spec")?;
+    to_json_schema(spec);
+    jsonschema::validator_for(spec).ok()
+});
 
 pub fn first_mistake(action: &Value) -> Option<Mistake> {
     let mistake = |field: &str, problem: &str| Some((field.to_owned(), problem.to_owned()));
@@ -28,12 +40,10 @@ pub fn first_mistake(action: &Value) -> Option<Mistake> {
         .as_str()
         .map(str::to_owned)
         .or(metadata["generateName"].as_str().map(|stem| format!("{stem}x")));
-    if name.is_none_or(|name| name.len() > 253 || !matches(NAME, &name)) {
+    if name.is_none_or(|name| name.len() > 253 || !is_name(&name)) {
         return mistake("metadata.name", "must be text of at most 253 lower-case letters, digits, - and .");
     }
-    if !metadata["namespace"].is_null()
-        && metadata["namespace"].as_str().is_none_or(|name| !matches(NAME, name))
-    {
+    if !metadata["namespace"].is_null() && metadata["namespace"].as_str().is_none_or(|name| !is_name(name)) {
         return mistake("metadata.namespace", "must be a namespace's name");
     }
     for map in ["labels", "annotations"] {
@@ -43,78 +53,80 @@ pub fn first_mistake(action: &Value) -> Option<Mistake> {
             return mistake(&format!("metadata.{map}.{key}"), "must be text: put it in quotes");
         }
     }
-    let crd = taskaction_api::crd();
-    let root = crd.spec.versions.first()?.schema.as_ref()?.open_api_v3_schema.as_ref()?;
-    check(spec, root.properties.as_ref()?.get("spec")?, "spec").or_else(|| {
-        if KINDS_OF_WORK.iter().filter(|kind| !spec[kind].is_null()).count() != 1 {
-            return mistake("spec", &format!("set exactly one of {}", KINDS_OF_WORK.join(", ")));
+    if let Err(error) = SPEC.as_ref()?.validate(&without_nulls(spec)) {
+        return Some(describe(&error));
+    }
+    if KINDS_OF_WORK.iter().filter(|kind| !spec[kind].is_null()).count() != 1 {
+        return mistake("spec", &format!("set exactly one of {}", KINDS_OF_WORK.join(", ")));
+    }
+    let is_zero = |text: &str| duration::parse(text).is_ok_and(|length| length.is_zero());
+    let zero = TIME_LIMITS.iter().find(|limit| spec[limit].as_str().is_some_and(is_zero))?;
+    mistake(&format!("spec.{zero}"), "must be above zero")
+}
+
+fn is_name(text: &str) -> bool {
+    NAME.as_ref().is_some_and(|name| name.is_match(text))
+}
+
+/// Adds the rules that Kubernetes applies, and that JSON Schema does not.
+fn to_json_schema(schema: &mut Value) {
+    if schema["format"] == "int32" && schema["maximum"].is_null() {
+        schema["maximum"] = i32::MAX.into();
+    }
+    let is_closed = schema["x-kubernetes-preserve-unknown-fields"] != true;
+    if let Some(fields) = schema.get_mut("properties").and_then(Value::as_object_mut) {
+        fields.values_mut().for_each(to_json_schema);
+        schema["additionalProperties"] = (!is_closed).into();
+    }
+}
+
+/// The API server drops a field that is null.
+fn without_nulls(value: &Value) -> Value {
+    let Some(fields) = value.as_object() else { return value.clone() };
+    fields
+        .iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(name, value)| (name.clone(), without_nulls(value)))
+        .collect()
+}
+
+fn describe(error: &ValidationError<'_>) -> Mistake {
+    let field = error.instance_path().iter().fold("spec".to_owned(), |field, step| match step {
+        LocationSegment::Property(name) => format!("{field}.{name}"),
+        LocationSegment::Index(index) => format!("{field}[{index}]"),
+    });
+    let number = |limit: &Value| limit.as_f64().unwrap_or_default();
+    let problem = match error.kind() {
+        Kind::AdditionalProperties { unexpected } => {
+            return (
+                format!("{field}.{}", unexpected.first().map_or("", String::as_str)),
+                "unknown field".to_owned(),
+            );
         }
-        let zero = TIME_LIMITS
-            .iter()
-            .find(|limit| spec[limit].as_str().is_some_and(|text| !matches("[1-9]", text)))?;
-        mistake(&format!("spec.{zero}"), "must be above zero")
-    })
-}
-
-fn check(value: &Value, schema: &JSONSchemaProps, field: &str) -> Option<Mistake> {
-    if let Some(problem) = problem(value, schema) {
-        return Some((field.to_owned(), problem));
-    }
-    if let (Value::Array(items), Some(JSONSchemaPropsOrArray::Schema(each))) = (value, &schema.items) {
-        return items
-            .iter()
-            .enumerate()
-            .find_map(|(index, item)| check(item, each, &format!("{field}[{index}]")));
-    }
-    let is_open =
-        schema.x_kubernetes_preserve_unknown_fields == Some(true) || schema.additional_properties.is_some();
-    let unknown_or_wrong = value.as_object()?.iter().filter(|(_, value)| !value.is_null()).find_map(
-        |(name, value)| match schema.properties.as_ref().and_then(|known| known.get(name)) {
-            Some(schema) => check(value, schema, &format!("{field}.{name}")),
-            None => (!is_open).then(|| (format!("{field}.{name}"), "unknown field".to_owned())),
-        },
-    );
-    let missing = schema.required.iter().flatten().find(|name| value[name].is_null());
-    unknown_or_wrong.or(missing.map(|name| (format!("{field}.{name}"), "is missing".to_owned())))
-}
-
-fn problem(value: &Value, schema: &JSONSchemaProps) -> Option<String> {
-    let (is_right_type, wanted) = match schema.type_.as_deref()? {
-        "object" => (value.is_object(), "a map"),
-        "array" => (value.is_array(), "a list"),
-        "integer" => (value.as_i64().is_some_and(|number| i32::try_from(number).is_ok()), "a whole number"),
-        "number" => (value.is_number(), "a number"),
-        "boolean" => (value.is_boolean(), "true or false"),
-        _ => (value.is_string(), "text"),
+        Kind::Required { property } => {
+            return (format!("{field}.{}", property.as_str().unwrap_or_default()), "is missing".to_owned());
+        }
+        Kind::Type { kind: TypeKind::Single(wanted) } => format!(
+            "must be {}",
+            match wanted {
+                JsonType::Object => "a map",
+                JsonType::Array => "a list",
+                JsonType::Integer => "a whole number",
+                JsonType::Number => "a number",
+                JsonType::Boolean => "true or false",
+                _ => "text",
+            }
+        ),
+        Kind::Minimum { limit } => format!("must be at least {}", number(limit)),
+        Kind::Maximum { limit } => format!("must be at most {}", number(limit)),
+        Kind::MinLength { .. } => "must not be empty".to_owned(),
+        Kind::MaxLength { limit } | Kind::MaxItems { limit } => format!("is longer than {limit}"),
+        Kind::Enum { options } => format!("must be one of {options}"),
+        Kind::Pattern { pattern } if pattern == duration::PATTERN => {
+            format!("{} is not a duration like 90s or 1h30m", error.instance())
+        }
+        Kind::Pattern { pattern } => format!("must match {pattern}"),
+        _ => error.to_string(),
     };
-    let length = value.as_str().map(|text| text.chars().count()).or(value.as_array().map(Vec::len));
-    let length = length.and_then(|length| i64::try_from(length).ok());
-    if !is_right_type {
-        Some(format!("must be {wanted}"))
-    } else if let Some(minimum) = schema.minimum.filter(|minimum| value.as_f64() < Some(*minimum)) {
-        Some(format!("must be at least {minimum}"))
-    } else if let Some(maximum) = schema.maximum.filter(|maximum| value.as_f64() > Some(*maximum)) {
-        Some(format!("must be at most {maximum}"))
-    } else if schema.min_length.is_some_and(|least| length < Some(least)) {
-        Some("must not be empty".to_owned())
-    } else if let Some(most) = schema.max_length.or(schema.max_items).filter(|most| length > Some(*most)) {
-        Some(format!("is longer than {most}"))
-    } else if let Some(allowed) =
-        schema.enum_.as_ref().filter(|allowed| allowed.iter().all(|it| it.0 != *value))
-    {
-        Some(format!("must be one of {}", allowed.iter().map(|it| it.0.clone()).collect::<Value>()))
-    } else {
-        let (pattern, text) =
-            schema.pattern.as_ref().zip(value.as_str()).filter(|(pattern, text)| !matches(pattern, text))?;
-        let is_duration = matches(pattern, "1h30m") && !matches(pattern, "1x");
-        Some(if is_duration {
-            format!("\"{text}\" is not a duration like 90s or 1h30m")
-        } else {
-            format!("must match {pattern}")
-        })
-    }
-}
-
-fn matches(pattern: &str, text: &str) -> bool {
-    Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(text))
+    (field, problem)
 }

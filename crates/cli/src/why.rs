@@ -4,7 +4,7 @@ mod account;
 mod advice;
 mod groups;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use k8s_openapi::api::core::v1::Event;
 use kube::{Api, ResourceExt, api::ListParams};
@@ -13,11 +13,14 @@ use taskaction_api::{TaskAction, Timestamp};
 
 use self::account::Account;
 pub use self::groups::many;
-use crate::{Error, output, pod_log::pod_of, session::Session};
+use crate::{Error, output, pods, session::Session};
 
-/// An operator that is running has acted by then.
+/// A running operator acts on a change within this time.
 pub const SILENCE: Duration = Duration::from_secs(15);
 pub const NO_OPERATOR: &str = "no operator seems to be running, or it does not serve this namespace";
+
+const EVENTS_SHOWN: usize = 5;
+const PODS_ASKED_ABOUT: usize = 3;
 
 pub async fn one(session: &Session, name: &str) -> Result<(), Error> {
     let action = session.action(name).await?;
@@ -31,18 +34,21 @@ pub async fn one(session: &Session, name: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// About the latest workload. They are a bonus, so a refusal to list them is no error.
+/// The latest Warning Events about the latest workload and its Pods. Any that cannot be listed are left out.
 async fn warnings(session: &Session, action: &TaskAction) -> Vec<Event> {
     let Some(record) = action.status.as_ref().and_then(|status| status.attempt_history.last()) else {
         return Vec::new();
     };
-    let pod = pod_of(session, action, record).await.ok();
-    let namespace = pod.as_ref().and_then(ResourceExt::namespace).or(action.namespace()).unwrap_or_default();
-    let params =
-        ListParams::default().fields(&format!("involvedObject.name={},type=Warning", record.workload));
-    let events = Api::<Event>::namespaced(session.client.clone(), &namespace).list(&params).await;
-    let mut events = events.map(|list| list.items).unwrap_or_default();
+    let pods = pods::of(session, action, record).await.unwrap_or_default();
+    let namespace = pods.first().and_then(ResourceExt::namespace).or(action.namespace()).unwrap_or_default();
+    let names =
+        pods.iter().rev().take(PODS_ASKED_ABOUT).map(ResourceExt::name_any).chain([record.workload.clone()]);
+    let (api, mut events) = (Api::<Event>::namespaced(session.client.clone(), &namespace), Vec::new());
+    for name in names.collect::<BTreeSet<_>>() {
+        let params = ListParams::default().fields(&format!("involvedObject.name={name},type=Warning"));
+        events.extend(api.list(&params).await.into_iter().flatten());
+    }
     events.retain(|event| event.creation_timestamp() >= action.creation_timestamp());
     events.sort_by_key(ResourceExt::creation_timestamp);
-    events.split_off(events.len().saturating_sub(5))
+    events.split_off(events.len().saturating_sub(EVENTS_SHOWN))
 }

@@ -1,36 +1,45 @@
-//! A watch cache that also takes in our own reads and writes, so that it is never older than they.
+//! A watch cache that also stores the responses to our own reads and writes.
 //!
-//! kube-runtime's `Store` can do neither that nor merge several namespaces; the watching itself is
-//! its `watcher`.
+//! The watching is done by kube-runtime's `watcher`. Its `Store` is not used, because it can neither
+//! take in responses nor merge several namespaces.
 
-mod feed;
-mod pulse;
+mod health;
+mod reflector;
 mod store;
 
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-pub use self::pulse::{Trouble, TroubleKind};
-use self::{feed::Feed, pulse::Pulse, store::Store};
+pub use self::health::{WatchError, WatchErrorKind};
+use self::{health::WatchHealth, reflector::Reflector, store::Store};
 use crate::{Collection, Key, RawObject};
 
 /// What a cache keeps of each object: as little as its user needs.
 pub trait Cached: Send + Sync + 'static {
-    /// Files the object under a second key, for [`Cache::owned_by`].
+    /// A second key under which [`Cache::owned_by`] finds the object.
     fn owner(&self) -> Option<&Key> {
         None
     }
 
-    /// Carries over what only an earlier version of the same object showed.
+    /// Called when a new version replaces `earlier`, to keep facts that the new version no longer shows.
     fn inherit(&mut self, _earlier: &Self) {}
+
+    /// Whether the object cannot have been deleted without our seeing it, because it has our finalizer.
+    ///
+    /// A watch reports an object whose labels no longer match as deleted. If this is true, the cache
+    /// keeps the object, and marks it as needing a live read.
+    fn cannot_vanish(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct CacheOptions {
-    /// Empty for all of them.
+    /// The namespaces to watch. Empty means all of them.
     pub namespaces: Vec<String>,
     pub labels: Option<String>,
     pub fields: Option<String>,
@@ -46,11 +55,18 @@ pub struct Found<T> {
     pub age: Duration,
 }
 
-/// Watches for as long as it lives.
+/// The objects of one collection, decoded as `T`. Dropping it ends the watches.
 pub struct Cache<T> {
     collection: Collection,
     shared: Arc<Shared<T>>,
-    feeds: Vec<(Option<String>, Arc<Pulse>, AbortOnDropHandle<()>)>,
+    watches: Vec<Watch>,
+}
+
+struct Watch {
+    /// `None` for all namespaces.
+    namespace: Option<String>,
+    health: Arc<WatchHealth>,
+    _reflector: AbortOnDropHandle<()>,
 }
 
 type Decoder<T> = dyn Fn(&RawObject) -> T + Send + Sync;
@@ -60,11 +76,12 @@ struct Shared<T> {
     store: Mutex<Store<T>>,
     decode: Box<Decoder<T>>,
     on_change: Box<Listener<T>>,
+    health_changes: watch::Sender<()>,
 }
 
 impl<T: Cached> Cache<T> {
-    /// `on_change` hears of each change that the watch brings, deletions included, but not of the
-    /// echo of a write that the cache has already taken in.
+    /// `on_change` is called for each watch event, deletions included, unless the event only repeats
+    /// the response to one of our own writes.
     pub fn start(
         collection: &Collection,
         options: &CacheOptions,
@@ -75,23 +92,20 @@ impl<T: Cached> Cache<T> {
             store: Mutex::default(),
             decode: Box::new(decode),
             on_change: Box::new(on_change),
+            health_changes: watch::Sender::new(()),
         });
         let mut scopes: Vec<_> = options.namespaces.iter().cloned().map(Some).collect();
         if scopes.is_empty() {
             scopes.push(None);
         }
-        let feeds = scopes.into_iter().map(|namespace| {
-            let pulse = Arc::new(Pulse::new(options.watch_timeout));
-            let feed = Feed { shared: shared.clone(), pulse: pulse.clone(), namespace: namespace.clone() };
-            (
-                namespace,
-                pulse,
-                AbortOnDropHandle::new(tokio::spawn(
-                    feed.run(collection.clone(), options.clone()).in_current_span(),
-                )),
-            )
+        let watches = scopes.into_iter().map(|namespace| {
+            let health = Arc::new(WatchHealth::new(options.watch_timeout, shared.health_changes.clone()));
+            let reflector =
+                Reflector { shared: shared.clone(), health: health.clone(), namespace: namespace.clone() };
+            let task = tokio::spawn(reflector.run(collection.clone(), options.clone()).in_current_span());
+            Watch { namespace, health, _reflector: AbortOnDropHandle::new(task) }
         });
-        Self { feeds: feeds.collect(), shared, collection: collection.clone() }
+        Self { watches: watches.collect(), shared, collection: collection.clone() }
     }
 
     pub fn get(&self, key: &Key) -> Option<Found<T>> {
@@ -108,7 +122,7 @@ impl<T: Cached> Cache<T> {
         self.shared.store.lock().within(None)
     }
 
-    /// Asks the server, and takes in its answer, which may be that the object is gone.
+    /// Reads the object from the API server, and updates the cache with the answer.
     pub async fn read_live(&self, key: &Key) -> Result<Option<Arc<T>>, kube::Error> {
         let known = self.shared.store.lock().uid(key);
         let live = self.collection.get(key).await?;
@@ -118,12 +132,12 @@ impl<T: Cached> Cache<T> {
         Ok(live.map(|object| self.learn(&object)))
     }
 
-    /// Takes in an object that we have just read or created, and returns its newest known version.
+    /// Stores an object that we have just read or created, and returns its newest known version.
     pub fn learn(&self, object: &RawObject) -> Arc<T> {
         self.shared.store.lock().learn(object, (self.shared.decode)(object))
     }
 
-    /// Takes in the reply to a write, unless the watch has already told of the object's deletion.
+    /// Stores the response to a write, unless the watch has already reported the object's deletion.
     pub fn update(&self, object: &RawObject) {
         let value = (self.shared.decode)(object);
         let mut store = self.shared.store.lock();
@@ -139,26 +153,36 @@ impl<T: Cached> Cache<T> {
 
     /// Whether the namespace has been listed, and its watch works or has failed only briefly.
     pub fn is_current(&self, namespace: &str) -> bool {
-        self.pulse_of(namespace).is_some_and(Pulse::is_current)
+        self.health_in(namespace).is_some_and(WatchHealth::is_current)
     }
 
-    /// Whether every namespace has been listed or has failed to be.
-    pub fn is_settled(&self) -> bool {
-        self.feeds.iter().all(|(_, pulse, _)| pulse.is_current() || pulse.trouble().is_some())
+    /// Whether the first list of every namespace has ended, in success or in an error.
+    pub fn is_synced(&self) -> bool {
+        self.watches.iter().all(|watch| watch.health.is_current() || watch.health.error().is_some())
     }
 
-    pub fn trouble_in(&self, namespace: &str) -> Option<Trouble> {
-        self.pulse_of(namespace)?.trouble()
+    /// Waits until [`Self::is_synced`].
+    pub async fn synced(&self) {
+        // The cache owns the sender, so this cannot fail.
+        let _ = self.health_changes().wait_for(|()| self.is_synced()).await;
     }
 
-    fn pulse_of(&self, namespace: &str) -> Option<&Pulse> {
-        let feed =
-            self.feeds.iter().find(|(scope, ..)| scope.as_deref().is_none_or(|scope| scope == namespace));
-        feed.map(|(_, pulse, _)| pulse.as_ref())
+    /// Signalled when a list ends, and when a watch fails or recovers.
+    pub fn health_changes(&self) -> watch::Receiver<()> {
+        self.shared.health_changes.subscribe()
     }
 
-    /// The longest-standing problem with the watches, if any.
-    pub fn trouble(&self) -> Option<Trouble> {
-        self.feeds.iter().filter_map(|(_, pulse, _)| pulse.trouble()).max_by_key(|trouble| trouble.lasted)
+    /// The error of the watch that has been failing longest, if any is failing.
+    pub fn watch_error(&self) -> Option<WatchError> {
+        self.watches.iter().filter_map(|watch| watch.health.error()).max_by_key(|error| error.lasted)
+    }
+
+    pub fn watch_error_in(&self, namespace: &str) -> Option<WatchError> {
+        self.health_in(namespace)?.error()
+    }
+
+    fn health_in(&self, namespace: &str) -> Option<&WatchHealth> {
+        let covers_it = |watch: &&Watch| watch.namespace.as_deref().is_none_or(|scope| scope == namespace);
+        self.watches.iter().find(covers_it).map(|watch| watch.health.as_ref())
     }
 }

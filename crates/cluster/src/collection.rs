@@ -1,3 +1,5 @@
+//! Single requests about one resource, on objects of which only the metadata is parsed.
+
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::{
     Client, Error, Resource,
@@ -9,7 +11,7 @@ use serde_json::{Value, json};
 use crate::{Key, RawObject};
 
 const JSON: &str = "application/json";
-/// A field that the server does not know is an error that names it, instead of being dropped.
+/// Makes the server refuse an unknown field by name, instead of dropping it.
 const STRICT: &str = "?fieldValidation=Strict&fieldManager=taskaction-operator";
 
 /// Single requests about one kind of object in one cluster.
@@ -32,7 +34,7 @@ impl Collection {
         unless_gone(self.send(Method::GET, self.url(key), JSON, Vec::new()).await)
     }
 
-    /// In every namespace if `namespace` is empty.
+    /// Lists in every namespace if `namespace` is empty.
     pub async fn list(&self, namespace: &str, params: &ListParams) -> Result<Vec<RawObject>, Error> {
         let request =
             kube::core::Request::new(self.path(namespace)).list(params).map_err(Error::BuildRequest)?;
@@ -95,7 +97,7 @@ impl Collection {
         .await
     }
 
-    /// Deletes the object with this UID. Returns it if it lingers, as with a finalizer.
+    /// Deletes the object with this UID. Returns it if it still exists, as it does with a finalizer.
     pub async fn delete(&self, key: &Key, uid: &str, propagation: &str) -> Result<Option<RawObject>, Error> {
         let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": propagation});
         match self.send(Method::DELETE, self.url(key), JSON, encode(&options)?).await {
@@ -125,7 +127,7 @@ impl Collection {
     }
 }
 
-/// Only the API server's own word counts as "gone": a bare 404 may come from a proxy before it.
+/// Only a `Status` with the reason NotFound means "gone". A bare 404 may come from a proxy.
 fn unless_gone(answer: Result<RawObject, Error>) -> Result<Option<RawObject>, Error> {
     match answer {
         Err(Error::Api(status)) if status.reason == "NotFound" => Ok(None),
@@ -137,7 +139,7 @@ fn encode(body: &impl Serialize) -> Result<Vec<u8>, Error> {
     serde_json::to_vec(body).map_err(Error::SerdeError)
 }
 
-/// A name from a user stays one path segment.
+/// Percent-encodes a name, so that one from a user cannot add segments to the path.
 fn escape(name: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'.';
     name.bytes()

@@ -1,6 +1,6 @@
-//! Clients that outlive their credentials, and put a deadline on every request.
+//! Clients that reload their credentials as needed, and put a timeout on every request.
 
-mod breaker;
+mod outage;
 mod session;
 
 use std::{sync::Arc, time::Duration};
@@ -11,8 +11,8 @@ use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::time::{Instant, timeout};
 use tower::BoxError;
 
-pub use self::breaker::Outage;
-use self::{breaker::Breaker, session::Session};
+pub use self::outage::Outage;
+use self::{outage::OutageDetector, session::Session};
 use crate::{Credentials, Fence, KubeconfigError, RequestError};
 
 /// How long loaded credentials are used before their source is read again.
@@ -24,7 +24,7 @@ pub type RequestMetrics = Family<[(&'static str, String); 2], Counter>;
 #[derive(Clone)]
 pub struct ConnectionOptions {
     pub user_agent: &'static str,
-    /// For a whole request, or until a stream begins.
+    /// The limit on a whole request. For a watch or a followed log, it ends when the response begins.
     pub timeout: Duration,
     pub metrics: RequestMetrics,
 }
@@ -39,7 +39,7 @@ type Loader = dyn Fn() -> Result<Credentials, KubeconfigError> + Send + Sync;
 struct Shared {
     load: Box<Loader>,
     options: ConnectionOptions,
-    breaker: Breaker,
+    outages: OutageDetector,
     session: tokio::sync::Mutex<Option<(Arc<Session>, Instant)>>,
 }
 
@@ -51,7 +51,7 @@ impl Connection {
         Self(Arc::new(Shared {
             load: Box::new(load),
             options,
-            breaker: Breaker::default(),
+            outages: OutageDetector::default(),
             session: tokio::sync::Mutex::default(),
         }))
     }
@@ -83,10 +83,11 @@ impl Connection {
         Client::new(service, "default")
     }
 
-    /// What recent requests say of the cluster. Asking starts a probe if one is due.
+    /// Whether recent requests show the cluster to be down or stalled. If so, this also sends a probe
+    /// in the background every few seconds.
     pub fn outage(&self) -> Option<Outage> {
-        let outage = self.0.breaker.outage()?;
-        if self.0.breaker.is_probe_due() {
+        let outage = self.0.outages.outage()?;
+        if self.0.outages.claim_probe() {
             let client = self.client(None);
             tokio::spawn(async move { client.apiserver_version().await });
         }
@@ -102,16 +103,16 @@ impl Shared {
     ) -> Result<Response<Body>, RequestError> {
         let verb = verb(&request);
         let limit = self.options.timeout;
-        let pending = self.breaker.begin();
+        let in_flight = self.outages.begin();
         let answer =
             timeout(limit, self.send(request, fence)).await.unwrap_or(Err(RequestError::Timeout(limit)));
         match &answer {
-            Ok(_) => pending.end(None),
-            Err(silence @ (RequestError::Unreachable { .. } | RequestError::Timeout(_))) => {
-                pending.end(Some(silence.to_string()));
+            Ok(_) => in_flight.answered(),
+            Err(error @ (RequestError::Unreachable { .. } | RequestError::Timeout(_))) => {
+                in_flight.unanswered(error.to_string());
             }
-            // Nothing was asked of the cluster.
-            Err(_) => drop(pending),
+            // The request was never sent, so it says nothing about the cluster.
+            Err(_) => drop(in_flight),
         }
         let code =
             answer.as_ref().map_or("none".to_owned(), |response| response.status().as_str().to_owned());
@@ -143,13 +144,13 @@ impl Shared {
         let mut slot = self.session.lock().await;
         if let Some((session, loaded_at)) = slot.as_ref()
             && loaded_at.elapsed() < RELOAD_INTERVAL
-            && !session.is_spent()
+            && !session.needs_renewal()
         {
             return Ok(session.clone());
         }
         let credentials = (self.load)()?;
         let session = match slot.as_ref() {
-            Some((session, _)) if !session.is_spent() && session.credentials.same_as(&credentials) => {
+            Some((session, _)) if !session.needs_renewal() && session.credentials.same_as(&credentials) => {
                 session.clone()
             }
             _ => Arc::new(Session::open(credentials, self.options.user_agent).await?),

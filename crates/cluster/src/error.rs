@@ -34,7 +34,7 @@ impl RequestError {
     }
 }
 
-/// An error in the words of the server, or of whatever kept us from it.
+/// The server's own message, or the reason why the request did not reach it.
 pub fn describe(error: &Error) -> String {
     match error {
         Error::Api(status) => status.message.clone(),

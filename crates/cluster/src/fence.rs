@@ -1,11 +1,11 @@
-//! What keeps a replica that has lost its Lease from making requests.
+//! Stops a replica that may have lost its Lease from making requests.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// Lets requests start only until a time that its holder keeps moving.
+/// A deadline after which a client sends no more requests. Each renewal of the Lease extends it.
 #[derive(Clone)]
 pub struct Fence(Arc<Mutex<Instant>>);
 

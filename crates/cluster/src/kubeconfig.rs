@@ -166,7 +166,8 @@ impl Credentials {
     }
 }
 
-/// Anything that no list of paths looks like, so that pasted content is never echoed as a path.
+/// Whether `source` is the content of a kubeconfig rather than a list of paths. When in doubt it is
+/// content, because an error quotes a path and content may hold a credential.
 fn is_inline(source: &str) -> bool {
     source.contains(['\n', '{'])
         || source.contains(": ")

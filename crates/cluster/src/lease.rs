@@ -1,7 +1,7 @@
 //! Leader election on a Lease.
 //!
-//! No two clocks are compared. A standby times how long the Lease has stood still; the leader
-//! stops [`MARGIN`] before a standby could have counted to [`LEASE_SECONDS`].
+//! The clocks of two machines are never compared. A standby takes the Lease once it has seen it
+//! unchanged for [`LEASE_SECONDS`]. The leader stops working [`MARGIN`] before that could happen.
 
 use std::time::Duration;
 
@@ -18,14 +18,14 @@ const MARGIN: Duration = Duration::from_secs(5);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 /// A standby takes a released Lease within this time.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// Short, so that one request that hangs does not use up the term.
+/// Short, so that one request that hangs leaves time for another before the Lease expires.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Election {
     leases: Api<Lease>,
     name: String,
     identity: String,
-    /// The Lease as last seen, and since when it has been so.
+    /// The Lease as last seen, and when we first saw that version of it.
     seen: Option<(Lease, Instant)>,
     fence: Fence,
 }
@@ -36,7 +36,7 @@ impl Election {
         Self { leases, name: name.to_owned(), identity, seen: None, fence: Fence::closed() }
     }
 
-    /// Waits to become the leader. `on_round` hears of each try: why it failed, or `None`.
+    /// Waits to become the leader. `on_round` is called after each try, with its error if it had one.
     /// The fence is open for as long as [`Self::hold`] runs.
     pub async fn acquire(&mut self, mut on_round: impl FnMut(Option<String>)) -> Fence {
         self.fence = Fence::closed();
@@ -71,11 +71,11 @@ impl Election {
         self.fence.open_until(Instant::now());
     }
 
-    /// Hands the Lease on, if it is ours, so that a standby need not wait for it to expire.
+    /// Gives up the Lease, if it is ours, so that a standby need not wait for it to expire.
     pub async fn release(&mut self) {
         self.fence.open_until(Instant::now());
         let release = async {
-            // A renewal may have been cut off, so the copy in hand may be old.
+            // A renewal may have been cancelled after the server applied it, so our copy may be stale.
             let mut lease = self.leases.get(&self.name).await?;
             if holder(&lease) == self.identity {
                 lease.spec.get_or_insert_default().holder_identity = None;
@@ -108,7 +108,7 @@ impl Election {
             Some((lease, _)) => lease.clone(),
             None => Lease::default(),
         };
-        self.sign(&mut lease);
+        self.renew_as_holder(&mut lease);
         let (sent_at, params) = (Instant::now(), PostParams::default());
         let written = match self.seen {
             // The resource version in `lease` makes this fail if anyone wrote first.
@@ -126,7 +126,7 @@ impl Election {
             || unchanged_for >= Duration::from_secs(seconds.unsigned_abs().into())
     }
 
-    fn sign(&self, lease: &mut Lease) {
+    fn renew_as_holder(&self, lease: &mut Lease) {
         let changes_hands = holder(lease) != self.identity;
         lease.metadata.name = Some(self.name.clone());
         let spec = lease.spec.get_or_insert_default();
@@ -142,4 +142,48 @@ impl Election {
 
 fn holder(lease: &Lease) -> &str {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or("")
+}
+
+#[cfg(test)]
+mod tests {
+    use taskaction_testbed::{fake_api::FakeApi, proxy::Fault};
+
+    use super::*;
+
+    fn replica(api: &FakeApi, identity: &str) -> Election {
+        Election::new(api.client(), "ops", "lease", identity.to_owned())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_standby_waits_while_the_leader_renews_and_takes_a_released_lease_at_once() {
+        let api = FakeApi::default();
+        let (mut leader, mut standby) = (replica(&api, "a"), replica(&api, "b"));
+        let fence = leader.acquire(drop).await;
+        let either_ends = async {
+            tokio::select! { () = leader.hold() => {}, _ = standby.acquire(drop) => {} }
+        };
+        assert!(timeout(Duration::from_mins(3), either_ends).await.is_err());
+        assert!(fence.deadline() > Instant::now());
+        leader.release().await;
+        assert!(fence.deadline() <= Instant::now());
+        assert!(timeout(POLL_INTERVAL, standby.acquire(drop)).await.is_ok());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_that_cannot_renew_is_fenced_before_the_standby_leads() {
+        for fault in [Fault::Refuse(500), Fault::Hang, Fault::LoseReply] {
+            let api = FakeApi::default();
+            let (mut leader, mut standby) = (replica(&api, "a"), replica(&api, "b"));
+            let fence = leader.acquire(drop).await;
+            api.fail_while(
+                move |_, body| if body["spec"]["holderIdentity"] == "a" { fault } else { Fault::None },
+            );
+            let takeover = async {
+                standby.acquire(drop).await;
+                Instant::now()
+            };
+            let ((), took_over_at) = tokio::join!(leader.hold(), takeover);
+            assert!(fence.deadline() + MARGIN / 2 < took_over_at, "{fault:?}");
+        }
+    }
 }

@@ -1,21 +1,38 @@
-//! How to reach a cluster, and how to know its state without asking again.
+//! Talks to Kubernetes API servers. It knows nothing of TaskActions.
 //!
-//! [`Kubeconfig`] finds credentials, a [`Connection`] turns them into clients, a [`Collection`]
-//! makes single requests and a [`Cache`] follows a collection by watching. [`Election`] decides
-//! which replica may write.
+//! ```text
+//! Kubeconfig ──> Credentials ──> Connection ──> Client ─┬─> Collection: one request
+//!                                                       ├─> Cache: list and watch
+//!                                                       └─> Election: a Lease
+//! ```
+//!
+//! A [`Connection`] is one cluster. It reloads its credentials when they change or are rejected, and
+//! puts a timeout on every request. A [`Collection`] is one resource in that cluster, such as its Pods.
+//!
+//! A [`Cache`] is what client-go calls an informer: it lists and watches a collection, and keeps a
+//! small decoded form of each object. Unlike an informer it also stores the responses to our own
+//! requests, so it never shows an object as it was before our last write.
+//!
+//! An [`Election`] decides which replica is the leader. The leader's clients carry a [`Fence`], which
+//! stops them from sending requests before another replica could have taken the Lease.
 
 mod cache;
+mod circuit_breaker;
 mod collection;
 mod connection;
+mod deprecated;
 mod error;
 mod fence;
 mod kubeconfig;
 mod lease;
 mod object;
 
-pub use cache::{Cache, CacheOptions, Cached, Found, Trouble, TroubleKind};
+pub use cache::{Cache, CacheOptions, Cached, Found, WatchError, WatchErrorKind};
+#[doc(hidden)]
+pub use circuit_breaker::CircuitBreaker;
 pub use collection::Collection;
 pub use connection::{Connection, ConnectionOptions, Outage, RequestMetrics};
+pub use deprecated::*;
 pub use error::{RequestError, describe};
 pub use fence::Fence;
 pub use kubeconfig::{Credentials, Kubeconfig, KubeconfigError};

@@ -1,3 +1,5 @@
+//! Objects as the API server sends them, and their keys.
+
 use std::{borrow::Cow, fmt};
 
 use kube::{
@@ -9,7 +11,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::value::RawValue;
 use smol_str::SmolStr;
 
-/// An object's place in its collection. The namespace is empty for one that has none.
+/// An object's namespace and name. The namespace is empty for a cluster-scoped object.
 ///
 /// The caches hold several for each action, so its strings are inline if short, and shared if long.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -32,7 +34,7 @@ impl fmt::Display for Key {
 
 /// An object as the server sent it, of which only the identity has been read.
 ///
-/// Whatever the rest holds, it cannot fail the list or the watch that it came in.
+/// The rest stays unparsed, so one malformed object cannot fail a whole list or watch.
 #[derive(Clone)]
 pub struct RawObject {
     identity: ObjectMeta,
@@ -61,7 +63,7 @@ impl RawObject {
 }
 
 impl fmt::Debug for RawObject {
-    /// The body may be a Secret's.
+    /// Prints only the key, because the object may be a Secret.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "RawObject({})", self.key())
     }

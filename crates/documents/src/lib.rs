@@ -1,4 +1,8 @@
 //! Reads YAML and JSON files as people really save them, with errors that name file, line and field.
+//!
+//! A file holds any number of [`Document`]s. Each is a tree of JSON values in which every value knows
+//! its line, so that a mistake found much later, such as by a schema, can still be pointed at. The size
+//! of a file, its depth and the expansion of its aliases are limited.
 
 mod encoding;
 mod node;
@@ -59,8 +63,8 @@ pub fn read(name: &str, input: impl Read) -> Result<Vec<Document>, Error> {
     if bytes.len() > MAX_BYTES {
         return Err(error(None, format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
     }
-    let text =
-        encoding::decode(&bytes).map_err(|line| error(Some(line), "not UTF-8 or UTF-16 text".to_owned()))?;
+    let text = encoding::decode(&bytes)
+        .map_err(|line| error(Some(line), "not UTF-8 text, or UTF-16 with a byte order mark".to_owned()))?;
     let roots: Vec<Node> = serde_saphyr::from_multiple_with_options(&text, options())
         .map_err(|cause| error(cause.location().map(|at| at.line()), syntax_problem(&cause)))?;
     let file = Arc::<str>::from(name);
@@ -156,7 +160,6 @@ mod tests {
             clean.replace('\n', "\r\n").into_bytes(),
             utf16(&format!("\u{FEFF}{clean}"), u16::to_le_bytes),
             utf16(&format!("\u{FEFF}{clean}"), u16::to_be_bytes),
-            utf16(clean, u16::to_le_bytes),
             format!("---\n# nothing\n---\n{clean}---\n").into_bytes(),
             b"{\n\t\"a\": \"\\u00e9\",\n\t\"b\": [1, {\"c\": 420}]\n}".to_vec(),
             "<<: &base {a: é}\nb: [1, {c: 0644}]".into(),

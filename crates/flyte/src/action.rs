@@ -1,9 +1,6 @@
-//! A Flyte action as it is written.
-
-use std::collections::BTreeMap;
+//! Recognizes the specs that Flyte writes.
 
 use taskaction_api::TaskActionSpec;
-use taskaction_lifecycle::Subject;
 
 pub(crate) const SLEEP_TYPE: &str = "core-sleep";
 
@@ -13,20 +10,6 @@ pub fn is_flytes(spec: &TaskActionSpec) -> bool {
 
 pub fn is_flytes_sleep(spec: &TaskActionSpec) -> bool {
     spec.task_template.is_some() && spec.task_type.as_deref() == Some(SLEEP_TYPE)
-}
-
-/// An action's labels and annotations, which its Pods inherit.
-#[derive(Clone, Debug, Default, serde::Deserialize)]
-#[serde(default)]
-pub struct Metadata {
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
-}
-
-pub struct FlyteAction<'a> {
-    pub subject: Subject,
-    pub spec: &'a TaskActionSpec,
-    pub metadata: &'a Metadata,
 }
 
 /// Flyte's names for an action.

@@ -1,10 +1,12 @@
-//! Condition actions: no workload, only a wait for a signal.
+//! Condition actions, which have no workload and only wait for a signal.
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use prost::Message;
-use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp, condition, duration, reason};
-use taskaction_lifecycle::{Decision, Failure, Note, after, code, set_condition, set_progress};
+use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp, duration, reason};
+use taskaction_lifecycle::{Failure, Fault, Report, Run, State, after, code};
+use taskaction_plugins::{Plugin, Task, Work};
 
 use crate::{
     FlyteAction,
@@ -16,7 +18,10 @@ use crate::{
     },
 };
 
+#[derive(Clone)]
 pub struct Condition {
+    /// Who has signalled it, if anyone has.
+    signalled_by: Option<String>,
     created_at: Timestamp,
     /// How long it waits, or what is wrong with its spec.
     timeout: Result<Option<Duration>, String>,
@@ -25,42 +30,64 @@ pub struct Condition {
 impl Condition {
     pub(crate) fn of(action: &FlyteAction<'_>) -> Self {
         let timeout = decode(action.spec).map(|condition| positive(condition.timeout));
-        Self { created_at: action.subject.created_at, timeout }
+        Self { created_at: action.subject.created_at, timeout, signalled_by: None }
     }
 
     pub fn problem(&self) -> Option<&str> {
         self.timeout.as_ref().err().map(String::as_str)
     }
 
-    /// The next step of a condition that has not ended. A signal beats a deadline that has passed.
-    pub fn decide(&self, status: &TaskActionStatus, now: Timestamp) -> Decision {
-        let mut decision = Decision::keeping(status.clone());
-        let failure = |code, reason, message| Failure::permanent(code, message).with_reason(reason);
-        let ending = match self.timeout.clone() {
-            _ if status.signal_value.is_some() => {
-                Ok(format!("signalled by \"{}\"", status.signalled_by.as_deref().unwrap_or_default()))
-            }
-            Err(problem) => Err(failure(code::INVALID_SPEC, code::INVALID_SPEC, problem)),
-            Ok(Some(limit)) if now >= after(self.created_at, limit) => Err(failure(
+    pub(crate) fn with_signal_from(self, status: &TaskActionStatus) -> Self {
+        let signalled_by =
+            status.signal_value.as_ref().map(|_| status.signalled_by.clone().unwrap_or_default());
+        Self { signalled_by, ..self }
+    }
+
+    /// A signal counts even if the timeout has passed by the time that we see it.
+    pub(crate) fn report(&self, now: Timestamp) -> Report {
+        let failed = |code, reason, message| Err(Failure::permanent(code, message).with_reason(reason));
+        let resolution = match (&self.signalled_by, self.timeout.clone()) {
+            (Some(who), _) => Ok(format!("signalled by \"{who}\"")),
+            (None, Err(problem)) => failed(code::INVALID_SPEC, code::INVALID_SPEC, problem),
+            (None, Ok(Some(limit))) if now >= after(self.created_at, limit) => failed(
                 "ConditionTimedOut",
                 reason::TIMED_OUT,
                 format!("no signal came within {}", duration::format(limit)),
-            )),
-            Ok(limit) => {
-                set_progress(&mut decision.status, true, (reason::PAUSED, "waiting for a signal"), now);
-                decision.wake_at = limit.map(|limit| after(self.created_at, limit));
-                return decision;
+            ),
+            (None, Ok(limit)) => {
+                let recheck_after =
+                    limit.map(|limit| after(self.created_at, limit).duration_since(now).unsigned_abs());
+                return Report {
+                    recheck_after,
+                    ..Report::new(State::Paused { message: "waiting for a signal".to_owned() })
+                };
             }
         };
-        let (kind, why) = match &ending {
-            Ok(message) => (condition::SUCCEEDED, ("Signaled", message.as_str())),
-            Err(failure) => (condition::FAILED, (failure.reason, failure.message.as_str())),
-        };
-        set_progress(&mut decision.status, false, why, now);
-        set_condition(&mut decision.status, kind, true, why, now);
-        decision.status.error_state = ending.as_ref().err().map(Failure::to_state);
-        decision.notes.push(ending.map_or_else(Note::Failed, |_| Note::Succeeded));
-        decision
+        Report::new(State::Resolved(resolution))
+    }
+}
+
+pub struct ConditionPlugin;
+
+#[async_trait]
+impl Plugin for ConditionPlugin {
+    fn name(&self) -> &'static str {
+        "flyte"
+    }
+
+    fn accepts(&self, work: &Work) -> bool {
+        work.custom::<Condition>().is_some()
+    }
+
+    async fn launch(&self, task: &Task, _: &Run) -> Result<Report, Fault> {
+        let condition =
+            task.work.custom::<Condition>().ok_or_else(|| Fault::invalid_spec("not a condition"))?;
+        Ok(condition.report(Timestamp::now()))
+    }
+
+    /// There is nothing to create, so a condition exists from the start.
+    async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
+        self.launch(task, run).await.map(Some)
     }
 }
 

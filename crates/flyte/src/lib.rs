@@ -1,14 +1,21 @@
-//! Flyte 2 at the edge: its messages, settings, storage and services.
+//! Runs the TaskActions that Flyte 2's control plane creates, in place of Flyte's executor.
 //!
-//! A Flyte action is translated into the same `Task` as any other. [`Flyte::plugin`] wraps the
-//! plugin that runs it with what Flyte adds: the cache before, and `error.pb` after.
+//! Flyte describes a task as a protobuf template, keeps its inputs and outputs in an object store, and
+//! expects events about its progress. None of that reaches the controller. [`Flyte`] is a *frontend*,
+//! which translates such a spec into ordinary work, sets the status fields that only Flyte reads, and
+//! sends the events.
+//!
+//! The work is run by two plugins. [`Flyte::plugin`] takes tasks: it asks Flyte's cache, hands the Pod
+//! or the sleep to the built-in plugins, and afterwards reads the task's `error.pb`.
+//! [`Flyte::condition_plugin`] takes conditions, which only wait for a signal.
 
 mod action;
 mod cache;
 mod condition;
+mod deprecated;
 mod error_file;
 mod events;
-mod executor;
+mod frontend;
 pub mod messages;
 mod placeholders;
 mod plugin;
@@ -21,8 +28,9 @@ mod task;
 mod tests;
 mod uri;
 
-pub use action::{FlyteAction, Metadata, is_flytes, is_flytes_sleep};
+pub use action::{is_flytes, is_flytes_sleep};
 pub use condition::{Condition, signal_value};
-pub use executor::{FINALIZER, Flyte, FollowUp};
+pub use frontend::{FINALIZER, Flyte};
 pub use settings::{Options, Settings, SettingsError};
 pub use task::describe_template;
+pub use taskaction_controller::{FollowUp, FrontendAction as FlyteAction, Metadata};

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use taskaction_api::Timestamp;
-use taskaction_lifecycle::{Cause, Failure, Fault, Outcome, Report, Run, Stage, State};
-use taskaction_plugins::{Plugin, Registry, Task, Work};
+use taskaction_lifecycle::{Cause, Failure, Fault, Observed, Outcome, Report, Run, Stage, State};
+use taskaction_plugins::{Plugin, Registry, RunContext, Task, Work};
 
 use crate::{
     Flyte,
@@ -95,24 +94,39 @@ impl Plugin for FlytePlugin {
     }
 
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
+        Ok(self.start(RunContext::new(task, run, None)).await?.report)
+    }
+
+    async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
+        Ok(self.observe(RunContext::new(task, run, None)).await?.map(|observed| observed.report))
+    }
+
+    async fn start(&self, RunContext { task, run, record, .. }: RunContext<'_>) -> Result<Observed, Fault> {
         let (flyte, inner) = Self::unwrap(task).await?;
         if let Some(cache) = self.cache_for(&flyte)
             && cache.satisfy(&flyte, run.attempt).await?
         {
-            return Ok(Report::new(State::ended(Timestamp::now(), Outcome::Succeeded)));
+            return Ok(Report::new(State::Skipped).into());
         }
-        self.interpret(&flyte, run, self.inner.plugin_for(&inner.work)?.launch(&inner, run).await?).await
+        let mut observed =
+            self.inner.plugin_for(&inner.work)?.start(RunContext::new(&inner, run, record)).await?;
+        observed.report = self.interpret(&flyte, run, observed.report).await?;
+        Ok(observed)
     }
 
-    async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
+    async fn observe(
+        &self,
+        RunContext { task, run, record, .. }: RunContext<'_>,
+    ) -> Result<Option<Observed>, Fault> {
         let (flyte, inner) = match Self::unwrap(task).await {
             // The launch will meet the same fault, and give it its verdict.
             Err(_) if run.stage == Stage::Unlaunched => return Ok(None),
             unwrapped => unwrapped?,
         };
-        match self.inner.plugin_for(&inner.work)?.handle(&inner, run).await? {
-            Some(report) => self.interpret(&flyte, run, report).await.map(Some),
-            None => Ok(None),
-        }
+        let observed =
+            self.inner.plugin_for(&inner.work)?.observe(RunContext::new(&inner, run, record)).await?;
+        let Some(mut observed) = observed else { return Ok(None) };
+        observed.report = self.interpret(&flyte, run, observed.report).await?;
+        Ok(Some(observed))
     }
 }

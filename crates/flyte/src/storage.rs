@@ -13,9 +13,9 @@ use taskaction_lifecycle::{Cause, Fault};
 
 use crate::{Settings, uri::Uri};
 
-/// What the SDK lets a task's inputs or outputs reach.
+/// The largest inputs or outputs that the SDK writes.
 const SDK_LIMIT_MIB: u64 = 10;
-/// Short, since a reconcile waits on it; the lifecycle does the patient retrying.
+/// It is short, because a reconcile waits on it. A failure is retried as a system failure.
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub enum Content {
@@ -27,16 +27,22 @@ pub enum Content {
 /// A store is set up at its first use, so none is contacted without a Flyte action.
 pub struct Storage {
     settings: Arc<Settings>,
-    buckets: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+    prefixes: Vec<Uri>,
+    buckets: Arc<Mutex<HashMap<String, Arc<dyn ObjectStore>>>>,
 }
 
 impl Storage {
     pub fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, buckets: Mutex::default() }
+        Self { prefixes: settings.storage_prefixes.clone(), settings, buckets: Arc::default() }
+    }
+
+    /// The same stores, with access to these prefixes in place of those in the settings.
+    pub fn limited_to(&self, prefixes: Vec<Uri>) -> Self {
+        Self { settings: self.settings.clone(), prefixes, buckets: self.buckets.clone() }
     }
 
     pub fn allows(&self, uri: &Uri) -> Result<(), String> {
-        if self.settings.storage_prefixes.iter().any(|prefix| uri.is_under(prefix)) {
+        if self.prefixes.iter().any(|prefix| uri.is_under(prefix)) {
             return Ok(());
         }
         Err(format!(

@@ -7,8 +7,8 @@ use taskaction_api::TaskActionSpec;
 use taskaction_lifecycle::{Backoff, Cause, Fault, Limits, Subject, Verdict, code};
 
 use crate::{
-    Settings,
-    action::{FlyteAction, Metadata, Names, SLEEP_TYPE},
+    FlyteAction, Metadata, Settings,
+    action::{Names, SLEEP_TYPE},
     messages::{
         brief,
         core::{
@@ -22,7 +22,6 @@ use crate::{
 };
 
 pub const TEMPLATE_LIMIT: usize = 2 << 20;
-pub const MISSING_FIELDS: &str = "required spec fields are empty";
 
 /// Plugins of Flyte's that we lack, and the task types of the SDK's own connectors.
 const UNSUPPORTED: [&str; 11] = [
@@ -68,20 +67,7 @@ impl FlyteTask {
         let [task_type, input_uri, run_output_base] =
             [&spec.task_type, &spec.input_uri, &spec.run_output_base]
                 .map(|field| field.clone().unwrap_or_default());
-        let required = [
-            ("runName", &names.run),
-            ("actionName", &names.action),
-            ("project", &names.project),
-            ("domain", &names.domain),
-            ("taskType", &task_type),
-            ("inputUri", &input_uri),
-            ("runOutputBase", &run_output_base),
-        ];
-        let empty: Vec<_> =
-            required.iter().filter(|(_, value)| value.is_empty()).map(|(field, _)| *field).collect();
-        if !empty.is_empty() {
-            return Err(Fault::invalid_spec(format!("{MISSING_FIELDS}: [{}]", empty.join(" "))));
-        }
+        check_required_fields(spec)?;
         let allowed = |field: &str, uri: Result<Uri, String>| {
             let uri = uri.and_then(|uri| storage.allows(&uri).map(|()| uri));
             uri.map_err(|problem| Fault::invalid_spec(format!("spec.{field}: {problem}")))
@@ -155,6 +141,11 @@ impl FlyteTask {
         }
     }
 
+    /// The directories that hold its inputs and its outputs.
+    pub fn own_prefixes(&self) -> Vec<Uri> {
+        vec![self.input_prefix.clone(), self.output_root.clone()]
+    }
+
     pub fn directory(&self, attempt: i32) -> Uri {
         self.output_root.join(&attempt.to_string())
     }
@@ -211,6 +202,23 @@ impl FlyteTask {
             }
             Content::Absent => Err(Fault::system(Cause::STORAGE, format!("{uri} does not exist"))),
         }
+    }
+}
+
+pub fn check_required_fields(spec: &TaskActionSpec) -> Result<(), Fault> {
+    let required = [
+        ("runName", &spec.run_name),
+        ("actionName", &spec.action_name),
+        ("project", &spec.project),
+        ("domain", &spec.domain),
+        ("taskType", &spec.task_type),
+        ("inputUri", &spec.input_uri),
+        ("runOutputBase", &spec.run_output_base),
+    ];
+    let empty = required.iter().filter(|(_, value)| value.as_deref().is_none_or(str::is_empty));
+    match empty.map(|(field, _)| *field).collect::<Vec<_>>().as_slice() {
+        [] => Ok(()),
+        empty => Err(Fault::invalid_spec(format!("required spec fields are empty: [{}]", empty.join(" ")))),
     }
 }
 

@@ -25,6 +25,10 @@ impl Uri {
         joined
     }
 
+    pub fn bucket_root(&self) -> Self {
+        Self { segments: Vec::new(), ..self.clone() }
+    }
+
     pub fn path(&self) -> String {
         self.segments.join("/")
     }

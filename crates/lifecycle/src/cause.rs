@@ -7,7 +7,7 @@ use std::fmt;
 pub struct Cause(pub &'static str);
 
 impl Cause {
-    // Gates that deny.
+    // Admission checks that can deny a workload.
     pub const WEBHOOK: Self = Self("Webhook");
     pub const ADMISSION_POLICY: Self = Self("AdmissionPolicy");
     pub const POD_SECURITY: Self = Self("PodSecurity");
@@ -35,7 +35,8 @@ impl Cause {
     pub const MISSING_CONFIG: Self = Self("CreateContainerConfigError");
     pub const FAILED_MOUNT: Self = Self("FailedMount");
     pub const CACHE: Self = Self("Cache");
-    pub const WAITS: [Self; 11] = [
+    pub const SUSPENDED: Self = Self("Suspended");
+    pub const WAIT_CAUSES: &[Self] = &[
         Self::CACHE,
         Self::QUOTA,
         Self::THROTTLED,
@@ -47,6 +48,7 @@ impl Cause {
         Self::MISSING_CONFIG,
         Self::CREATE_CONTAINER,
         Self::FAILED_MOUNT,
+        Self::SUSPENDED,
     ];
 
     // Faults of the system.
@@ -65,7 +67,7 @@ impl Cause {
     pub const STORAGE: Self = Self("Storage");
     pub const UNKNOWN: Self = Self("Unknown");
 
-    pub const GATES: [Self; 11] = [
+    pub const ADMISSION_CHECKS: &[Self] = &[
         Self::WEBHOOK,
         Self::ADMISSION_POLICY,
         Self::POD_SECURITY,
@@ -78,7 +80,7 @@ impl Cause {
         Self::TARGET_POLICY,
         Self::RULE,
     ];
-    pub const FAULTS: [Self; 14] = [
+    pub const SYSTEM_FAULTS: &[Self] = &[
         Self::WEBHOOK_UNAVAILABLE,
         Self::SERVER_ERROR,
         Self::UNREACHABLE,
@@ -95,14 +97,12 @@ impl Cause {
         Self::UNKNOWN,
     ];
 
-    /// The cause that a status names.
+    /// The cause with this name, as read back from a status.
     pub fn named(name: &str) -> Self {
-        let mut all = Self::GATES
-            .into_iter()
-            .chain(Self::FAULTS)
-            .chain(Self::WAITS)
-            .chain([Self::SECRET_NOT_FOUND, Self::INVALID_IMAGE_NAME]);
-        all.find(|cause| cause.0 == name).unwrap_or(Self::UNKNOWN)
+        let others = [Self::SECRET_NOT_FOUND, Self::INVALID_IMAGE_NAME];
+        let mut all =
+            [Self::ADMISSION_CHECKS, Self::SYSTEM_FAULTS, Self::WAIT_CAUSES, &others].into_iter().flatten();
+        all.find(|cause| cause.0 == name).copied().unwrap_or(Self::UNKNOWN)
     }
 }
 

@@ -4,29 +4,33 @@
 mod ending;
 mod launch;
 mod limits;
-mod streak;
+mod system_failures;
 mod targets;
 mod workload;
 
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{Phase, TaskActionStatus, Timestamp, Waiting};
+use taskaction_api::{Phase, TaskActionStatus, Timestamp, Waiting, condition};
 
-use crate::{Cause, Failure, Observation, Policy, Run, Stage, Subject, after, current_run, status};
+use crate::{
+    Cause, Failure, Fault, Observation, Observed, Policy, Run, Stage, State, Subject, after, code,
+    current_run, reconcile::Inputs, status,
+};
 
+/// The next status of an action, and what to do about it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
     pub status: TaskActionStatus,
     pub effect: Option<Effect>,
     /// When to decide again if nothing changes before.
     pub wake_at: Option<Timestamp>,
-    /// What to tell people once `status` is stored.
+    /// What to report in logs, metrics and Events once `status` is stored.
     pub notes: Vec<Note>,
 }
 
 impl Decision {
-    /// To do nothing.
+    /// The decision to change nothing.
     pub fn keeping(status: TaskActionStatus) -> Self {
         Self { status, effect: None, wake_at: None, notes: Vec::new() }
     }
@@ -54,6 +58,16 @@ pub enum Note {
     Failed(Failure),
 }
 
+/// An [`Observation`] that keeps the extra facts of [`Observed`].
+pub(crate) enum Input {
+    Absent,
+    Seen(Observed),
+    Unreadable(Fault),
+    Refused(Fault),
+    /// The action cannot go on, whatever its workload does.
+    Fatal(Failure),
+}
+
 /// Takes one step for an action, given what was observed of its [`current_run`].
 pub fn decide(
     subject: &Subject,
@@ -62,6 +76,17 @@ pub fn decide(
     policy: &Policy,
     now: Timestamp,
 ) -> Decision {
+    let input = match observation {
+        Observation::Absent => Input::Absent,
+        Observation::Seen(report) => Input::Seen(report.into()),
+        Observation::Unreadable(fault) => Input::Unreadable(fault),
+        Observation::Refused(fault) => Input::Refused(fault),
+    };
+    step(&Inputs::new(subject, policy), status, input, now)
+}
+
+pub(crate) fn step(inputs: &Inputs<'_>, status: &TaskActionStatus, input: Input, now: Timestamp) -> Decision {
+    let Inputs { subject, policy, .. } = *inputs;
     let mut step = Step {
         subject,
         policy,
@@ -73,7 +98,8 @@ pub fn decide(
         notes: Vec::new(),
     };
     if !status.is_final() {
-        step.advance(observation);
+        step.advance(input);
+        step.show_ignored_field(inputs.ignored_field);
     }
     if step.status.is_final() {
         step.expire();
@@ -95,34 +121,53 @@ struct Step<'a> {
 
 impl Step<'_> {
     /// The observation goes first, so that a finished result beats an abort or a time limit.
-    fn advance(&mut self, observation: Observation) {
-        self.status.attempts = self.status.attempts.max(1);
-        let mut blind = false;
-        match observation {
-            Observation::Refused(fault) => self.refused(fault),
-            Observation::Unreadable(fault) if self.run.stage == Stage::Unlaunched => {
-                self.launch_failed(&fault);
-            }
-            Observation::Unreadable(fault) => {
-                blind = true;
-                self.lose_sight(&fault);
-            }
-            Observation::Absent => {
-                self.regain_sight();
+    fn advance(&mut self, input: Input) {
+        let has_no_attempts = matches!(&input, Input::Seen(it) if matches!(it.report.state, State::Paused { .. } | State::Resolved(_)));
+        if !has_no_attempts {
+            self.status.attempts = self.status.attempts.max(1);
+        }
+        let mut is_unreachable = false;
+        match input {
+            Input::Fatal(failure) => self.fail(failure),
+            Input::Refused(fault) => self.refused(fault),
+            // Nothing is created on one of several targets before status names it, so nothing is missed.
+            Input::Unreadable(_) if self.run.stage == Stage::Unlaunched && self.must_choose_target() => {
                 self.absent();
             }
-            Observation::Seen(report) => {
-                self.regain_sight();
-                self.seen(report);
+            Input::Unreadable(fault) if self.run.stage == Stage::Unlaunched => self.launch_failed(&fault),
+            Input::Unreadable(fault) => {
+                is_unreachable = true;
+                self.workload_unreachable(&fault);
+            }
+            Input::Absent => {
+                self.workload_reachable();
+                self.absent();
+            }
+            Input::Seen(observed) => {
+                self.workload_reachable();
+                self.seen(observed);
             }
         }
         if !self.status.is_final() && self.subject.abort {
             self.abort();
         }
         // Work that we cannot see may have finished in time.
-        if !self.status.is_final() && !blind {
+        if !self.status.is_final() && !is_unreachable {
             self.enforce_limits();
         }
+    }
+
+    fn show_ignored_field(&mut self, problem: Option<&Fault>) {
+        let (is_ignored, why) = match problem {
+            Some(problem) => (true, (code::INVALID_SPEC, problem.message.as_str())),
+            None if self.status.holds(condition::FIELD_IGNORED).is_some() => (false, ("Corrected", "")),
+            None => return,
+        };
+        status::set_condition(&mut self.status, condition::FIELD_IGNORED, is_ignored, why, self.now);
+    }
+
+    fn is_waiting_for(&self, cause: Cause) -> bool {
+        self.status.waiting.as_ref().is_some_and(|waiting| waiting.cause == cause.0)
     }
 
     fn show(&mut self, phase: Phase, message: &str) {
@@ -133,8 +178,14 @@ impl Step<'_> {
     /// Shows a wait, and returns when it began. Only its first message is kept: a scheduler or a
     /// kubelet rewords the same cause often, and each rewording would cost a write.
     fn wait(&mut self, phase: Phase, cause: Cause, message: &str) -> Timestamp {
-        if let Some(waiting) = self.status.waiting.as_ref().filter(|waiting| waiting.cause == cause.0) {
-            return waiting.since.0;
+        if let Some(since) =
+            self.status.waiting.as_ref().filter(|it| it.cause == cause.0).map(|it| it.since.0)
+        {
+            // With several Pods, one can go on waiting for the same cause while the phase changes.
+            if self.status.reason() != phase.reason() {
+                self.announce_wait(phase, cause, message);
+            }
+            return since;
         }
         self.announce_wait(phase, cause, message);
         self.notes.push(Note::Waiting { cause, message: message.to_owned() });

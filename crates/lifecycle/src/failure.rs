@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use taskaction_api::{ErrorKind, ErrorState, reason, text};
 
-use crate::{Cause, status::MESSAGE_LIMIT};
+use crate::{Cause, Fault, status::MESSAGE_LIMIT};
 
 /// Values of `errorState.code`.
 pub mod code {
@@ -26,7 +26,7 @@ pub mod code {
 /// What ends an attempt or an action without success.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
-    /// Borrowed for the operator's own codes; owned for one that a task chose.
+    /// `Cow::Borrowed` marks one of the operator's own codes, and `Cow::Owned` one that a task chose.
     pub code: Cow<'static, str>,
     pub kind: ErrorKind,
     pub cause: Option<Cause>,
@@ -66,7 +66,7 @@ impl Failure {
         Self { reason, ..self }
     }
 
-    /// The code as a metric label: one that a task chose is free text, so those share a name.
+    /// The code as a metric label: a code that a task chose could be any text, so all of those read `TaskError`.
     pub fn fixed_code(&self) -> &'static str {
         match self.code {
             Cow::Borrowed(code) => code,
@@ -85,5 +85,12 @@ impl Failure {
             cause: self.cause.map(|cause| cause.to_string()),
             message: text::capped(&self.message, message_limit),
         }
+    }
+}
+
+/// The failure for a spec that cannot be run. The fault's cause becomes the code.
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::permanent(fault.cause.0, fault.message)
     }
 }

@@ -9,13 +9,13 @@ use crate::{Cause, code};
 /// What a failed call means for the action. The task's own failure is an [`crate::Outcome`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// The server said no, and would again.
+    /// The API server refused, and would refuse the same request again.
     Denied,
-    /// We say no, and would again. The cause becomes the error's code.
+    /// The operator itself cannot run this spec. The cause becomes the error's code.
     Invalid,
-    /// There is no room yet.
+    /// The request may pass later, as when a quota is full.
     Wait,
-    /// Something is broken, and may mend.
+    /// Something in the cluster is broken, and may recover.
     System,
 }
 
@@ -30,17 +30,18 @@ impl Verdict {
     }
 }
 
-/// After a launch that failed: whether the workload may exist all the same.
+/// After a launch that failed: whether the workload may have been created all the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Residue {
-    /// It does not.
+pub enum CreateOutcome {
+    /// The workload is known not to exist.
     None,
-    /// This call made nothing, but an earlier one may have.
+    /// This request created nothing, but an earlier one for the same workload may have.
     OnlyEarlier,
+    /// This request got no answer, and may have created the workload or may yet do so.
     Possible,
 }
 
-/// A failed call, judged.
+/// A failed call, with its verdict.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
     pub verdict: Verdict,
@@ -48,14 +49,14 @@ pub struct Fault {
     pub message: String,
     /// For a wait: when to ask again, if nothing wakes the action sooner.
     pub retry_after: Option<Duration>,
-    /// No other target is tried unless this is [`Residue::None`].
-    pub residue: Residue,
+    /// Whether the workload may exist. No other target is tried unless this is [`CreateOutcome::None`].
+    pub residue: CreateOutcome,
 }
 
 impl Fault {
     pub fn new(verdict: Verdict, cause: Cause, message: impl AsRef<str>) -> Self {
         let message = text::capped(message.as_ref(), crate::status::MESSAGE_LIMIT);
-        Self { verdict, cause, message, retry_after: None, residue: Residue::OnlyEarlier }
+        Self { verdict, cause, message, retry_after: None, residue: CreateOutcome::OnlyEarlier }
     }
 
     pub fn system(cause: Cause, message: impl AsRef<str>) -> Self {
@@ -67,8 +68,8 @@ impl Fault {
         Self::new(Verdict::Invalid, Cause(code::INVALID_SPEC), message)
     }
 
-    /// Whether another target could answer differently. The spec, the cache and the store are the
-    /// same everywhere; a secret may be missing in one place.
+    /// Whether another target could answer differently. The spec, Flyte's cache and its object store are
+    /// the same for every target, while a Secret may be missing on only one.
     pub fn depends_on_target(&self) -> bool {
         (self.verdict != Verdict::Invalid || self.cause == Cause::SECRET_NOT_FOUND)
             && ![Cause::CACHE, Cause::STORAGE].contains(&self.cause)

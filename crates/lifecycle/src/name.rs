@@ -17,8 +17,23 @@ pub(crate) fn workload_name(subject: &Subject, attempt: i32, launch: i32, target
     format!("{}{suffix}", text::name_stem(&subject.name, longest.saturating_sub(suffix.len())))
 }
 
-/// FNV-1a. Stored names depend on it, so it can never change, as the standard hasher may.
-pub(crate) fn stable_hash(uid: &str, salt: i32) -> u64 {
-    let bytes = salt.to_be_bytes().into_iter().chain(uid.bytes());
+/// Whether an action of this name could have given a workload this one. It tells a workload from a
+/// copy of it, which has the same labels and annotations.
+pub fn is_workload_name(action: &str, workload: &str) -> bool {
+    let is_index = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    let is_hash = |text: &str| text.len() == 10 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let Some((rest, last)) = workload.rsplit_once('-') else { return false };
+    let has_stem = |(stem, index): (&str, &str)| is_index(index) && action.starts_with(stem);
+    (rest == action && is_index(last)) || (is_hash(last) && rest.rsplit_once('-').is_some_and(has_stem))
+}
+
+/// A short digest of an action's work, by which its workload is recognized after a restore.
+pub fn fingerprint(work: &str) -> u64 {
+    stable_hash(work, 0)
+}
+
+/// FNV-1a. Stored names depend on it, and the standard library's hasher may change between releases.
+pub(crate) fn stable_hash(text: &str, salt: i32) -> u64 {
+    let bytes = salt.to_be_bytes().into_iter().chain(text.bytes());
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
 }

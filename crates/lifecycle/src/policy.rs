@@ -22,7 +22,7 @@ pub struct Policy {
 impl Default for Policy {
     fn default() -> Self {
         Self {
-            // Pauses of 10, 30 and 90 s outlast two minutes of trouble.
+            // Pauses of 10, 30 and 90 s outlast an outage of two minutes.
             max_system_failures: 3,
             system_failure_backoff: Duration::from_secs(10),
             max_relaunches: 20,
@@ -50,12 +50,12 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// Up to an hour, unless it begins above that.
+    /// Doubles each time, up to an hour. A first delay above an hour stays as it is.
     pub fn doubling(first: Duration) -> Self {
         Self { first, factor: 2.0, cap: first.max(Duration::from_hours(1)) }
     }
 
-    /// From 1.
+    /// The delay before retry `nth`, counting from 1.
     pub(crate) fn nth(self, nth: i32) -> Duration {
         let growth = self.factor.max(1.0).powi(nth.max(1) - 1).min(f64::MAX);
         Duration::try_from_secs_f64(self.first.as_secs_f64() * growth)
@@ -63,7 +63,7 @@ impl Backoff {
     }
 }
 
-/// `start + length`, or the end of time.
+/// `start + length`, or the latest possible time if that overflows.
 pub fn after(start: Timestamp, length: Duration) -> Timestamp {
     start.checked_add(length).unwrap_or(Timestamp::MAX)
 }

@@ -1,4 +1,4 @@
-//! Which workload an action is about now.
+//! Derives an action's current workload from its status.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::{Cause, LOCAL_TARGET, Policy, Subject, Verdict, after, code, name::wo
 /// One workload of an action, whether or not it exists yet.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Run {
-    /// From 1.
+    /// The attempt that it belongs to, counting from 1.
     pub attempt: i32,
     /// How many workloads the attempt had before this one.
     pub launch: i32,
@@ -39,8 +39,9 @@ pub enum Stage {
     #[default]
     Unlaunched,
     Launched,
-    /// Its end is recorded, and the next workload waits for it to stop. Once that is `overdue`,
-    /// a plugin may take the loss of the machine it ran on as proof.
+    /// Its end is recorded, and the next workload waits for it to stop. It is `overdue` once
+    /// that has taken longer than the outage tolerance. A plugin may then report it as stopped if its
+    /// node is gone or out of service.
     Stopping {
         overdue: bool,
     },
@@ -61,8 +62,8 @@ pub fn current_run(subject: &Subject, status: &TaskActionStatus, policy: &Policy
     let last = status.attempt_history.last();
     match last.map(|record| (record, &record.finished_at)) {
         Some((record, None)) => recorded(record, Stage::Launched),
-        Some((record, Some(finished))) if record.stopping => {
-            recorded(record, Stage::Stopping { overdue: now >= after(finished.0, policy.outage_tolerance) })
+        Some((record, Some(_))) if record.stopping => {
+            recorded(record, Stage::Stopping { overdue: now >= stop_deadline(record, policy) })
         }
         _ => {
             let attempt = status.attempts.max(1);
@@ -83,8 +84,14 @@ pub fn current_run(subject: &Subject, status: &TaskActionStatus, policy: &Policy
     }
 }
 
-/// The target that status has chosen, else the first that this round has not tried. After a whole
-/// round, the first that might answer differently.
+/// When a workload that has ended must have stopped.
+pub(crate) fn stop_deadline(record: &AttemptRecord, policy: &Policy) -> Timestamp {
+    let ended_at = record.observed_at.as_ref().or(record.finished_at.as_ref());
+    ended_at.map_or(Timestamp::MAX, |time| after(time.0, policy.outage_tolerance))
+}
+
+/// The target that status has chosen, or else the first one that has not been tried. When all have
+/// been, a new round begins with the first that did not refuse for good.
 fn next_target<'a>(subject: &'a Subject, status: &'a TaskActionStatus) -> &'a str {
     let names = || subject.targets.iter().map(|target| target.name.as_str());
     let tried = |name: &str| status.targets_tried.iter().find(|tried| tried.target == name);
@@ -103,32 +110,8 @@ pub(crate) fn was_lost(record: &AttemptRecord) -> bool {
     record.error.as_ref().is_some_and(|error| error.code == code::WORKLOAD_LOST)
 }
 
-pub(crate) fn gave_way_to_fault(record: &AttemptRecord) -> bool {
+pub(crate) fn failed_over_after_fault(record: &AttemptRecord) -> bool {
     let error = record.error.as_ref().filter(|error| error.code == code::TARGET_GAVE_WAY);
     let cause = error.and_then(|error| error.cause.as_deref());
-    Cause::FAULTS.iter().chain([&Cause::RULE]).any(|fault| cause == Some(fault.0))
-}
-
-/// Status with the record of `latest`, the action's latest workload, if a writer that knows only
-/// Flyte's fields has dropped it and the run could not be found again without.
-pub fn rebuilt(
-    status: &TaskActionStatus,
-    latest: &Run,
-    stopped: bool,
-    now: Timestamp,
-) -> Option<TaskActionStatus> {
-    let is_past = latest.attempt < status.attempts;
-    let is_found_anyway =
-        latest.attempt == status.attempts.max(1) && latest.launch == 0 && latest.target == LOCAL_TARGET;
-    if !status.attempt_history.is_empty() || status.is_final() || is_found_anyway || (is_past && stopped) {
-        return None;
-    }
-    let mut record = latest.record(now);
-    (record.finished_at, record.stopping) = (is_past.then_some(MicroTime(now)), is_past);
-    let mut status = status.clone();
-    status.attempts = status.attempts.max(latest.attempt);
-    status.relaunches = status.relaunches.max(latest.launch);
-    status.target = Some(latest.target.clone());
-    status.attempt_history.push(record);
-    Some(status)
+    Cause::SYSTEM_FAULTS.iter().chain([&Cause::RULE]).any(|fault| cause == Some(fault.0))
 }

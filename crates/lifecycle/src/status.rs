@@ -1,4 +1,4 @@
-//! Edits to a status. Every text and list passes a cap here, so that the last write always fits.
+//! Edits to a status. Every text and list is capped here, so that the final write always fits in etcd.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use taskaction_api::{AttemptRecord, Phase, PhaseTransition, TaskActionStatus, Timestamp, condition, text};
@@ -75,21 +75,26 @@ pub(crate) fn push_record(status: &mut TaskActionStatus, record: AttemptRecord) 
     push_capped(&mut status.attempt_history, record, ATTEMPT_HISTORY_LIMIT);
 }
 
-/// Whether `new` only tells of progress that the workload itself would tell again after a restart.
-/// Such a write can wait a moment for the next change; any other must come before the next step.
+/// Whether the change from `old` to `new` is only progress that would be observed again after a crash.
+/// Such a write may be delayed and merged with the next. Any other must be stored before we go on.
 pub fn is_routine(old: &TaskActionStatus, new: &TaskActionStatus) -> bool {
     let stopping =
         |status: &TaskActionStatus| status.attempt_history.last().is_some_and(|last| last.stopping);
     let counters =
         |status: &TaskActionStatus| (status.attempts.max(1), status.system_failures, status.relaunches);
-    new.attempt_history.last().is_some_and(|last| last.finished_at.is_none())
+    new.attempt_history.last().is_some_and(|last| last.finished_at.is_none() && last.handle.is_none())
+        && old
+            .attempt_history
+            .last()
+            .zip(new.attempt_history.last())
+            .is_none_or(|(old, new)| old.workload != new.workload || old.uid.is_none() || old.uid == new.uid)
         && !new.is_final()
         && new.waiting.is_none()
         && !stopping(old)
         && counters(old) == counters(new)
 }
 
-/// The least of `status` that the lifecycle needs, for an action whose spec leaves no room for more.
+/// `status` without its histories and with short messages, for an action that is near etcd's size limit.
 pub fn abridged(status: &TaskActionStatus) -> TaskActionStatus {
     let mut short = status.clone();
     short.phase_history.clear();
@@ -108,7 +113,7 @@ fn push_capped<T>(list: &mut Vec<T>, item: T, limit: usize) {
     list.drain(..list.len().saturating_sub(limit));
 }
 
-/// As the API server stores it, so that what is read back equals what was decided.
+/// Conditions are stored in whole seconds. Rounding here lets a stored status equal the decided one.
 fn whole_seconds(time: Timestamp) -> Time {
     Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
 }

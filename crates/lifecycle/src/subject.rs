@@ -1,4 +1,4 @@
-//! One action, as far as the lifecycle knows it besides its status.
+//! The parts of an action's metadata and spec that decisions depend on.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use crate::{Backoff, Fault};
 
 const DEFAULT_RETRY_BACKOFF: Duration = Duration::from_secs(10);
 
+/// The action that a decision is about, without its status and its work.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Subject {
     pub namespace: String,
@@ -18,18 +19,18 @@ pub struct Subject {
     pub limits: Limits,
     /// The longest name that its workloads may have, if that is less than an object's.
     pub name_limit: Option<usize>,
-    /// The places to try, in order. None means [`crate::LOCAL_TARGET`].
+    /// The targets to try, in order. An empty list means [`crate::LOCAL_TARGET`].
     pub targets: Vec<TargetChoice>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TargetChoice {
     pub name: String,
-    /// How long a workload may find no node there before the next target is tried.
+    /// How long a workload may be unschedulable there before the next target is tried.
     pub unschedulable_after: Option<Duration>,
 }
 
-/// One action's own bounds.
+/// The limits on one action's retries and time.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
     pub retries: i32,
@@ -41,23 +42,38 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Those of a plain action whose spec sets none.
+    /// The limits of an action whose spec sets none.
     pub fn usual() -> Self {
         Self { retry_backoff: Backoff::doubling(DEFAULT_RETRY_BACKOFF), ..Self::default() }
     }
 
-    /// These limits, but for those that `spec` sets.
+    /// These limits, with each one that `spec` sets replaced.
     pub fn overridden_by(self, spec: &TaskActionSpec) -> Result<Self, Fault> {
-        Ok(Self {
+        let (limits, invalid) = self.overridden_where_valid(spec);
+        invalid.map_or(Ok(limits), Err)
+    }
+
+    /// Like [`Self::overridden_by`], but skips the fields that do not parse, and also returns the
+    /// first of those.
+    #[doc(hidden)]
+    pub fn overridden_where_valid(self, spec: &TaskActionSpec) -> (Self, Option<Fault>) {
+        let mut invalid = None;
+        let mut read = |field, text: &Option<String>| {
+            spec_duration(field, text.as_deref()).unwrap_or_else(|fault| {
+                invalid.get_or_insert(fault);
+                None
+            })
+        };
+        let limits = Self {
             retries: spec.retries.unwrap_or(self.retries),
-            retry_backoff: spec_duration("retryBackoff", spec.retry_backoff.as_deref())?
+            retry_backoff: read("retryBackoff", &spec.retry_backoff)
                 .map_or(self.retry_backoff, Backoff::doubling),
-            timeout: spec_duration("timeout", spec.timeout.as_deref())?.or(self.timeout),
-            queue_timeout: spec_duration("queueTimeout", spec.queue_timeout.as_deref())?
-                .or(self.queue_timeout),
-            deadline: spec_duration("deadline", spec.deadline.as_deref())?.or(self.deadline),
+            timeout: read("timeout", &spec.timeout).or(self.timeout),
+            queue_timeout: read("queueTimeout", &spec.queue_timeout).or(self.queue_timeout),
+            deadline: read("deadline", &spec.deadline).or(self.deadline),
             ttl: spec.ttl().or(self.ttl),
-        })
+        };
+        (limits, invalid)
     }
 }
 

@@ -19,7 +19,7 @@ pub struct ApiError {
     pub code: u16,
     pub reason: String,
     pub message: String,
-    /// `details.name`: admission names the object, while authorization of a create cannot.
+    /// `details.name`. Admission sets it, while authorization refuses a create before the name is read.
     pub object_name: String,
     /// The reason and message of each of `details.causes`.
     pub causes: Vec<(String, String)>,
@@ -28,8 +28,8 @@ pub struct ApiError {
 
 impl ApiError {
     /// A refusal of which only the message is left, as in another controller's Event.
-    pub fn from_words(words: &str) -> Self {
-        let message = words.split_once("Error creating: ").map_or(words, |(_, message)| message);
+    pub fn from_message(text: &str) -> Self {
+        let message = text.split_once("Error creating: ").map_or(text, |(_, message)| message);
         let code = match explanation(message) {
             _ if message.starts_with("admission webhook \"") => 400,
             _ if message.starts_with("Operation cannot be fulfilled") => 409,
@@ -51,8 +51,8 @@ impl ApiError {
 
 /// The verdict on a refused create: the first of the administrator's rules that matches, else ours.
 ///
-/// [`Cause::NAME_TAKEN`] is a system failure only if the object that has the name is a stranger's.
-pub fn judge(error: &ApiError, rules: &[Rule]) -> Fault {
+/// On [`Cause::NAME_TAKEN`] the caller must check whether the existing object is its own.
+pub fn classify(error: &ApiError, rules: &[Rule]) -> Fault {
     let (built_in, cause) = built_in_verdict(error);
     let (verdict, cause) = match rules.iter().find_map(|rule| rule.verdict_on(error)) {
         Some(verdict) if verdict != built_in => (verdict, Cause::RULE),
@@ -66,8 +66,8 @@ pub fn judge(error: &ApiError, rules: &[Rule]) -> Fault {
 }
 
 fn built_in_verdict(error: &ApiError) -> (Verdict, Cause) {
-    // A webhook picks its own code, reason and words, and so can pose as any other gate. Only the
-    // prefix is the server's.
+    // A webhook chooses its own code, reason and message, so its denial can look like any other. The
+    // API server adds this prefix, which is the only part that can be relied on.
     let from_webhook = error.message.starts_with("admission webhook \"");
     let from_policy =
         error.causes.iter().any(|(_, message)| message.starts_with("ValidatingAdmissionPolicy '"));
@@ -88,7 +88,7 @@ fn built_in_verdict(error: &ApiError) -> (Verdict, Cause) {
     }
 }
 
-/// Authorization and every built-in admission plugin share 403, and differ mostly in their words.
+/// Authorization and every built-in admission plugin share 403, so only their messages tell them apart.
 fn forbidden(error: &ApiError) -> (Verdict, Cause) {
     const WORDINGS: [(&str, Verdict, Cause); 12] = [
         ("User \"", System, Cause::RBAC),

@@ -18,8 +18,8 @@ use taskaction_plugins::{Plugin, Task, Work, fault};
 
 fn main() -> ExitCode {
     taskaction_operator::main_with(|plugins, environment| {
-        for site in environment.sites.iter().filter(|site| site.target.is_local()) {
-            plugins.add(Arc::new(AwaitConfigMap(Collection::of::<ConfigMap>(site.client.clone()))));
+        for local in environment.sites.iter().filter(|client| client.target.is_local()) {
+            plugins.add(Arc::new(AwaitConfigMap(Collection::of::<ConfigMap>(local.client.clone()))));
         }
     })
 }

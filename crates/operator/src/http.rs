@@ -12,9 +12,10 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
+use taskaction_controller::Format;
 use tokio::net::TcpListener;
 
-use crate::{metrics::in_classic_format, supervisor::Supervisor};
+use crate::supervisor::Supervisor;
 
 type Shared = State<Arc<Supervisor>>;
 
@@ -28,14 +29,12 @@ pub async fn serve(listener: TcpListener, supervisor: Arc<Supervisor>) -> io::Re
 
 async fn metrics(State(supervisor): Shared, headers: HeaderMap) -> impl IntoResponse {
     let accepted = headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    if accepted.contains("application/openmetrics-text") {
-        ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], supervisor.scrape())
+    let (format, content_type) = if accepted.contains("application/openmetrics-text") {
+        (Format::OpenMetrics, "application/openmetrics-text; version=1.0.0; charset=utf-8")
     } else {
-        (
-            [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-            in_classic_format(&supervisor.scrape()),
-        )
-    }
+        (Format::Classic, "text/plain; version=0.0.4; charset=utf-8")
+    };
+    ([(CONTENT_TYPE, content_type)], supervisor.scrape(format))
 }
 
 fn probe(problem: Option<String>) -> (StatusCode, String) {

@@ -1,25 +1,27 @@
-//! The operator: wiring around the lifecycle and the plugins.
+//! The operator's process: its flags, its leader election and its HTTP endpoints.
+//!
+//! A replica works only while the installed CRD has every field that it writes and, with leader
+//! election, while it holds the Lease. The supervisor waits for both, and then runs a controller from
+//! `taskaction-controller` until either stops being true. `wiring.rs` shows how a controller is put together.
 //!
 //! ```text
-//! supervisor ── CRD is right, lease is ours ──> term: fresh caches ──> queue ──> workers ──> reconcile
+//! process ──> supervisor: CRD check, Lease ──> wiring ──> Controller
+//!    └──────> http: /metrics, /healthz, /readyz
 //! ```
+//!
+//! To add a plugin of your own, call [`main_with`] from your `main`.
 
-mod action;
-mod config;
-mod crd_gate;
-mod events;
+mod crd_check;
+mod deprecated;
 mod http;
-mod metrics;
-mod preview;
 mod process;
-mod queue;
-mod reconcile;
-mod sites;
 mod supervisor;
-mod term;
-mod workers;
+mod target_clients;
+mod wiring;
 
-pub use config::{Config, ConfigError, Targets};
-pub use preview::{Rendered, preview};
+#[allow(deprecated)]
+pub use deprecated::*;
 pub use process::{main, main_with};
-pub use term::Extension;
+pub use taskaction_controller::Targets;
+pub use taskaction_settings::{Config, ConfigError};
+pub use wiring::Extension;

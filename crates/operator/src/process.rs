@@ -8,6 +8,7 @@ use std::{
 };
 
 use clap::{Parser, Subcommand};
+use taskaction_settings::{LogFormat, Settings};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -16,11 +17,9 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    Config, ConfigError,
-    config::{LogFormat, Settings},
-    http,
+    Config, ConfigError, http,
     supervisor::Supervisor,
-    term::Extension,
+    wiring::{Extension, Wiring},
 };
 
 /// kube logs every failed request as an error; we report those that matter, with their context.
@@ -98,9 +97,9 @@ async fn serve(config: Config, extend: Extension) -> Result<(), Error> {
     for warning in &config.flyte.warnings {
         tracing::warn!(warning, "Flyte setting");
     }
-    let supervisor = Arc::new(Supervisor::new(config, extend));
+    let supervisor = Arc::new(Supervisor::new(Wiring::new(config, extend)));
     let stop = CancellationToken::new();
-    // The first signal lets the work in hand finish; a second does not wait.
+    // The first signal lets running reconciles finish. A second ends the process at once.
     let signals = async {
         for _ in 0..2 {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }

@@ -1,68 +1,36 @@
-//! Runs a term whenever this replica may work, and says why when it may not.
+//! Runs a controller whenever this replica may work, and says why when it may not.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use taskaction_cluster::{Connection, ConnectionOptions, Election, Fence, TroubleKind};
-use tokio::time::sleep;
+use taskaction_cluster::{Election, Fence, WatchErrorKind};
+use taskaction_controller::{Controller, Format};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    Config,
-    crd_gate::CrdGate,
-    metrics::Metrics,
-    term::{Extension, Link, Term},
-};
-
-const USER_AGENT: &str = concat!("taskaction-operator/", env!("CARGO_PKG_VERSION"));
-const GATE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+use crate::{crd_check::CrdCheck, wiring::Wiring};
 
 pub struct Supervisor {
-    config: Config,
-    extend: Extension,
-    metrics: Arc<Metrics>,
-    connection: Connection,
-    options: ConnectionOptions,
-    gate: CrdGate,
+    wiring: Wiring,
+    crd: CrdCheck,
     lease_problem: Mutex<Option<String>>,
-    term: Mutex<Weak<Term>>,
+    controller: Mutex<Weak<Controller>>,
 }
 
 impl Supervisor {
-    pub fn new(config: Config, extend: Extension) -> Self {
-        let metrics = Arc::new(Metrics::new());
-        let options = ConnectionOptions {
-            user_agent: USER_AGENT,
-            timeout: config.request_timeout,
-            metrics: metrics.requests.clone(),
-        };
-        let kubeconfig = config.kubeconfig.clone();
-        let connection = Connection::new(move || kubeconfig.load(), options.clone());
-        let gate = CrdGate::start(connection.client(None), config.watch_timeout);
-        Self {
-            config,
-            extend,
-            metrics,
-            connection,
-            options,
-            gate,
-            lease_problem: Mutex::default(),
-            term: Mutex::default(),
-        }
+    pub fn new(wiring: Wiring) -> Self {
+        let crd = CrdCheck::start(wiring.connection.client(None), wiring.config.watch_timeout);
+        Self { wiring, crd, lease_problem: Mutex::default(), controller: Mutex::default() }
     }
 
     pub async fn run(&self, stop: &CancellationToken) {
         let mut election = None;
-        while stop.run_until_cancelled(self.gate_opens()).await.is_some() {
-            if self.config.leader_elect && election.is_none() {
+        while stop.run_until_cancelled(self.cluster_is_usable()).await.is_some() {
+            if self.wiring.config.leader_elect && election.is_none() {
                 election = Some(self.election().await);
             }
             tokio::select! {
                 () = self.lead(election.as_mut(), stop) => {}
-                () = self.gate_closes() => {}
+                () = self.crd.wait_for(|problem| problem.is_some()) => tracing::warn!("pausing all work"),
             }
         }
         if let Some(election) = &mut election {
@@ -82,73 +50,64 @@ impl Supervisor {
 
     async fn work(&self, fence: Option<Fence>, stop: &CancellationToken) {
         tracing::info!("leading");
-        let link = Link {
-            connection: &self.connection,
-            options: &self.options,
-            installation: self.gate.installation(),
-            fence,
-        };
-        let Some(term) = stop
-            .run_until_cancelled(Term::start(&self.config, link, self.metrics.clone(), self.extend))
-            .await
-        else {
-            return;
-        };
-        let term = Arc::new(term);
-        *self.term.lock() = Arc::downgrade(&term);
-        term.run(stop).await;
+        let starting = self.wiring.start_controller(self.crd.installation(), fence);
+        let Some(controller) = stop.run_until_cancelled(starting).await.map(Arc::new) else { return };
+        *self.controller.lock() = Arc::downgrade(&controller);
+        controller.run(stop).await;
     }
 
     async fn election(&self) -> Election {
-        let own_namespace = async { self.config.kubeconfig.load().ok()?.namespace().await };
-        let namespace = self.config.lease_namespace.clone().or(own_namespace.await);
+        let config = &self.wiring.config;
+        let own_namespace = async { config.kubeconfig.load().ok()?.namespace().await };
+        let namespace = config.lease_namespace.clone().or(own_namespace.await);
         let host = std::env::var("HOSTNAME").unwrap_or_default();
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
-        let namespace = namespace.as_deref().unwrap_or("default");
-        Election::new(self.connection.client(None), namespace, &self.config.lease_name, identity)
+        Election::new(
+            self.wiring.connection.client(None),
+            namespace.as_deref().unwrap_or("default"),
+            &config.lease_name,
+            identity,
+        )
     }
 
-    async fn gate_opens(&self) {
-        let mut said = None;
-        while let Some(problem) = self.gate.problem() {
-            if said.as_ref() != Some(&problem) {
+    async fn cluster_is_usable(&self) {
+        let mut logged = None;
+        let is_usable = |problem: Option<String>| {
+            if problem.is_some() && problem != logged {
                 tracing::info!(why = problem, "not ready");
-                said = Some(problem);
             }
-            sleep(GATE_CHECK_INTERVAL).await;
-        }
+            logged = problem;
+            logged.is_none()
+        };
+        self.crd.wait_for(is_usable).await;
     }
 
-    async fn gate_closes(&self) {
-        while self.gate.problem().is_none() {
-            sleep(GATE_CHECK_INTERVAL).await;
-        }
-        tracing::warn!("pausing all work");
+    fn controller(&self) -> Option<Arc<Controller>> {
+        self.controller.lock().upgrade()
     }
 
-    /// A standby is ready: it can take over.
+    /// A replica that is waiting for the Lease is ready, since it can take over.
     pub fn why_not_ready(&self) -> Option<String> {
         let lease =
             || self.lease_problem.lock().as_ref().map(|problem| format!("cannot use the lease: {problem}"));
-        self.gate.problem().or_else(lease).or_else(|| match self.term.lock().upgrade() {
-            Some(term) => term.why_not_ready(),
-            None => (!self.config.leader_elect).then(|| "starting".to_owned()),
+        self.crd.problem().or_else(lease).or_else(|| match self.controller() {
+            Some(controller) => controller.why_not_ready(),
+            None => (!self.wiring.config.leader_elect).then(|| "starting".to_owned()),
         })
     }
 
-    /// Only what a restart could mend: not a cluster that is absent or refuses us.
+    /// Reports only what a restart could mend. A cluster that is absent or refuses us is not among that.
     pub fn why_unhealthy(&self) -> Option<String> {
-        let of_the_term = self.term.lock().upgrade().and_then(|term| term.trouble());
-        self.gate
-            .trouble()
+        let errors =
+            [self.crd.watch_error(), self.controller().and_then(|controller| controller.watch_error())];
+        errors
             .into_iter()
-            .chain(of_the_term)
-            .find(|trouble| trouble.kind == TroubleKind::Silent)
-            .map(|trouble| trouble.message)
+            .flatten()
+            .find(|error| error.kind == WatchErrorKind::Silent)
+            .map(|error| error.message)
     }
 
-    pub fn scrape(&self) -> String {
-        let census = self.term.lock().upgrade().map(|term| term.census());
-        self.metrics.encode(census.as_ref())
+    pub fn scrape(&self, format: Format) -> String {
+        self.wiring.metrics.encode(self.controller().as_deref(), format)
     }
 }

@@ -1,15 +1,15 @@
-//! Turns a client's errors into faults.
+//! Turns the errors of kube's client into faults.
 
 use std::time::Duration;
 
-use taskaction_cluster::{RequestError, Trouble, TroubleKind, describe};
-use taskaction_lifecycle::{ApiError, Cause, Fault, Residue, Rule, Verdict, judge};
+use taskaction_cluster::{RequestError, WatchError, WatchErrorKind, describe};
+use taskaction_lifecycle::{ApiError, Cause, CreateOutcome, Fault, Rule, Verdict, classify};
 
 /// The verdict on a create that failed.
-pub fn judge_refusal(error: &kube::Error, rules: &[Rule]) -> Fault {
+pub fn classify_refusal(error: &kube::Error, rules: &[Rule]) -> Fault {
     let kube::Error::Api(status) = error else {
         let may_have_arrived = RequestError::within(error).is_none_or(RequestError::may_have_arrived);
-        let residue = if may_have_arrived { Residue::Possible } else { Residue::OnlyEarlier };
+        let residue = if may_have_arrived { CreateOutcome::Possible } else { CreateOutcome::OnlyEarlier };
         return Fault { residue, ..Fault::system(Cause::UNREACHABLE, describe(error)) };
     };
     let details = status.details.as_ref();
@@ -27,23 +27,23 @@ pub fn judge_refusal(error: &kube::Error, rules: &[Rule]) -> Fault {
     let timed_out =
         matches!(status.code, 502 | 504) || status.message.starts_with("etcdserver: request timed out");
     Fault {
-        residue: if timed_out { Residue::Possible } else { Residue::OnlyEarlier },
-        ..judge(&error, rules)
+        residue: if timed_out { CreateOutcome::Possible } else { CreateOutcome::OnlyEarlier },
+        ..classify(&error, rules)
     }
 }
 
-/// Any other call that failed. Only a create can be denied, or made to wait.
+/// The fault for any failed call other than a create. It is always a system failure.
 pub fn fault(error: &kube::Error) -> Fault {
-    Fault { verdict: Verdict::System, residue: Residue::OnlyEarlier, ..judge_refusal(error, &[]) }
+    Fault { verdict: Verdict::System, residue: CreateOutcome::OnlyEarlier, ..classify_refusal(error, &[]) }
 }
 
-pub(crate) fn unwatchable(trouble: &Trouble) -> Fault {
-    let cause = match trouble.kind {
-        TroubleKind::Unauthorized => Cause::UNAUTHORIZED,
-        TroubleKind::Forbidden => Cause::RBAC,
-        TroubleKind::NotFound => Cause::NOT_FOUND,
-        TroubleKind::ServerError => Cause::SERVER_ERROR,
+pub(crate) fn unwatchable(error: &WatchError) -> Fault {
+    let cause = match error.kind {
+        WatchErrorKind::Unauthorized => Cause::UNAUTHORIZED,
+        WatchErrorKind::Forbidden => Cause::RBAC,
+        WatchErrorKind::NotFound => Cause::NOT_FOUND,
+        WatchErrorKind::ServerError => Cause::SERVER_ERROR,
         _ => Cause::UNREACHABLE,
     };
-    Fault::system(cause, &trouble.message)
+    Fault::system(cause, &error.message)
 }

@@ -1,33 +1,84 @@
+//! The interface between the controller and a way of running work.
+
+use std::time::Duration;
+
 use async_trait::async_trait;
-use taskaction_cluster::{Key, Trouble};
-use taskaction_lifecycle::{Fault, Report, Run};
+use taskaction_api::AttemptRecord;
+use taskaction_cluster::{Key, WatchError};
+use taskaction_lifecycle::{Fault, Observed, Report, Run};
 
 use crate::{Task, Work, Workload};
 
-/// One way of running work.
+/// How often a plugin that cannot signal the end of its first list is asked about it.
+const SYNC_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+
+/// One workload of a task, and what status has recorded about it.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct RunContext<'a> {
+    pub task: &'a Task,
+    pub run: &'a Run,
+    /// `None` until the workload has been launched.
+    pub record: Option<&'a AttemptRecord>,
+}
+
+impl<'a> RunContext<'a> {
+    pub fn new(task: &'a Task, run: &'a Run, record: Option<&'a AttemptRecord>) -> Self {
+        Self { task, run, record }
+    }
+}
+
+/// One way of running work. Only the first four methods are required.
 ///
-/// The operator may stop between any two calls and repeat any of them, so each must be safe to
-/// repeat, and nothing that matters may live only in the plugin's memory.
+/// The operator may stop between any two calls and may repeat any of them. Each must therefore be safe
+/// to repeat, and nothing that matters may live only in the plugin's memory.
 #[async_trait]
 pub trait Plugin: Send + Sync {
-    /// Labels its metrics.
+    /// The value of the label `plugin` in metrics.
     fn name(&self) -> &'static str;
 
     fn accepts(&self, work: &Work) -> bool;
 
-    /// Why the run's target is not worth trying now, for an action that has others. It makes no request.
+    /// Starts the run's workload, or finds that an earlier call did.
+    async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault>;
+
+    /// Reports on the run's workload. `None` means that it is known not to exist. If that cannot be
+    /// known, the answer must be an error, or the task could run twice.
+    async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault>;
+
+    /// The form of [`Self::launch`] that the controller calls. Override it to return a UID or a handle.
+    async fn start(&self, context: RunContext<'_>) -> Result<Observed, Fault> {
+        self.launch(context.task, context.run).await.map(Observed::from)
+    }
+
+    /// The form of [`Self::handle`] that the controller calls. Override it to read that UID or handle.
+    async fn observe(&self, context: RunContext<'_>) -> Result<Option<Observed>, Fault> {
+        Ok(self.handle(context.task, context.run).await?.map(Observed::from))
+    }
+
+    /// Refuses a target that is known not to take the workload now, so that the next can be tried.
+    /// It makes no request.
     fn precheck(&self, _task: &Task, _run: &Run) -> Result<(), Fault> {
         Ok(())
     }
 
-    /// Starts the run's workload, or finds that an earlier call did.
-    async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault>;
+    /// Takes over a workload of this task that has lost its owner, as after a restore from a backup.
+    async fn adopt(&self, _task: &Task) -> Result<(), Fault> {
+        Ok(())
+    }
 
-    /// Reports on the run's workload and changes nothing. `None` means that there is none: an
-    /// error, never `None`, is the answer when that cannot be known.
-    async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault>;
+    /// True if a create is not safe to repeat. Status then announces each create before it is sent, and
+    /// stores the [`Observed::handle`] that it returns. Such a workload is cleaned up by [`Self::cancel`].
+    fn stores_handle(&self, _task: &Task) -> bool {
+        false
+    }
 
-    /// What exists for any action of this name, past or present. It makes no request.
+    /// Stops the workload with this handle. Success means that it no longer runs.
+    async fn cancel(&self, _task: &Task, _handle: &str) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// The workloads of every action, past or present, that had this name. It makes no request.
     fn workloads(&self, _action: &Key) -> Vec<Workload> {
         Vec::new()
     }
@@ -37,23 +88,48 @@ pub trait Plugin: Send + Sync {
         Ok(())
     }
 
-    /// Lets a workload disappear, now that nothing more is needed from it.
+    /// For a workload that was asked to stop: how long until it needs [`Self::abort`] again, if it still
+    /// runs then.
+    fn abort_again_in(&self, _workload: &Workload) -> Option<Duration> {
+        None
+    }
+
+    /// Removes our finalizer from a workload, now that status has its result.
     async fn finalize(&self, _workload: &Workload) -> Result<(), Fault> {
         Ok(())
     }
 
-    /// Deletes a workload that nothing else would.
+    /// Deletes a workload that the garbage collector cannot reach.
     async fn remove(&self, _workload: &Workload) -> Result<(), Fault> {
         Ok(())
     }
 
-    /// Whether the plugin has learnt what exists on a target, or has failed to.
+    /// Whether the plugin's first list of a target has ended, in success or in an error.
+    #[allow(deprecated)]
+    fn is_synced(&self, target: &str) -> bool {
+        self.is_settled(target)
+    }
+
+    /// Waits until [`Self::is_synced`].
+    async fn synced(&self, target: &str) {
+        while !self.is_synced(target) {
+            tokio::time::sleep(SYNC_CHECK_INTERVAL).await;
+        }
+    }
+
+    /// Why the plugin cannot watch a target.
+    #[allow(deprecated)]
+    fn watch_error(&self, target: &str) -> Option<WatchError> {
+        self.trouble(target)
+    }
+
+    #[deprecated(note = "renamed to `is_synced`")]
     fn is_settled(&self, _target: &str) -> bool {
         true
     }
 
-    /// What keeps the plugin from seeing a target.
-    fn trouble(&self, _target: &str) -> Option<Trouble> {
+    #[deprecated(note = "renamed to `watch_error`")]
+    fn trouble(&self, _target: &str) -> Option<WatchError> {
         None
     }
 }

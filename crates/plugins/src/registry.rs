@@ -1,19 +1,19 @@
+//! The plugins of one controller.
+
 use std::sync::Arc;
 
-use taskaction_cluster::{Key, Trouble};
+use taskaction_cluster::{Key, WatchError};
 use taskaction_lifecycle::{Cause, Fault, Verdict, code};
 
 use crate::{
-    Plugin, Site, Work, Workload,
-    pod::{PodPlugin, StartGrace},
-    resource::{AllowedKind, ResourcePlugin},
-    sleep::SleepPlugin,
+    Plugin, TargetClient, Work, Workload, kubernetes::KubernetesPlugin, pod::StartGrace,
+    resource::AllowedKind, sleep::SleepPlugin,
 };
 
-/// What a plugin is made from. It lasts for one term of leadership, and so do the plugins.
+/// What plugins are built from. It and they are built again each time this replica becomes the leader.
 pub struct Environment {
-    /// One for each target.
-    pub sites: Vec<Arc<Site>>,
+    /// A client for each target.
+    pub sites: Vec<Arc<TargetClient>>,
     pub start_grace: StartGrace,
     pub allowed_kinds: Vec<AllowedKind>,
 }
@@ -24,11 +24,8 @@ pub struct Registry(Vec<Arc<dyn Plugin>>);
 
 impl Registry {
     pub fn built_in(environment: &Environment) -> Self {
-        Self(vec![
-            Arc::new(PodPlugin::start(environment)),
-            Arc::new(ResourcePlugin::start(environment)),
-            Arc::new(SleepPlugin),
-        ])
+        let [pods, resources] = KubernetesPlugin::pair(environment);
+        Self(vec![Arc::new(pods), Arc::new(resources), Arc::new(SleepPlugin)])
     }
 
     /// Offers work to `plugin` before those that are already there.
@@ -48,13 +45,20 @@ impl Registry {
         self.iter().find(|plugin| plugin.accepts(work)).ok_or_else(no_plugin)
     }
 
-    /// Whether every plugin has learnt what exists on a target, or has failed to.
-    pub fn is_settled(&self, target: &str) -> bool {
-        self.iter().all(|plugin| plugin.is_settled(target))
+    /// Whether every plugin's first list of a target has ended, in success or in an error.
+    pub fn is_synced(&self, target: &str) -> bool {
+        self.iter().all(|plugin| plugin.is_synced(target))
     }
 
-    pub fn trouble(&self, target: &str) -> Option<Trouble> {
-        self.iter().find_map(|plugin| plugin.trouble(target))
+    /// Waits until [`Self::is_synced`].
+    pub async fn synced(&self, target: &str) {
+        for plugin in &self.0 {
+            plugin.synced(target).await;
+        }
+    }
+
+    pub fn watch_error(&self, target: &str) -> Option<WatchError> {
+        self.iter().find_map(|plugin| plugin.watch_error(target))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &dyn Plugin> {

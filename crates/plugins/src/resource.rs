@@ -1,22 +1,25 @@
-//! Runs any namespaced object as the task, and tells its state by CEL expressions.
+//! The work of `spec.resource`: any namespaced object, whose state is given by CEL expressions.
 
-mod drivers;
+mod allowed;
 mod expression;
-mod kinds;
-mod plugin;
+pub(crate) mod pod_templates;
 mod rules;
 mod view;
 
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 use taskaction_api::ResourceWork;
-use taskaction_lifecycle::Fault;
+use taskaction_lifecycle::{Fault, fingerprint};
 
-pub use self::kinds::AllowedKind;
-pub(crate) use self::plugin::ResourcePlugin;
-use self::{rules::Rules, view::RULES_ANNOTATION};
+pub use self::allowed::AllowedKind;
+pub(crate) use self::{
+    rules::{Progress, Rules},
+    view::{ObjectView, RULES_ANNOTATION, STOPPING_ANNOTATION},
+};
+use crate::{kind::WorkloadKind, kinds, ownership::Claim};
 
-/// A JobSet's, the shortest among the well-known kinds: their operators add to the name.
+/// The longest name of such a workload. Controllers add suffixes to it for their Pods, and a JobSet
+/// leaves the least room among the kinds that we know.
 pub const NAME_LIMIT: usize = 41;
 
 /// The work of `spec.resource`.
@@ -36,7 +39,7 @@ impl Resource {
         Ok(Self { api_version: api_version?, kind: kind?, work: work.clone() })
     }
 
-    /// Parsed at each call: as text it takes a fraction of the memory.
+    /// The manifest is parsed at each call, because as text it takes a fraction of the memory.
     pub fn manifest(&self) -> Value {
         Value::Object(self.work.manifest.to_object())
     }
@@ -52,16 +55,55 @@ impl Resource {
         })
     }
 
-    /// The object to create. Its expressions are tried first, so a bad one creates nothing.
+    pub(crate) fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    fn workload_kind(&self) -> &'static dyn WorkloadKind {
+        kinds::find(self.group(), &self.kind)
+    }
+
+    /// Says which of the manifest's name and namespace are replaced.
+    pub(crate) fn ignored_metadata(&self) -> impl Iterator<Item = String> {
+        let manifest = self.manifest();
+        [
+            ("name", "it is named after its action"),
+            ("generateName", "it is named after its action"),
+            ("namespace", "its action and target decide where it runs"),
+        ]
+        .into_iter()
+        .filter_map(move |(field, why)| {
+            Some(format!("the manifest's own {field} \"{}\": {why}", manifest["metadata"][field].as_str()?))
+        })
+    }
+
+    pub(crate) fn fingerprint(&self) -> u64 {
+        fingerprint(&json!(self.work).to_string())
+    }
+
+    /// Labels the Pod templates in `object`, which already has its owner, so that we see its Pods.
+    pub(crate) fn label_pods(&self, object: &mut Value, claim: Claim<'_>) {
+        let mut are_labelled = false;
+        for pointer in self.workload_kind().pod_metadata(object) {
+            // `declare_members` labels the object's own metadata.
+            are_labelled |= pointer == "/metadata"
+                || pod_templates::object_at(object, &pointer)
+                    .map(|metadata| claim.label_members(metadata))
+                    .is_some();
+        }
+        pod_templates::pod_specs(object).into_iter().for_each(pod_templates::report_logs_on_error);
+        claim.declare_members(object, are_labelled);
+    }
+
+    /// The object to create. Its expressions are evaluated first, so that a bad one creates nothing.
     pub(crate) fn build(&self) -> Result<Value, Fault> {
-        let group = self.api_version.split_once('/').map_or("", |(group, _)| group);
-        let rules = Rules::of(&self.work, group, &self.kind).ok_or_else(|| {
+        let rules = Rules::of(&self.work, self.workload_kind().rules()).ok_or_else(|| {
             Fault::invalid_spec(format!(
                 "spec.resource.succeededWhen: is needed, since no rule is built in for {}",
                 self.kind
             ))
         })?;
-        rules.judge(&json!({})).map_err(Fault::invalid_spec)?;
+        rules.evaluate(&json!({})).map_err(Fault::invalid_spec)?;
         let mut object = self.manifest();
         let metadata = &object["metadata"];
         let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();

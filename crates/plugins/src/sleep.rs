@@ -1,4 +1,4 @@
-//! Waits, with no workload. The start is in the action's status, so a restart changes nothing.
+//! The plugin for `spec.sleep`, which only waits. Its start time is in status, so it survives a restart.
 
 use async_trait::async_trait;
 use taskaction_api::Timestamp;

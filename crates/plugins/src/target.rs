@@ -6,6 +6,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use taskaction_lifecycle::{Cause, Fault, LOCAL_TARGET, Verdict};
 
+use crate::resource::pod_templates::pod_specs;
+
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Target {
@@ -14,7 +16,7 @@ pub struct Target {
     pub is_remote: bool,
     /// Where its workloads go, if not to each action's own namespace.
     pub namespace: Option<String>,
-    /// Whose actions may use it. `None` for everyone's.
+    /// The namespaces whose actions may use it. `None` means all of them.
     pub allowed_namespaces: Option<Vec<String>>,
     pub allowed_service_accounts: Option<Vec<String>>,
     pub pod_overrides: PodOverrides,
@@ -44,7 +46,7 @@ impl Target {
         !self.is_remote && self.namespace.is_none()
     }
 
-    /// The namespace there for an action of this namespace, if it may use the target at all.
+    /// The namespace on this target for an action's workloads, or a denial if the action may not use it.
     pub fn namespace_for<'a>(&'a self, action_namespace: &'a str) -> Result<&'a str, Fault> {
         if self
             .allowed_namespaces
@@ -60,14 +62,7 @@ impl Target {
 
     /// Applies the overrides and the restrictions to every Pod spec in a workload.
     pub fn admit(&self, workload: &mut Value) -> Result<(), Fault> {
-        match workload {
-            Value::Object(spec) if spec.get("containers").is_some_and(Value::is_array) => {
-                self.admit_pod(spec)
-            }
-            Value::Object(fields) => fields.values_mut().try_for_each(|field| self.admit(field)),
-            Value::Array(items) => items.iter_mut().try_for_each(|item| self.admit(item)),
-            _ => Ok(()),
-        }
+        pod_specs(workload).into_iter().try_for_each(|spec| self.admit_pod(spec))
     }
 
     fn admit_pod(&self, spec: &mut Map<String, Value>) -> Result<(), Fault> {

@@ -3,15 +3,16 @@
 use std::{any::Any, sync::Arc, time::Duration};
 
 use kube::api::ApiResource;
-use serde_json::Value;
+use serde_json::{Value, json};
 use taskaction_api::TaskActionSpec;
 use taskaction_cluster::Key;
 use taskaction_lifecycle::{Fault, Run, Subject, spec_duration};
 
 use crate::{
-    Place,
+    LaunchContext, Target,
+    ownership::Claim,
     pod::{self, MemoryGrowth, PodSource, Template},
-    resource::{AllowedKind, Resource},
+    resource::{AllowedKind, Resource, pod_templates},
 };
 
 #[derive(Clone)]
@@ -35,9 +36,59 @@ impl Task {
     pub fn key(&self) -> Key {
         Key::new(&self.subject.namespace, &self.subject.name)
     }
+
+    /// Turns what [`Work::preview`] built into the object that would be created on `target`.
+    #[doc(hidden)]
+    pub fn finish_workload(
+        &self,
+        object: &mut Value,
+        run: &Run,
+        target: &Target,
+        installation: &str,
+    ) -> Result<(), Fault> {
+        let claim = Claim { action: &self.subject, run, target, installation };
+        self.claim_workload(object, claim)?;
+        if let Work::Resource(resource) = &self.work {
+            resource.label_pods(object, claim);
+        }
+        Ok(())
+    }
+
+    /// A Pod from each Pod template in a workload, roughly as its controller will create it.
+    #[doc(hidden)]
+    pub fn member_pods(workload: &Value) -> Vec<Value> {
+        let metadata = &workload["metadata"];
+        let pod = |template: &Value| {
+            json!({
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "metadata": {
+                    "generateName": format!("{}-", metadata["name"].as_str().unwrap_or_default()),
+                    "namespace": metadata["namespace"],
+                    "labels": template["metadata"]["labels"],
+                    "annotations": template["metadata"]["annotations"],
+                },
+                "spec": template["spec"],
+            })
+        };
+        pod_templates::holders(&workload["spec"]).into_iter().map(pod).collect()
+    }
+
+    pub(crate) fn claim_workload(&self, object: &mut Value, claim: Claim<'_>) -> Result<(), Fault> {
+        pod::memory::raise(object, &claim.run.raised_memory);
+        claim.set_owner(object, self.work.fingerprint())
+    }
 }
 
 impl Work {
+    pub(crate) fn fingerprint(&self) -> Option<u64> {
+        match self {
+            Self::Pod(source) => source.fingerprint(),
+            Self::Resource(resource) => Some(resource.fingerprint()),
+            Self::Sleep(_) | Self::Custom(_) => None,
+        }
+    }
+
     pub fn custom<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
         let Self::Custom(work) = self else { return None };
         work.clone().downcast().ok()
@@ -48,13 +99,16 @@ impl Work {
     pub async fn preview(
         &self,
         run: &Run,
-        place: Option<&Place>,
+        context: Option<&LaunchContext>,
         allowed: &[AllowedKind],
         skipped: &mut Vec<String>,
     ) -> Result<Option<(ApiResource, Result<Value, Fault>)>, Fault> {
         Ok(match self {
-            Self::Pod(source) => Some((pod::kind(), source.preview(run, place, skipped).await)),
-            Self::Resource(resource) => Some((resource.kind_among(allowed)?, resource.build())),
+            Self::Pod(source) => Some((pod::kind(), source.preview(run, context, skipped).await)),
+            Self::Resource(resource) => {
+                skipped.extend(resource.ignored_metadata());
+                Some((resource.kind_among(allowed)?, resource.build()))
+            }
             Self::Sleep(_) | Self::Custom(_) => None,
         })
     }

@@ -8,6 +8,7 @@
 
 pub mod checker;
 pub mod cluster;
+pub mod fake_api;
 pub mod node;
 pub mod process;
 pub mod proxy;

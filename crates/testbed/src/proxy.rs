@@ -126,7 +126,7 @@ impl Proxy {
 }
 
 impl Call {
-    fn of(request: &Request<Bytes>) -> Self {
+    pub(crate) fn of(request: &Request<Bytes>) -> Self {
         let path = request.uri().path();
         let steps: Vec<_> = path.split('/').skip(if path.starts_with("/apis/") { 4 } else { 3 }).collect();
         let steps = if steps.len() > 2 && steps[0] == "namespaces" { &steps[2..] } else { &steps[..] };

@@ -1,4 +1,4 @@
-//! One action's story, from its status alone.
+//! Explains one action from its status.
 
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ pub struct Account {
 }
 
 /// For an action that is not simply running or done: its state, the cause, and the message.
-pub fn trouble(action: &TaskAction, now: Timestamp) -> Option<(&'static str, String, String)> {
+pub fn problem(action: &TaskAction, now: Timestamp) -> Option<(&'static str, String, String)> {
     let status = action.status.clone().unwrap_or_default();
     let message = status.message().to_owned();
     if let Some(error) = &status.error_state {
@@ -49,7 +49,7 @@ pub fn trouble(action: &TaskAction, now: Timestamp) -> Option<(&'static str, Str
     }
 }
 
-/// Something was due a while ago that a running operator would have written down.
+/// Whether a step is so long overdue that a running operator would have changed the status by now.
 fn is_neglected(action: &TaskAction, status: &TaskActionStatus, now: Timestamp) -> bool {
     let due = if status.conditions.is_empty() {
         action.creation_timestamp().map(|time| time.0)
@@ -68,7 +68,7 @@ fn is_neglected(action: &TaskAction, status: &TaskActionStatus, now: Timestamp) 
 impl Account {
     pub fn of(action: &TaskAction, events: &[Event], now: Timestamp) -> Self {
         let (name, status) = (action.name_any(), action.status.clone().unwrap_or_default());
-        let (cause, message) = trouble(action, now)
+        let (cause, message) = problem(action, now)
             .map_or((None, status.message().to_owned()), |(_, cause, message)| (Some(cause), message));
         let describe = |event: &Event| {
             [&event.reason, &event.message].map(|part| part.as_deref().unwrap_or_default()).join(": ")

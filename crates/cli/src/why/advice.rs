@@ -8,12 +8,10 @@ pub fn advice(cause: &str) -> Option<&'static str> {
             "Correct the spec and submit it as a new action."
         }
         "PluginNotFound" => "This operator cannot run that kind of work.",
-        "NonZeroExit" => {
+        "NonZeroExit" | "WorkloadFailed" => {
             "Read `kubectl taskaction logs NAME`; `kubectl taskaction retry NAME` runs it again."
         }
-        "WorkloadFailed" => {
-            "Describe the object that the message names; `kubectl taskaction retry NAME` runs it again."
-        }
+        "Suspended" => "It goes on when whoever suspended its workload resumes it.",
         "OOMKilled" => "Give the container more memory, or set spec.onOutOfMemory with spec.retries.",
         "Timeout" | "DeadlineExceeded" => {
             "Allow more time, or read `kubectl taskaction logs NAME` for what took it."

@@ -8,7 +8,7 @@ use serde_json::json;
 use taskaction_api::{Timestamp, text};
 use taskaction_cluster::RawObject;
 
-use super::account::trouble;
+use super::account::problem;
 use crate::{Error, output, session::Session};
 
 const NAMES_SHOWN: usize = 3;
@@ -19,7 +19,7 @@ struct Group {
     cause: String,
     count: usize,
     actions: Vec<String>,
-    /// That of the first.
+    /// The message of the first action.
     message: String,
 }
 
@@ -43,12 +43,12 @@ pub async fn many(session: &Session, all_namespaces: bool) -> Result<(), Error> 
     Ok(())
 }
 
-/// The largest first.
+/// Returns the largest group first.
 fn group(objects: &[RawObject], with_namespaces: bool, now: Timestamp) -> Vec<Group> {
     let mut groups = BTreeMap::new();
     for object in objects {
         let found = match object.parse() {
-            Ok(action) => trouble(&action, now),
+            Ok(action) => problem(&action, now),
             Err(error) => Some(("failed", "Undecodable".to_owned(), error.to_string())),
         };
         let Some((state, cause, message)) = found else { continue };

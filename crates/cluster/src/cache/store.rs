@@ -1,3 +1,5 @@
+//! The objects of a cache, with an index by owner.
+
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
@@ -5,7 +7,7 @@ use tokio::time::Instant;
 use super::{Cached, Found};
 use crate::{Key, RawObject};
 
-/// The objects of a cache. Of two versions the later wins, whichever way each arrived.
+/// Keeps the later of two versions of an object, whether each came from a watch or from a response.
 pub struct Store<T> {
     entries: HashMap<Key, Entry<T>>,
     by_owner: HashMap<Key, Vec<Key>>,
@@ -14,12 +16,21 @@ pub struct Store<T> {
 struct Entry<T> {
     value: Arc<T>,
     uid: Box<str>,
-    /// Resource versions of one collection are increasing numbers. Zero stands for any other form,
-    /// and makes each arrival count as news.
+    /// Resource versions of one collection are increasing numbers. One that is not a number is stored
+    /// as zero, and then every version that arrives replaces the stored one.
     version: u64,
-    /// The watch has shown it, and so will show its deletion.
-    watched: bool,
+    source: Source,
     seen_at: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    /// The watch has shown the object, and so will show its changes.
+    Watch,
+    /// We know it only from our own requests.
+    Response,
+    /// It stopped matching the watch's selector, so the stored version is out of date.
+    LeftWatch,
 }
 
 impl<T> Default for Store<T> {
@@ -31,7 +42,8 @@ impl<T> Default for Store<T> {
 impl<T: Cached> Store<T> {
     pub fn get(&self, key: &Key) -> Option<Found<T>> {
         let entry = self.entries.get(key)?;
-        Some(Found { value: entry.value.clone(), watched: entry.watched, age: entry.seen_at.elapsed() })
+        let age = if entry.source == Source::LeftWatch { Duration::MAX } else { entry.seen_at.elapsed() };
+        Some(Found { value: entry.value.clone(), watched: entry.source == Source::Watch, age })
     }
 
     pub fn uid(&self, key: &Key) -> Option<Box<str>> {
@@ -57,16 +69,20 @@ impl<T: Cached> Store<T> {
         }
     }
 
-    /// Whether the watch brings nothing new. A list that began after we last saw the object is
-    /// right even with a lower version, as after a restore of etcd.
-    pub fn knows(&mut self, object: &RawObject, list_began: Option<Instant>) -> bool {
+    /// Whether the store already has this version from the watch or a list, or a later one.
+    ///
+    /// A list that began after we last saw the object is believed even if its version is lower, which
+    /// happens after etcd is restored from a backup.
+    pub fn is_up_to_date(&mut self, object: &RawObject, list_began: Option<Instant>) -> bool {
         let Some(entry) = self.entries.get_mut(&object.key()).filter(|entry| entry.covers(object)) else {
             return false;
         };
         if entry.version != version(object) && list_began.is_some_and(|began| entry.seen_at < began) {
             return false;
         }
-        entry.watched |= *entry.uid == *object.uid();
+        if *entry.uid == *object.uid() {
+            entry.source = Source::Watch;
+        }
         entry.seen_at = Instant::now();
         true
     }
@@ -75,14 +91,15 @@ impl<T: Cached> Store<T> {
         let key = object.key();
         if let Some(earlier) = self.take(&key).filter(|earlier| *earlier.uid == *object.uid()) {
             value.inherit(&earlier.value);
-            watched |= earlier.watched;
+            watched |= earlier.source == Source::Watch;
         }
         if let Some(owner) = value.owner() {
             self.by_owner.entry(owner.clone()).or_insert_with(|| Vec::with_capacity(1)).push(key.clone());
         }
         let (value, uid) = (Arc::new(value), object.uid().into());
+        let source = if watched { Source::Watch } else { Source::Response };
         let entry =
-            Entry { value: value.clone(), uid, version: version(object), watched, seen_at: Instant::now() };
+            Entry { value: value.clone(), uid, version: version(object), source, seen_at: Instant::now() };
         self.entries.insert(key, entry);
         value
     }
@@ -92,24 +109,39 @@ impl<T: Cached> Store<T> {
         Some(self.take(key)?.value)
     }
 
-    /// Drops what a list that began at `began` did not bring.
+    /// The watch no longer covers the object: it was deleted, or its labels no longer match.
+    pub fn left_watch(&mut self, key: &Key, uid: &str) -> Option<Arc<T>> {
+        let entry = self.entries.get_mut(key).filter(|entry| *entry.uid == *uid)?;
+        if entry.source == Source::Watch && entry.value.cannot_vanish() {
+            (entry.source, entry.seen_at) = (Source::LeftWatch, Instant::now());
+            return Some(entry.value.clone());
+        }
+        self.remove(key, uid)
+    }
+
+    /// Applies [`Self::left_watch`] to the objects that were missing from a list that began at `began`.
     pub fn drop_unlisted(&mut self, namespace: Option<&str>, began: Instant) -> Vec<(Key, Arc<T>)> {
         self.drop_where(namespace, |entry| entry.seen_at < began)
     }
 
-    /// Drops what only we have seen, and not for a long time: no watch would ever remove it.
+    /// Drops objects that no watch covers and that we have not read lately. Nothing else would drop them.
     pub fn drop_unwatched(&mut self, namespace: Option<&str>, older_than: Duration) -> Vec<(Key, Arc<T>)> {
-        self.drop_where(namespace, |entry| !entry.watched && entry.seen_at.elapsed() > older_than)
+        self.drop_where(namespace, |entry| {
+            entry.source != Source::Watch && entry.seen_at.elapsed() > older_than
+        })
     }
 
     fn drop_where(
         &mut self,
         namespace: Option<&str>,
-        stale: impl Fn(&Entry<T>) -> bool,
+        is_stale: impl Fn(&Entry<T>) -> bool,
     ) -> Vec<(Key, Arc<T>)> {
-        let keys: Vec<_> =
-            self.scope(namespace).filter(|(_, entry)| stale(entry)).map(|(key, _)| key.clone()).collect();
-        keys.into_iter().filter_map(|key| self.take(&key).map(|entry| (key, entry.value))).collect()
+        let stale = self.scope(namespace).filter(|(_, entry)| is_stale(entry));
+        let stale: Vec<_> = stale.map(|(key, entry)| (key.clone(), entry.uid.clone())).collect();
+        stale
+            .into_iter()
+            .filter_map(|(key, uid)| self.left_watch(&key, &uid).map(|value| (key, value)))
+            .collect()
     }
 
     fn scope(&self, namespace: Option<&str>) -> impl Iterator<Item = (&Key, &Entry<T>)> {
@@ -170,9 +202,9 @@ mod tests {
     fn a_late_watch_does_not_undo_our_own_write() {
         let (mut store, key) = (store_with("u", 7), Key::new("", "a"));
         assert!(!store.get(&key).unwrap().watched);
-        assert!(store.knows(&object("u", 6).0, None) && store.knows(&object("u", 7).0, None));
+        assert!(store.is_up_to_date(&object("u", 6).0, None) && store.is_up_to_date(&object("u", 7).0, None));
         assert!(store.get(&key).unwrap().watched);
-        assert!(!store.knows(&object("u", 8).0, None));
+        assert!(!store.is_up_to_date(&object("u", 8).0, None));
         let (older, value) = object("u", 5);
         assert_eq!(store.learn(&older, value).1, 7);
     }
@@ -190,8 +222,11 @@ mod tests {
         let before = Instant::now();
         let mut store = store_with("u", 7);
         let later = Instant::now() + Duration::from_mins(1);
-        assert!(store.knows(&object("u", 6).0, Some(before)) && store.drop_unlisted(None, before).is_empty());
-        assert!(!store.knows(&object("u", 6).0, Some(later)));
+        assert!(
+            store.is_up_to_date(&object("u", 6).0, Some(before))
+                && store.drop_unlisted(None, before).is_empty()
+        );
+        assert!(!store.is_up_to_date(&object("u", 6).0, Some(later)));
         assert_eq!(store.drop_unlisted(None, later).len(), 1);
     }
 }

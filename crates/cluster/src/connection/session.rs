@@ -42,7 +42,7 @@ impl Session {
     }
 
     /// kube renews tokens that say when they expire; other credentials need a new client.
-    pub fn is_spent(&self) -> bool {
+    pub fn needs_renewal(&self) -> bool {
         self.rejected.load(Ordering::Relaxed)
             || self.client.valid_until().is_some_and(|end| end <= Timestamp::now())
     }

@@ -1,4 +1,4 @@
-//! Sends events in batches behind the work, so that an outage of the service holds up no reconcile.
+//! Sends events in batches and in the background, so that an outage of the service holds up no reconcile.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 use taskaction_cluster::Key;
 use taskaction_plugins::Waker;
@@ -21,7 +22,10 @@ const BATCH_WINDOW: Duration = Duration::from_millis(25);
 const BATCH_PARCELS: usize = 200;
 /// Beyond this, events stay in status until there is room.
 const BACKLOG: usize = 20_000;
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const RETRY: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_secs(5))
+    .without_max_times();
 
 pub struct Outbox {
     shared: Arc<Shared>,
@@ -88,7 +92,7 @@ impl Outbox {
 
 impl Shared {
     async fn send(self: Arc<Self>, service: Service, wake: Waker) {
-        let (mut size, mut pause) = (BATCH_PARCELS, BATCH_WINDOW);
+        let (mut size, mut pause, mut retries) = (BATCH_PARCELS, BATCH_WINDOW, RETRY.build());
         loop {
             if self.state.lock().parcels.is_empty() {
                 self.posted.notified().await;
@@ -109,11 +113,11 @@ impl Shared {
             }
             // Smaller batches and a new order keep one bad event from blocking all the others.
             if sent.is_err_and(|error| batch.len() > 1 || error.code != "invalid_argument") {
-                (size, pause) = (batch.len().div_ceil(2), LONGEST_PAUSE.min(pause * 2));
+                (size, pause) = (batch.len().div_ceil(2), retries.next().unwrap_or(pause));
                 self.state.lock().parcels.extend(batch);
                 continue;
             }
-            (size, pause) = (BATCH_PARCELS.min(size * 2), BATCH_WINDOW);
+            (size, pause, retries) = (BATCH_PARCELS.min(size * 2), BATCH_WINDOW, RETRY.build());
             for Parcel { action, uid, .. } in batch {
                 if let Some(ledger) = self.state.lock().ledgers.get_mut(&uid) {
                     ledger.unsent = ledger.unsent.saturating_sub(1);

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Pod, PodTemplate, PodTemplateSpec};
 use serde_json::Value;
 use taskaction_cluster::{Collection, Key};
 use taskaction_lifecycle::{Fault, Run, Verdict};
-use taskaction_plugins::{Place, fault, pod::PodSource};
+use taskaction_plugins::{LaunchContext, fault, pod::PodSource};
 
 use super::{
     Draft, build,
@@ -30,24 +30,24 @@ pub struct Lookups {
 
 #[async_trait]
 impl PodSource for FlyteTask {
-    async fn pod(&self, run: &Run, place: &Place) -> Result<Value, Fault> {
+    async fn pod(&self, run: &Run, context: &LaunchContext) -> Result<Value, Fault> {
         let draft = Draft::new(self, run.attempt)?;
-        let mut lookups = Lookups { pod_template: self.pod_template(place).await?, ..Lookups::default() };
+        let mut lookups = Lookups { pod_template: self.pod_template(context).await?, ..Lookups::default() };
         if variables::names_an_input(&draft.spec) && !self.input_variables().is_empty() {
             lookups.inputs = Some(self.inputs().await?);
         }
         if self.settings.secret_mode == SecretMode::Native {
-            lookups.secrets = secrets::locate(self, place).await?;
+            lookups.secrets = secrets::locate(self, context).await?;
         }
         let pod = build(self, run.attempt, draft, &lookups)?;
-        self.remove_stale_error(run, place).await?;
+        self.remove_stale_error(run, context).await?;
         Ok(pod)
     }
 
     async fn preview(
         &self,
         run: &Run,
-        place: Option<&Place>,
+        context: Option<&LaunchContext>,
         skipped: &mut Vec<String>,
     ) -> Result<Value, Fault> {
         let (draft, mut lookups) = (Draft::new(self, run.attempt)?, Lookups::default());
@@ -55,11 +55,11 @@ impl PodSource for FlyteTask {
             skipped.push("the inputs on the command line: they are in storage".to_owned());
         }
         if self.pod_template_name().is_some() {
-            let looked_up = OptionFuture::from(place.map(|place| self.pod_template(place))).await;
+            let looked_up = OptionFuture::from(context.map(|context| self.pod_template(context))).await;
             lookups.pod_template = unless_skipped("the PodTemplate", looked_up, skipped)?.flatten();
         }
         if self.settings.secret_mode == SecretMode::Native && !secrets::wanted(self).is_empty() {
-            let looked_up = OptionFuture::from(place.map(|place| secrets::locate(self, place))).await;
+            let looked_up = OptionFuture::from(context.map(|context| secrets::locate(self, context))).await;
             let found = unless_skipped("the search for secrets", looked_up, skipped)?;
             lookups.secrets = found.map_or_else(|| secrets::likeliest(self), Ok)?;
         }
@@ -87,14 +87,14 @@ impl FlyteTask {
             .find(|name| !name.is_empty())
     }
 
-    async fn pod_template(&self, place: &Place) -> Result<Option<PodTemplateSpec>, Fault> {
+    async fn pod_template(&self, context: &LaunchContext) -> Result<Option<PodTemplateSpec>, Fault> {
         let Some(name) = self.pod_template_name() else { return Ok(None) };
         let mut namespaces: Vec<_> =
-            [&place.namespace].into_iter().chain(self.settings.namespaces.first()).collect();
+            [&context.namespace].into_iter().chain(self.settings.namespaces.first()).collect();
         namespaces.dedup();
         for namespace in &namespaces {
             let found =
-                Collection::of::<PodTemplate>(place.client.clone()).get(&Key::new(*namespace, name)).await;
+                Collection::of::<PodTemplate>(context.client.clone()).get(&Key::new(*namespace, name)).await;
             if let Some(template) = found.map_err(|error| fault(&error))? {
                 return Ok(template
                     .parse::<PodTemplate>()
@@ -110,14 +110,14 @@ impl FlyteTask {
     }
 
     /// A relaunch shares its attempt's directory, and an old `error.pb` would fail it.
-    async fn remove_stale_error(&self, run: &Run, place: &Place) -> Result<(), Fault> {
+    async fn remove_stale_error(&self, run: &Run, context: &LaunchContext) -> Result<(), Fault> {
         let error_file = self.directory(run.attempt).join("error.pb");
         if !self.storage.exists(&error_file).await? {
             return Ok(());
         }
         // Unless this very Pod wrote it, after a create whose reply we lost.
         let own =
-            Collection::of::<Pod>(place.client.clone()).get(&Key::new(&place.namespace, &run.name)).await;
+            Collection::of::<Pod>(context.client.clone()).get(&Key::new(&context.namespace, &run.name)).await;
         match own.map_err(|error| fault(&error))? {
             Some(_) => Ok(()),
             None => self.storage.delete(&error_file).await,

@@ -10,7 +10,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 use taskaction_cluster::{Collection, Key};
 use taskaction_lifecycle::{Cause, Fault, Verdict};
-use taskaction_plugins::{Place, fault};
+use taskaction_plugins::{LaunchContext, fault};
 
 use super::{Draft, environment::variable};
 use crate::{
@@ -37,7 +37,7 @@ pub fn wanted(task: &FlyteTask) -> &[Secret] {
     task.template.security_context.as_ref().map_or(&[], |context| &context.secrets)
 }
 
-pub async fn locate(task: &FlyteTask, place: &Place) -> Result<Vec<Located>, Fault> {
+pub async fn locate(task: &FlyteTask, context: &LaunchContext) -> Result<Vec<Located>, Fault> {
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Entries {
@@ -45,12 +45,12 @@ pub async fn locate(task: &FlyteTask, place: &Place) -> Result<Vec<Located>, Fau
         data: BTreeMap<String, Option<IgnoredAny>>,
     }
 
-    let (objects, mut located) = (Collection::of::<k8s::Secret>(place.client.clone()), Vec::new());
+    let (objects, mut located) = (Collection::of::<k8s::Secret>(context.client.clone()), Vec::new());
     'secrets: for secret in wanted(task) {
         let candidates = candidates(task, secret)?;
         for candidate in &candidates {
             let object =
-                objects.get(&Key::new(&place.namespace, &candidate.object)).await.map_err(|error| {
+                objects.get(&Key::new(&context.namespace, &candidate.object)).await.map_err(|error| {
                     let fault = fault(&error);
                     Fault::system(
                         fault.cause,
@@ -70,7 +70,7 @@ pub async fn locate(task: &FlyteTask, place: &Place) -> Result<Vec<Located>, Fau
             "the secret \"{}\" does not exist; looked in namespace {} for the Secrets {}. For a secret kept \
              anywhere else, set flyte.secrets to webhook",
             secret.key,
-            place.namespace,
+            context.namespace,
             tried.join(", ")
         );
         return Err(Fault::new(Verdict::Invalid, Cause::SECRET_NOT_FOUND, message));

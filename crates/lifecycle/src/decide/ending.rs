@@ -7,15 +7,27 @@ use crate::{Cause, Failure, code, status};
 
 impl Step<'_> {
     pub(super) fn succeed(&mut self, at: Timestamp) {
-        self.end_streak();
+        self.reset_system_failures();
         self.close_record(at, None);
         self.finish(Phase::Success, condition::SUCCEEDED, reason::COMPLETED, "the task succeeded");
         self.notes.push(Note::Succeeded);
     }
 
+    /// Ends an action that waited for a signal. As in Flyte, such an action has no `pluginPhase`.
+    pub(super) fn resolve(&mut self, resolution: Result<String, Failure>) {
+        let (kind, why) = match &resolution {
+            Ok(message) => (condition::SUCCEEDED, ("Signaled", message.as_str())),
+            Err(failure) => (condition::FAILED, (failure.reason, failure.message.as_str())),
+        };
+        status::set_progress(&mut self.status, false, why, self.now);
+        status::set_condition(&mut self.status, kind, true, why, self.now);
+        self.status.error_state = resolution.as_ref().err().map(Failure::to_state);
+        self.notes.push(resolution.map_or_else(Note::Failed, |_| Note::Succeeded));
+    }
+
     /// The task's own failure: it spends a retry, or ends the action.
     pub(super) fn attempt_failed(&mut self, at: Timestamp, failure: Failure) {
-        self.end_streak();
+        self.reset_system_failures();
         self.close_record(at, Some(&failure));
         let (attempt, limits) = (self.status.attempts, &self.subject.limits);
         if !failure.retryable || attempt > limits.retries {
@@ -52,9 +64,10 @@ impl Step<'_> {
     fn finish(&mut self, phase: Phase, kind: &str, reason: &str, message: &str) {
         status::set_phase(&mut self.status, phase, reason, message, self.now);
         status::set_condition(&mut self.status, kind, true, (reason, message), self.now);
-        // No workload follows, so none waits for this one.
+        // `stopping` only holds back the next workload, and there will be none. Cleanup still stops this one.
         self.mark_stopped();
         self.status.waiting = None;
+        self.status.creating = None;
         self.status.next_attempt_at = None;
         self.effect = None;
         self.wake_at = None;

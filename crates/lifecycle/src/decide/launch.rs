@@ -5,7 +5,7 @@ use std::time::Duration;
 use taskaction_api::Phase;
 
 use super::{Effect, Step};
-use crate::{Cause, Failure, Fault, Residue, Verdict, code};
+use crate::{Cause, CreateOutcome, Failure, Fault, Verdict, code};
 
 pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 
@@ -17,9 +17,9 @@ impl Step<'_> {
     }
 
     pub(super) fn refused(&mut self, fault: Fault) {
-        match (self.has_choice() && fault.depends_on_target(), fault.residue) {
+        match (self.has_several_targets() && fault.depends_on_target(), fault.residue) {
             (false, _) => self.apply_verdict(fault),
-            (true, Residue::None) => self.move_on(&fault),
+            (true, CreateOutcome::None) => self.fail_over(&fault),
             (true, _) => {
                 let message = format!(
                     "{} may have the workload, so no other target is tried: {fault}",
@@ -37,15 +37,20 @@ impl Step<'_> {
                 cause: Some(fault.cause),
                 ..Failure::permanent(code::ADMISSION_DENIED, fault.message)
             }),
-            Verdict::Invalid => self.fail(Failure::permanent(fault.cause.0, fault.message)),
+            Verdict::Invalid => self.fail(fault.into()),
             Verdict::System => self.launch_failed(&fault),
             Verdict::Wait => {
-                // The quota is the last gate, so whatever failed before it works again.
+                // ResourceQuota is the last admission plugin, so whatever failed before it works again.
                 if fault.cause == Cause::QUOTA && !self.replaces_lost_workload() {
-                    self.end_streak();
+                    self.reset_system_failures();
                 }
                 self.status.next_attempt_at = None;
-                self.wait(Phase::WaitingForResources, fault.cause, &fault.message);
+                let phase = if fault.cause == Cause::CACHE {
+                    Phase::WaitingForCache
+                } else {
+                    Phase::WaitingForResources
+                };
+                self.wait(phase, fault.cause, &fault.message);
                 self.wake_after(fault.retry_after.unwrap_or(DEFAULT_WAIT));
             }
         }
@@ -53,7 +58,7 @@ impl Step<'_> {
 
     pub(super) fn launch_failed(&mut self, fault: &Fault) {
         if self.pause_is_over() {
-            self.setback(fault.cause, &fault.message);
+            self.record_system_failure(fault.cause, &fault.message);
         }
     }
 }

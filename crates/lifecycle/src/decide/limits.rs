@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use taskaction_api::{duration::format, reason};
+use taskaction_api::{Timestamp, duration::format, reason};
 
 use super::{Effect, Step};
-use crate::{Failure, Stage, after, code, current_run};
+use crate::{Cause, Failure, Stage, after, code, current_run};
 
 impl Step<'_> {
     pub(super) fn enforce_limits(&mut self) {
@@ -16,8 +16,11 @@ impl Step<'_> {
             let message = format!("not finished within its deadline of {}", format(limit));
             return self.time_out(code::DEADLINE_EXCEEDED, &message);
         }
-        match (current_run(self.subject, &self.status, self.policy, self.now).stage, self.started_at()) {
+        match (current_run(self.subject, &self.status, self.policy, self.now).stage, self.timeout_began_at())
+        {
             (Stage::Stopping { .. }, _) => {}
+            _ if self.status.reason() == reason::PAUSED => {}
+            (Stage::Launched, Some(_)) if self.is_waiting_for(Cause::SUSPENDED) => {}
             (Stage::Launched, Some(started_at)) => {
                 if let Some(limit) = limits.timeout
                     && self.reached(after(started_at, limit))
@@ -37,6 +40,17 @@ impl Step<'_> {
         }
     }
 
+    /// When we saw the workload begin to run, moved forward by the time that it has been suspended.
+    fn timeout_began_at(&self) -> Option<Timestamp> {
+        let record = self.status.attempt_history.last()?;
+        let began = record
+            .started_at
+            .as_ref()
+            .map(|by_its_node| record.observed_at.as_ref().unwrap_or(by_its_node))?;
+        Some(after(began.0, Duration::from_millis(record.suspended_millis.try_into().unwrap_or(0))))
+    }
+
+    /// Asks for a finished action to be deleted once `ttlSecondsAfterFinished` has passed.
     pub(super) fn expire(&mut self) {
         let (Some(ttl), Some(finished_at)) = (self.subject.limits.ttl, self.status.finished_at()) else {
             return;
@@ -48,7 +62,7 @@ impl Step<'_> {
         }
     }
 
-    /// Ends the action, keeping what it was last doing: that is why it ran out of time.
+    /// Fails the action, and quotes its last message, which usually says why it ran out of time.
     fn time_out(&mut self, code: &'static str, what: &str) {
         let message = match self.status.message() {
             "" => what.to_owned(),

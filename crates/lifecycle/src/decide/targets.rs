@@ -1,5 +1,7 @@
-//! With several targets: a place that does not take the workload gives way to the next, and the
-//! failure policy applies once to the whole round.
+//! Failover between several targets.
+//!
+//! A *round* tries each target once, in order. A target that does not take the workload is recorded in
+//! `targetsTried`, and the next is tried at once. When none is left, the round as a whole gets one verdict.
 
 use std::time::Duration;
 
@@ -9,17 +11,22 @@ use super::{Note, Step, launch::DEFAULT_WAIT};
 use crate::{Cause, Failure, Fault, Verdict, after, code, run::is_final_answer, status::MESSAGE_LIMIT};
 
 impl Step<'_> {
-    pub(super) fn has_choice(&self) -> bool {
+    pub(super) fn has_several_targets(&self) -> bool {
         self.subject.targets.len() > 1
     }
 
-    /// Names the run's target in status, and returns whether that is news.
+    /// Whether status must name the run's target before anything is created there.
+    pub(super) fn must_choose_target(&self) -> bool {
+        self.has_several_targets() && self.status.target.as_ref() != Some(&self.run.target)
+    }
+
+    /// Names the run's target in status, and returns whether that changed it.
     pub(super) fn choose_target(&mut self) -> bool {
-        if !self.has_choice() || self.status.target.as_ref() == Some(&self.run.target) {
+        if !self.must_choose_target() {
             return false;
         }
         if self.status.targets_tried.iter().any(|tried| tried.target == self.run.target) {
-            // A new round. Those that said no for good are not asked again.
+            // A new round begins. Targets that refused for good stay recorded, and are not tried again.
             self.status.targets_tried.retain(is_final_answer);
             self.status.targets_tried.retain(|tried| tried.target != self.run.target);
         }
@@ -28,20 +35,20 @@ impl Step<'_> {
         true
     }
 
-    /// The next workload may go anywhere again.
+    /// Makes the next workload start again from the first target.
     pub(super) fn forget_targets(&mut self) {
         self.status.target = None;
         self.status.targets_tried.clear();
     }
 
-    pub(super) fn move_on(&mut self, fault: &Fault) {
+    pub(super) fn fail_over(&mut self, fault: &Fault) {
         let target = self.run.target.clone();
         self.status.target = None;
         self.status.targets_tried.push(TriedTarget {
             target: target.clone(),
             verdict: fault.verdict.as_str().to_owned(),
             cause: fault.cause.to_string(),
-            // Each has a share of the message that lists them all.
+            // The round's final message quotes every target, and must fit in one message's limit.
             message: text::capped(
                 &fault.message,
                 (MESSAGE_LIMIT / self.subject.targets.len()).saturating_sub(128),
@@ -57,8 +64,8 @@ impl Step<'_> {
         self.wake_at(self.now);
     }
 
-    /// Gives up a workload that has found no node for too long, if it has anywhere else to go.
-    pub(super) fn leave_if_unschedulable(&mut self, since: Timestamp, message: &str) {
+    /// Gives up a workload that has been unschedulable for too long, if another target might take it.
+    pub(super) fn fail_over_if_unschedulable(&mut self, since: Timestamp, message: &str) {
         let patience = self
             .subject
             .targets
@@ -69,13 +76,13 @@ impl Step<'_> {
         if refused + 1 < self.subject.targets.len()
             && patience.is_some_and(|patience| self.reached(after(since, patience)))
         {
-            self.leave(&Fault::new(Verdict::Wait, Cause::UNSCHEDULABLE, message));
+            self.abandon_workload(&Fault::new(Verdict::Wait, Cause::UNSCHEDULABLE, message));
         }
     }
 
-    /// Gives up a workload that cannot start, if another target may do better. What is missing here
-    /// may be there, so that is not waited for.
-    pub(super) fn leave_if_blocked(
+    /// Gives up a workload that cannot start, if another target may do better. A missing Secret or
+    /// ConfigMap gets no grace period while targets remain, since the next one may have it.
+    pub(super) fn fail_over_if_blocked(
         &mut self,
         cause: Cause,
         message: &str,
@@ -89,12 +96,12 @@ impl Step<'_> {
         let leaves =
             (lacks_config && others_remain) || (grace_is_over && (others_remain || others_may_change));
         if leaves {
-            self.leave(&Fault::new(Verdict::Invalid, cause, message));
+            self.abandon_workload(&Fault::new(Verdict::Invalid, cause, message));
         }
         leaves
     }
 
-    /// `message`, after what the other targets said.
+    /// Prefixes `message` with the answers of the targets that were tried before.
     pub(super) fn with_other_targets(&self, message: String) -> String {
         if self.status.targets_tried.is_empty() {
             message
@@ -108,13 +115,14 @@ impl Step<'_> {
         self.subject.targets.len() > self.status.targets_tried.len() + 1
     }
 
-    pub(super) fn leave(&mut self, fault: &Fault) {
+    /// Ends the record of a workload that exists, so that it is stopped, and fails over.
+    pub(super) fn abandon_workload(&mut self, fault: &Fault) {
         self.close_record(
             self.now,
             Some(&Failure::system(code::TARGET_GAVE_WAY, fault.cause, &fault.message)),
         );
         self.status.waiting = None;
-        self.move_on(fault);
+        self.fail_over(fault);
         self.wake_at(self.now);
     }
 
@@ -123,6 +131,7 @@ impl Step<'_> {
         self.subject.targets.iter().any(|target| tried.iter().all(|tried| tried.target != target.name))
     }
 
+    /// Applies the most hopeful of the round's verdicts: a wait, else a system failure, else a refusal.
     fn end_round(&mut self, retry_after: Option<Duration>) {
         let first_to_say = |verdict: Verdict| {
             let tried = self.status.targets_tried.iter().find(|tried| tried.verdict == verdict.as_str())?;

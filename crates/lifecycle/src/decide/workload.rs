@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{AttemptRecord, Phase, Timestamp, duration};
+use taskaction_api::{AttemptRecord, Phase, Timestamp, duration, reason};
 
 use super::{Note, Step, launch::DEFAULT_WAIT};
 use crate::{
-    Cause, Failure, Fault, Outcome, Report, Stage, State, Verdict, after, code, run::was_lost, status,
+    Cause, Failure, Fault, Observed, Outcome, Stage, State, Verdict, after, code, run::stop_deadline, status,
 };
+
+/// A time from a node is taken as ours if it is this close. Kubernetes stores it in whole seconds.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
 
 impl Step<'_> {
     pub(super) fn absent(&mut self) {
@@ -18,39 +21,56 @@ impl Step<'_> {
                 self.lost(self.now, Cause::DELETED, &format!("{} no longer exists", self.run.name));
                 self.mark_stopped();
             }
-            Stage::Stopping { .. } => self.make_way(),
+            Stage::Stopping { .. } => self.confirm_stopped(),
         }
     }
 
-    pub(super) fn seen(&mut self, report: Report) {
+    pub(super) fn seen(&mut self, Observed { report, uid, handle, pods_started, obstacle }: Observed) {
         if let Some(pause) = report.recheck_after {
             self.wake_after(pause);
         }
+        let has_workload =
+            !matches!(report.state, State::Skipped | State::Paused { .. } | State::Resolved(_));
         match self.run.stage {
-            Stage::Unlaunched => self.open_record(),
-            Stage::Launched => {}
-            Stage::Stopping { .. } if self.ended_before_its_loss(&report.state) => self.reopen_record(),
-            Stage::Stopping { .. } if report.stopped => return self.make_way(),
+            Stage::Unlaunched if has_workload => self.open_record(),
+            Stage::Unlaunched | Stage::Launched => {}
+            Stage::Stopping { .. } if report.stopped => return self.confirm_stopped(),
             Stage::Stopping { .. } => return self.await_stop(),
         }
-        self.follow(report.state);
+        if has_workload {
+            self.edit_record(|record| {
+                record.uid = uid.or(record.uid.take());
+                record.handle = handle.or(record.handle.take());
+                record.pods_started |= pods_started;
+            });
+        }
+        if !matches!(report.state, State::Queued { cause: Some(Cause::SUSPENDED), .. }) {
+            self.resume_timeout();
+        }
+        self.follow(report.state, obstacle.as_ref());
         if report.stopped {
             self.mark_stopped();
         }
     }
 
-    fn follow(&mut self, state: State) {
+    fn follow(&mut self, state: State, obstacle: Option<&(Cause, String)>) {
+        let show_progress = |step: &mut Self, phase, message: &str| match obstacle {
+            Some((cause, why)) => drop(step.wait(phase, *cause, why)),
+            None => step.show(phase, message),
+        };
         match state {
-            State::Queued { cause: None, message } => self.show(Phase::Queued, &message),
+            State::Queued { cause: None, message } => show_progress(self, Phase::Queued, &message),
             State::Queued { cause: Some(cause), message } => {
                 let since = self.wait(Phase::Queued, cause, &message);
-                self.leave_if_unschedulable(since, &message);
+                if cause == Cause::UNSCHEDULABLE {
+                    self.fail_over_if_unschedulable(since, &message);
+                }
             }
-            State::Initializing { message } => self.show(Phase::Initializing, &message),
+            State::Initializing { message } => show_progress(self, Phase::Initializing, &message),
             State::Blocked { cause, message, grace, retryable } => {
                 let since = self.wait(Phase::Initializing, cause, &message);
                 let grace_is_over = self.reached(after(since, grace));
-                if !self.leave_if_blocked(cause, &message, grace, grace_is_over) && grace_is_over {
+                if !self.fail_over_if_blocked(cause, &message, grace, grace_is_over) && grace_is_over {
                     let message = self.with_other_targets(message);
                     self.attempt_failed(self.now, Failure { retryable, ..Failure::task(cause.0, message) });
                 }
@@ -58,8 +78,9 @@ impl Step<'_> {
             State::Refused(fault) => self.refused_after_launch(fault),
             State::Running { since } => {
                 self.mark_started(since);
-                self.end_streak();
-                self.show(Phase::Running, &format!("{} is running", self.run.name));
+                self.reset_system_failures();
+                let message = format!("{} is running", self.run.name);
+                show_progress(self, Phase::Running, &message);
             }
             State::Ended { started_at, at, exit_code, outcome } => {
                 if let Some(started_at) = started_at {
@@ -72,26 +93,47 @@ impl Step<'_> {
                 }
             }
             State::Lost { at, cause, message } => self.lost(at.unwrap_or(self.now), cause, &message),
+            State::Skipped => self.succeed(self.now),
+            State::Paused { message } => {
+                status::set_progress(&mut self.status, true, (reason::PAUSED, &message), self.now);
+            }
+            State::Resolved(resolution) => self.resolve(resolution),
         }
     }
 
-    /// The verdicts of a launch, for a workload that already exists and so must stop before the next.
+    /// If a running workload was suspended until now, adds that time to its record.
+    fn resume_timeout(&mut self) {
+        let suspension = self.status.waiting.as_ref().filter(|waiting| waiting.cause == Cause::SUSPENDED.0);
+        if let Some(waiting) = suspension.filter(|_| self.started_at().is_some()) {
+            let millis =
+                i64::try_from(self.now.duration_since(waiting.since.0).as_millis()).unwrap_or(0).max(0);
+            self.edit_record(|record| {
+                record.suspended_millis = record.suspended_millis.saturating_add(millis);
+            });
+            self.status.waiting = None;
+        }
+    }
+
+    /// The workload exists, but the API server refuses its Pods. The verdicts are those of a launch,
+    /// except that the workload must be stopped before another is created.
     fn refused_after_launch(&mut self, fault: Fault) {
         match fault.verdict {
-            // Some of it has run, and the rest follows when there is room.
-            Verdict::Wait if self.started_at().is_some() => {}
-            // At the last target it keeps its place, instead of being created again for each round.
+            // Some of its Pods have run, and the others follow when the quota has room.
+            Verdict::Wait if self.started_at().is_some() => {
+                self.wait(Phase::Running, fault.cause, &fault.message);
+            }
+            // On the last target it stays and waits, rather than being deleted and created in every round.
             Verdict::Wait if !self.has_target_after_this() => {
                 let message = self.with_other_targets(fault.message);
                 self.wait(Phase::Queued, fault.cause, &message);
             }
-            // Once it has run, only the limit on relaunches bounds the cycle.
-            Verdict::System if !self.has_choice() || self.started_at().is_some() => {
+            // Running resets the failure counter, so a workload that has run must count as a relaunch.
+            Verdict::System if !self.has_several_targets() || self.started_at().is_some() => {
                 self.lost(self.now, fault.cause, &fault.message);
             }
-            _ if self.has_choice() => {
+            _ if self.has_several_targets() => {
                 let ends_round = !self.has_target_after_this();
-                self.leave(&fault);
+                self.abandon_workload(&fault);
                 // A round of creates and deletes costs too much to repeat at once.
                 if ends_round && !self.status.is_final() && self.status.next_attempt_at.is_none() {
                     self.pause(DEFAULT_WAIT);
@@ -103,7 +145,7 @@ impl Step<'_> {
 
     fn lost(&mut self, at: Timestamp, cause: Cause, message: &str) {
         self.close_record(at, Some(&Failure::system(code::WORKLOAD_LOST, cause, message)));
-        self.setback(cause, message);
+        self.record_system_failure(cause, message);
         if self.status.is_final() {
             return;
         }
@@ -119,22 +161,10 @@ impl Step<'_> {
         self.wake_at(self.now);
     }
 
-    /// A kubelet can report an exit after the delete that it preceded. That result counts.
-    fn ended_before_its_loss(&self, state: &State) -> bool {
-        let (State::Ended { at, .. }, Some(record)) = (state, self.status.attempt_history.last()) else {
-            return false;
-        };
-        was_lost(record)
-            && record.finished_at.as_ref().is_some_and(|lost| at.as_second() < lost.0.as_second())
-    }
-
     fn await_stop(&mut self) {
-        let Some(finished) = self.status.attempt_history.last().and_then(|last| last.finished_at.clone())
-        else {
-            return;
-        };
+        let Some(record) = self.status.attempt_history.last() else { return };
         let (name, tolerance) = (self.run.name.clone(), self.policy.outage_tolerance);
-        if self.reached(after(finished.0, tolerance)) {
+        if self.reached(stop_deadline(record, self.policy)) {
             let message = format!(
                 "{name} was not confirmed stopped within {} and its node is neither gone nor out of \
                  service, so running the task again could run it twice",
@@ -146,8 +176,8 @@ impl Step<'_> {
         }
     }
 
-    /// The next run begins with the next step, once this one is stored.
-    fn make_way(&mut self) {
+    /// Records that the workload has stopped. The next one is launched only once that is stored.
+    fn confirm_stopped(&mut self) {
         self.mark_stopped();
         if self.started_at().is_some() {
             self.status.queued_at = Some(MicroTime(self.queued_at().max(self.now)));
@@ -159,22 +189,18 @@ impl Step<'_> {
         status::push_record(&mut self.status, self.run.record(self.now));
         self.status.target = Some(self.run.target.clone());
         self.status.next_attempt_at = None;
+        self.status.creating = None;
         if !self.replaces_lost_workload() {
-            self.end_streak();
+            self.reset_system_failures();
         }
     }
 
-    fn reopen_record(&mut self) {
-        self.status.target = Some(self.run.target.clone());
-        self.status.relaunches = self.status.relaunches.saturating_sub(1).max(0);
-        self.edit_record(|record| (record.finished_at, record.error, record.stopping) = (None, None, false));
-    }
-
-    /// Records the end of the workload in hand, if there is one.
+    /// Records the end of the current workload, if there is one.
     pub(super) fn close_record(&mut self, at: Timestamp, failure: Option<&Failure>) {
+        let observed_at = self.now_if_far_from(at);
         self.edit_record(|record| {
             if record.finished_at.is_none() {
-                record.finished_at = Some(MicroTime(at));
+                (record.finished_at, record.observed_at) = (Some(MicroTime(at)), observed_at);
                 record.error = failure.map(|failure| failure.to_state_within(status::HISTORY_MESSAGE_LIMIT));
                 record.stopping = true;
             }
@@ -187,10 +213,17 @@ impl Step<'_> {
 
     fn mark_started(&mut self, at: Timestamp) {
         if self.started_at().is_none() {
-            self.edit_record(|record| record.started_at = Some(MicroTime(at)));
+            let observed_at = self.now_if_far_from(at);
+            self.edit_record(|record| {
+                (record.started_at, record.observed_at) = (Some(MicroTime(at)), observed_at);
+            });
             let queued_for = Duration::try_from(at.duration_since(self.queued_at())).unwrap_or_default();
             self.notes.push(Note::Started { queued_for });
         }
+    }
+
+    fn now_if_far_from(&self, time: Timestamp) -> Option<MicroTime> {
+        (self.now.duration_since(time).unsigned_abs() > CLOCK_TOLERANCE).then_some(MicroTime(self.now))
     }
 
     pub(super) fn started_at(&self) -> Option<Timestamp> {

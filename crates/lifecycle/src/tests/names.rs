@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use regex::Regex;
 
-use crate::{Subject, name::workload_name};
+use crate::{Subject, is_workload_name, name::workload_name};
 
 fn subject(name: &str, uid: &str) -> Subject {
     Subject { name: name.to_owned(), uid: uid.to_owned(), ..Subject::default() }
@@ -21,10 +21,13 @@ fn names_never_change() {
 fn names_are_legal_and_distinct() {
     let legal = Regex::new(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$").unwrap();
     proptest!(super::seeded(), |(name in "[a-z]{235}([.-][a-z]){0,9}", attempt in 1..200, launch in 1..30)| {
+        let action = name.clone();
         let names = [("one", 0), ("one", launch), ("one", launch + 1), ("two", launch)]
             .map(|(uid, launch)| workload_name(&subject(&name, uid), attempt, launch, "local"));
         for (index, name) in names.iter().enumerate() {
             prop_assert!(name.len() <= 253 && legal.is_match(name), "{name}");
+            let copy = name.clone() + "-copy";
+            prop_assert!(is_workload_name(&action, name) && !is_workload_name(&action, &copy));
             prop_assert!(!names[..index].contains(name));
         }
     });

@@ -4,7 +4,7 @@ use proptest::{collection::vec, prelude::*, sample::select};
 
 use super::action::{Action, crashed, queued, unreadable};
 use crate::{
-    Cause, Effect, Fault, Limits, Observation, Residue, State, TargetChoice,
+    Cause, CreateOutcome, Effect, Fault, Limits, Observation, State, TargetChoice,
     Verdict::{self, Denied, System, Wait},
     current_run,
 };
@@ -34,7 +34,7 @@ impl Action {
             && self.status.attempt_history.last().is_none_or(|last| last.finished_at.is_some())
     }
 
-    fn is_refused(&mut self, verdict: Verdict, residue: Residue) -> String {
+    fn is_refused(&mut self, verdict: Verdict, residue: CreateOutcome) -> String {
         let target = self.launch();
         self.observe(Observation::Refused(Fault {
             residue,
@@ -52,7 +52,7 @@ fn the_policy_applies_once_to_a_whole_round() {
         ([System, Denied, System], ("Queued", ""), 1, Some("a")),
     ] {
         let mut action = Action::with_targets(&["a", "b", "c"]);
-        assert_eq!(verdicts.map(|verdict| action.is_refused(verdict, Residue::None)), ["a", "b", "c"]);
+        assert_eq!(verdicts.map(|verdict| action.is_refused(verdict, CreateOutcome::None)), ["a", "b", "c"]);
         assert_eq!(
             (action.ending(), action.status.system_failures, action.status.attempts),
             (ending, failures, 1)
@@ -94,7 +94,7 @@ fn a_workload_that_cannot_start_is_stopped_before_the_next_target_is_tried() {
     }
 
     let mut action = Action::with_targets(&["a", "b"]);
-    action.is_refused(Denied, Residue::None);
+    action.is_refused(Denied, CreateOutcome::None);
     action.launch();
     action.now = action.see(lacking.clone()).wake_at.unwrap();
     action.see(lacking);
@@ -156,7 +156,7 @@ fn a_round_in_which_no_pod_could_start_keeps_its_code() {
         action.see(State::Blocked { cause, message: String::new(), grace: Duration::ZERO, retryable: false });
         action.launch();
         let lacking = Fault::new(Verdict::Invalid, Cause::SECRET_NOT_FOUND, "no secret");
-        action.observe(Observation::Refused(Fault { residue: Residue::None, ..lacking }));
+        action.observe(Observation::Refused(Fault { residue: CreateOutcome::None, ..lacking }));
         assert_eq!(action.ending().1, cause.0);
     }
 }
@@ -179,14 +179,14 @@ proptest! {
 
     #[test]
     fn no_target_is_left_while_it_may_have_the_workload(
-        answers in vec((select(&[Denied, Wait, System]), select(&[Residue::None, Residue::OnlyEarlier, Residue::Possible])), 1..30),
+        answers in vec((select(&[Denied, Wait, System]), select(&[CreateOutcome::None, CreateOutcome::OnlyEarlier, CreateOutcome::Possible])), 1..30),
     ) {
         let (mut action, mut unsettled) = (Action::with_targets(&["a", "b", "c"]), None);
         for (verdict, residue) in answers {
             if !action.status.is_final() {
                 let target = action.is_refused(verdict, residue);
                 prop_assert!(unsettled.is_none_or(|unsettled| unsettled == target));
-                unsettled = (residue != Residue::None).then_some(target);
+                unsettled = (residue != CreateOutcome::None).then_some(target);
             }
         }
         prop_assert!(action.status.targets_tried.len() <= 3 && action.status.attempts == 1);

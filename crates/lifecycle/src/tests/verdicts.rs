@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::{ApiError, Cause, Rule, Verdict, judge};
+use crate::{ApiError, Cause, Rule, Verdict, classify};
 
 fn captured(case: &Value) -> ApiError {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
@@ -28,7 +28,7 @@ fn every_captured_refusal_gets_its_verdict() {
     assert_eq!(cases.len(), 34);
     for case in cases {
         let error = captured(case);
-        let fault = judge(&error, &[]);
+        let fault = classify(&error, &[]);
         let verdict = match fault.cause {
             Cause::NAME_TAKEN => "adopt-if-ours".to_owned(),
             _ => format!("{:?}", fault.verdict).to_lowercase(),
@@ -44,7 +44,7 @@ fn words_alone_give_the_same_verdict_unless_only_the_code_told() {
     let table: Value = serde_json::from_str(include_str!("refusals.json")).unwrap();
     let differs = |case: &&Value| {
         let (error, worded) = (captured(case), format!("Error creating: {}", captured(case).message));
-        judge(&ApiError::from_words(&worded), &[]).verdict != judge(&error, &[]).verdict
+        classify(&ApiError::from_message(&worded), &[]).verdict != classify(&error, &[]).verdict
     };
     let names: Vec<_> =
         table["cases"].as_array().unwrap().iter().filter(differs).map(|case| &case["case"]).collect();
@@ -87,7 +87,7 @@ fn refusals_that_were_not_captured() {
         (refusal(504, "Timeout"), Verdict::System, Cause::SERVER_ERROR),
         (refusal(418, ""), Verdict::System, Cause::UNKNOWN),
     ] {
-        let fault = judge(&error, &[]);
+        let fault = classify(&error, &[]);
         assert_eq!((fault.verdict, fault.cause), (verdict, cause), "{}", error.message);
     }
 }
@@ -99,8 +99,9 @@ fn the_first_matching_rule_comes_before_ours() {
         {"message": "licences", "verdict": "system"},
     ]))
     .unwrap();
-    let verdict =
-        |code, why: &str| judge(&refusal(code, &format!("admission webhook \"x\": {why}")), &rules).verdict;
+    let verdict = |code, why: &str| {
+        classify(&refusal(code, &format!("admission webhook \"x\": {why}")), &rules).verdict
+    };
     assert_eq!(verdict(403, "no licences"), Verdict::Wait);
     assert_eq!(verdict(400, "no licences"), Verdict::System);
     assert_eq!(verdict(403, "no"), Verdict::Denied);
@@ -127,7 +128,7 @@ proptest! {
         code in (400..500u16).prop_filter("throttling is a wait", |code| *code != 429),
         words in "(.{0,9} is forbidden: )?(exceeded quota: |User \"|failed calling webhook)?.{0,30}",
     ) {
-        let fault = judge(&refusal(code, &format!("admission webhook \"x\" denied the request: {words}")), &[]);
+        let fault = classify(&refusal(code, &format!("admission webhook \"x\" denied the request: {words}")), &[]);
         prop_assert_eq!((fault.verdict, fault.cause), (Verdict::Denied, Cause::WEBHOOK));
     }
 }

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use taskaction_api::quantity;
 
-/// An "exceeded quota" refusal. The server gives its figures only as words.
+/// An "exceeded quota" refusal. The API server gives the amounts only in its message, so that is parsed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QuotaRefusal {
     /// The ResourceQuota's name.

@@ -1,10 +1,12 @@
-//! More memory after an OOM kill.
+//! `onOutOfMemory`: gives a container more memory in the attempt after an OOM kill.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 use taskaction_api::{OnOutOfMemory, quantity::nanos};
 use taskaction_lifecycle::Fault;
+
+use crate::resource::pod_templates::{containers, pod_specs};
 
 const MIB: u128 = (1 << 20) * 1_000_000_000;
 
@@ -26,7 +28,7 @@ impl MemoryGrowth {
     }
 
     /// The next size after `current`, if there is a larger one.
-    pub(super) fn after(&self, current: &str) -> Option<String> {
+    pub(crate) fn after(&self, current: &str) -> Option<String> {
         let (current, limit) = (nanos(current)?, nanos(&self.limit)?);
         let mebibytes = f64::from(u32::try_from(current.div_ceil(MIB)).ok()?);
         let grown = format!("{}Mi", (mebibytes * self.factor).ceil());
@@ -35,22 +37,18 @@ impl MemoryGrowth {
     }
 }
 
-/// The request rises with the limit, so that the Pod goes to a node that has the memory.
-pub fn raise(pod: &mut Value, sizes: &BTreeMap<String, String>) {
-    for list in ["/spec/containers", "/spec/initContainers"] {
-        for container in pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
-            let Some(size) = container["name"].as_str().and_then(|name| sizes.get(name)) else { continue };
-            if let Some(request) = container.pointer_mut("/resources/requests/memory") {
-                *request = size.as_str().into();
-            }
-            // The limit may have come from a LimitRange, and so not be in the template.
-            if let Some(resources) =
-                container.as_object_mut().map(|it| it.entry("resources").or_insert(Value::Null))
-                && (resources.is_null() || resources.is_object())
-                && (resources["limits"].is_null() || resources["limits"].is_object())
-            {
-                resources["limits"]["memory"] = size.as_str().into();
-            }
+/// Sets these sizes, by container name, in every Pod spec of a workload. The request rises with the
+/// limit, so that the Pod goes to a node that has the memory.
+pub fn raise(workload: &mut Value, sizes: &BTreeMap<String, String>) {
+    for container in pod_specs(workload).into_iter().flat_map(containers) {
+        let Some(size) = container.get("name").and_then(|name| sizes.get(name.as_str()?)) else { continue };
+        let resources = container.entry("resources").or_insert(Value::Null);
+        if let Some(request) = resources.pointer_mut("/requests/memory") {
+            *request = size.as_str().into();
+        }
+        // The limit may have come from a LimitRange, and so may not be in the template.
+        if [&*resources, &resources["limits"]].iter().all(|field| field.is_null() || field.is_object()) {
+            resources["limits"]["memory"] = size.as_str().into();
         }
     }
 }

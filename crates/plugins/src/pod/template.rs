@@ -1,12 +1,13 @@
-//! The Pod of a plain `spec.template`. All but the little that we change is the server's to check.
+//! The Pod of a plain `spec.template`. We check only the fields that we change, and leave the rest to
+//! the API server.
 
 use async_trait::async_trait;
 use serde_json::{Map, Value, json};
 use taskaction_api::RawJson;
-use taskaction_lifecycle::{Fault, Run};
+use taskaction_lifecycle::{Fault, Run, fingerprint};
 
 use super::{PRIMARY_ANNOTATION, PodSource};
-use crate::Place;
+use crate::{LaunchContext, resource::pod_templates};
 
 /// Metadata that a template copied from a live object may carry, and that we leave out.
 const IGNORED_METADATA: [&str; 10] = [
@@ -29,12 +30,16 @@ pub struct Template {
 
 #[async_trait]
 impl PodSource for Template {
-    async fn pod(&self, _: &Run, _: &Place) -> Result<Value, Fault> {
+    async fn pod(&self, _: &Run, _: &LaunchContext) -> Result<Value, Fault> {
         self.build()
     }
 
-    async fn preview(&self, _: &Run, _: Option<&Place>, _: &mut Vec<String>) -> Result<Value, Fault> {
+    async fn preview(&self, _: &Run, _: Option<&LaunchContext>, _: &mut Vec<String>) -> Result<Value, Fault> {
         self.build()
+    }
+
+    fn fingerprint(&self) -> Option<u64> {
+        Some(fingerprint(&json!([self.json, self.primary_container]).to_string()))
     }
 }
 
@@ -63,14 +68,7 @@ impl Template {
         }
         annotations.insert(PRIMARY_ANNOTATION.to_owned(), self.primary(containers)?.into());
 
-        // The kubelet then reports the end of a failed container's log, and we need not read it.
-        let lists =
-            spec.iter_mut().filter(|(field, _)| matches!(field.as_str(), "containers" | "initContainers"));
-        for container in
-            lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter_map(Value::as_object_mut)
-        {
-            container.entry("terminationMessagePolicy").or_insert("FallbackToLogsOnError".into());
-        }
+        pod_templates::report_logs_on_error(&mut spec);
         Ok(
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": labels, "annotations": annotations}, "spec": spec}),
         )

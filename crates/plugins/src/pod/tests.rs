@@ -3,7 +3,7 @@ use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_lifecycle::{Outcome, Policy, State, Subject, current_run};
 
 use super::{StartGrace, Template, view::PodView};
-use crate::{Target, driver::View, marks};
+use crate::{Target, ownership};
 
 fn second(second: u8) -> String {
     format!("2030-01-01T00:00:{second:02}Z")
@@ -36,7 +36,7 @@ fn view(phase: &str, state: &Value, changes: &[(&str, Value)]) -> PodView {
 }
 
 fn summary(view: &PodView) -> String {
-    match &view.state {
+    match &view.state(None) {
         State::Queued { cause, .. } => format!("queued {}", cause.map_or("", |cause| cause.0)),
         State::Initializing { .. } => "initializing".to_owned(),
         State::Blocked { cause, grace, .. } => format!("blocked {cause} {}s", grace.as_secs()),
@@ -120,9 +120,34 @@ fn only_a_pod_with_containers_left_needs_stopping() {
     for (other, still_runs) in [(running(), true), (exit(1, "Error", 5), false)] {
         let pod = view("Running", &json!({}), &[("/status/containerStatuses", statuses(other))]);
         assert_eq!(
-            (summary(&pod).as_str(), pod.needs_abort(), pod.stopped),
+            (summary(&pod).as_str(), pod.stops_by.is_none(), pod.stopped),
             ("succeeded", still_runs, !still_runs)
         );
+    }
+}
+
+#[test]
+fn a_container_that_the_kubelet_restarts_has_neither_ended_nor_stopped() {
+    let rule = |operator| json!([{"action": "Restart", "exitCodes": {"operator": operator, "values": [42]}}]);
+    let rules = "/spec/containers/0/restartPolicyRules";
+    for (change, phase, code, expected, stopped) in [
+        ((rules, rule("In")), "Running", 42, "initializing", false),
+        ((rules, rule("In")), "Running", 1, "failed NonZeroExit", false),
+        ((rules, rule("NotIn")), "Running", 1, "initializing", false),
+        ((rules, rule("In")), "Failed", 42, "failed NonZeroExit", true),
+        (("/spec/restartPolicy", json!("OnFailure")), "Running", 1, "initializing", false),
+        (("/spec/restartPolicy", json!("OnFailure")), "Succeeded", 0, "succeeded", true),
+        (
+            ("/spec/initContainers/0/restartPolicy", json!("OnFailure")),
+            "Running",
+            1,
+            "failed NonZeroExit",
+            false,
+        ),
+        (("/spec/initContainers/0/restartPolicy", json!("Always")), "Running", 1, "failed NonZeroExit", true),
+    ] {
+        let pod = view(phase, &exit(code, "Error", 5), std::slice::from_ref(&change));
+        assert_eq!((summary(&pod).as_str(), pod.stopped), (expected, stopped), "{change:?} {phase} {code}");
     }
 }
 
@@ -141,14 +166,14 @@ fn a_template_keeps_its_spec_and_only_its_labels_and_annotations() {
     let mut pod = build(json!({"metadata": metadata, "spec": spec}), Some("two")).unwrap();
     let action = Subject { namespace: "ml".into(), name: "a".into(), uid: "u".into(), ..Subject::default() };
     let run = current_run(&action, &TaskActionStatus::default(), &Policy::default(), Timestamp::UNIX_EPOCH);
-    marks::stamp(&mut pod, &action, &run, &Target::named("local"), "").unwrap();
+    ownership::set_owner(&mut pod, &action, &run, &Target::named("local"), "").unwrap();
     let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
     assert_eq!((&metadata["namespace"], &metadata["name"]), (&json!("ml"), &json!("a-0")));
     assert_eq!(
         metadata["labels"],
         json!({"a": "b", "flyte.org/managed": "true", "taskaction.flyte.org/uid": "u"})
     );
-    assert_eq!(metadata["finalizers"], json!([marks::FINALIZER]));
+    assert_eq!(metadata["finalizers"], json!([ownership::FINALIZER]));
     assert_eq!(metadata["annotations"]["primary_container_name"], "two");
     assert_eq!((&spec["fieldOfTheFuture"], &spec["restartPolicy"]), (&json!(0.5), &json!("Never")));
 }

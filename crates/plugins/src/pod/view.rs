@@ -6,52 +6,106 @@ use k8s_openapi::{
     api::core::v1::ContainerStateTerminated, apimachinery::pkg::apis::meta::v1::Time, jiff::SignedDuration,
 };
 use taskaction_api::{Timestamp, reason};
+use taskaction_cluster::RawObject;
 use taskaction_lifecycle::{Cause, Failure, Outcome, State, code};
+use tokio::time::Instant;
 
 use super::{
-    StartGrace,
+    MemoryGrowth, StartGrace,
     wire::{ContainerStatus, Pod},
 };
-use crate::{
-    Container,
-    driver::{EventProbe, View},
-};
+use crate::{Container, kinds::STOP_DEADLINE, kubernetes::EventProbe};
 
-/// The `activeDeadlineSeconds` that stops a Pod: the lowest that the server takes.
-pub const STOP_DEADLINE: i64 = 1;
-
-#[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
+/// What the cache keeps of a Pod, whether it is a workload or a member of one.
 pub struct PodView {
-    pub state: State,
+    state: State,
+    /// None of its containers is running or can start.
     pub stopped: bool,
-    /// It has stopped, or will without our help.
-    pub winding_down: bool,
-    containers: Arc<[Container]>,
+    /// If it is stopping without being deleted: when its termination grace period ends.
+    pub stops_by: Option<Instant>,
+    pub containers: Arc<[Container]>,
+    /// Its primary container has started.
+    pub has_run: bool,
     pub has_logs: bool,
     pub node: Option<String>,
-    /// The container whose OOM kill ended the task, and the memory that it had.
-    pub out_of_memory: Option<Box<(String, String)>>,
-    deleting: bool,
-    /// Present while the Pod may be waiting for a volume.
+    pub created_at: Timestamp,
+    /// The latest failure of a container that the kubelet restarts.
+    last_crash: Option<Box<State>>,
+    /// The container that was OOM-killed, and the memory that it had.
+    out_of_memory: Option<Box<(String, String)>>,
+    /// Present while the Pod may be waiting for a volume, which only its Events would show.
     pub mounts: Option<EventProbe>,
 }
 
-impl View for PodView {
-    fn needs_abort(&self) -> bool {
-        !self.winding_down && !self.deleting
+impl PodView {
+    pub fn read(object: &RawObject, grace: StartGrace) -> Self {
+        Self::new(&Pod::read(object), grace)
     }
 
-    fn stopped(&self) -> bool {
-        self.stopped
+    pub fn new(pod: &Pod, grace: StartGrace) -> Self {
+        let state = state(pod, grace);
+        let statuses = &pod.status.container_statuses;
+        // The phase lags behind the containers. The kubelet stops native sidecars by itself.
+        let all_exited = !statuses.is_empty()
+            && statuses.iter().all(|status| status.exit().is_some())
+            && !pod.may_restart();
+        let init_runs =
+            pod.status.init_container_statuses.iter().any(|status| status.state.running.is_some());
+        let has_started = |status: &ContainerStatus| {
+            status.state.running.is_some()
+                || status.exit().is_some()
+                || status.last_state.terminated.is_some()
+        };
+        let has_logs = pod.statuses().any(has_started);
+        let never_scheduled =
+            pod.metadata.deletion_timestamp.is_some() && pod.spec.node_name.is_none() && !has_logs;
+        let may_lack_a_volume = matches!(state, State::Initializing { .. })
+            && !has_logs
+            && pod.condition("PodReadyToStartContainers", "True").is_none();
+        let is_stopping = all_exited || pod.spec.active_deadline_seconds == Some(STOP_DEADLINE);
+        let termination_grace =
+            Duration::from_secs(pod.spec.termination_grace_period_seconds.min(u32::MAX.into()));
+        let crash = last_crash(pod);
+        Self {
+            state,
+            stopped: pod.is_over() || (all_exited && !init_runs) || never_scheduled,
+            stops_by: is_stopping.then(|| Instant::now() + termination_grace),
+            has_run: pod.primary().is_some_and(has_started),
+            has_logs,
+            containers: containers(pod),
+            node: pod.spec.node_name.clone(),
+            created_at: time(pod.metadata.creation_timestamp.as_ref()).unwrap_or_default(),
+            last_crash: crash.map(|(container, exit)| Box::new(ended(pod, container, exit))),
+            out_of_memory: deciding_exit(pod)
+                .or(crash)
+                .and_then(|(name, exit)| out_of_memory(pod, name, exit))
+                .map(Box::new),
+            mounts: may_lack_a_volume.then(EventProbe::default),
+        }
     }
 
-    fn containers(&self) -> Arc<[Container]> {
-        self.containers.clone()
+    /// Its state. After an OOM kill, the failure also says how much memory the next attempt should get.
+    pub fn state(&self, growth: Option<&MemoryGrowth>) -> State {
+        self.with_memory_request(self.state.clone(), growth)
     }
 
-    /// What happened first stands. A Pod that we saw being killed shows no trace of that once it
-    /// has exited 0, and one that we saw end cannot be lost after all.
-    fn inherit(&mut self, earlier: &Self) {
+    pub fn last_crash(&self, growth: Option<&MemoryGrowth>) -> Option<State> {
+        self.last_crash.clone().map(|crash| self.with_memory_request(*crash, growth))
+    }
+
+    fn with_memory_request(&self, mut state: State, growth: Option<&MemoryGrowth>) -> State {
+        if let (State::Ended { outcome: Outcome::Failed(failure), .. }, Some((container, had))) =
+            (&mut state, self.out_of_memory.as_deref())
+        {
+            failure.needs_memory =
+                growth.and_then(|growth| growth.after(had)).map(|size| (container.clone(), size));
+        }
+        state
+    }
+
+    /// What we saw first stands. A Pod that was being killed may show no trace of that once it has exited
+    /// 0, and a Pod that had ended is not lost when it is deleted later.
+    pub fn inherit(&mut self, earlier: &Self) {
         let first_stands = match (&earlier.state, &self.state) {
             (State::Ended { .. }, _) => true,
             (State::Lost { at: Some(lost), .. }, State::Ended { at, .. }) => at >= lost,
@@ -60,38 +114,9 @@ impl View for PodView {
         if first_stands {
             self.state = earlier.state.clone();
         }
+        self.stops_by = self.stops_by.and(earlier.stops_by).or(self.stops_by);
         if let (Some(probe), Some(earlier)) = (&mut self.mounts, &earlier.mounts) {
             *probe = earlier.clone();
-        }
-    }
-}
-
-impl PodView {
-    pub fn new(pod: &Pod, grace: StartGrace) -> Self {
-        let state = state(pod, grace);
-        let statuses = &pod.status.container_statuses;
-        // The phase lags behind the containers, and the kubelet itself stops native sidecars.
-        let all_exited = !statuses.is_empty() && statuses.iter().all(|status| status.exit().is_some());
-        let init_runs =
-            pod.status.init_container_statuses.iter().any(|status| status.state.running.is_some());
-        let has_logs = pod.statuses().any(|status| status.state.running.is_some() || status.exit().is_some());
-        let never_placed =
-            pod.metadata.deletion_timestamp.is_some() && pod.spec.node_name.is_none() && !has_logs;
-        let may_lack_a_volume = matches!(state, State::Initializing { .. })
-            && !has_logs
-            && pod.condition("PodReadyToStartContainers", "True").is_none();
-        Self {
-            state,
-            stopped: pod.is_over() || (all_exited && !init_runs) || never_placed,
-            winding_down: pod.is_over()
-                || all_exited
-                || pod.spec.active_deadline_seconds == Some(STOP_DEADLINE),
-            has_logs,
-            containers: containers(pod),
-            node: pod.spec.node_name.clone(),
-            out_of_memory: out_of_memory(pod).map(Box::new),
-            deleting: pod.metadata.deletion_timestamp.is_some(),
-            mounts: may_lack_a_volume.then(EventProbe::default),
         }
     }
 }
@@ -123,12 +148,7 @@ fn state(pod: &Pod, grace: StartGrace) -> State {
         return overrun;
     }
     if let Some((container, exit)) = deciding {
-        return State::Ended {
-            started_at: time(exit.started_at.as_ref()),
-            at: exited_at.unwrap_or(created_at),
-            exit_code: Some(exit.exit_code),
-            outcome: outcome(pod, container, exit),
-        };
+        return ended(pod, container, exit);
     }
     let running_since =
         pod.primary().and_then(|primary| primary.state.running.as_ref()).map(|state| &state.started_at);
@@ -145,24 +165,40 @@ fn state(pod: &Pod, grace: StartGrace) -> State {
     }
 }
 
-fn out_of_memory(pod: &Pod) -> Option<(String, String)> {
-    let (name, _) = deciding_exit(pod).filter(|(_, exit)| exit.reason.as_deref() == Some("OOMKilled"))?;
+fn ended(pod: &Pod, container: &str, exit: &ContainerStateTerminated) -> State {
+    State::Ended {
+        started_at: time(exit.started_at.as_ref()),
+        at: time(exit.finished_at.as_ref().or(pod.metadata.creation_timestamp.as_ref())).unwrap_or_default(),
+        exit_code: Some(exit.exit_code),
+        outcome: outcome(pod, container, exit),
+    }
+}
+
+fn last_crash(pod: &Pod) -> Option<(&str, &ContainerStateTerminated)> {
+    let mut restarted = pod.statuses().filter(|status| pod.may_restart() && !pod.is_sidecar(&status.name));
+    restarted.find_map(|status| {
+        // A container that is stopped because its Pod is being deleted has not crashed.
+        let current = status.exit().filter(|_| pod.metadata.deletion_timestamp.is_none());
+        let exit = current.or(status.last_state.terminated.as_ref())?;
+        (exit.exit_code != 0).then_some((status.name.as_str(), exit))
+    })
+}
+
+fn out_of_memory(pod: &Pod, name: &str, exit: &ContainerStateTerminated) -> Option<(String, String)> {
+    exit.reason.as_deref().filter(|reason| *reason == "OOMKilled")?;
     let resources = &pod.container(name)?.resources;
     Some((name.to_owned(), resources.limits.get("memory").or(resources.requests.get("memory"))?.clone()))
 }
 
 /// The primary container's exit, or that of an init container which kept it from starting.
 fn deciding_exit(pod: &Pod) -> Option<(&str, &ContainerStateTerminated)> {
-    let is_sidecar = |status: &ContainerStatus| {
-        pod.container(&status.name)
-            .is_some_and(|container| container.restart_policy.as_deref() == Some("Always"))
-    };
-    let failed_init = pod.status.init_container_statuses.iter().filter(|status| !is_sidecar(status));
+    let failed_init =
+        pod.status.init_container_statuses.iter().filter(|status| !pod.is_sidecar(&status.name));
     let failed_init = failed_init.filter(|status| status.exit().is_some_and(|exit| exit.exit_code != 0));
     pod.primary()
         .into_iter()
         .chain(failed_init)
-        .find_map(|status| Some((status.name.as_str(), status.exit()?)))
+        .find_map(|status| Some((status.name.as_str(), pod.final_exit(status)?)))
 }
 
 /// A killed container can exit 0, so the exit code counts only if it came before the disruption.

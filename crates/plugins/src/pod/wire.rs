@@ -1,9 +1,9 @@
-//! The few fields of a Pod that its state depends on. Skipping the rest is most of our speed.
+//! The few fields of a Pod that its state depends on. Not parsing the rest saves most of our CPU time.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    api::core::v1::{ContainerState, ContainerStateTerminated, PodCondition},
+    api::core::v1::{ContainerRestartRule, ContainerState, ContainerStateTerminated, PodCondition},
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use serde::Deserialize;
@@ -32,6 +32,8 @@ pub struct Metadata {
 pub struct Spec {
     pub node_name: Option<String>,
     pub active_deadline_seconds: Option<i64>,
+    pub termination_grace_period_seconds: u64,
+    pub restart_policy: Option<String>,
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
 }
@@ -41,6 +43,7 @@ pub struct Spec {
 pub struct Container {
     pub name: String,
     pub restart_policy: Option<String>,
+    pub restart_policy_rules: Vec<ContainerRestartRule>,
     pub resources: Resources,
 }
 
@@ -70,6 +73,8 @@ pub struct ContainerStatus {
     #[serde(rename = "containerID")]
     pub id: String,
     pub state: ContainerState,
+    #[serde(rename = "lastState")]
+    pub last_state: ContainerState,
 }
 
 impl Pod {
@@ -98,13 +103,49 @@ impl Pod {
         self.status.conditions.iter().find(|condition| condition.type_ == kind && condition.status == status)
     }
 
+    /// Whether it is a native sidecar, which the kubelet stops once the main containers have ended.
+    pub fn is_sidecar(&self, name: &str) -> bool {
+        self.spec
+            .init_containers
+            .iter()
+            .any(|it| it.name == name && it.restart_policy.as_deref() == Some("Always"))
+    }
+
+    /// The container's exit, unless the kubelet will start it again.
+    pub fn final_exit<'a>(&self, status: &'a ContainerStatus) -> Option<&'a ContainerStateTerminated> {
+        status.exit().filter(|exit| self.is_over() || !self.restarts(&status.name, exit.exit_code))
+    }
+
+    fn restarts(&self, name: &str, exit_code: i32) -> bool {
+        let Some(container) = self.container(name) else { return false };
+        let mut rules = container.restart_policy_rules.iter().filter_map(|rule| rule.exit_codes.as_ref());
+        let is_init = self.spec.init_containers.iter().any(|it| it.name == name);
+        rules.any(|codes| {
+            codes.values.iter().flatten().any(|code| *code == exit_code) == (codes.operator == "In")
+        }) || match container.restart_policy.as_deref().or(self.spec.restart_policy.as_deref()) {
+            Some("Always") => !is_init || exit_code != 0,
+            Some("OnFailure") => exit_code != 0,
+            _ => false,
+        }
+    }
+
+    /// Whether any container but a sidecar can be restarted. Then only the phase proves that it has stopped.
+    pub fn may_restart(&self) -> bool {
+        let mut containers = self.spec.containers.iter().chain(&self.spec.init_containers);
+        containers.any(|container| {
+            let policy = container.restart_policy.as_deref().or(self.spec.restart_policy.as_deref());
+            !container.restart_policy_rules.is_empty()
+                || (policy.is_some_and(|it| it != "Never") && !self.is_sidecar(&container.name))
+        })
+    }
+
     pub fn is_over(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
 }
 
 impl ContainerStatus {
-    /// How it ended, unless the kubelet only made that up for a container that it lost track of.
+    /// How it ended. For a container that it has lost track of, the kubelet invents an exit, which is ignored.
     pub fn exit(&self) -> Option<&ContainerStateTerminated> {
         let exit = self.state.terminated.as_ref()?;
         (!matches!(exit.reason.as_deref(), Some("ContainerStatusUnknown" | "Unknown"))).then_some(exit)

@@ -1,4 +1,4 @@
-//! CEL expressions from users, kept small enough to run in the operator.
+//! Compiles and evaluates users' CEL expressions, and refuses those that are too large to run here.
 
 use std::{
     collections::HashMap,
@@ -15,14 +15,15 @@ use serde_json::Value;
 
 const MAX_LENGTH: usize = 1024;
 const MAX_DEPTH: u16 = 24;
-/// The parser can recurse once for each character before it notices the depth. Unused stack is free.
+/// The parser can recurse once for each character before it notices the depth, so it runs on a thread
+/// with a large stack. Only the pages that it touches take memory.
 const PARSER_STACK: usize = 256 << 20;
 const CACHED: usize = 256;
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 static COMPILED: LazyLock<Mutex<HashMap<String, Arc<IdedExpr>>>> = LazyLock::new(Mutex::default);
 
-/// Whether `expression` is true of `object`. What the object does not have yet makes it false.
+/// Whether `expression` is true of `object`. A field that is still missing makes it false.
 pub fn holds(expression: &str, object: &Value) -> Result<bool, String> {
     let (program, mut context) = (compile(expression)?, Context::with_env(ENV.clone()));
     context.add_variable_from_value("self", to_cel(object));

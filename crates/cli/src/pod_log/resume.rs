@@ -1,0 +1,115 @@
+//! Remembers how much of a log has been printed, so that a new stream neither loses nor repeats a line.
+//!
+//! The kubelet puts a timestamp before each line, and can start a stream only at a whole second. A new
+//! stream therefore overlaps the last, and the timestamps tell which of its lines are known.
+
+use std::collections::BTreeMap;
+
+use taskaction_api::Timestamp;
+
+/// Lines of standard output and standard error may be stored slightly out of order.
+const OVERLAP_SECONDS: i64 = 1;
+
+#[derive(Default)]
+pub struct Printed {
+    /// For each recent timestamp: how many bytes have been printed, and how many this stream has brought.
+    lines: BTreeMap<Timestamp, (usize, usize)>,
+    /// The timestamp of the line that this stream is in the middle of.
+    open_line: Option<Timestamp>,
+    is_mid_line: bool,
+    total: usize,
+}
+
+impl Printed {
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    /// Prepares for a new stream, and returns the time from which it must start.
+    pub fn resume(&mut self) -> Option<Timestamp> {
+        self.lines.values_mut().for_each(|(_, brought)| *brought = 0);
+        self.open_line = None;
+        self.horizon()
+    }
+
+    /// Takes a line, or a piece of one. Returns whether it starts an output line, and the part that is new.
+    pub fn add<'a>(&mut self, piece: &'a [u8]) -> (bool, &'a [u8]) {
+        let (time, text) = match (self.open_line, split(piece)) {
+            (Some(time), _) => (time, piece),
+            (None, Some(line)) => line,
+            // The kubelet's own error messages have no timestamp.
+            (None, None) if piece.ends_with(b"\n") || !piece.first().is_some_and(u8::is_ascii_digit) => {
+                return (true, piece);
+            }
+            // The stream ended within a timestamp.
+            (None, None) => return (false, &[]),
+        };
+        self.open_line = (!text.ends_with(b"\n")).then_some(time);
+        let (printed, brought) = self.lines.entry(time).or_default();
+        let new = text.get(printed.saturating_sub(*brought)..).unwrap_or_default();
+        (*printed, *brought, self.total) =
+            (*printed + new.len(), *brought + text.len(), self.total + new.len());
+        let horizon = self.horizon().unwrap_or_default();
+        while self.lines.first_key_value().is_some_and(|(time, _)| *time < horizon) {
+            self.lines.pop_first();
+        }
+        let starts_line = !self.is_mid_line;
+        self.is_mid_line = new.last().map_or(self.is_mid_line, |last| *last != b'\n');
+        (starts_line, new)
+    }
+
+    /// Whether the log's last line, of which this is the start, has been printed.
+    pub fn has_reached(&self, last_line: &[u8]) -> bool {
+        // The kubelet splits a very long line, and gives the time of its last part here.
+        split(last_line).is_none_or(|(time, _)| {
+            self.lines.contains_key(&time) || self.lines.values().any(|(printed, _)| *printed > 16_000)
+        })
+    }
+
+    fn horizon(&self) -> Option<Timestamp> {
+        Timestamp::from_second(self.lines.last_key_value()?.0.as_second() - OVERLAP_SECONDS).ok()
+    }
+}
+
+fn split(line: &[u8]) -> Option<(Timestamp, &[u8])> {
+    let (time, text) = line.split_at(line.iter().position(|byte| *byte == b' ')?);
+    Some((str::from_utf8(time).ok()?.parse().ok()?, text.get(1..)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_that_is_cut_anywhere_resumes_with_no_byte_lost_or_repeated() {
+        let lines = [
+            ("00.1", "one\n"),
+            ("05.3", "same\n"),
+            ("05.3", "same\n"),
+            ("05.2", "late\n"),
+            ("09.0", "no newline"),
+        ];
+        let stream = |since: Option<Timestamp>| {
+            let stamped = lines.iter().map(|(second, text)| (format!("2030-01-01T00:00:{second}Z"), text));
+            stamped
+                .filter(|(time, _)| time.parse().ok() >= since)
+                .map(|(time, text)| format!("{time} {text}"))
+                .collect::<Vec<_>>()
+                .concat()
+        };
+        for cut in 0..stream(None).len() {
+            let (mut printed, mut output) = (Printed::default(), Vec::new());
+            for length in [cut, usize::MAX] {
+                let bytes: Vec<_> = stream(printed.resume()).bytes().take(length).collect();
+                bytes
+                    .split_inclusive(|byte| *byte == b'\n')
+                    .for_each(|piece| output.extend(printed.add(piece).1));
+            }
+            assert_eq!(String::from_utf8_lossy(&output), "one\nsame\nsame\nlate\nno newline", "cut at {cut}");
+            assert!(
+                printed.has_reached(b"2030-01-01T00:00:09Z no")
+                    && !printed.has_reached(b"2030-01-01T00:00:09.5Z more")
+            );
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Tracks whether a watch is working.
+//!
+//! kube-runtime's `watcher` hides reconnects and bookmarks, so from its stream a quiet collection and a
+//! dead connection look the same. This module therefore observes the HTTP responses themselves.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use http_body_util::{BodyStream, StreamBody};
+use kube::Client;
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+
+use crate::connection::is_watch;
+
+/// A cache is still trusted while its watch has failed for less than this, as in an API server's restart.
+const GRACE: Duration = Duration::from_secs(15);
+
+/// Why a watch is not working.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WatchError {
+    pub message: String,
+    pub kind: WatchErrorKind,
+    /// How long the watch has been failing.
+    pub lasted: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WatchErrorKind {
+    /// The credentials are missing or unusable.
+    Kubeconfig,
+    Unreachable,
+    Unauthorized,
+    Forbidden,
+    /// The server has no such kind of object.
+    NotFound,
+    ServerError,
+    /// The server accepted the watch, but sends nothing and does not close it at its timeout.
+    Silent,
+}
+
+pub struct WatchHealth {
+    silence_limit: Duration,
+    state: Mutex<State>,
+    /// Signalled when a list ends, and when the watch fails or recovers.
+    changes: watch::Sender<()>,
+}
+
+struct State {
+    listed: bool,
+    heard_at: Instant,
+    failing: Option<(Instant, String, WatchErrorKind)>,
+}
+
+impl WatchHealth {
+    pub fn new(watch_timeout: Duration, changes: watch::Sender<()>) -> Self {
+        let state = Mutex::new(State { listed: false, heard_at: Instant::now(), failing: None });
+        // The server ends each watch at its timeout. Allow for one watch to be replaced.
+        Self { silence_limit: watch_timeout * 2 + Duration::from_secs(5), state, changes }
+    }
+
+    /// Wraps a client, so that every byte that it receives counts as a sign of life.
+    pub fn monitor(self: &Arc<Self>, client: Client) -> Client {
+        let health = self.clone();
+        let service = tower::service_fn(move |request: http::Request<_>| {
+            let (client, health) = (client.clone(), health.clone());
+            async move {
+                let is_watch = is_watch(&request);
+                let response = client.send(request).await?;
+                let accepted = response.status().is_success();
+                if accepted && is_watch {
+                    health.recovered();
+                }
+                Ok::<_, kube::Error>(response.map(|body| {
+                    let mut frames = BodyStream::new(body);
+                    StreamBody::new(stream::poll_fn(move |context| {
+                        let next = frames.poll_next_unpin(context);
+                        // The end of the body counts too: a watch without events sends nothing else.
+                        if accepted && next.is_ready() {
+                            health.heard();
+                        }
+                        next
+                    }))
+                }))
+            }
+        });
+        Client::new(service, "default")
+    }
+
+    pub fn listed(&self) {
+        self.state.lock().listed = true;
+        self.changes.send_replace(());
+    }
+
+    /// Returns whether the message differs from that of the last failure.
+    pub fn failed(&self, message: String, kind: WatchErrorKind) -> bool {
+        let mut state = self.state.lock();
+        let (since, last, _) = state.failing.take().unwrap_or((Instant::now(), String::new(), kind));
+        let is_new = last != message;
+        state.failing = Some((since, message, kind));
+        drop(state);
+        self.changes.send_replace(());
+        is_new
+    }
+
+    fn recovered(&self) {
+        let mut state = self.state.lock();
+        if state.failing.take().is_some() {
+            state.heard_at = Instant::now();
+            drop(state);
+            self.changes.send_replace(());
+        }
+    }
+
+    fn heard(&self) {
+        let last_heard_at = std::mem::replace(&mut self.state.lock().heard_at, Instant::now());
+        if last_heard_at.elapsed() >= self.silence_limit {
+            self.changes.send_replace(());
+        }
+    }
+
+    pub fn error(&self) -> Option<WatchError> {
+        let state = self.state.lock();
+        if let Some((since, message, kind)) = &state.failing {
+            return Some(WatchError { message: message.clone(), kind: *kind, lasted: since.elapsed() });
+        }
+        let lasted = state.heard_at.elapsed().checked_sub(self.silence_limit)?;
+        let message = "the watch has gone silent".to_owned();
+        Some(WatchError { message, kind: WatchErrorKind::Silent, lasted })
+    }
+
+    /// Whether the cache can be trusted: it has been listed, and the watch works or has only just failed.
+    pub fn is_current(&self) -> bool {
+        !self.is_broken() && self.state.lock().listed
+    }
+
+    pub fn is_broken(&self) -> bool {
+        Instant::now() >= self.broken_at()
+    }
+
+    /// When the watch counts as broken, unless it shows a sign of life first.
+    pub fn broken_at(&self) -> Instant {
+        let state = self.state.lock();
+        state.failing.as_ref().map_or(state.heard_at + self.silence_limit, |(since, ..)| *since + GRACE)
+    }
+}

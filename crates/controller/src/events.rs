@@ -1,0 +1,63 @@
+//! Sends Kubernetes Events in the background, one at a time, and drops them if too many pile up.
+//!
+//! kube's `Recorder` is not used. It writes to the API group `events.k8s.io` and patches, and an
+//! installation that manages its own RBAC has granted neither.
+
+use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Time};
+use kube::Client;
+use prometheus_client::metrics::counter::Counter;
+use serde_json::{Value, json};
+use taskaction_api::{Timestamp, text};
+use taskaction_cluster::{Collection, describe};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::action::Action;
+
+const BACKLOG: usize = 1024;
+const MESSAGE_LIMIT: usize = 1024;
+
+pub struct Events {
+    backlog: mpsc::Sender<(String, Value)>,
+    dropped: Counter,
+    _sender: AbortOnDropHandle<()>,
+}
+
+impl Events {
+    pub fn start(client: Client, dropped: Counter) -> Self {
+        let (backlog, mut pending) = mpsc::channel::<(String, Value)>(BACKLOG);
+        let (events, refused) = (Collection::of::<Event>(client), dropped.clone());
+        let sender = tokio::spawn(async move {
+            while let Some((namespace, event)) = pending.recv().await {
+                if let Err(error) = events.create(&namespace, &event).await {
+                    tracing::debug!(error = describe(&error), "cannot record an Event");
+                    refused.inc();
+                }
+            }
+        });
+        Self { backlog, dropped, _sender: AbortOnDropHandle::new(sender) }
+    }
+
+    pub fn warn(&self, action: &Action, reason: &str, message: &str) {
+        let (key, now) = (&action.key, Time(Timestamp::now()));
+        let stem = text::name_stem(&key.name, 200);
+        let event = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": format!("{stem}.{:016x}", fastrand::u64(..))},
+            "involvedObject": {
+                "apiVersion": "flyte.org/v1", "kind": "TaskAction", "namespace": key.namespace, "name": key.name, "uid": action.uid,
+            },
+            "type": "Warning",
+            "reason": reason,
+            "message": text::capped(message, MESSAGE_LIMIT),
+            "source": {"component": "taskaction-operator"},
+            "count": 1,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        });
+        if self.backlog.try_send((key.namespace.to_string(), event)).is_err() {
+            self.dropped.inc();
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The gauges, which are counted from the caches at each scrape.
+
+use std::collections::BTreeMap;
+
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use taskaction_api::{Phase, Timestamp, condition};
+use taskaction_cluster::WatchError;
+use taskaction_lifecycle::{Cause, Policy};
+
+use super::{By, add};
+use crate::action::Action;
+
+/// The state of all actions at one scrape.
+#[derive(Default)]
+pub struct StateMetrics {
+    active: BTreeMap<&'static str, i64>,
+    /// By cause: how many wait, and the longest wait in seconds.
+    waiting: BTreeMap<&'static str, (i64, i64)>,
+    /// Each target's name, and the kind of its watch error, which is empty if it has none.
+    targets: Vec<(String, String)>,
+    near_limit: i64,
+    degraded: i64,
+    undecodable: i64,
+    queue_depth: i64,
+}
+
+impl StateMetrics {
+    pub fn collect<'a>(
+        actions: impl Iterator<Item = &'a Action>,
+        policy: &Policy,
+        queue_depth: usize,
+    ) -> Self {
+        let mut state = Self {
+            active: Phase::ACTIVE.map(|phase| (phase.as_str(), 0)).into(),
+            waiting: Cause::WAIT_CAUSES.iter().map(|cause| (cause.0, (0, 0))).collect(),
+            queue_depth: queue_depth.try_into().unwrap_or(i64::MAX),
+            ..Self::default()
+        };
+        let now = Timestamp::now();
+        for action in actions {
+            let Ok(status) = &action.status else {
+                state.undecodable += 1;
+                continue;
+            };
+            let Some(phase) = status.active_phase() else { continue };
+            *state.active.entry(phase.as_str()).or_default() += 1;
+            state.near_limit += i64::from(status.system_failures >= policy.max_system_failures.max(1));
+            state.degraded += i64::from(status.holds(condition::DEGRADED).is_some());
+            if let Some(waiting) = &status.waiting {
+                let (count, longest) = state.waiting.entry(Cause::named(&waiting.cause).0).or_default();
+                *count += 1;
+                *longest = now.duration_since(waiting.since.0).as_secs().max(*longest);
+            }
+        }
+        state
+    }
+
+    pub fn add_target(&mut self, name: &str, error: Option<&WatchError>) {
+        self.targets.push((name.to_owned(), error.map(|it| format!("{:?}", it.kind)).unwrap_or_default()));
+    }
+
+    pub(super) fn register(&self, r: &mut Registry) {
+        let up: Family<[(&str, String); 2], Gauge> =
+            add(r, "target_up", "Whether a target can be watched, and if not, why");
+        for (target, reason) in &self.targets {
+            up.get_or_create(&[("target", target.clone()), ("reason", reason.clone())])
+                .set(reason.is_empty().into());
+        }
+        let active: By<1, Gauge> = add(r, "active", "Actions that have not ended");
+        for (phase, count) in &self.active {
+            active.get_or_create(&[("phase", phase)]).set(*count);
+        }
+        let waiting: By<1, Gauge> = add(r, "waiting", "Actions that something keeps from running");
+        let oldest: By<1, Gauge> = add(r, "oldest_wait_seconds", "The longest current wait");
+        for (cause, (count, longest)) in &self.waiting {
+            waiting.get_or_create(&[("cause", cause)]).set(*count);
+            oldest.get_or_create(&[("cause", cause)]).set(*longest);
+        }
+        add::<Gauge>(r, "near_failure_limit", "Actions one system failure from the limit")
+            .set(self.near_limit);
+        add::<Gauge>(r, "degraded", "Actions whose workload cannot be read").set(self.degraded);
+        add::<Gauge>(r, "undecodable", "Actions whose status cannot be decoded").set(self.undecodable);
+        add::<Gauge>(r, "queue_depth", "Actions that wait for a reconcile").set(self.queue_depth);
+    }
+}

@@ -1,0 +1,288 @@
+//! The work queue: the actions that need a reconcile, served to namespaces in turn.
+//!
+//! kube-runtime's `Controller` is not used, for two reasons. It has one first-come queue, in which a
+//! flood in one namespace delays all others. And it drops the key of an action that no longer exists,
+//! whose workloads we still have to release.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use smol_str::SmolStr;
+use taskaction_cluster::Key;
+use taskaction_plugins::Waker;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
+
+/// A longer timer fires after this long and is set again, in case the wall clock has jumped.
+const LONGEST_TIMER: Duration = Duration::from_hours(1);
+
+/// The longest that a low-priority requeue waits behind other work.
+const LOW_PRIORITY_DEADLINE: Duration = Duration::from_secs(30);
+
+/// When a key needs another reconcile, if nothing changes before.
+#[derive(Clone, Copy)]
+pub struct Requeue {
+    pub after: Option<Duration>,
+    /// Also reconcile it as soon as no other key waits.
+    pub at_low_priority: bool,
+}
+
+pub struct Queue {
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    limit: usize,
+    running: usize,
+    /// Slow reconciles, which no longer count towards `running`. There are at most `limit` of them.
+    slow: HashSet<Key>,
+    keys: HashMap<Key, KeyState>,
+    lanes: HashMap<SmolStr, Lane>,
+    /// The namespaces with keys waiting, next to be served first.
+    rotation: VecDeque<SmolStr>,
+    /// Each of these keys is served when no other waits, or at its deadline.
+    low_priority: VecDeque<(Instant, Key)>,
+    timers: BTreeSet<(Instant, Key)>,
+    timer_of: HashMap<Key, Instant>,
+}
+
+#[derive(Default)]
+struct Lane {
+    waiting: VecDeque<Key>,
+    running: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum KeyState {
+    Waiting,
+    Running,
+    /// It changed while it was being reconciled.
+    RunningStale,
+}
+
+impl Queue {
+    pub fn new(limit: usize) -> Self {
+        Self { state: Mutex::new(State { limit, ..State::default() }), changed: Notify::new() }
+    }
+
+    /// A function that adds a key to this queue.
+    pub fn waker(self: &Arc<Self>) -> Waker {
+        let queue = self.clone();
+        Arc::new(move |key| queue.add(key))
+    }
+
+    fn add(&self, key: &Key) {
+        self.state.lock().add(key);
+        self.changed.notify_one();
+    }
+
+    /// The next key to reconcile. It is not given out again until [`Self::done`].
+    pub(crate) async fn next(&self) -> Key {
+        loop {
+            let now = Instant::now();
+            let next_due = {
+                let mut state = self.state.lock();
+                if let Some(key) = state.take(now) {
+                    return key;
+                }
+                state.next_due().unwrap_or(now + LONGEST_TIMER)
+            };
+            let _ = timeout_at(next_due, self.changed.notified()).await;
+        }
+    }
+
+    pub(crate) fn done(&self, key: &Key, requeue: Requeue) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        state.done(key, requeue.after.map(|pause| now + pause.min(LONGEST_TIMER)));
+        if requeue.at_low_priority {
+            state.low_priority.push_back((now + LOW_PRIORITY_DEADLINE, key.clone()));
+        }
+        self.changed.notify_one();
+    }
+
+    /// Lets another reconcile start while that of `key` goes on, unless too many are slow already.
+    pub(crate) fn mark_slow(&self, key: &Key) {
+        let mut state = self.state.lock();
+        if state.slow.len() < state.limit && state.slow.insert(key.clone()) {
+            state.free_slot(key);
+            self.changed.notify_one();
+        }
+    }
+
+    /// Reorders the keys that wait, within each namespace.
+    pub(crate) fn sort_by_key<T: Ord>(&self, rank: impl Fn(&Key) -> T) {
+        for lane in self.state.lock().lanes.values_mut() {
+            lane.waiting.make_contiguous().sort_by_cached_key(&rank);
+        }
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        let state = self.state.lock();
+        state.keys.len() - state.running - state.slow.len()
+    }
+}
+
+impl State {
+    fn add(&mut self, key: &Key) {
+        match self.keys.get_mut(key) {
+            Some(KeyState::Waiting) => {}
+            Some(running) => *running = KeyState::RunningStale,
+            None => {
+                self.keys.insert(key.clone(), KeyState::Waiting);
+                let lane = self.lanes.entry(key.namespace.clone()).or_default();
+                if lane.waiting.is_empty() {
+                    self.rotation.push_back(key.namespace.clone());
+                }
+                lane.waiting.push_back(key.clone());
+            }
+        }
+    }
+
+    fn take(&mut self, now: Instant) -> Option<Key> {
+        while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
+            self.set_timer(&key, None);
+            self.add(&key);
+        }
+        while let Some((_, key)) =
+            self.low_priority.pop_front_if(|(due, _)| *due <= now || self.rotation.is_empty())
+        {
+            self.add(&key);
+        }
+        // A namespace that is already being served leaves the last quarter to those that are not,
+        // so that its slow webhook cannot hold every slot.
+        let (running, limit) = (self.running, self.limit);
+        let has_room = |lane: &Lane| running < if lane.running == 0 { limit } else { limit - limit / 4 };
+        let turn =
+            self.rotation.iter().position(|namespace| self.lanes.get(namespace).is_some_and(has_room))?;
+        let namespace = self.rotation.remove(turn)?;
+        let lane = self.lanes.get_mut(&namespace)?;
+        let key = lane.waiting.pop_front()?;
+        lane.running += 1;
+        if !lane.waiting.is_empty() {
+            self.rotation.push_back(namespace);
+        }
+        self.running += 1;
+        self.keys.insert(key.clone(), KeyState::Running);
+        Some(key)
+    }
+
+    /// The next timer or deadline.
+    fn next_due(&self) -> Option<Instant> {
+        self.timers.first().into_iter().chain(self.low_priority.front()).map(|(due, _)| *due).min()
+    }
+
+    fn free_slot(&mut self, key: &Key) {
+        self.running -= 1;
+        if let Some(lane) = self.lanes.get_mut(&key.namespace) {
+            lane.running -= 1;
+            if lane.running == 0 && lane.waiting.is_empty() {
+                self.lanes.remove(&key.namespace);
+            }
+        }
+    }
+
+    fn done(&mut self, key: &Key, requeue_at: Option<Instant>) {
+        if !self.slow.remove(key) {
+            self.free_slot(key);
+        }
+        self.set_timer(key, requeue_at);
+        if self.keys.remove(key) == Some(KeyState::RunningStale) {
+            self.add(key);
+        }
+    }
+
+    fn set_timer(&mut self, key: &Key, due: Option<Instant>) {
+        if let Some((key, old)) = self.timer_of.remove_entry(key) {
+            self.timers.remove(&(old, key));
+        }
+        if let Some(due) = due {
+            self.timer_of.insert(key.clone(), due);
+            self.timers.insert((due, key.clone()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn state(limit: usize, keys: &str) -> State {
+        let mut state = State { limit, ..State::default() };
+        keys.split(' ').for_each(|text| state.add(&key(text)));
+        state
+    }
+
+    fn key(text: &str) -> Key {
+        Key::new(&text[..1], text)
+    }
+
+    fn drain(state: &mut State, now: Instant) -> String {
+        std::iter::from_fn(|| state.take(now)).map(|key| key.name).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn namespaces_take_turns_and_a_key_waits_once() {
+        assert_eq!(drain(&mut state(99, "a1 a2 a1 a3 b1 c1 b2"), Instant::now()), "a1 b1 c1 a2 b2 a3");
+    }
+
+    #[test]
+    fn one_namespace_cannot_take_every_slot() {
+        let (mut state, now) = (state(4, "a1 a2 a3 a4 a5"), Instant::now());
+        assert_eq!(drain(&mut state, now), "a1 a2 a3");
+        state.add(&key("b1"));
+        state.add(&key("c1"));
+        assert_eq!(drain(&mut state, now), "b1");
+    }
+
+    #[test]
+    fn a_change_during_a_reconcile_brings_another_after_it() {
+        let (mut state, now) = (state(9, "a1"), Instant::now());
+        assert_eq!(drain(&mut state, now), "a1");
+        state.add(&key("a1"));
+        assert_eq!(drain(&mut state, now), "");
+        state.done(&key("a1"), None);
+        assert_eq!(drain(&mut state, now), "a1");
+        state.done(&key("a1"), None);
+        assert!(state.keys.is_empty() && state.lanes.is_empty());
+    }
+
+    #[test]
+    fn a_low_priority_key_waits_until_its_deadline() {
+        let now = Instant::now();
+        for (due, order) in [(now + LOW_PRIORITY_DEADLINE, "a1 a2 b1"), (now, "a1 b1 a2")] {
+            let mut state = state(9, "a1 a2");
+            state.low_priority.push_back((due, key("b1")));
+            assert_eq!(drain(&mut state, now), order);
+        }
+    }
+
+    #[test]
+    fn a_low_priority_key_is_served_behind_a_namespace_that_is_stuck() {
+        let (mut state, now) = (state(4, "a1 a2 a3 a4"), Instant::now());
+        let due = now + LOW_PRIORITY_DEADLINE;
+        state.low_priority.push_back((due, key("b1")));
+        state.set_timer(&key("c1"), Some(now + LONGEST_TIMER));
+        assert_eq!((drain(&mut state, now).as_str(), state.next_due()), ("a1 a2 a3", Some(due)));
+        assert_eq!(drain(&mut state, due), "b1");
+    }
+
+    #[test]
+    fn the_latest_timer_replaces_the_last() {
+        let (mut state, now) = (state(9, "a1"), Instant::now());
+        let at = |seconds| now + Duration::from_secs(seconds);
+        for due in [5, 9] {
+            state.add(&key("a1"));
+            assert_eq!(drain(&mut state, now), "a1");
+            state.done(&key("a1"), Some(at(due)));
+        }
+        assert_eq!((drain(&mut state, at(8)), drain(&mut state, at(9))), (String::new(), "a1".to_owned()));
+    }
+}

@@ -1,0 +1,118 @@
+//! One reconcile of one action. Each step is in a module of its own, in this order:
+//!
+//! 1. `finalizers` adds the finalizers that the action needs before anything is launched.
+//! 2. `advance` observes the workload, decides, and launches.
+//! 3. `store` writes the decided status, and `report` then logs and counts what happened.
+//! 4. `cleanup` stops and releases the workloads that the stored status no longer needs.
+//! 5. `finalizers` tells the action's frontend, and removes the finalizers that are no longer needed.
+//!
+//! Steps 4 and 5 run even if an earlier one failed, and also when the action no longer exists.
+
+mod advance;
+mod cleanup;
+mod finalizers;
+mod report;
+mod state;
+mod store;
+
+use std::{borrow::Cow, sync::Arc, time::Duration};
+
+use taskaction_api::{TaskActionStatus, Timestamp};
+use taskaction_cluster::{Cache, Collection, Key};
+use taskaction_lifecycle::{
+    Fault, Policy, Subject,
+    reconcile::{Inputs, WorkloadView},
+};
+use taskaction_plugins::{Registry, Workload, fault};
+use tokio::time::Instant;
+
+use self::state::State;
+pub use self::state::States;
+use crate::{Frontend, Metrics, Targets, action::Action, events::Events, queue::Requeue};
+
+/// The result of a step: when the action needs another reconcile, if nothing changes before.
+type Next = Result<Option<Duration>, Fault>;
+
+const AT_ONCE: Next = Ok(Some(Duration::ZERO));
+
+pub struct Reconciler {
+    pub api: Collection,
+    pub actions: Cache<Action>,
+    pub plugins: Registry,
+    pub frontends: Vec<Arc<dyn Frontend>>,
+    pub targets: Arc<Targets>,
+    pub policy: Policy,
+    pub events: Events,
+    pub metrics: Arc<Metrics>,
+    pub states: States,
+}
+
+impl Reconciler {
+    pub async fn reconcile(&self, key: &Key) -> Requeue {
+        let (started, mut state) = (Instant::now(), self.states.take(key));
+        let steps = [
+            self.advance(key, &mut state).await,
+            self.clean_up(key, &mut state).await,
+            self.follow_up(key, &mut state).await,
+        ];
+        let mut after = steps.iter().filter_map(|step| *step.as_ref().ok()?).min();
+        if let Some(error) = steps.into_iter().find_map(Result::err) {
+            let pause = state.count_error();
+            tracing::warn!(error = error.message, retry_in = ?pause, "reconcile failed");
+            self.metrics.reconcile_errors.inc();
+            after = after.into_iter().chain([pause]).min();
+        } else {
+            state.errors = 0;
+        }
+        let requeue = Requeue { after, at_low_priority: state.has_postponed_cleanup };
+        self.states.keep(key, state);
+        self.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
+        requeue
+    }
+
+    /// The stored status, with a record of any workload that exists but that it does not list.
+    fn completed<'a>(
+        &self,
+        subject: &Subject,
+        stored: &'a TaskActionStatus,
+        state: &mut State,
+    ) -> Cow<'a, TaskActionStatus> {
+        let workloads = self.plugins.workloads(&Key::new(&subject.namespace, &subject.name));
+        let views: Vec<_> = workloads.iter().map(|(_, workload)| view_of(workload)).collect();
+        state.lifecycle.complete(&Inputs::new(subject, &self.policy), stored, &views, now())
+    }
+
+    async fn delete(&self, action: &Action) -> Result<(), Fault> {
+        self.api.delete(&action.key, &action.uid, "Background").await.map(drop).map_err(|error| fault(&error))
+    }
+
+    fn cached(&self, key: &Key) -> Option<Arc<Action>> {
+        self.actions.get(key).map(|found| found.value)
+    }
+
+    async fn read_live(&self, key: &Key) -> Result<Option<Arc<Action>>, Fault> {
+        self.actions.read_live(key).await.map_err(|error| fault(&error))
+    }
+}
+
+fn view_of(workload: &Workload) -> WorkloadView<'_> {
+    WorkloadView {
+        uid: &workload.uid,
+        action_uid: &workload.action_uid,
+        run: &workload.run,
+        stopped: workload.stopped,
+        needs_abort: workload.needs_abort,
+        needs_finalize: workload.needs_finalize,
+        deletion_policy: workload.fate,
+    }
+}
+
+/// The time in whole milliseconds, so that a status reads back exactly as it was written.
+fn now() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+}
+
+fn time_until(time: Timestamp) -> Duration {
+    time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+}

@@ -1,0 +1,122 @@
+//! Connects the lifecycle's decisions to the plugin that runs the action's work.
+
+use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp};
+use taskaction_cluster::Key;
+use taskaction_lifecycle::{
+    Decision, Effect, Failure, Fault, Observation, Observed, Run, Stage, decide,
+    reconcile::{Inputs, Runner, advance, fail, is_accepted},
+};
+use taskaction_plugins::{Plugin, RunContext, Task};
+
+use super::{AT_ONCE, Next, Reconciler, State, now, time_until};
+use crate::action::{Action, Plan};
+
+/// The label `plugin` in metrics, for an action that no plugin was asked about.
+const NO_PLUGIN: &str = "none";
+
+impl Reconciler {
+    /// Takes the action one step further, and stores the result.
+    pub(super) async fn advance(&self, key: &Key, state: &mut State) -> Next {
+        let pending = state.pending.take();
+        let action =
+            if state.lifecycle.needs_live_read { self.read_live(key).await? } else { self.cached(key) };
+        state.lifecycle.needs_live_read = false;
+        let Some(action) = action.filter(|action| action.deleted_at.is_none()) else { return Ok(None) };
+        let stored = match &action.status {
+            Ok(status) => status,
+            Err(problem) => {
+                self.report_undecodable(&action, problem);
+                return Ok(None);
+            }
+        };
+        let subject = action.subject(&self.targets);
+        let pending = pending.filter(|pending| pending.is_based_on(&action));
+        let (decision, plugin, action) = if stored.is_final() {
+            (decide(&subject, stored, Observation::Absent, &self.policy, now()), NO_PLUGIN, action.clone())
+        } else {
+            let planned = self.plan(&action, pending.as_ref().map_or(stored, |pending| &pending.status));
+            let stores_handle = planned.as_ref().is_ok_and(|(plan, plugin)| plugin.stores_handle(&plan.task));
+            let Some(current) = self.add_finalizers(&action, stores_handle, state).await? else {
+                return AT_ONCE;
+            };
+            if let Ok((plan, plugin)) = &planned {
+                plugin.adopt(&plan.task).await?;
+            }
+            let status =
+                self.completed(&subject, pending.as_ref().map_or(stored, |pending| &pending.status), state);
+            let (mut decision, plugin) = match planned {
+                Ok((plan, plugin)) => (self.run(&plan, plugin, &status, state).await, plugin.name()),
+                Err(failure) => {
+                    (fail(&Inputs::new(&subject, &self.policy), &status, failure, now()), NO_PLUGIN)
+                }
+            };
+            if let Some((frontend, action)) = action.frontend(&self.targets) {
+                frontend.decorate(&action, &mut decision.status, now());
+            }
+            (decision, plugin, current)
+        };
+        let (effect, wake_at) = (decision.effect, decision.wake_at);
+        let write_in = self.store(&action, decision, plugin, pending, state).await?;
+        if effect == Some(Effect::DeleteAction) && !state.lifecycle.needs_live_read {
+            self.delete(&action).await?;
+        }
+        Ok(wake_at.map(time_until).into_iter().chain(write_in).min())
+    }
+
+    /// The action's task, and the plugin that runs it.
+    pub(super) fn plan(
+        &self,
+        action: &Action,
+        status: &TaskActionStatus,
+    ) -> Result<(Plan, &dyn Plugin), Failure> {
+        let has_workload = || {
+            self.plugins.workloads(&action.key).iter().any(|(_, workload)| workload.action_uid == action.uid)
+        };
+        let plan = action.plan(status, &self.targets, is_accepted(status) || has_workload())?;
+        let plugin = self.plugins.plugin_for(&plan.task.work)?;
+        Ok((plan, plugin))
+    }
+
+    async fn run(
+        &self,
+        plan: &Plan,
+        plugin: &dyn Plugin,
+        status: &TaskActionStatus,
+        state: &mut State,
+    ) -> Decision {
+        let Plan { task, ignored_field, launch_blocker } = plan;
+        let inputs = Inputs {
+            ignored_field: ignored_field.as_ref(),
+            launch_blocker: launch_blocker.as_ref(),
+            stores_handle: plugin.stores_handle(task),
+            ..Inputs::new(&task.subject, &self.policy)
+        };
+        let mut runner = PluginRunner { plugin, task, last_record: status.attempt_history.last() };
+        advance(&mut runner, &inputs, status, &mut state.lifecycle).await
+    }
+}
+
+struct PluginRunner<'a> {
+    plugin: &'a dyn Plugin,
+    task: &'a Task,
+    last_record: Option<&'a AttemptRecord>,
+}
+
+impl Runner for PluginRunner<'_> {
+    fn now(&self) -> Timestamp {
+        now()
+    }
+
+    async fn observe(&mut self, run: &Run) -> Result<Option<Observed>, Fault> {
+        let record = self.last_record.filter(|_| run.stage != Stage::Unlaunched);
+        self.plugin.observe(RunContext::new(self.task, run, record)).await
+    }
+
+    fn precheck(&mut self, run: &Run) -> Result<(), Fault> {
+        self.plugin.precheck(self.task, run)
+    }
+
+    async fn launch(&mut self, run: &Run) -> Result<Observed, Fault> {
+        self.plugin.start(RunContext::new(self.task, run, None)).await
+    }
+}

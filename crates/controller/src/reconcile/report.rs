@@ -1,0 +1,90 @@
+//! Tells people what happened: in the log, in metrics and, for a problem, in an Event.
+
+use taskaction_api::{TaskActionStatus, condition, reason};
+use taskaction_lifecycle::{Fault, Note, code};
+
+use super::Reconciler;
+use crate::action::Action;
+
+impl Reconciler {
+    pub(super) fn report(&self, action: &Action, plugin: &'static str, note: &Note) {
+        let metrics = &self.metrics;
+        match note {
+            Note::Waiting { cause, message } => {
+                tracing::info!(%cause, why = message, "waiting");
+                self.events.warn(action, cause.0, message);
+            }
+            Note::Started { queued_for } => metrics.start_seconds.observe(queued_for.as_secs_f64()),
+            Note::SystemFailure { cause, message } => {
+                tracing::warn!(%cause, error = message, "system failure");
+                metrics.system_failures.get_or_create(&[("plugin", plugin), ("cause", cause.0)]).inc();
+                self.events.warn(action, "SystemFailure", message);
+            }
+            Note::FailedOver { target, cause, message } => {
+                tracing::info!(from = target, %cause, why = message, "trying the next target");
+                metrics
+                    .failovers
+                    .get_or_create(&[("target", target.clone()), ("cause", cause.to_string())])
+                    .inc();
+                self.events.warn(action, "FailedOver", &format!("{target}: {message}"));
+            }
+            Note::CounterReset => {
+                metrics.counter_resets.inc();
+            }
+            Note::Retrying(failure) => {
+                tracing::info!(code = &*failure.code, "retrying");
+                metrics.retries.get_or_create(&[("code", failure.fixed_code())]).inc();
+                self.events.warn(action, "AttemptFailed", &failure.message);
+            }
+            Note::Succeeded => {
+                tracing::info!("succeeded");
+                metrics.finished.get_or_create(&[("outcome", "succeeded"), ("code", "")]).inc();
+            }
+            Note::Failed(failure) => {
+                // The message may hold a task's output, which is not for the operator's log.
+                tracing::info!(code = &*failure.code, cause = failure.cause.map(|cause| cause.0), "failed");
+                let outcome = if failure.reason == reason::ABORTED { "aborted" } else { "failed" };
+                metrics.finished.get_or_create(&[("outcome", outcome), ("code", failure.fixed_code())]).inc();
+                if let Some(check) = failure.cause.filter(|_| failure.code == code::ADMISSION_DENIED) {
+                    metrics.denials.get_or_create(&[("cause", check.0)]).inc();
+                }
+                if failure.reason != reason::ABORTED {
+                    self.events.warn(action, failure.fixed_code(), &failure.message);
+                }
+            }
+        }
+    }
+
+    pub(super) fn report_ignored_field(
+        &self,
+        action: &Action,
+        old: &TaskActionStatus,
+        new: &TaskActionStatus,
+    ) {
+        let [old, new] =
+            [old, new].map(|status| status.holds(condition::FIELD_IGNORED).map(|it| &it.message));
+        if let Some(message) = new.filter(|_| new != old) {
+            self.events.warn(action, condition::FIELD_IGNORED, message);
+        }
+    }
+
+    pub(super) fn report_undecodable(&self, action: &Action, problem: &str) {
+        tracing::error!(error = problem, "cannot decode the action; delete it or mend its status");
+        self.events.warn(action, "Undecodable", problem);
+    }
+
+    pub(super) fn report_refused_cleanup(
+        &self,
+        action: Option<&Action>,
+        workload: &str,
+        refusal: &Fault,
+        earlier_errors: usize,
+    ) {
+        self.metrics.cleanup_failures.get_or_create(&[("cause", refusal.cause.0)]).inc();
+        // The retries never end, so only the 1st, 2nd, 4th, 8th and so on get an Event.
+        if let Some(action) = action.filter(|_| earlier_errors.saturating_add(1).is_power_of_two()) {
+            let message = format!("cannot stop or release {workload}, and will try again: {refusal}");
+            self.events.warn(action, "CleanupFailed", &message);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Observes, decides, launches and fails over, until the next step needs status to be stored first.
+
+use std::mem;
+
+use taskaction_api::{TaskActionStatus, Timestamp};
+
+use super::{Inputs, ReconcileState};
+use crate::{
+    Cause, CreateOutcome, Decision, Effect, Failure, Fault, Observed, Report, Run, Stage, State, code,
+    current_run,
+    decide::{Input, step},
+};
+
+/// What [`advance`] needs from the outside world: a plugin in the controller, a model in the simulation.
+pub trait Runner {
+    fn now(&self) -> Timestamp;
+
+    /// `None` means that the workload is known not to exist.
+    fn observe(&mut self, run: &Run) -> impl Future<Output = Result<Option<Observed>, Fault>> + Send;
+
+    /// Refuses, without a request, a target that is known not to take the workload now.
+    fn precheck(&mut self, run: &Run) -> Result<(), Fault>;
+
+    fn launch(&mut self, run: &Run) -> impl Future<Output = Result<Observed, Fault>> + Send;
+}
+
+/// Takes an action that has not ended as far as it can go without storing its status.
+pub async fn advance(
+    runner: &mut impl Runner,
+    inputs: &Inputs<'_>,
+    status: &TaskActionStatus,
+    state: &mut ReconcileState,
+) -> Decision {
+    let (subject, is_first_create) = (inputs.subject, mem::take(&mut state.is_first_create));
+    // The run and the decision use the same instant, so that both are about the same stage.
+    let began = runner.now();
+    let mut run = current_run(subject, status, inputs.policy, began);
+    let observed = observe(runner, inputs, status, &run, is_first_create).await;
+    let mut decision = step(inputs, status, observed, began);
+    loop {
+        let must_announce = inputs.stores_handle && decision.status.creating.is_none();
+        let answer = match (decision.effect, inputs.launch_blocker) {
+            (Some(Effect::DeleteAction) | None, _) => return decision,
+            (_, Some(blocker)) => refused_without_create(blocker.clone()),
+            (Some(Effect::Launch), None) if !must_announce => {
+                launch(runner, &run, &mut decision.status, is_first_create, state).await
+            }
+            // Status must say what we are about to create, and where, before we do. A target that is
+            // known to refuse is passed over without that write.
+            (Some(_), None) => match runner.precheck(&run) {
+                Ok(()) => {
+                    decision.status.creating = inputs.stores_handle.then(|| run.name.clone());
+                    (decision.wake_at, state.is_first_create) = (Some(began), true);
+                    return decision;
+                }
+                Err(fault) => refused_without_create(fault),
+            },
+        };
+        decision = step_again(decision, inputs, answer, runner.now());
+        let has_next_target = decision.status.target.is_none()
+            && (1..subject.targets.len()).contains(&decision.status.targets_tried.len());
+        run = current_run(subject, &decision.status, inputs.policy, runner.now());
+        // A launch may have found an existing workload that cannot start. That one must stop first.
+        if !has_next_target || run.stage != Stage::Unlaunched {
+            return decision;
+        }
+        decision = step_again(decision, inputs, Input::Absent, runner.now());
+    }
+}
+
+/// Fails an action whose spec names no work that a plugin could observe.
+pub fn fail(inputs: &Inputs<'_>, status: &TaskActionStatus, failure: Failure, now: Timestamp) -> Decision {
+    step(inputs, status, Input::Fatal(failure), now)
+}
+
+async fn observe(
+    runner: &mut impl Runner,
+    inputs: &Inputs<'_>,
+    status: &TaskActionStatus,
+    run: &Run,
+    is_first_create: bool,
+) -> Input {
+    if inputs.stores_handle && matches!(run.stage, Stage::Stopping { .. }) {
+        // Cleanup cancels such a workload, and removes its handle from status once that has worked.
+        let stopped = status.attempt_history.last().is_none_or(|record| record.handle.is_none());
+        let state = State::Queued { cause: None, message: String::new() };
+        return Input::Seen(Report { stopped, ..Report::new(state) }.into());
+    }
+    match runner.observe(run).await {
+        Ok(Some(observed)) => Input::Seen(observed),
+        Ok(None) if status.creating.is_some() && !is_first_create => {
+            Input::Fatal(unconfirmed_create(run, "the answer to its create was not stored"))
+        }
+        Ok(None) => Input::Absent,
+        Err(fault) => Input::Unreadable(fault),
+    }
+}
+
+async fn launch(
+    runner: &mut impl Runner,
+    run: &Run,
+    status: &mut TaskActionStatus,
+    is_first_create: bool,
+    state: &mut ReconcileState,
+) -> Input {
+    let answer = runner.launch(run).await;
+    let is_repeatable = status.creating.take().is_none();
+    match answer {
+        Ok(observed) => {
+            state.remember_handle(run, observed.handle.as_ref(), runner.now());
+            Input::Seen(observed)
+        }
+        Err(fault) if !is_repeatable && fault.residue == CreateOutcome::Possible => {
+            Input::Fatal(unconfirmed_create(run, &fault.message))
+        }
+        Err(fault) if is_first_create && fault.residue == CreateOutcome::OnlyEarlier => {
+            // Nothing was created. If this answer is not stored, the same create may be tried again.
+            state.is_first_create = !is_repeatable;
+            refused_without_create(fault)
+        }
+        Err(fault) => Input::Refused(fault),
+    }
+}
+
+fn refused_without_create(fault: Fault) -> Input {
+    Input::Refused(Fault { residue: CreateOutcome::None, ..fault })
+}
+
+fn unconfirmed_create(run: &Run, why: &str) -> Failure {
+    let message =
+        format!("{} may have been created, so creating it again could run it twice: {why}", run.name);
+    Failure::system(code::WORKLOAD_UNCONFIRMED, Cause::UNREACHABLE, message)
+}
+
+fn step_again(earlier: Decision, inputs: &Inputs<'_>, input: Input, now: Timestamp) -> Decision {
+    let mut decision = step(inputs, &earlier.status, input, now);
+    decision.notes.splice(..0, earlier.notes);
+    decision
+}

@@ -1,0 +1,81 @@
+//! Puts a controller together, each time that this replica becomes the leader.
+
+use std::sync::Arc;
+
+use taskaction_cluster::{CacheOptions, Connection, ConnectionOptions, Fence};
+use taskaction_controller::{Components, Controller, Metrics, Queue};
+use taskaction_flyte::Flyte;
+use taskaction_plugins::{Environment, Registry, Shared};
+
+use crate::{Config, target_clients};
+
+const USER_AGENT: &str = concat!("taskaction-operator/", env!("CARGO_PKG_VERSION"));
+
+/// Adds a program's own plugins. It is called each time that this replica becomes the leader.
+pub type Extension = fn(&mut Registry, &Environment);
+
+/// What lives as long as the process.
+pub struct Wiring {
+    pub config: Config,
+    pub metrics: Arc<Metrics>,
+    /// To the cluster that has the TaskActions.
+    pub connection: Connection,
+    options: ConnectionOptions,
+    extend: Extension,
+}
+
+impl Wiring {
+    pub fn new(config: Config, extend: Extension) -> Self {
+        let metrics = Arc::new(Metrics::default());
+        let options = ConnectionOptions {
+            user_agent: USER_AGENT,
+            timeout: config.request_timeout,
+            metrics: metrics.requests.clone(),
+        };
+        let kubeconfig = config.kubeconfig.clone();
+        let connection = Connection::new(move || kubeconfig.load(), options.clone());
+        Self { config, metrics, connection, options, extend }
+    }
+
+    /// With a `fence`, the controller's clients stop sending before another replica can become the leader.
+    pub async fn start_controller(&self, installation: String, fence: Option<Fence>) -> Controller {
+        let config = &self.config;
+        let queue = Arc::new(Queue::new(config.concurrency));
+        let scope = CacheOptions {
+            namespaces: config.namespaces.clone(),
+            labels: None,
+            fields: None,
+            watch_timeout: config.watch_timeout,
+        };
+        let shared = Shared {
+            installation,
+            scope: scope.clone(),
+            rules: config.verdict_rules.clone(),
+            fence: fence.clone(),
+            wake: queue.waker(),
+        };
+
+        let environment = Environment {
+            sites: target_clients::connect(config, &self.connection, &self.options, &shared).await,
+            start_grace: config.start_grace,
+            allowed_kinds: config.allowed_kinds.clone(),
+        };
+        let mut plugins = Registry::built_in(&environment);
+        (self.extend)(&mut plugins, &environment);
+
+        let flyte = Flyte::start(config.flyte.clone(), queue.waker());
+        plugins.add(flyte.plugin(plugins.clone()));
+        plugins.add(Flyte::condition_plugin());
+
+        Controller::start(Components {
+            client: self.connection.client(fence),
+            scope,
+            queue,
+            plugins,
+            frontends: vec![Arc::new(flyte)],
+            targets: config.targets.clone(),
+            policy: config.policy.clone(),
+            metrics: self.metrics.clone(),
+        })
+    }
+}

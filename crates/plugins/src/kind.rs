@@ -1,0 +1,73 @@
+//! What is particular to one kind of workload. A kind has no cache and no counters.
+
+use serde_json::Value;
+
+use crate::resource::{Progress, Rules, pod_templates};
+
+/// The defaults suit a kind about which we know nothing. To add a kind, put it in a file under `kinds`,
+/// and list it in `kinds.rs`.
+pub trait WorkloadKind: Sync {
+    /// Whether this describes the kind with that API group and name.
+    fn is(&self, group: &str, kind: &str) -> bool;
+
+    // How it is built.
+
+    /// JSON pointers to the objects whose `labels` and `annotations` its controller gives to its Pods.
+    fn pod_metadata(&self, manifest: &Value) -> Vec<String> {
+        pod_templates::find(manifest).into_iter().map(|template| template + "/metadata").collect()
+    }
+
+    // How it is observed.
+
+    /// The CEL rules that apply where an action gives none of its own.
+    fn rules(&self) -> Option<Rules> {
+        None
+    }
+
+    /// Whether its controller is done with it. An action's own rules can end the attempt before that.
+    fn has_finished(&self, object: &Value) -> bool {
+        self.rules()
+            .is_some_and(|rules| matches!(rules.evaluate(object), Ok(Progress::Succeeded | Progress::Failed)))
+    }
+
+    /// How many of its Pods can still run, if its status says. This is used when we cannot see them.
+    fn live_pods(&self, _object: &Value) -> Option<i64> {
+        None
+    }
+
+    fn is_suspended(&self, object: &Value) -> bool {
+        object["spec"]["suspend"] == true
+    }
+
+    /// The name of the Pod whose exit is the object's outcome, if its controller never replaces that Pod.
+    fn primary_pod(&self, _name: &str) -> Option<String> {
+        None
+    }
+
+    /// Where its controller reports that the API server refused a Pod.
+    fn refusal_events(&self, _name: &str, _object: &Value) -> EventSource {
+        EventSource::own("FailedCreate")
+    }
+
+    // How it is stopped.
+
+    /// A JSON pointer, and the value there that stops it while keeping logs. Without one it is deleted.
+    fn gentle_stop(&self) -> Option<(&'static str, Value)> {
+        None
+    }
+}
+
+/// Selects the Events that are about one workload.
+#[derive(Clone, Debug)]
+pub struct EventSource {
+    pub reason: &'static str,
+    /// If the Events are on objects that it creates: their kind, and the prefixes of their names.
+    pub children: Option<(&'static str, Vec<String>)>,
+}
+
+impl EventSource {
+    /// Events on the workload's own object.
+    pub fn own(reason: &'static str) -> Self {
+        Self { reason, children: None }
+    }
+}

@@ -1,0 +1,95 @@
+//! An entry of the setting `targets`.
+
+use serde::Deserialize;
+use taskaction_cluster::{Key, Kubeconfig};
+use taskaction_plugins::{PodOverrides, Target};
+
+use crate::values::{Name, Span};
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "TargetText")]
+pub struct TargetSettings {
+    pub target: Target,
+    /// `None` for a target in the operator's own cluster.
+    pub access: Option<Access>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct TargetText {
+    name: Name,
+    kubeconfig: Option<String>,
+    kubeconfig_secret: Option<SecretText>,
+    context: Option<String>,
+    #[serde(default)]
+    allow_exec_and_files: bool,
+    namespace: Option<Name>,
+    allowed_namespaces: Vec<String>,
+    allowed_service_accounts: Option<Vec<String>>,
+    #[serde(default)]
+    pod_overrides: PodOverrides,
+    unschedulable_after: Option<Span>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SecretText {
+    namespace: Name,
+    name: Name,
+    key: Option<String>,
+}
+
+/// Where the credentials for another cluster come from.
+#[derive(Clone, Debug)]
+pub enum Access {
+    Kubeconfig(Kubeconfig),
+    Secret(SecretSource),
+}
+
+#[derive(Clone, Debug)]
+pub struct SecretSource {
+    pub secret: Key,
+    pub entry: String,
+    pub context: Option<String>,
+    pub allow_exec_and_files: bool,
+}
+
+impl TryFrom<TargetText> for TargetSettings {
+    type Error = &'static str;
+
+    fn try_from(text: TargetText) -> Result<Self, Self::Error> {
+        let TargetText { name: Name(name), context, allow_exec_and_files, allowed_namespaces, .. } = text;
+        if name.len() > 63 || name.trim_matches(['-', '.']) != name {
+            return Err(
+                "name must be fit for a label: at most 63 characters, with a letter or digit at each end",
+            );
+        }
+        if allowed_namespaces.is_empty() {
+            return Err("allowedNamespaces must list whose actions may use it, or \"*\"");
+        }
+        let access = match (text.kubeconfig, text.kubeconfig_secret) {
+            (Some(_), Some(_)) => return Err("set kubeconfig or kubeconfigSecret, not both"),
+            (None, None) if context.is_some() => return Err("context needs kubeconfig or kubeconfigSecret"),
+            (None, None) => None,
+            (source @ Some(_), None) => Some(Access::Kubeconfig(Kubeconfig { source, context })),
+            (None, Some(SecretText { namespace, name, key })) => {
+                let entry = key.unwrap_or("kubeconfig".to_owned());
+                Some(Access::Secret(SecretSource {
+                    secret: Key::new(namespace.0, name.0),
+                    entry,
+                    context,
+                    allow_exec_and_files,
+                }))
+            }
+        };
+        let mut target = Target::named(&name);
+        target.is_remote = access.is_some();
+        target.namespace = text.namespace.map(|name| name.0);
+        target.allowed_namespaces =
+            Some(allowed_namespaces).filter(|names| !names.iter().any(|name| name == "*"));
+        target.allowed_service_accounts = text.allowed_service_accounts;
+        target.pod_overrides = text.pod_overrides;
+        target.unschedulable_after = text.unschedulable_after.map(|span| span.0);
+        Ok(Self { target, access })
+    }
+}
