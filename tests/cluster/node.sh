@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A real node: kube-scheduler, containerd and a kubelet. It needs root and cgroup v1.
+# A real node: kube-scheduler, containerd, a kubelet, kube-proxy and CoreDNS. It needs root and cgroup v1.
 
 controllers=(cpu cpuacct cpuset memory devices freezer blkio pids)
 
@@ -104,6 +104,9 @@ makeIPTablesUtilChains: false
 imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
 resolvConf: ""
+clusterDNS: [$NODE_IP]
+clusterDomain: cluster.local
+featureGates: {ContainerRestartRules: true}
 YAML
   start containerd -c containerd.toml
   start kube-scheduler --kubeconfig="$KUBECONFIG" --secure-port=0 --leader-elect=false
@@ -115,5 +118,24 @@ YAML
   echo 'ENTRYPOINT ["/bin/sleep", "2147483647"]' >>busybox.dockerfile
   "$load_image" testbed.invalid/pause:1 -f busybox.dockerfile busybox
   start kubelet --kubeconfig="$KUBECONFIG" --config=kubelet.yaml --node-ip="$NODE_IP"
+  start_services
   await kubectl wait --for=condition=Ready node/node-1 --timeout=1s
+}
+
+# Routes Services, and resolves their names. CoreDNS runs on the node, since no image can be pulled.
+start_services() {
+  cat >Corefile <<COREFILE
+cluster.local:53 {
+  bind $NODE_IP
+  kubernetes cluster.local {
+    kubeconfig $KUBECONFIG testbed
+  }
+}
+COREFILE
+  start coredns -conf Corefile
+  # Masquerading sends replies back through the node, so the bridge needs no netfilter module. The zeros
+  # leave the machine-wide connection tracking settings alone.
+  start kube-proxy --kubeconfig="$KUBECONFIG" --proxy-mode=iptables --masquerade-all --bind-address="$NODE_IP" \
+    --iptables-localhost-nodeports=false --oom-score-adj=0 --conntrack-max-per-core=0 \
+    --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
 }

@@ -6,7 +6,7 @@ tool_cache=${TASKACTION_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/taskaction-operat
 conda_package() {
   case $1 in
     kube-apiserver | kube-controller-manager | kube-scheduler) echo kubernetes-server=1.34 ;;
-    kubelet) echo kubernetes-node=1.34 ;;
+    kubelet | kube-proxy) echo kubernetes-node=1.34 ;;
     kubectl) echo kubernetes-client=1.34 ;;
     helm) echo kubernetes-helm ;;
     weed) echo seaweedfs ;;
@@ -51,7 +51,7 @@ need_promtool() {
 need_flyte_sdk() {
   export FLYTE_SDK=$tool_cache/flyte-sdk
   cmp -s "$1" "$FLYTE_SDK/requirements.txt" && return
-  echo "fetching Flyte's SDK" >&2
+  echo "fetching Flyte's SDK and the Dask operator" >&2
   need python3 && python3 -m venv --clear "$FLYTE_SDK" &&
     "$FLYTE_SDK/bin/pip" install --quiet --disable-pip-version-check --requirement "$1" && cp "$1" "$FLYTE_SDK/"
 }

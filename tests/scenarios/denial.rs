@@ -10,7 +10,7 @@ use taskaction_testbed::{
 
 use crate::{Test, blame, counters};
 
-async fn is_denied(scenario: &Scenario, spec: Value, gate: &str, words: &str) -> Test {
+async fn is_denied(scenario: &Scenario, spec: Value, check: &str, words: &str) -> Test {
     let pod = json!({"metadata": {"name": "probe"}, "spec": spec["template"]["spec"]});
     await_refusal(&scenario.cluster, &scenario.namespace, &pod, words.split('"').next().unwrap_or(words))
         .await?;
@@ -21,9 +21,9 @@ async fn is_denied(scenario: &Scenario, spec: Value, gate: &str, words: &str) ->
         (status.reason(), status.plugin_phase.as_deref()),
         ("PermanentFailure", Some("PhasePermanentFailure"))
     );
-    assert_eq!((blame(&status), counters(&status)), (Some((ErrorKind::User, gate)), [1, 0, 0]));
+    assert_eq!((blame(&status), counters(&status)), (Some((ErrorKind::User, check)), [1, 0, 0]));
     assert!(scenario.event("AdmissionDenied").await?.contains(words));
-    operator.shows(&format!("taskaction_admission_denials_total{{cause=\"{gate}\"}} 1")).await?;
+    operator.shows(&format!("taskaction_admission_denials_total{{cause=\"{check}\"}} 1")).await?;
     operator.shows("taskaction_finished_total{outcome=\"failed\",code=\"AdmissionDenied\"} 1").await?;
     scenario.check().await?;
     assert_eq!((scenario.proxy.count("POST pods"), scenario.proxy.count("PUT taskactions/status")), (1, 1));

@@ -1,9 +1,11 @@
 //! Tests that need containers to run. They are skipped, by name, where there is no real node.
 
 mod cli;
+mod dask;
 mod failover;
 mod install;
 mod jobs;
 mod outcomes;
+mod python;
 mod sdk;
 mod stopping;

@@ -104,8 +104,8 @@ impl Version {
             [("", "{x: 1}"), ("flyte", "flyte: {x: 1}"), ("targets", "targets: [{x: 1}]")]
         {
             let mut check = Command::new(&self.operator);
-            let refusal = run(check.args(["--config=/dev/stdin", "check"]), settings).await.unwrap_err();
-            let refusal = refusal.to_string();
+            let refusal = run(check.args(["--config=/dev/stdin", "check"]), settings).await.err();
+            let refusal = refusal.context("an unknown key was accepted")?.to_string();
             ensure!(refusal.contains("expected one of"), "{refusal}");
             names.extend(refusal.split('`').skip(1).step_by(2).map(|key| format!("config {section} {key}")));
         }

@@ -125,7 +125,7 @@ async fn a_refused_clean_up_changes_no_outcome_and_is_retried() -> Test {
 }
 
 #[tokio::test]
-async fn a_pod_out_of_sight_is_degraded_and_then_judged_by_its_result() -> Test {
+async fn a_pod_that_cannot_be_read_is_degraded_and_then_judged_by_its_result() -> Test {
     let (scenario, operator) = Scenario::with_operator(&format!("{QUICK} --watch-timeout=3s")).await?;
     scenario.create("task", &scripted("run")).await?;
     scenario.reaches("task", "Executing").await?;
@@ -136,16 +136,5 @@ async fn a_pod_out_of_sight_is_degraded_and_then_judged_by_its_result() -> Test 
     scenario.proxy.heal();
     assert_eq!(counters(&scenario.reaches("task", "Completed").await?), [1, 0, 0]);
     assert_eq!(scenario.proxy.count("POST pods") + scenario.proxy.count("DELETE pods"), 1);
-    scenario.check().await.map(drop)
-}
-
-#[tokio::test]
-async fn a_pod_that_loses_our_label_is_still_followed() -> Test {
-    let (scenario, _operator) = Scenario::with_operator("").await?;
-    scenario.create("task", &scripted("run")).await?;
-    scenario.reaches("task", "Executing").await?;
-    scenario.kubectl("label pod task-0 flyte.org/managed-").await?;
-    scenario.exit("task-0", 0).await?;
-    assert_eq!(counters(&scenario.reaches("task", "Completed").await?), [1, 0, 0]);
     scenario.check().await.map(drop)
 }

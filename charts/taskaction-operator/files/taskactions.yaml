@@ -374,7 +374,7 @@ spec:
                       nullable: true
                       properties:
                         cause:
-                          description: The gate that refused or the fault that persisted, such as Webhook.
+                          description: The admission check that refused, or the fault that persisted, such as Webhook.
                           nullable: true
                           type: string
                         code:
@@ -402,6 +402,12 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    handle:
+                      description: >-
+                        What a plugin needs to find a workload outside Kubernetes. It is removed once
+                        that is cleaned up.
+                      nullable: true
+                      type: string
                     launch:
                       description: How many workloads the attempt had before this one.
                       format: int32
@@ -411,6 +417,16 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    observedAt:
+                      description: |-
+                        When the operator saw it begin to run or, once it has ended, end. It is set only if that was not
+                        at the time that its node gave. Time limits count from it, since a node's clock may be wrong.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    podsStarted:
+                      description: "For a workload other than a Pod: one of its Pods has been running."
+                      type: boolean
                     startedAt:
                       description: When it began to run.
                       format: date-time
@@ -421,8 +437,20 @@ spec:
                         It has finished, but parts of it may still run. The next workload waits for
                         them.
                       type: boolean
+                    suspendedMillis:
+                      description: >-
+                        How long it has been suspended since it began to run. The timeout does not
+                        count that time.
+                      format: int64
+                      type: integer
                     target:
                       description: Where it was launched.
+                      type: string
+                    uid:
+                      description: >-
+                        The UID of the object that was created. Another object of the same name is not
+                        the workload.
+                      nullable: true
                       type: string
                     workload:
                       description: The workload's name.
@@ -494,12 +522,16 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              creating:
+                description: The workload that is being created by a call that is not safe to repeat.
+                nullable: true
+                type: string
               errorState:
                 description: Why the action failed.
                 nullable: true
                 properties:
                   cause:
-                    description: The gate that refused or the fault that persisted, such as Webhook.
+                    description: The admission check that refused, or the fault that persisted, such as Webhook.
                     nullable: true
                     type: string
                   code:
@@ -518,7 +550,7 @@ spec:
                     type: string
                 type: object
               failingSince:
-                description: When the current streak of system failures began.
+                description: When the first of the consecutive system failures happened.
                 format: date-time
                 nullable: true
                 type: string
@@ -622,7 +654,7 @@ spec:
                       description: The target's name.
                       type: string
                     verdict:
-                      description: "What that meant: denied, invalid, wait or system."
+                      description: "The verdict on its answer: denied, invalid, wait or system."
                       type: string
                   required:
                   - cause

@@ -25,14 +25,14 @@ use crate::{
 
 pub struct Cache {
     service: Service,
-    /// By the action's UID, while it is active. After a restart they are worked out again.
+    /// The cache state of each active action, by its UID. After a restart it is derived again from the spec.
     sessions: Mutex<HashMap<String, Arc<Session>>>,
 }
 
 struct Session {
     slot: Slot,
     status: Mutex<CatalogCacheStatus>,
-    /// Runs while we hold the reservation, across retries too.
+    /// The task that renews our reservation. It runs as long as we hold that, also between retries.
     heartbeat: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
@@ -71,7 +71,7 @@ impl Cache {
         session.restore(task, attempt).await
     }
 
-    /// For a task that is under way. Whatever happens to the reservation, it keeps running.
+    /// Keeps the reservation of a task that is running. The task goes on even if the reservation is lost.
     pub async fn keep_reservation(&self, task: &FlyteTask) {
         if task.options.cache_serializable
             && let Ok(session) = self.session(task).await
@@ -85,7 +85,7 @@ impl Cache {
         let Ok(session) = self.session(task).await else { return };
         let mut stored = session.slot.put(task, attempt, false).await;
         if stored.as_ref().is_err_and(|error| error.code == "already_exists") {
-            // Another run got there first, which is as good, unless its entry is of no use.
+            // Another run has stored its outputs first. We keep its entry, unless that cannot be used.
             stored = match session.usable_entry(task).await {
                 Ok(None) => session.slot.put(task, attempt, true).await,
                 Ok(Some(_)) | Err(_) => Ok(()),
@@ -104,7 +104,7 @@ impl Cache {
         self.sessions.lock().get(action_uid).map(|session| *session.status.lock())
     }
 
-    /// A release that fails costs others a wait: the reservation lapses by itself.
+    /// If the release fails, other runs only wait longer, since the reservation expires by itself.
     pub fn end(&self, action_uid: &str) {
         let session = self.sessions.lock().remove(action_uid);
         if let Some(session) = session.filter(|session| session.heartbeat.lock().take().is_some()) {

@@ -18,7 +18,7 @@ pub enum Ending {
     SystemError(String),
 }
 
-/// An SDK task that raises writes `error.pb` and exits 0, so the file has the last word.
+/// An SDK task that raises writes `error.pb` and exits 0, so the file overrides the exit code.
 pub fn ending(error_file: &Content, of_the_pod: Outcome) -> Ending {
     let failed = |code, message| Ending::Stands(Outcome::Failed(Failure::task(code, message)));
     let error = match error_file {

@@ -20,7 +20,7 @@ use crate::{
     task::FlyteTask,
 };
 
-/// Flyte shows at most 500 events of an action, so a chatty phase must not crowd out its ending.
+/// Flyte shows at most 500 events of an action, so we limit those of each phase to leave room for the last.
 const VERSIONS_PER_LAUNCH: i32 = 5;
 
 pub struct Source<'a> {
@@ -65,7 +65,7 @@ impl Source<'_> {
             .cluster_events
             .push(ClusterEvent { occurred_at: Some(timestamp(at)), message: message.to_owned() });
         if !status.is_final() && !deleted {
-            // A relaunch passes the same phases again, and must not be taken for a repeat.
+            // A relaunch goes through the same phases again. It needs new versions, or Flyte drops its events.
             let launches =
                 record.map_or(0, |record| record.launch.saturating_add(record.finished_at.is_some().into()));
             let version = launches

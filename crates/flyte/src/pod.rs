@@ -46,7 +46,7 @@ pub fn build(task: &FlyteTask, attempt: i32, mut draft: Draft, lookups: &Lookups
         draft.spec = overlay::lay_over(template.spec.as_ref(), &draft.spec, &primary)
             .map_err(|error| bad_task(error.to_string()))?;
     }
-    // After the templates, whose own terms would otherwise be a way around these requirements.
+    // This must follow the PodTemplates. A node selector term that they add would lack these requirements.
     placement::require_kind_of_node(&mut draft.spec, task);
     accelerator.apply(&mut draft);
     if let Some(shared_memory) = extended.shared_memory {

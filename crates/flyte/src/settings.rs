@@ -145,7 +145,7 @@ impl Settings {
 }
 
 impl fmt::Debug for Settings {
-    /// Flyte's files hold storage keys.
+    /// Leaves out Flyte's own config, which may hold storage keys.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Settings")
             .field("namespaces", &self.namespaces)

@@ -1,9 +1,12 @@
 mod action;
+mod cleanup;
+mod members;
 mod names;
 mod scenarios;
 mod simulation;
 mod targets;
 mod verdicts;
+mod world;
 
 use proptest::{prelude::ProptestConfig, test_runner::RngSeed};
 

@@ -1,4 +1,7 @@
 //! Watches a namespace from the side, and tells whether the operator kept its promises there.
+//!
+//! It sees every kind of workload through its Pods: a Pod is its own workload, and a member Pod names
+//! its workload in a label.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -16,9 +19,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{cluster::Cluster, node, wait::eventually};
 
-/// Room for a few faults each. A loop passes it within a second.
+/// These leave room for a few faults. A reconcile that loops exceeds them within a second.
 const REQUESTS_PER_ACTION: usize = 25;
 const REQUESTS_PER_WORKLOAD: usize = 10;
+const WORKLOAD_LABEL: &str = "taskaction.flyte.org/workload";
 
 #[derive(Debug, Default)]
 pub struct Counts {
@@ -34,14 +38,22 @@ pub struct Counts {
     pub run_twice: Vec<String>,
     pub reopened: Vec<String>,
     pub finalizers_left: Vec<String>,
+    /// Pods that can still run although their action has ended or is gone.
+    pub outlived: Vec<String>,
+}
+
+struct SeenPod {
+    workload: String,
+    is_member: bool,
+    is_live: bool,
 }
 
 #[derive(Default)]
 struct Seen {
     /// By UID: the latest status, and whether the action has been deleted.
     actions: HashMap<String, (TaskActionStatus, bool)>,
-    /// By the action's UID and then the Pod's: its name, and whether it is live.
-    pods: HashMap<String, HashMap<String, (String, bool)>>,
+    /// By the action's UID, and then by the Pod's.
+    pods: HashMap<String, HashMap<String, SeenPod>>,
     two_live_workloads: Vec<String>,
     reopened: Vec<String>,
 }
@@ -83,7 +95,8 @@ impl Checker {
                 pods.extend(serde_json::from_value::<Vec<Value>>(list["items"].take())?);
             }
             let counts = self.seen.lock().count(&pods, requests());
-            ensure!(counts.finalizers_left.is_empty() && counts.run_twice.is_empty(), "{counts:#?}");
+            let unsettled = [&counts.finalizers_left, &counts.run_twice, &counts.outlived];
+            ensure!(unsettled.iter().all(|names| names.is_empty()), "{counts:#?}");
             Ok(counts)
         })
         .await?;
@@ -106,17 +119,19 @@ impl Seen {
 
     fn pod(&mut self, pod: &Value, deleted: bool) {
         let Some(action) = action_uid(pod) else { return };
-        let statuses = pod["status"]["containerStatuses"].as_array();
-        let all_exited =
-            statuses.is_some_and(|all| all.iter().all(|status| status["state"]["terminated"].is_object()));
-        let never_placed =
-            pod["metadata"]["deletionTimestamp"].is_string() && pod["spec"]["nodeName"].is_null();
-        let written_off = pod["metadata"]["annotations"]["testbed/node-fenced"].is_string();
-        let live = node::is_live(pod) && !(deleted || all_exited || never_placed || written_off);
-        let (name, pods) = (text(&pod["metadata"]["name"]), self.pods.entry(action).or_default());
-        pods.insert(text(&pod["metadata"]["uid"]), (name.clone(), live));
-        if pods.values().filter(|(_, live)| *live).count() > 1 {
-            self.two_live_workloads.push(name);
+        let (name, member_of) = (&pod["metadata"]["name"], &pod["metadata"]["labels"][WORKLOAD_LABEL]);
+        let seen = SeenPod {
+            workload: text(if member_of.is_string() { member_of } else { name }),
+            is_member: member_of.is_string(),
+            is_live: !deleted && can_run(pod),
+        };
+        let pods = self.pods.entry(action).or_default();
+        pods.insert(text(&pod["metadata"]["uid"]), seen);
+        let live = pods.iter().filter(|(_, pod)| pod.is_live);
+        let workloads: HashSet<_> =
+            live.map(|(uid, pod)| if pod.is_member { &pod.workload } else { uid }).collect();
+        if workloads.len() > 1 {
+            self.two_live_workloads.push(text(name));
         }
     }
 
@@ -127,17 +142,19 @@ impl Seen {
         };
         let is_held =
             |pod: &&Value| pod["metadata"]["finalizers"].to_string().contains("taskaction.flyte.org");
-        let left =
-            pods_now.iter().filter(is_held).filter(|pod| action_uid(pod).is_some_and(|uid| is_over(&uid)));
+        let of_ended_actions =
+            || pods_now.iter().filter(|pod| action_uid(pod).is_some_and(|uid| is_over(&uid)));
+        let name = |pod: &Value| text(&pod["metadata"]["name"]);
         let mut run_twice = Vec::new();
         for (action, pods) in &self.pods {
-            let names: HashSet<_> = pods.values().map(|(name, _)| name).collect();
-            // Each Pod beyond one an attempt needs a record of a workload that was given up.
+            let names: HashSet<_> = pods.values().map(|pod| &pod.workload).collect();
+            let plain_pods = pods.values().filter(|pod| !pod.is_member).count();
+            // An attempt may have a further workload only if status records that the last was given up.
             let allowed = self.actions.get(action).map_or(1, |(status, _)| {
                 let given_up = status.attempt_history.iter().filter(|record| record.launch > 0).count();
                 size(status.attempts.max(1)) + size(status.relaunches).max(given_up)
             });
-            if names.len() < pods.len() || pods.len() > allowed {
+            if names.len() < plain_pods || names.len() > allowed {
                 run_twice.extend(names.into_iter().cloned());
             }
         }
@@ -152,7 +169,11 @@ impl Seen {
             two_live_workloads: self.two_live_workloads.clone(),
             run_twice,
             reopened: self.reopened.clone(),
-            finalizers_left: left.map(|pod| text(&pod["metadata"]["name"])).collect(),
+            finalizers_left: of_ended_actions().filter(is_held).map(name).collect(),
+            outlived: of_ended_actions()
+                .filter(|pod| can_run(pod) && !is_beyond_reach(pod))
+                .map(name)
+                .collect(),
         }
     }
 }
@@ -170,10 +191,28 @@ impl fmt::Display for Counts {
             ("attempts run twice", self.run_twice.len()),
             ("final states reopened", self.reopened.len()),
             ("finalizers left", self.finalizers_left.len()),
+            ("Pods left running", self.outlived.len()),
         ]
         .iter()
         .try_for_each(|(what, count)| writeln!(f, "{what:<22}{count:>7}"))
     }
+}
+
+fn can_run(pod: &Value) -> bool {
+    let statuses = pod["status"]["containerStatuses"].as_array();
+    let all_exited =
+        statuses.is_some_and(|all| all.iter().all(|status| status["state"]["terminated"].is_object()));
+    let may_restart =
+        pod["spec"]["restartPolicy"] != "Never" || pod["spec"].to_string().contains("restartPolicyRules");
+    let never_placed = pod["metadata"]["deletionTimestamp"].is_string() && pod["spec"]["nodeName"].is_null();
+    let node_is_off = pod["metadata"]["annotations"]["testbed/node-fenced"].is_string();
+    node::is_live(pod) && !((all_exited && !may_restart) || never_placed || node_is_off)
+}
+
+/// It has been told to stop, but its node never answers.
+fn is_beyond_reach(pod: &Value) -> bool {
+    pod["metadata"]["annotations"][node::SCRIPT] == "dead"
+        && (pod["metadata"]["deletionTimestamp"].is_string() || pod["spec"]["activeDeadlineSeconds"] == 1)
 }
 
 fn action_uid(pod: &Value) -> Option<String> {
@@ -209,7 +248,19 @@ mod tests {
         seen.pod(&pod("a-0", "1", "Running"), false);
         seen.pod(&pod("a-0", "2", "Pending"), false);
         let counts = seen.count(&[pod("a-0", "2", "Pending")], 0);
-        assert_eq!([counts.two_live_workloads, counts.run_twice, counts.finalizers_left], [["a-0"]; 3]);
+        let broken = [counts.two_live_workloads, counts.run_twice, counts.finalizers_left, counts.outlived];
+        assert_eq!(broken, [["a-0"]; 4]);
         assert_eq!(counts.reopened, ["a"]);
+    }
+
+    #[test]
+    fn the_pods_of_one_job_may_overlap_but_not_those_of_two() {
+        let mut seen = Seen::default();
+        for (name, job) in [("one", "a-0"), ("two", "a-0"), ("three", "a-1")] {
+            let mut member = pod(name, name, "Running");
+            member["metadata"]["labels"][WORKLOAD_LABEL] = job.into();
+            seen.pod(&member, false);
+        }
+        assert_eq!(seen.two_live_workloads, ["three"]);
     }
 }

@@ -1,4 +1,4 @@
-//! Control planes, and an administrator's hands on them.
+//! Control planes, and requests to them as their administrator.
 
 use std::{
     fs,

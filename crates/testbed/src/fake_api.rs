@@ -186,7 +186,8 @@ impl FakeApi {
                 selected(after).map(|it| ("MODIFIED", it)).or(selected(before).map(|it| ("DELETED", it)));
             stream::iter(event.map(|(kind, mut object)| {
                 object["metadata"]["resourceVersion"] = version.to_string().into();
-                anyhow::Ok(Frame::data(format!("{}\n", json!({"type": kind, "object": object})).into()))
+                // A client reads the object without buffering it only if the type comes first.
+anyhow::Ok(Frame::data(format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n").into()))
             }))
         });
         let timeout = Duration::from_secs(parameter(request, "timeoutSeconds").parse().unwrap_or(60));

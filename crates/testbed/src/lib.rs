@@ -1,4 +1,4 @@
-//! A real local cluster and the means to trouble it. Run anything here inside `tests/cluster/run`.
+//! A real local cluster, and the means to inject faults into it. Run anything here inside `tests/cluster/run`.
 //!
 //! ```text
 //! Operator ──> Proxy (faults) ──> kube-apiserver ──> Webhook

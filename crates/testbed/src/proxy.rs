@@ -1,4 +1,4 @@
-//! Stands between the operator and a real API server, records each request and spoils some.
+//! Stands between the operator and a real API server, records each request and makes some fail.
 
 use std::{sync::Arc, time::Duration};
 

@@ -15,6 +15,7 @@ use crate::{
     proxy::Proxy,
     spec::manifest,
     wait::eventually,
+    webhook::await_refusal,
 };
 
 pub struct Scenario {
@@ -54,6 +55,12 @@ impl Scenario {
             &scenario.proxy.kubeconfig(&json!({"token": scenario.cluster.operator_token})),
         )?;
         Ok(scenario)
+    }
+
+    /// Forgets what the checker has seen so far.
+    pub fn with_new_checker(self) -> Self {
+        let checker = Checker::start(&self.cluster, &self.namespace, &[(&self.cluster, &self.namespace)]);
+        Self { checker, ..self }
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -201,6 +208,15 @@ impl Scenario {
         self.object(&self.path("resourcequotas/team"), |quota| quota["status"]["hard"] == hard)
             .await
             .map(drop)
+    }
+
+    /// Enforces the PodSecurity level `restricted`, and waits until the server does.
+    pub async fn restrict(&self) -> Result<()> {
+        let label = "pod-security.kubernetes.io/enforce=restricted";
+        self.cluster.kubectl(&format!("label namespace {} {label}", self.namespace)).await?;
+        let probe =
+            json!({"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+        await_refusal(&self.cluster, &self.namespace, &probe, "violates PodSecurity").await
     }
 
     /// The end of every scenario.

@@ -113,7 +113,7 @@ impl Webhook {
     }
 }
 
-/// A gate takes a moment to come into force: waits until a dry run of `pod` is refused with `words`.
+/// An admission check takes a moment to come into force. This waits until a dry run of `pod` is refused with `words`.
 pub async fn await_refusal(cluster: &Cluster, namespace: &str, pod: &Value, words: &str) -> Result<()> {
     eventually(async || {
         let answer =

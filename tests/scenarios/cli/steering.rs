@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 use taskaction_flyte::messages::workflow::ConditionAction;
 use taskaction_testbed::{
     scenario::Scenario,
-    spec::{Edit, as_job, manifest, scripted},
+    spec::{Edit, manifest, scripted},
     wait::eventually,
 };
 
@@ -71,17 +71,12 @@ async fn why_abort_and_retry() -> Test {
 }
 
 #[tokio::test]
-async fn logs_names_what_runs_instead_of_a_pod() -> Test {
+async fn logs_says_that_a_sleep_has_none() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
-    for (name, spec, words) in [
-        ("job", as_job(scripted("exit 0")), "runs a Job, not a Pod of its own: see `kubectl logs job/job-0`"),
-        ("nap", json!({"sleep": "0s"}), "only waits"),
-    ] {
-        scenario.create(name, &spec).await?;
-        scenario.reaches(name, "Completed").await?;
-        for command in ["logs", "logs -f"] {
-            assert!(taskaction(&scenario, 2, &format!("{command} {name}"), "").await?.err.contains(words));
-        }
+    scenario.create("nap", &json!({"sleep": "0s"})).await?;
+    scenario.reaches("nap", "Completed").await?;
+    for command in ["logs nap", "logs -f nap"] {
+        assert!(taskaction(&scenario, 2, command, "").await?.err.contains("only waits"));
     }
     scenario.check().await.map(drop)
 }

@@ -4,12 +4,13 @@ use std::{fs, process::Stdio};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use taskaction_testbed::{process::run, repository, spec::Edit, wait::eventually};
+use taskaction_testbed::{process::run, spec::Edit, wait::eventually};
 use tokio::process::{Child, Command};
 
+use super::python::pod_with_python;
 use crate::{
     Test, counters,
-    flyte::rig::{Rig, python, sdk},
+    flyte::rig::{Rig, python},
 };
 
 const ENTRY: &str = "u__org__flyte__domain__d__project____key__token";
@@ -40,33 +41,6 @@ fn start_s3(rig: &Rig, address: &str) -> Result<Child> {
         .spawn()?)
 }
 
-/// No image can be pulled, so a PodTemplate lends busybox this machine's Python and the tasks.
-async fn lend_python(rig: &Rig) -> Test {
-    let prefix =
-        run(Command::new(sdk()?.join("bin/python")).args(["-c", "import sys; print(sys.base_prefix)"]), "")
-            .await?;
-    let tasks = repository("tests/flyte").canonicalize()?;
-    let folders = [
-        "/usr".into(),
-        "/lib".into(),
-        "/lib64".into(),
-        "/etc/ssl".into(),
-        prefix.trim().into(),
-        sdk()?,
-        tasks.clone(),
-    ];
-    let folders: std::collections::BTreeSet<_> =
-        folders.into_iter().filter(|folder| folder.exists()).collect();
-    let named = || folders.iter().enumerate().map(|(number, path)| (format!("v{number}"), path));
-    let volumes: Vec<_> =
-        named().map(|(name, path)| json!({"name": name, "hostPath": {"path": path}})).collect();
-    let mounts: Vec<_> =
-        named().map(|(name, path)| json!({"name": name, "mountPath": path, "readOnly": true})).collect();
-    let env = json!([{"name": "PATH", "value": sdk()?.join("bin")}, {"name": "PYTHONPATH", "value": tasks}]);
-    let container = json!({"name": "default", "image": "busybox:1.35", "imagePullPolicy": "Never", "volumeMounts": mounts, "env": env, "workingDir": "/tmp"});
-    rig.pod_template(json!({"nodeName": "node-1", "terminationGracePeriodSeconds": 1, "volumes": volumes, "containers": [container]})).await
-}
-
 #[tokio::test]
 async fn five_tasks_of_the_sdk() -> Test {
     let mut rig = Rig::new().await?;
@@ -84,7 +58,7 @@ async fn five_tasks_of_the_sdk() -> Test {
     rig.config["plugins"]["k8s"]["default-env-vars"] =
         store.iter().map(|(name, value)| json!({*name: value})).collect();
     rig.options = rig.options.take().with("secrets", "native").with("storagePrefixes", Value::Null);
-    lend_python(&rig).await?;
+    rig.pod_template(pod_with_python().await?).await?;
     rig.allow("get", "secrets").await?;
     rig.kubectl(&format!("create secret generic {MD5_OF_ENTRY} --from-literal={ENTRY}=7654300")).await?;
     let operator = rig.start("").await?;

@@ -84,6 +84,47 @@ async fn an_abort_keeps_the_record_and_a_delete_does_not() -> Test {
 }
 
 #[tokio::test]
+async fn a_pod_whose_stop_a_quota_refuses_is_deleted() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    scenario.kubectl("create quota bounded --hard=limits.memory=100Gi --scopes=Terminating").await?;
+    scenario
+        .object(&scenario.path("resourcequotas/bounded"), |quota| quota["status"]["used"].is_object())
+        .await?;
+    scenario
+        .create("task", &shell(FOR_EVER).with("timeout", "1s").with("retries", 1).with("retryBackoff", "0s"))
+        .await?;
+    assert_eq!(counters(&scenario.fails("task", "Timeout", "1s").await?), [2, 0, 0]);
+    scenario.gone(&scenario.path("pods/task-1")).await?;
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_container_that_the_kubelet_restarts_is_followed_to_its_last_exit() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    let rule = json!([{"action": "Restart", "exitCodes": {"operator": "In", "values": [42]}}]);
+    let spec = shell("[ -e /v/again ] && exit 0; touch /v/again; exit 42")
+        .with("template.spec.volumes", json!([{"name": "v", "emptyDir": {}}]))
+        .with("template.spec.containers.0.volumeMounts", json!([{"name": "v", "mountPath": "/v"}]))
+        .with("retries", 1)
+        .with("retryBackoff", "0s");
+    let init = spec["template"]["spec"]["containers"][0]
+        .clone()
+        .with("name", "init")
+        .with("restartPolicy", "OnFailure");
+    let by_rule = spec
+        .clone()
+        .with("template.spec.containers.0.restartPolicy", "Never")
+        .with("template.spec.containers.0.restartPolicyRules", rule);
+    scenario.create("rule", &by_rule).await?;
+    scenario.create("init", &spec.with("template.spec.initContainers", [init])).await?;
+    for name in ["rule", "init"] {
+        assert_eq!(counters(&scenario.reaches(name, "Completed").await?), [1, 0, 0]);
+    }
+    assert_eq!(scenario.check().await?.pods, 2);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_finished_action_goes_with_its_pod_after_its_ttl() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
     scenario.create("task", &shell("true").with("ttlSecondsAfterFinished", 3)).await?;

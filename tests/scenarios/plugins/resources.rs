@@ -46,7 +46,7 @@ async fn a_job_whose_pods_are_denied_fails_and_one_that_finds_no_room_waits() ->
 }
 
 #[tokio::test]
-async fn a_job_whose_pods_are_refused_gives_way_to_the_next_target() -> Test {
+async fn a_job_whose_pods_are_refused_fails_over_to_the_next_target() -> Test {
     let (scenario, full, strict) = (Scenario::new().await?, Scenario::new().await?, Scenario::new().await?);
     scenario.allow("patch", "taskactions").await?;
     full.quota(json!({"pods": "1"})).await?;
@@ -111,7 +111,7 @@ async fn a_deleted_job_is_replaced_only_once_its_pods_have_stopped() -> Test {
 }
 
 #[tokio::test]
-async fn a_new_term_lists_its_jobs_before_it_acts_on_them() -> Test {
+async fn a_new_leader_lists_its_jobs_before_it_acts_on_them() -> Test {
     let (scenario, mut operator) = Scenario::with_operator("").await?;
     scenario
         .create("task", &as_job(scripted("run")).with("resource.runningWhen", "self.status.active > 0"))

@@ -24,7 +24,7 @@ pub fn compute(template: &TaskTemplate, mut inputs: LiteralMap, suffix: &str) ->
     Ok(format!("{id}-{}-{}-{inputs}-{suffix}", short(interface.inputs)?, short(interface.outputs)?))
 }
 
-/// A literal that brings its own hash counts by that alone.
+/// A literal that has a `hash` field is hashed by that field alone, and not by its value.
 fn reduce(literal: &mut Literal) {
     match &mut literal.value {
         _ if !literal.hash.is_empty() => literal.value = None,

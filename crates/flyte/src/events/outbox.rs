@@ -20,7 +20,7 @@ use crate::{
 
 const BATCH_WINDOW: Duration = Duration::from_millis(25);
 const BATCH_PARCELS: usize = 200;
-/// Beyond this, events stay in status until there is room.
+/// When this many are waiting, further events are not queued. A later reconcile derives them again.
 const BACKLOG: usize = 20_000;
 const RETRY: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(50))
@@ -84,7 +84,7 @@ impl Outbox {
         ledger.unsent == 0
     }
 
-    /// What is still unsent for the action goes out when it can.
+    /// Stops tracking the action. Its events that are still queued are sent all the same.
     pub fn forget(&self, uid: &str) {
         self.shared.state.lock().ledgers.remove(uid);
     }

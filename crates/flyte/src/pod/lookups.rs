@@ -115,7 +115,7 @@ impl FlyteTask {
         if !self.storage.exists(&error_file).await? {
             return Ok(());
         }
-        // Unless this very Pod wrote it, after a create whose reply we lost.
+        // If the Pod exists already, because the reply to its create was lost, the file is its own.
         let own =
             Collection::of::<Pod>(context.client.clone()).get(&Key::new(&context.namespace, &run.name)).await;
         match own.map_err(|error| fault(&error))? {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 pub fn lay_over(template: Option<&PodSpec>, own: &PodSpec, primary: &str) -> serde_json::Result<PodSpec> {
     let Some(template) = template else { return Ok(own.clone()) };
     let (mut lower, mut upper) = (json!(template), json!(own));
-    // The result has exactly the task's containers. The template's are only layers beneath them.
+    // The result has only the task's containers. The template's containers only supply their defaults.
     for (list, base) in [("containers", "default"), ("initContainers", "default-init")] {
         let layers = lower[list].take();
         for container in upper[list].as_array_mut().into_iter().flatten() {

@@ -63,7 +63,7 @@ pub fn require_kind_of_node(spec: &mut PodSpec, task: &FlyteTask) {
     }
 }
 
-/// Terms are alternatives, so a requirement goes into each.
+/// A node needs to match only one node selector term, so a requirement is added to every term.
 pub fn require(spec: &mut PodSpec, requirement: &NodeSelectorRequirement) {
     let nodes = spec.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
     let terms = &mut nodes

@@ -41,7 +41,7 @@ pub async fn locate(task: &FlyteTask, context: &LaunchContext) -> Result<Vec<Loc
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Entries {
-        /// The values are skipped, not read.
+        /// Only the keys of a Secret. Its values are skipped during parsing.
         data: BTreeMap<String, Option<IgnoredAny>>,
     }
 

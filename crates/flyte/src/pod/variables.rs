@@ -10,7 +10,7 @@ use crate::{
     task::{FlyteTask, bad_task},
 };
 
-/// More than an API server takes. A few mentions of a large input could otherwise fill our memory.
+/// This is more than an API server accepts. A few mentions of a large input could otherwise fill our memory.
 const MAX_RENDERED: usize = 4 << 20;
 
 pub fn names_an_input(spec: &PodSpec) -> bool {

@@ -72,7 +72,7 @@ fn losses_between_runs_end_at_the_relaunch_limit() {
 }
 
 #[test]
-fn lost_sight_outlasts_the_counter_and_the_time_limits() {
+fn an_unreachable_workload_outlasts_the_counter_and_the_time_limits() {
     let mut action = Action::running(Limits { timeout: MINUTE, deadline: MINUTE, ..Limits::default() });
     for _ in 0..15 {
         assert!(!action.observe(unreadable()).status.is_final());
@@ -139,15 +139,48 @@ fn a_workload_that_never_stops_is_not_replaced() {
 }
 
 #[test]
-fn an_exit_counts_only_if_it_came_before_the_loss() {
-    for (exit_second, reason, relaunches) in [(9, "Completed", 0), (10, "Queued", 1), (11, "Queued", 1)] {
+fn a_loss_that_has_been_recorded_stands_whatever_time_the_node_gives_the_exit() {
+    for exit_second in [9, 10, 11] {
         let mut action = Action::running(Limits::default());
         action.pass(10);
         action.see(evicted());
-        let at = Timestamp::from_second(exit_second).unwrap();
-        action.see(State::Ended { started_at: None, at, exit_code: Some(0), outcome: Outcome::Succeeded });
-        assert_eq!((action.status.reason(), action.status.relaunches), (reason, relaunches));
+        action.see(State::ended(Timestamp::from_second(exit_second).unwrap(), Outcome::Succeeded));
+        assert_eq!((action.status.reason(), action.status.relaunches), ("Queued", 1));
     }
+}
+
+#[test]
+fn the_timeout_does_not_run_while_the_workload_is_suspended() {
+    let mut action = Action::running(Limits { timeout: MINUTE, ..Limits::default() });
+    let suspended = State::Queued { cause: Some(Cause::SUSPENDED), message: "suspended".to_owned() };
+    action.pass(40);
+    action.see(suspended.clone());
+    action.pass(1000);
+    assert_eq!(action.see(suspended).status.reason(), "Queued");
+    assert_eq!(action.run().wake_at.unwrap().as_second(), 1060);
+}
+
+#[test]
+fn the_timeout_counts_from_when_we_saw_it_run_whatever_its_nodes_clock_says() {
+    for node_second in [0, 1200] {
+        let mut action = Action::limited(Limits { timeout: MINUTE, ..Limits::default() });
+        action.pass(600);
+        let decision = action.see(State::Running { since: Timestamp::from_second(node_second).unwrap() });
+        assert_eq!(decision.wake_at.unwrap().as_second(), 660);
+    }
+}
+
+#[test]
+fn a_failed_read_does_not_shorten_the_pause_before_a_retry() {
+    let retry_backoff = Backoff::doubling(Duration::from_hours(1));
+    let mut action =
+        Action::running(Limits { retries: 1, timeout: MINUTE, retry_backoff, ..Limits::default() });
+    action.pass(60);
+    action.run();
+    action.observe(unreadable());
+    action.observe(Observation::Absent);
+    assert_eq!(action.observe(Observation::Absent).effect, None);
+    assert_eq!(action.sit_out_pause(), 3600);
 }
 
 #[test]

@@ -162,7 +162,7 @@ fn a_round_in_which_no_pod_could_start_keeps_its_code() {
 }
 
 #[test]
-fn a_target_that_stays_dark_ends_the_action_without_a_relaunch() {
+fn a_target_that_stays_unreachable_ends_the_action_without_a_relaunch() {
     let mut action = Action::with_targets(&["a", "b"]);
     action.launch();
     action.run();

@@ -72,7 +72,7 @@ fn refusals_that_were_not_captured() {
             Verdict::Denied,
             Cause::LIMIT_RANGE,
         ),
-        (forbidden("a gate we have never met"), Verdict::System, Cause::UNKNOWN),
+        (forbidden("a check that we have never met"), Verdict::System, Cause::UNKNOWN),
         (
             quota("memory=1Gi,pods=1, used: memory=0,pods=2, limited: memory=1G,pods=2"),
             Verdict::Denied,
@@ -124,7 +124,7 @@ proptest! {
     #![proptest_config(super::seeded())]
 
     #[test]
-    fn a_webhook_cannot_pose_as_another_gate(
+    fn a_webhook_cannot_pose_as_another_admission_check(
         code in (400..500u16).prop_filter("throttling is a wait", |code| *code != 429),
         words in "(.{0,9} is forbidden: )?(exceeded quota: |User \"|failed calling webhook)?.{0,30}",
     ) {

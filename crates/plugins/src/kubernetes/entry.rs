@@ -16,7 +16,10 @@ pub struct Entry {
     pub view: View,
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly every entry is a Pod, so a box would only add an allocation")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every entry is a Pod, so a box would only add an allocation"
+)]
 pub enum View {
     /// A Pod that is the workload of a task, or a member of another workload.
     Pod(PodView),

@@ -1,4 +1,4 @@
-//! Many actions under random faults and kills, and the checker's word on them.
+//! Many actions under random faults and kills, verified by the checker.
 
 use std::time::Duration;
 

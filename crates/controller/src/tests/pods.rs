@@ -1,0 +1,98 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use taskaction_testbed::{
+    proxy::Fault,
+    spec::{Edit, shell},
+};
+use tokio::time::sleep;
+
+use super::rig::Rig;
+
+fn is_released(pod: &Value) -> bool {
+    pod["metadata"]["finalizers"][0].is_null()
+}
+
+async fn executing(spec: &Value) -> Rig {
+    let rig = Rig::running(spec);
+    rig.set_pod("a-0", None).await;
+    rig.reaches("Executing").await;
+    rig.api.take_requests();
+    rig
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_task_costs_three_requests_and_then_none() {
+    let rig = Rig::running(&shell("true"));
+    rig.set_pod("a-0", Some(0)).await;
+    let status = rig.reaches("Completed").await;
+    // The clock is paused, so this hour passes as soon as nothing else is due.
+    sleep(Duration::from_hours(1)).await;
+    assert_eq!(rig.api.take_requests(), ["POST pods", "PUT taskactions/status", "PATCH pods"]);
+    assert_eq!(json!(status.attempt_history[0].uid), rig.api.get("pods", "a-0")["metadata"]["uid"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_one_failed_request_leaves_one_pod_one_result_and_no_finalizer() {
+    for request in ["POST pods", "PUT taskactions/status", "PATCH pods"] {
+        for fault in [Fault::Drop, Fault::LoseReply, Fault::Refuse(500), Fault::Refuse(429)] {
+            let rig = Rig::running(&shell("true"));
+            rig.api.fail_once(request, fault);
+            rig.set_pod("a-0", Some(0)).await;
+            let status = rig.reaches("Completed").await;
+            rig.object("pods", "a-0", is_released).await;
+            let counts = (rig.api.list("pods").len(), status.attempt_history.len(), status.system_failures);
+            assert_eq!(counts, (1, 1, 0), "{request} {fault:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_that_is_refused_or_has_no_effect_becomes_a_delete() {
+    for fault in [Fault::Refuse(403), Fault::None] {
+        let rig = executing(&shell("sleep 999")).await;
+        rig.api.fail_while(
+            move |_, body| if body.to_string().contains("activeDeadline") { fault } else { Fault::None },
+        );
+        rig.edit(&json!({"abort": true}));
+        taskaction_testbed::wait::until("the Pod is deleted", || rig.api.list("pods").is_empty())
+            .await
+            .unwrap();
+        assert_eq!(rig.api.take_requests()[..2], ["PUT taskactions/status", "PATCH pods"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_that_cannot_be_used_is_reported_and_ignored() {
+    let rig = executing(&shell("true")).await;
+    rig.edit(&json!({"onOutOfMemory": {"limit": "8GB"}}));
+    let status = rig.until(|status| status.holds("FieldIgnored").is_some()).await;
+    assert!(status.holds("FieldIgnored").unwrap().message.starts_with("spec.onOutOfMemory.limit"));
+    rig.set_pod("a-0", Some(0)).await;
+    rig.reaches("Completed").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_target_that_leaves_the_settings_between_attempts_is_passed_over() {
+    let spec =
+        shell("false").with("targets", ["east", "local"]).with("retries", 1).with("retryBackoff", "0s");
+    let mut rig = Rig { targets: vec!["east"], ..Rig::default() }.with_action(&spec);
+    let first = rig.until(|status| !status.attempt_history.is_empty()).await.attempt_history.remove(0);
+    rig.api.fail_while(|call, body| {
+        if call == "PUT taskactions/status"
+            && body["status"]["attempts"] == 2
+            && body["status"]["target"] == "east"
+        {
+            Fault::Hang
+        } else {
+            Fault::None
+        }
+    });
+    rig.set_pod(&first.workload, Some(1)).await;
+    rig.until(|status| status.attempts == 2).await;
+    rig.targets.clear();
+    rig.restart();
+    rig.set_pod("a-1", Some(0)).await;
+    let status = rig.reaches("Completed").await;
+    assert_eq!((status.target.as_deref(), status.system_failures), (Some("local"), 0));
+}

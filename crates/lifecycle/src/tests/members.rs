@@ -1,0 +1,99 @@
+//! The state of a Job or another object, given its member Pods.
+
+use std::time::Duration;
+
+use taskaction_api::Timestamp;
+
+use super::action::{crashed, evicted, queued};
+use crate::{
+    Cause, Failure, Fault, Observed, Outcome, State, Verdict,
+    members::{History, Member, Parent, combine},
+};
+
+const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+fn parent(state: State) -> Parent {
+    Parent { state, creates_no_pods: false, has_visible_pods: true, refusal: None }
+}
+
+fn member(state: State) -> Member {
+    let stopped = matches!(state, State::Ended { .. });
+    let has_run = stopped || matches!(state, State::Running { .. });
+    Member { name: "pod".to_owned(), state, stopped, has_run, is_primary: false, last_crash: None }
+}
+
+fn running() -> State {
+    State::Running { since: NOW }
+}
+
+fn cannot_pull() -> State {
+    State::Blocked {
+        cause: Cause::IMAGE_PULL,
+        message: "no image".to_owned(),
+        grace: Duration::ZERO,
+        retryable: true,
+    }
+}
+
+fn failed() -> State {
+    State::ended(NOW, Outcome::Failed(Failure::task("WorkloadFailed", "Job a-0 failed.")))
+}
+
+/// `earlier` are members that their controller has since deleted.
+fn observe(parent: &Parent, earlier: &[Member], members: &[Member]) -> Observed {
+    let mut history = History::default();
+    history.add(earlier, NOW);
+    history.add(members, NOW);
+    combine(parent, members, &history, NOW)
+}
+
+#[test]
+fn an_outcome_never_proves_a_stop() {
+    let exited = State::ended(NOW, crashed());
+    for (creates_no_pods, pod, stopped) in
+        [(true, running(), false), (false, exited.clone(), false), (true, exited, true)]
+    {
+        let observed = observe(&Parent { creates_no_pods, ..parent(failed()) }, &[], &[member(pod)]);
+        assert_eq!(observed.report.stopped, stopped);
+    }
+}
+
+#[test]
+fn a_member_that_cannot_start_blocks_the_workload_only_while_none_has_run() {
+    let alone = observe(&parent(queued()), &[], &[member(cannot_pull())]);
+    assert!(matches!(alone.report.state, State::Blocked { cause: Cause::IMAGE_PULL, .. }));
+    let later = observe(&parent(running()), &[member(running())], &[member(cannot_pull())]);
+    assert_eq!(later.report.state, running());
+    assert_eq!(later.obstacle, Some((Cause::IMAGE_PULL, "in Pod pod, no image".to_owned())));
+}
+
+#[test]
+fn a_failure_is_explained_by_a_member_even_after_it_is_deleted() {
+    let state = observe(&parent(failed()), &[member(State::ended(NOW, crashed()))], &[]).report.state;
+    let State::Ended { outcome: Outcome::Failed(failure), .. } = state else { panic!("{state:?}") };
+    assert_eq!(failure.message, "Job a-0 failed; in Pod pod, exit 1");
+    assert_eq!((&*failure.code, failure.cause), ("WorkloadFailed", Some(Cause("NonZeroExit"))));
+}
+
+#[test]
+fn a_lost_member_makes_a_failure_a_loss_and_a_lost_primary_pod_makes_any_outcome_one() {
+    let succeeded = State::ended(NOW, Outcome::Succeeded);
+    for (outcome, is_primary, expected) in [
+        (failed(), false, evicted()),
+        (succeeded.clone(), false, succeeded.clone()),
+        (succeeded, true, evicted()),
+    ] {
+        let observed = observe(&parent(outcome), &[Member { is_primary, ..member(evicted()) }], &[]);
+        assert_eq!(observed.report.state, expected);
+    }
+}
+
+#[test]
+fn only_a_denial_of_further_pods_ends_a_workload_whose_pods_run() {
+    for (verdict, is_refused) in [(Verdict::Denied, true), (Verdict::Wait, false), (Verdict::System, false)] {
+        let job = Parent { refusal: Some(Fault::new(verdict, Cause::QUOTA, "no")), ..parent(running()) };
+        let observed = observe(&job, &[], &[member(running())]);
+        assert_eq!(matches!(observed.report.state, State::Refused(_)), is_refused);
+        assert_eq!(observed.obstacle.is_some(), !is_refused);
+    }
+}
