@@ -187,7 +187,7 @@ impl FakeApi {
             stream::iter(event.map(|(kind, mut object)| {
                 object["metadata"]["resourceVersion"] = version.to_string().into();
                 // A client reads the object without buffering it only if the type comes first.
-anyhow::Ok(Frame::data(format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n").into()))
+                anyhow::Ok(Frame::data(format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n").into()))
             }))
         });
         let timeout = Duration::from_secs(parameter(request, "timeoutSeconds").parse().unwrap_or(60));

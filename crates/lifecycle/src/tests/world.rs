@@ -185,7 +185,7 @@ impl World {
             is_orphaning: false,
         };
         let to_cancel = handles_to_cancel(&action).next().cloned();
-if let Some(record) = to_cancel {
+        if let Some(record) = to_cancel {
             let cancelled = self.workloads.iter_mut().filter(|it| it.run.name == record.workload);
             cancelled.for_each(|workload| workload.end = workload.end.take().or(Some(lost())));
             self.write(without_handle(status.clone(), &record.workload));

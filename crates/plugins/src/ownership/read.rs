@@ -162,8 +162,12 @@ impl Metadata {
             self.owner_references.iter().any(|owner| owner.controller && !is_action(owner));
         let reference =
             self.owner_references.iter().find(|owner| is_action(owner) && target.is_beside_actions());
-        let member_of =
-            self.labels.get(WORKLOAD_LABEL).filter(|workload| has_other_controller || **workload != key.name);
+        // A controller passes labels on to what it creates, but never finalizers. Only a copy has those.
+        let has_our_finalizer = self.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
+        let member_of = self
+            .labels
+            .get(WORKLOAD_LABEL)
+            .filter(|workload| has_other_controller || (**workload != key.name && !has_our_finalizer));
         let mut owner = match (member_of, reference) {
             (Some(workload), None) => return named_in(MEMBER_ANNOTATION, Role::Member(workload.into())),
             _ if has_other_controller => return None,
