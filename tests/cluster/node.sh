@@ -104,6 +104,8 @@ makeIPTablesUtilChains: false
 imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
 resolvConf: ""
+serializeImagePulls: false
+volumeStatsAggPeriod: 2s
 clusterDNS: [$NODE_IP]
 clusterDomain: cluster.local
 featureGates: {ContainerRestartRules: true}

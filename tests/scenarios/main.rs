@@ -1,6 +1,7 @@
 //! The operator against a real API server. Each test has its own namespace, operator and fault
 //! proxy, and ends with the checker. Run them with `make scenarios`.
 
+mod answers;
 mod chart;
 mod cli;
 mod counter;
@@ -9,6 +10,7 @@ mod denial;
 mod edits;
 mod faults;
 mod flyte;
+mod kubeconfigs;
 mod leadership;
 mod manifests;
 mod monitoring;

@@ -5,6 +5,7 @@ mod dask;
 mod failover;
 mod install;
 mod jobs;
+mod kubelet;
 mod outcomes;
 mod python;
 mod sdk;

@@ -54,10 +54,12 @@ async fn a_flag_beats_the_environment_which_beats_the_file() -> Test {
     fs::write(&file, "maxSystemFailures: 1\nmaxRelaunches: 1\nconcurrency: 1\n")?;
     let settings = String::from_utf8(check().await?.stdout)?;
     assert!(
-        ["max_system_failures: 1", "max_relaunches: 2", "concurrency: 3"]
+        ["maxSystemFailures: 1", "maxRelaunches: 2", "concurrency: 3"]
             .iter()
             .all(|line| settings.contains(line))
     );
+    fs::write(&file, &settings)?;
+    assert_eq!(String::from_utf8(check().await?.stdout)?, settings);
     fs::write(&file, "\nmaxRelaunch: 1\n")?;
     let refusal = check().await?;
     assert!(

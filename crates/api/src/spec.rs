@@ -178,6 +178,33 @@ pub enum ActionType {
 }
 
 impl TaskActionSpec {
+    /// Says which field is set though it does nothing for this kind of work, if one is.
+    pub fn unused_field(&self) -> Option<&'static str> {
+        let is_plain = self.template.is_some() || self.resource.is_some() || self.sleep.is_some();
+        let fields = [
+            (
+                !self.env_vars.is_empty(),
+                "spec.envVars: only a Flyte task uses it; set `env` on the container",
+            ),
+            (
+                self.interruptible.is_some(),
+                "spec.interruptible: only a Flyte task uses it; use a nodeSelector or targets",
+            ),
+            (self.cache_key.is_some(), "spec.cacheKey: only a Flyte task uses it"),
+            (self.input_uri.is_some(), "spec.inputUri: only a Flyte task uses it"),
+            (self.run_output_base.is_some(), "spec.runOutputBase: only a Flyte task uses it"),
+            (
+                self.primary_container.is_some() && self.template.is_none(),
+                "spec.primaryContainer: only spec.template uses it",
+            ),
+            (
+                self.on_out_of_memory.is_some() && self.sleep.is_some(),
+                "spec.onOutOfMemory: a sleep has no container",
+            ),
+        ];
+        fields.into_iter().find(|(is_set, _)| is_plain && *is_set).map(|(_, problem)| problem)
+    }
+
     pub fn ttl(&self) -> Option<Duration> {
         self.ttl_seconds_after_finished.and_then(|seconds| seconds.try_into().ok()).map(Duration::from_secs)
     }

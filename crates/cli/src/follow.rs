@@ -13,7 +13,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    output, pod_log, pods,
+    Error, output, pod_log, pods,
     session::{Session, has_ended},
     why,
 };
@@ -32,17 +32,26 @@ pub struct Watch {
     pub to_attempt: i32,
 }
 
-/// Returns the action as it was last seen: ended, or about to be deleted.
-pub async fn follow(session: &Session, action: &TaskAction, watch: Watch) -> TaskAction {
+pub struct Followed {
+    /// As it was last seen: ended, or about to be deleted.
+    pub action: TaskAction,
+    pub is_log_complete: bool,
+}
+
+pub async fn follow(session: &Session, action: &TaskAction, watch: Watch) -> Followed {
     let (name, has_pods) = (action.name_any(), pods::has_pods(action));
     let (started, mut to_print) = mpsc::unbounded_channel();
     let mut printer = pin!(async {
         let prefix = if watch.prefix { format!("[{name}] ") } else { String::new() };
+        let mut is_complete = true;
         while let Some((record, ended)) = to_print.recv().await {
             if let Err(error) = pod_log::print(session, action, &record, Some(&ended), &prefix).await {
                 output::note(&format!("{name}: no log: {error}"));
+                // A Pod that has been deleted has no log to miss.
+                is_complete &= matches!(error, Error::Input(_));
             }
         }
+        is_complete
     });
     let mut latest = action.clone();
     let watcher = async {
@@ -53,7 +62,8 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch) -> Tas
             tokio::select! {
                 version = versions.next() => latest = if let Some(version) = version { version } else { break },
                 () = &mut silence, if shown.is_empty() => {
-                    shown = format!("{name}: {}", why::NO_OPERATOR);
+                    let refusals = why::Refusals::list(session, &action.namespace().unwrap_or_default()).await;
+                    shown = format!("{name}: {}", refusals.of(action).unwrap_or(why::NO_OPERATOR));
                     output::note(&shown);
                 }
             }
@@ -81,11 +91,22 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch) -> Tas
             }
         }
     };
-    tokio::select! {
-        () = watcher => drop(timeout(LAST_LINES, &mut printer).await),
-        () = &mut printer => {}
-    }
-    latest
+    let is_log_complete = tokio::select! {
+        () = watcher => loop {
+            // A long log may need more time, and gets it for as long as lines keep coming.
+            let printed = output::log_bytes();
+            match timeout(LAST_LINES, &mut printer).await {
+                Ok(is_complete) => break is_complete,
+                Err(_) if output::log_bytes() > printed => {}
+                Err(_) => {
+                    output::note(&format!("{name}: the log may be incomplete: it has not ended, and nothing more arrives"));
+                    break false;
+                }
+            }
+        },
+        is_complete = &mut printer => is_complete,
+    };
+    Followed { action: latest, is_log_complete }
 }
 
 /// Each version of an action until it is deleted, through any outage.

@@ -21,14 +21,20 @@ pub async fn logs(session: &Session, name: &str, follow_it: bool, attempt: Optio
             from_attempt: status.attempts,
             to_attempt: attempt.unwrap_or(i32::MAX),
         };
-        Box::pin(follow(session, &action, watch)).await;
-        return Ok(());
+        let followed = Box::pin(follow(session, &action, watch)).await;
+        return followed
+            .is_log_complete
+            .then_some(())
+            .ok_or(Error::Cluster("the log is incomplete".to_owned()));
     }
     let record =
         status.attempt_history.iter().rfind(|record| attempt.is_none_or(|attempt| record.attempt == attempt));
     let which = attempt.map_or(String::new(), |attempt| format!(" for attempt {attempt}"));
     let record = record.ok_or_else(|| {
-        Error::Input(format!("{name} has no Pod{which}; see `kubectl taskaction why {name}`"))
+        Error::Input(format!(
+            "{name} has no Pod{which}; see `kubectl taskaction why {name} -n {}`",
+            session.namespace
+        ))
     })?;
     Box::pin(pod_log::print(session, &action, record, None, "")).await
 }

@@ -44,6 +44,9 @@ async fn main() {
 
 async fn execute(Arguments { global, command }: Arguments) -> Result<(), Error> {
     let session = Session::new(global).await;
+    if matches!(command, Command::Run(_) | Command::Preview(_)) {
+        output::fail_on_broken_pipe();
+    }
     match command {
         Command::Preview(options) => preview::preview(&session, options).await,
         Command::Run(options) => run::run(&session, *options).await,

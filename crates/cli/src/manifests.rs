@@ -5,7 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::Deserialize;
 use serde_json::{Value, json};
+use taskaction_api::TaskActionSpec;
 use taskaction_documents::Document;
 
 use crate::{Error, output, schema, session::Session};
@@ -59,6 +61,11 @@ fn collect(document: Document, session: &Session, manifests: &mut Vec<Manifest>)
         Some("List" | "TaskActionList") => {
             document.items("items").into_iter().try_for_each(|item| collect(item, session, manifests))?;
         }
+        Some(kind) if is_misspelt_task_action(kind, &value) => {
+            return Err(document
+                .error_at("kind", format!("kind: is {kind}, but must be spelt TaskAction"))
+                .into());
+        }
         Some(kind) => output::note(&document.error_at("kind", format!("skipping a {kind}")).to_string()),
         None => {
             return Err(document.error_at("", "kind: is missing, so this is not a Kubernetes object").into());
@@ -67,11 +74,24 @@ fn collect(document: Document, session: &Session, manifests: &mut Vec<Manifest>)
     Ok(())
 }
 
+fn is_misspelt_task_action(kind: &str, object: &Value) -> bool {
+    object["apiVersion"] == "flyte.org/v1"
+        || kind.to_lowercase().replace(['-', '_', ' '], "").starts_with("taskaction")
+}
+
 fn submitted(document: &Document, value: &Value, session: &Session) -> Result<Value, Error> {
     let mistake =
         |field: &str, problem: &str| Error::from(document.error_at(field, format!("{field}: {problem}")));
     if let Some((field, problem)) = schema::first_mistake(value) {
         return Err(mistake(&field, &problem));
+    }
+    if let Some(problem) =
+        TaskActionSpec::deserialize(&value["spec"]).ok().and_then(|spec| spec.unused_field())
+    {
+        output::note(&format!(
+            "warning: {}",
+            document.error_at(problem.split(':').next().unwrap_or("spec"), problem)
+        ));
     }
     let mut metadata = value["metadata"].as_object().cloned().unwrap_or_default();
     metadata.retain(|field, value| {

@@ -1,13 +1,26 @@
 //! Everything that is printed passes here, so no control character of anyone's reaches a terminal.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    sync::atomic::{AtomicI32, AtomicUsize, Ordering},
+};
 
 use serde_json::{Value, json};
 use taskaction_api::{reason, text};
 
 use crate::arguments::Format;
 
-/// A reader that has gone, as after `| head`, ends the program quietly.
+/// The exit code when the reader has gone, as after `| head`.
+static BROKEN_PIPE_CODE: AtomicI32 = AtomicI32::new(0);
+static LOG_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// For a command whose exit code is a verdict: it must not exit 0 without one. A shell reports 141 for
+/// any program that a broken pipe has ended.
+pub fn fail_on_broken_pipe() {
+    BROKEN_PIPE_CODE.store(141, Ordering::Relaxed);
+}
+
+/// A reader that has gone ends the program quietly.
 pub fn write(bytes: &[u8]) {
     let mut stdout = io::stdout().lock();
     if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
@@ -15,7 +28,7 @@ pub fn write(bytes: &[u8]) {
         if !is_quiet {
             note(&format!("error: cannot write the output: {error}"));
         }
-        std::process::exit(if is_quiet { 0 } else { 2 });
+        std::process::exit(if is_quiet { BROKEN_PIPE_CODE.load(Ordering::Relaxed) } else { 2 });
     }
 }
 
@@ -30,11 +43,17 @@ pub fn note(text: &str) {
 
 /// A task's own output stays as it is for a pipe or a file.
 pub fn log(bytes: &[u8]) {
+    LOG_BYTES.fetch_add(bytes.len(), Ordering::Relaxed);
     if io::stdout().is_terminal() {
         write(clean(&String::from_utf8_lossy(bytes)).as_bytes());
     } else {
         write(bytes);
     }
+}
+
+/// How much [`log`] has printed.
+pub fn log_bytes() -> usize {
+    LOG_BYTES.load(Ordering::Relaxed)
 }
 
 /// `before`, then an action's state, in colour on a terminal.

@@ -32,7 +32,7 @@ pub async fn print(
     prefix: &str,
 ) -> Result<(), Error> {
     let mut pods = pods::of(session, action, record).await?;
-    let mut printed = HashSet::new();
+    let (mut printed, mut result) = (HashSet::new(), Ok(()));
     if let Some(ended) = follow.filter(|ended| action.spec.resource.is_some() && !ended.is_cancelled()) {
         let namespace =
             pods.first().and_then(ResourceExt::namespace).or(action.namespace()).unwrap_or_default();
@@ -43,7 +43,7 @@ pub async fn print(
         loop {
             tokio::select! {
                 () = ended.cancelled() => break,
-                Some(result) = logs.next() => note_failure(result),
+                Some(printed) = logs.next() => result = result.and(unless_never_started(printed)),
                 Some(Ok(pod)) = members.next() => {
                     if primary_has_started(&pod) && printed.insert(pod.uid()) {
                         let prefix = prefix_for(&pod, prefix, pods.len().max(printed.len()));
@@ -52,27 +52,28 @@ pub async fn print(
                 }
             }
         }
-        logs.for_each(async |result| note_failure(result)).await;
+        while let Some(printed) = logs.next().await {
+            result = result.and(unless_never_started(printed));
+        }
         pods = pods::of(session, action, record).await?;
     }
     if pods.is_empty() && printed.is_empty() {
         return Err(pods::none_found(action, record));
     }
-    let mut result = Ok(());
     for pod in pods.iter().filter(|pod| !printed.contains(&pod.uid())) {
-        match print_pod(session, pod, follow.is_some(), &prefix_for(pod, prefix, pods.len())).await {
-            // One member that never started must not hide the logs of the others.
-            Err(Error::Input(why)) if pods.len() > 1 => output::note(&why),
-            printed => result = result.and(printed),
-        }
+        let printed = print_pod(session, pod, follow.is_some(), &prefix_for(pod, prefix, pods.len())).await;
+        result = result.and(if pods.len() > 1 { unless_never_started(printed) } else { printed });
     }
     result
 }
 
-fn note_failure(result: Result<(), Error>) {
-    if let Err(error) = result {
-        output::note(&format!("no log: {error}"));
+/// A member that never started has no log, which is no failure of the whole.
+fn unless_never_started(printed: Result<(), Error>) -> Result<(), Error> {
+    if let Err(Error::Input(why)) = &printed {
+        output::note(why);
+        return Ok(());
     }
+    printed
 }
 
 fn prefix_for(pod: &Pod, prefix: &str, pods: usize) -> String {
@@ -86,9 +87,9 @@ async fn print_pod(session: &Session, pod: &Pod, follow: bool, prefix: &str) -> 
     loop {
         let before = printed.total();
         let why = match log.stream(&mut printed, follow).await {
-            Ok(()) if !follow => return Ok(()),
             Ok(()) => match log.progress(&printed).await {
                 Ok(Progress::Complete) => return Ok(()),
+                Ok(Progress::Running) if !follow => return Ok(()),
                 // A proxy has closed an idle stream.
                 Ok(Progress::Running) => {
                     tries = 0;
@@ -98,6 +99,12 @@ async fn print_pod(session: &Session, pod: &Pod, follow: bool, prefix: &str) -> 
                 Ok(Progress::LinesMissing) => Error::Cluster("the stream keeps ending early".to_owned()),
                 Err(error) => error.into(),
             },
+            Err(kube::Error::Api(refusal)) if refusal.reason == "NotFound" => {
+                return Err(Error::Input(format!(
+                    "Pod {} has been deleted, and its log with it",
+                    pod.name_any()
+                )));
+            }
             Err(kube::Error::Api(refusal)) if refusal.code < 500 && refusal.code != 429 => {
                 return Err(kube::Error::Api(refusal).into());
             }
@@ -201,4 +208,10 @@ fn container_to_read(pod: &Pod) -> Option<String> {
     let init = pod.status.iter().flat_map(|status| &status.init_container_statuses).flatten();
     let blocking = init.rev().find(|status| has_started(status)).filter(|_| !primary_has_started(pod));
     blocking.map(|status| &status.name).or(primary(pod)).cloned()
+}
+
+/// Whether a container that [`print`] would read has started.
+pub fn has_log(pod: &Pod) -> bool {
+    let container = container_to_read(pod);
+    statuses(pod).any(|status| Some(&status.name) == container.as_ref() && has_started(status))
 }

@@ -50,7 +50,10 @@ pub fn none_found(action: &TaskAction, record: &AttemptRecord) -> Error {
     let (name, has_members) = (&record.workload, action.spec.resource.is_some());
     if record.target != LOCAL_TARGET {
         let pods = if has_members { format!("-l {WORKLOAD_LABEL}={name}") } else { name.clone() };
-        Error::Cluster(format!("{name} is on the target {}: run `kubectl logs {pods}` there", record.target))
+        Error::Cluster(format!(
+            "{name} is on the target {}: run `kubectl logs {pods}` there, in its namespace",
+            record.target
+        ))
     } else if has_members {
         Error::Input(format!("{name} has no Pods with the label {WORKLOAD_LABEL}={name}"))
     } else {

@@ -72,6 +72,7 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
 }
 
 async fn reach(session: &Session) -> Result<&Client, String> {
+    session.connection.log_in().await.map_err(|error| error.to_string())?;
     match timeout(PATIENCE, session.client.apiserver_version()).await {
         Ok(answer) => answer.map(|_| &session.client).map_err(|error| Error::from(error).to_string()),
         Err(_) => Err(format!("unreachable: no answer within {PATIENCE:?}")),

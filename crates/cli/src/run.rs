@@ -50,7 +50,8 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
         from_attempt: 1,
         to_attempt: i32::MAX,
     };
-    let ended = join_all(created.iter().map(|action| follow(session, action, watch))).await;
+    let ended =
+        join_all(created.iter().map(async |action| follow(session, action, watch).await.action)).await;
     if session.format.is_some() {
         session.confirm(&ended, "");
     }
@@ -64,7 +65,11 @@ fn failure(action: &TaskAction) -> Option<String> {
     match &status.error_state {
         _ if status.holds(condition::SUCCEEDED).is_some() => None,
         Some(error) => {
-            Some(format!("{name} failed with {}; see `kubectl taskaction why {name}`", error.code))
+            let namespace = action.metadata.namespace.as_deref().unwrap_or_default();
+            Some(format!(
+                "{name} failed with {}; see `kubectl taskaction why {name} -n {namespace}`",
+                error.code
+            ))
         }
         None => Some(format!("{name} was deleted before it ended")),
     }

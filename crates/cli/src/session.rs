@@ -16,6 +16,7 @@ use crate::{
 };
 
 pub struct Session {
+    pub connection: Connection,
     /// It contacts nothing until a request is made, and then fails with the reason if it cannot.
     pub client: Client,
     pub actions: Collection,
@@ -26,8 +27,9 @@ pub struct Session {
 
 impl Session {
     pub async fn new(Global { namespace, context, kubeconfig, impersonate, output }: Global) -> Self {
-        let credentials =
-            Kubeconfig { source: kubeconfig, context }.load().map(|it| it.impersonating(impersonate));
+        let credentials = Kubeconfig { source: kubeconfig, context }
+            .load_as_kubectl_does()
+            .map(|it| it.impersonating(impersonate));
         let usual = async { credentials.as_ref().ok()?.namespace().await }.await;
         let user_agent = concat!("kubectl-taskaction/", env!("CARGO_PKG_VERSION"));
         let options = ConnectionOptions {
@@ -35,8 +37,10 @@ impl Session {
             timeout: Duration::from_secs(35),
             metrics: RequestMetrics::default(),
         };
-        let client = Connection::new(move || credentials.clone(), options).client(None);
+        let connection = Connection::new(move || credentials.clone(), options);
+        let client = connection.client(None);
         Self {
+            connection,
             actions: Collection::of::<TaskAction>(client.clone()),
             client,
             namespace_is_explicit: namespace.is_some(),

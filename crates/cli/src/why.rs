@@ -3,6 +3,7 @@
 mod account;
 mod advice;
 mod groups;
+mod refusals;
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -11,9 +12,9 @@ use kube::{Api, ResourceExt, api::ListParams};
 use serde_json::json;
 use taskaction_api::{TaskAction, Timestamp};
 
-use self::account::Account;
-pub use self::groups::many;
-use crate::{Error, output, pods, session::Session};
+use self::account::{Account, Findings};
+pub use self::{groups::many, refusals::Refusals};
+use crate::{Error, output, pod_log, pods, session::Session};
 
 /// A running operator acts on a change within this time.
 pub const SILENCE: Duration = Duration::from_secs(15);
@@ -24,7 +25,9 @@ const PODS_ASKED_ABOUT: usize = 3;
 
 pub async fn one(session: &Session, name: &str) -> Result<(), Error> {
     let action = session.action(name).await?;
-    let account = Account::of(&action, &warnings(session, &action).await, Timestamp::now());
+    let refused_update = Refusals::list(session, &session.namespace).await.of(&action).map(str::to_owned);
+    let findings = Findings { refused_update, ..about_the_workload(session, &action).await };
+    let account = Account::of(&action, &findings, Timestamp::now());
     if let Some(format) = session.format {
         output::data(format, &json!(account));
     } else {
@@ -34,10 +37,10 @@ pub async fn one(session: &Session, name: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// The latest Warning Events about the latest workload and its Pods. Any that cannot be listed are left out.
-async fn warnings(session: &Session, action: &TaskAction) -> Vec<Event> {
+/// What the latest workload's Pods and Events show. Whatever cannot be listed is left out.
+async fn about_the_workload(session: &Session, action: &TaskAction) -> Findings {
     let Some(record) = action.status.as_ref().and_then(|status| status.attempt_history.last()) else {
-        return Vec::new();
+        return Findings::default();
     };
     let pods = pods::of(session, action, record).await.unwrap_or_default();
     let namespace = pods.first().and_then(ResourceExt::namespace).or(action.namespace()).unwrap_or_default();
@@ -50,5 +53,6 @@ async fn warnings(session: &Session, action: &TaskAction) -> Vec<Event> {
     }
     events.retain(|event| event.creation_timestamp() >= action.creation_timestamp());
     events.sort_by_key(ResourceExt::creation_timestamp);
-    events.split_off(events.len().saturating_sub(EVENTS_SHOWN))
+    let warnings = events.split_off(events.len().saturating_sub(EVENTS_SHOWN));
+    Findings { warnings, has_log: pods.iter().any(pod_log::has_log), refused_update: None }
 }

@@ -5,6 +5,7 @@
 
 mod health;
 mod reflector;
+mod restore;
 mod store;
 
 use std::{sync::Arc, time::Duration};

@@ -1,7 +1,10 @@
 //! Clients that reload their credentials as needed, and put a timeout on every request.
 
+mod login;
 mod outage;
+mod refusal;
 mod session;
+mod transport;
 
 use std::{sync::Arc, time::Duration};
 
@@ -40,8 +43,11 @@ struct Shared {
     load: Box<Loader>,
     options: ConnectionOptions,
     outages: OutageDetector,
-    session: tokio::sync::Mutex<Option<(Arc<Session>, Instant)>>,
+    /// The result of the last load, and when that ended.
+    session: tokio::sync::Mutex<Option<(Loaded, Instant)>>,
 }
+
+type Loaded = Result<Arc<Session>, KubeconfigError>;
 
 impl Connection {
     pub fn new(
@@ -83,6 +89,11 @@ impl Connection {
         Client::new(service, "default")
     }
 
+    /// Loads the credentials now, which runs an exec plugin if there is one. Otherwise the first request does.
+    pub async fn log_in(&self) -> Result<(), KubeconfigError> {
+        self.0.session().await.map(drop)
+    }
+
     /// Whether recent requests show the cluster to be down or stalled. If so, this also sends a probe
     /// in the background every few seconds.
     pub fn outage(&self) -> Option<Outage> {
@@ -102,10 +113,8 @@ impl Shared {
         fence: Option<&Fence>,
     ) -> Result<Response<Body>, RequestError> {
         let verb = verb(&request);
-        let limit = self.options.timeout;
         let in_flight = self.outages.begin();
-        let answer =
-            timeout(limit, self.send(request, fence)).await.unwrap_or(Err(RequestError::Timeout(limit)));
+        let answer = self.send(request, fence).await;
         match &answer {
             Ok(_) => in_flight.answered(),
             Err(error @ (RequestError::Unreachable { .. } | RequestError::Timeout(_))) => {
@@ -128,35 +137,45 @@ impl Shared {
     ) -> Result<Response<Body>, RequestError> {
         let (head, body) = request.into_parts();
         let spare = body.try_clone().map(|body| Request::from_parts(head.clone(), body));
+        // A login has a time limit of its own, since it may wait for a person.
+        let limit = self.options.timeout;
+        let timed_out = |_| RequestError::Timeout(limit);
         let session = self.session().await?;
-        let response = session.send(Request::from_parts(head, body), fence).await?;
+        let response = timeout(limit, session.send(Request::from_parts(head, body), fence))
+            .await
+            .map_err(timed_out)??;
         if let (StatusCode::UNAUTHORIZED, Some(spare)) = (response.status(), spare) {
             session.reject();
             let renewed = self.session().await?;
-            if !Arc::ptr_eq(&session, &renewed) {
-                return renewed.send(spare, fence).await;
-            }
+            return timeout(limit, renewed.send(spare, fence)).await.map_err(timed_out)?;
         }
         Ok(response)
     }
 
-    async fn session(&self) -> Result<Arc<Session>, KubeconfigError> {
+    async fn session(&self) -> Loaded {
         let mut slot = self.session.lock().await;
-        if let Some((session, loaded_at)) = slot.as_ref()
-            && loaded_at.elapsed() < RELOAD_INTERVAL
-            && !session.needs_renewal()
+        let usable = slot
+            .as_ref()
+            .and_then(|(loaded, _)| loaded.clone().ok())
+            .filter(|session| !session.needs_renewal());
+        // A failure is remembered too, or each request that has waited for a hung login would repeat it.
+        if let Some((loaded, at)) = slot.as_ref()
+            && at.elapsed() < RELOAD_INTERVAL
+            && (loaded.is_err() || usable.is_some())
         {
-            return Ok(session.clone());
+            return loaded.clone();
         }
-        let credentials = (self.load)()?;
-        let session = match slot.as_ref() {
-            Some((session, _)) if !session.needs_renewal() && session.credentials.same_as(&credentials) => {
-                session.clone()
+        let loaded = match ((self.load)().and_then(Credentials::with_current_token), usable) {
+            (Ok(credentials), Some(session)) if session.credentials.same_as(&credentials) => Ok(session),
+            (Ok(credentials), _) => Session::open(credentials, &self.options).await.map(Arc::new),
+            // A file that cannot be read just now, as when we are out of file descriptors, has not changed.
+            (Err(KubeconfigError::Unreadable { .. }), Some(session)) if session.credentials.is_from_disk => {
+                Ok(session)
             }
-            _ => Arc::new(Session::open(credentials, self.options.user_agent).await?),
+            (Err(error), _) => Err(error),
         };
-        *slot = Some((session.clone(), Instant::now()));
-        Ok(session)
+        *slot = Some((loaded.clone(), Instant::now()));
+        loaded
     }
 }
 

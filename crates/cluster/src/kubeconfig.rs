@@ -1,11 +1,12 @@
 //! Finds a cluster's address and credentials. It never falls back to some other cluster.
 
-use std::{
-    env, fmt, fs, io,
-    path::{Path, PathBuf},
-};
+mod credentials;
+mod file;
 
-use kube::config::{self, Config, KubeConfigOptions};
+use std::{env, fmt, path::PathBuf};
+
+pub use self::credentials::Credentials;
+pub(crate) use self::credentials::Endpoint;
 
 /// Where to look. The default is `$KUBECONFIG`, else the Pod's service account, else `~/.kube/config`.
 #[derive(Clone, Default)]
@@ -32,15 +33,6 @@ pub enum KubeconfigError {
     Unusable { origin: String, why: String },
 }
 
-/// A loaded kubeconfig with its context chosen, or the Pod's service account.
-#[derive(Clone)]
-pub struct Credentials {
-    origin: String,
-    /// `None` for the service account.
-    file: Option<config::Kubeconfig>,
-    impersonate: Option<String>,
-}
-
 impl Kubeconfig {
     pub fn load(&self) -> Result<Credentials, KubeconfigError> {
         let context = self.context.as_deref();
@@ -50,119 +42,36 @@ impl Kubeconfig {
             }
             Some(paths) => Credentials::merge(&env::split_paths(&paths).collect::<Vec<_>>(), context),
             None if context.is_none() && env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
-                Ok(Credentials {
-                    origin: "the Pod's service account".to_owned(),
-                    file: None,
-                    impersonate: None,
-                })
+                Ok(Credentials::service_account())
             }
-            None => Credentials::merge(&[env::home_dir().unwrap_or_default().join(".kube/config")], context),
+            None => Credentials::merge(&[home_file()], context),
         }
     }
+
+    /// Like [`Self::load`], except that inside a Pod `~/.kube/config` comes before the service account.
+    pub fn load_as_kubectl_does(&self) -> Result<Credentials, KubeconfigError> {
+        if self.source.is_some() || env::var_os("KUBECONFIG").is_some_and(|value| !value.is_empty()) {
+            return self.load();
+        }
+        match Credentials::merge(&[home_file()], self.context.as_deref()) {
+            Err(KubeconfigError::NoSuchFile(_) | KubeconfigError::Empty(_)) => self.load(),
+            from_the_file => from_the_file,
+        }
+    }
+
+    /// The source, unless it is the content of a kubeconfig, which may hold a credential.
+    pub fn printable_source(source: &str) -> &str {
+        if is_inline(source) { "(inline and not shown)" } else { source }
+    }
+}
+
+fn home_file() -> PathBuf {
+    env::home_dir().unwrap_or_default().join(".kube/config")
 }
 
 impl fmt::Debug for Kubeconfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Kubeconfig").field("context", &self.context).finish_non_exhaustive()
-    }
-}
-
-impl Credentials {
-    /// `origin` names the content in errors.
-    pub fn parse(origin: &str, content: &str, context: Option<&str>) -> Result<Self, KubeconfigError> {
-        let file = validated(origin, config::Kubeconfig::from_yaml(content))?;
-        Self::choose(
-            origin.to_owned(),
-            file.ok_or_else(|| KubeconfigError::Empty(origin.to_owned()))?,
-            context,
-        )
-    }
-
-    /// As kubectl does: missing and empty files are skipped, and the first to set a value wins.
-    fn merge(paths: &[PathBuf], context: Option<&str>) -> Result<Self, KubeconfigError> {
-        let paths: Vec<_> = paths.iter().filter(|path| !path.as_os_str().is_empty()).collect();
-        let origin = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
-        let mut merged = None::<config::Kubeconfig>;
-        for path in &paths {
-            if let Some(file) = read(path)? {
-                merged = validated(&origin, merged.unwrap_or_default().merge(file))?;
-            }
-        }
-        match merged {
-            Some(file) => Self::choose(origin, file, context),
-            None if paths.is_empty() => Err(KubeconfigError::Empty("no path was given".to_owned())),
-            None if paths.iter().any(|path| path.exists()) => Err(KubeconfigError::Empty(origin)),
-            None => Err(KubeconfigError::NoSuchFile(origin)),
-        }
-    }
-
-    fn choose(
-        origin: String,
-        mut file: config::Kubeconfig,
-        context: Option<&str>,
-    ) -> Result<Self, KubeconfigError> {
-        let wanted = context.map(str::to_owned).or(file.current_context.take());
-        let names: Vec<_> = file.contexts.iter().map(|context| context.name.as_str()).collect();
-        if wanted.as_deref().is_none_or(|wanted| !names.contains(&wanted)) {
-            let wanted = wanted.map_or("none is current".to_owned(), |name| format!("\"{name}\""));
-            return Err(KubeconfigError::NoSuchContext { origin, wanted, available: names.join(", ") });
-        }
-        file.current_context = wanted;
-        Ok(Self { origin, file: Some(file), impersonate: None })
-    }
-
-    /// Refuses a kubeconfig that would have us run a program or read a file of our own.
-    pub fn self_contained(self) -> Result<Self, KubeconfigError> {
-        let users =
-            self.file.iter().flat_map(|file| &file.auth_infos).filter_map(|user| user.auth_info.as_ref());
-        let clusters = self.file.iter().flat_map(|file| &file.clusters).filter_map(|it| it.cluster.as_ref());
-        let uses = users.flat_map(|user| {
-            [
-                ("exec", user.exec.is_some()),
-                ("auth-provider", user.auth_provider.is_some()),
-                ("tokenFile", user.token_file.is_some()),
-                ("client-certificate", user.client_certificate.is_some()),
-                ("client-key", user.client_key.is_some()),
-            ]
-        });
-        let used = uses
-            .chain(clusters.map(|it| ("certificate-authority", it.certificate_authority.is_some())))
-            .find(|(_, is_used)| *is_used);
-        if let Some((field, _)) = used {
-            let why = format!("it has `{field}`, which needs the target's allowExecAndFiles: true");
-            return Err(KubeconfigError::Unusable { origin: self.origin.clone(), why });
-        }
-
-        Ok(self)
-    }
-
-    pub fn impersonating(self, user: Option<String>) -> Self {
-        Self { impersonate: user, ..self }
-    }
-
-    pub fn origin(&self) -> &str {
-        &self.origin
-    }
-
-    pub(crate) fn same_as(&self, other: &Self) -> bool {
-        serde_json::to_value(&self.file).ok() == serde_json::to_value(&other.file).ok()
-    }
-
-    /// The context's namespace, or the Pod's.
-    pub async fn namespace(&self) -> Option<String> {
-        Some(self.to_config().await.ok()?.default_namespace)
-    }
-
-    pub(crate) async fn to_config(&self) -> Result<Config, KubeconfigError> {
-        let unusable = |why: String| KubeconfigError::Unusable { origin: self.origin.clone(), why };
-        let mut config = match self.file.clone() {
-            Some(file) => Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-                .await
-                .map_err(|error| unusable(error.to_string())),
-            None => Config::incluster().map_err(|error| unusable(error.to_string())),
-        }?;
-        config.auth_info.impersonate = self.impersonate.clone().or(config.auth_info.impersonate);
-        Ok(config)
     }
 }
 
@@ -174,39 +83,10 @@ fn is_inline(source: &str) -> bool {
         || source.split(':').any(|path| path.len() > 255 && !path.starts_with('/'))
 }
 
-fn read(path: &Path) -> Result<Option<config::Kubeconfig>, KubeconfigError> {
-    let origin = path.display().to_string();
-    match fs::metadata(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        _ => validated(&origin, config::Kubeconfig::read_from(path)),
-    }
-}
-
-/// `None` for a kubeconfig with nothing in it.
-fn validated(
-    origin: &str,
-    parsed: Result<config::Kubeconfig, config::KubeconfigError>,
-) -> Result<Option<config::Kubeconfig>, KubeconfigError> {
-    let malformed = |why: String| KubeconfigError::Malformed { origin: origin.to_owned(), why };
-    let mut file = parsed.map_err(|error| match error {
-        config::KubeconfigError::ReadConfig(why, _) if why.kind() != io::ErrorKind::InvalidData => {
-            KubeconfigError::Unreadable { origin: origin.to_owned(), why: why.to_string() }
-        }
-        config::KubeconfigError::Parse(why) => {
-            malformed(format!("cannot parse line {}", why.location().map_or(1, |at| at.line())))
-        }
-        other => malformed(other.to_string()),
-    })?;
-    file.current_context.take_if(|name| name.is_empty());
-    let is_bare = file.clusters.is_empty() && file.contexts.is_empty() && file.auth_infos.is_empty();
-    if file.kind.as_deref().is_some_and(|kind| kind != "Config") || (is_bare && !file.other.is_empty()) {
-        return Err(malformed("it has no clusters, users or contexts".to_owned()));
-    }
-    Ok((!is_bare || file.current_context.is_some()).then_some(file))
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn cluster(name: &str) -> String {
@@ -218,7 +98,7 @@ mod tests {
         )
     }
 
-    async fn server(source: &str, context: Option<&str>) -> String {
+    fn server(source: &str, context: Option<&str>) -> String {
         let folder = tempfile::tempdir().unwrap();
         for (name, content) in [
             ("east", cluster("east")),
@@ -233,7 +113,7 @@ mod tests {
         let kubeconfig =
             Kubeconfig { source: Some(source.replace('@', &prefix)), context: context.map(str::to_owned) };
         match kubeconfig.load() {
-            Ok(credentials) => credentials.to_config().await.unwrap().cluster_url.to_string(),
+            Ok(credentials) => credentials.endpoint().unwrap().config.cluster_url.to_string(),
             Err(error) => error.to_string().replace(&prefix, "@"),
         }
     }
@@ -261,8 +141,8 @@ mod tests {
         assert!(check(&cluster("a").replace("server:", "certificate-authority: /a, server:")).is_err());
     }
 
-    #[tokio::test]
-    async fn finds_the_cluster_or_says_what_is_wrong() {
+    #[test]
+    fn finds_the_cluster_or_says_what_is_wrong() {
         for (source, context, expected) in [
             ("@east", None, "https://east.invalid/"),
             ("@absent::@blank:@west:@east", None, "https://west.invalid/"),
@@ -274,9 +154,10 @@ mod tests {
             ("@pod", None, "not a kubeconfig: @pod: it has no clusters, users or contexts"),
             ("@east:@broken", None, "not a kubeconfig: @broken: cannot parse line 2"),
             (&"hunter2".repeat(99), None, "not a kubeconfig: the inline kubeconfig: cannot parse line 1"),
+            ("/dev/zero", None, "cannot read /dev/zero: it is larger than the limit of 8 MiB"),
             ("@east", Some("prod"), "no such context in @east: \"prod\"; it has [east]"),
         ] {
-            assert_eq!(server(source, context).await, expected);
+            assert_eq!(server(source, context), expected);
         }
     }
 }

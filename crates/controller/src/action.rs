@@ -53,6 +53,7 @@ struct ConfiguredWork {
     memory_growth: Option<MemoryGrowth>,
     /// The first editable field whose value cannot be used.
     invalid_field: Option<Box<Fault>>,
+    unused_field: Option<&'static str>,
 }
 
 /// What an action asks for, whichever form it was written in.
@@ -95,13 +96,17 @@ impl Action {
             }
             Form::Invalid(fault) => return Err(undecodable.unwrap_or(fault.clone()).into()),
         };
-        let ConfiguredWork { work, limits, memory_growth, invalid_field } = configured;
+        let ConfiguredWork { work, limits, memory_growth, invalid_field, unused_field } = configured;
         let ignored_field = undecodable.or(invalid_field.map(|fault| *fault));
         if !is_accepted {
             ignored_field.clone().map_or_else(|| targets.check(&self.targets), Err)?;
         }
         let task = Task { subject: Subject { limits, ..self.subject(targets) }, work, memory_growth };
-        Ok(Plan { task, ignored_field, launch_blocker })
+        Ok(Plan {
+            task,
+            ignored_field: ignored_field.or(unused_field.map(Fault::invalid_spec)),
+            launch_blocker,
+        })
     }
 
     /// The frontend that wrote this action, if one did, and the action in its terms.
@@ -146,6 +151,12 @@ impl ConfiguredWork {
         let (limits, invalid_limit) = limits.overridden_where_valid(spec);
         let growth = spec.on_out_of_memory.as_ref().map(MemoryGrowth::new).transpose();
         let invalid_field = invalid_limit.or(growth.clone().err()).map(Box::new);
-        Self { work, limits, memory_growth: growth.unwrap_or_default(), invalid_field }
+        Self {
+            work,
+            limits,
+            memory_growth: growth.unwrap_or_default(),
+            invalid_field,
+            unused_field: spec.unused_field(),
+        }
     }
 }

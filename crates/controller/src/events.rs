@@ -9,10 +9,15 @@ use prometheus_client::metrics::counter::Counter;
 use serde_json::{Value, json};
 use taskaction_api::{Timestamp, text};
 use taskaction_cluster::{Collection, describe};
+use taskaction_plugins::fault;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::action::Action;
+
+/// The reason of the Event that says that the API server refuses our writes to an action. It holds for
+/// as long as the action has the resource version that the Event names.
+pub const UPDATE_REFUSED: &str = "UpdateRefused";
 
 const BACKLOG: usize = 1024;
 const MESSAGE_LIMIT: usize = 1024;
@@ -32,6 +37,7 @@ impl Events {
                 if let Err(error) = events.create(&namespace, &event).await {
                     tracing::debug!(error = describe(&error), "cannot record an Event");
                     refused.inc();
+                    tokio::time::sleep(fault(&error).retry_after.unwrap_or_default()).await;
                 }
             }
         });
@@ -47,6 +53,7 @@ impl Events {
             "metadata": {"name": format!("{stem}.{:016x}", fastrand::u64(..))},
             "involvedObject": {
                 "apiVersion": "flyte.org/v1", "kind": "TaskAction", "namespace": key.namespace, "name": key.name, "uid": action.uid,
+                "resourceVersion": action.resource_version.as_str(),
             },
             "type": "Warning",
             "reason": reason,

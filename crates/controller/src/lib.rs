@@ -31,6 +31,7 @@ mod tests;
 mod workers;
 
 pub use controller::{Components, Controller};
+pub use events::UPDATE_REFUSED;
 pub use frontend::{FollowUp, Frontend, FrontendAction, Metadata, Translation};
 pub use metrics::{Format, Metrics};
 pub use preview::{Previewer, Rendered};

@@ -6,7 +6,8 @@
 //! 4. `cleanup` stops and releases the workloads that the stored status no longer needs.
 //! 5. `finalizers` tells the action's frontend, and removes the finalizers that are no longer needed.
 //!
-//! Steps 4 and 5 run even if an earlier one failed, and also when the action no longer exists.
+//! Steps 4 and 5 run even if an earlier one failed, and also when the action no longer exists. Only a
+//! `Retry-After` from the API server puts off every step.
 
 mod advance;
 mod cleanup;
@@ -35,6 +36,12 @@ type Next = Result<Option<Duration>, Fault>;
 
 const AT_ONCE: Next = Ok(Some(Duration::ZERO));
 
+enum Step {
+    Advance,
+    CleanUp,
+    FollowUp,
+}
+
 pub struct Reconciler {
     pub api: Collection,
     pub actions: Cache<Action>,
@@ -50,21 +57,28 @@ pub struct Reconciler {
 impl Reconciler {
     pub async fn reconcile(&self, key: &Key) -> Requeue {
         let (started, mut state) = (Instant::now(), self.states.take(key));
-        let steps = [
-            self.advance(key, &mut state).await,
-            self.clean_up(key, &mut state).await,
-            self.follow_up(key, &mut state).await,
-        ];
+        let mut steps = Vec::with_capacity(3);
+        for step in [Step::Advance, Step::CleanUp, Step::FollowUp] {
+            let next = match (state.hold_left(), step) {
+                (Some(pause), _) => Ok(Some(pause)),
+                (None, Step::Advance) => self.advance(key, &mut state).await,
+                (None, Step::CleanUp) => self.clean_up(key, &mut state).await,
+                (None, Step::FollowUp) => self.follow_up(key, &mut state).await,
+            };
+            state.hold_for(next.as_ref().err().and_then(|fault| fault.retry_after));
+            steps.push(next);
+        }
         let mut after = steps.iter().filter_map(|step| *step.as_ref().ok()?).min();
         if let Some(error) = steps.into_iter().find_map(Result::err) {
             let pause = state.count_error();
             tracing::warn!(error = error.message, retry_in = ?pause, "reconcile failed");
             self.metrics.reconcile_errors.inc();
             after = after.into_iter().chain([pause]).min();
-        } else {
+        } else if state.hold_left().is_none() {
             state.errors = 0;
         }
-        let requeue = Requeue { after, at_low_priority: state.has_postponed_cleanup };
+        let requeue =
+            Requeue { after: after.max(state.hold_left()), at_low_priority: state.has_postponed_cleanup };
         self.states.keep(key, state);
         self.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
         requeue

@@ -65,8 +65,11 @@ pub fn read(name: &str, input: impl Read) -> Result<Vec<Document>, Error> {
     }
     let text = encoding::decode(&bytes)
         .map_err(|line| error(Some(line), "not UTF-8 text, or UTF-16 with a byte order mark".to_owned()))?;
-    let roots: Vec<Node> = serde_saphyr::from_multiple_with_options(&text, options())
+    let mut roots: Vec<Node> = serde_saphyr::from_multiple_with_options(&text, options())
         .map_err(|cause| error(cause.location().map(|at| at.line()), syntax_problem(&cause)))?;
+    for root in &mut roots {
+        root.restore_text(&text);
+    }
     let file = Arc::<str>::from(name);
     Ok(roots
         .into_iter()
@@ -127,6 +130,7 @@ fn options() -> serde_saphyr::Options {
     options.alias_limits.max_total_replayed_events = MAX_ALIAS_EXPANSION;
     // As kubectl reads `defaultMode: 0644`.
     options.legacy_octal_numbers = true;
+    options.non_finite_float_policy = serde_saphyr::options::NonFiniteFloatPolicy::PassThrough;
     // A snippet could quote a credential from a neighbouring line.
     options.with_snippet = false;
     options
@@ -166,6 +170,12 @@ mod tests {
         ] {
             assert_eq!(values(&saved), Ok(vec![json!({"a": "é", "b": [1, {"c": 420}]})]), "{saved:?}");
         }
+    }
+
+    #[test]
+    fn a_short_git_hash_is_text() {
+        let read = values("\u{FEFF}é: 1.5\r\n---\r\na: &hash 123e456 # why\r\nb: [*hash, 9e999]".as_bytes());
+        assert_eq!(read, Ok(vec![json!({"é": 1.5}), json!({"a": "123e456", "b": ["123e456", "9e999"]})]));
     }
 
     #[test]

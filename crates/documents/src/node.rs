@@ -1,6 +1,6 @@
 //! A JSON value whose parts know their lines.
 
-use std::fmt;
+use std::{fmt, ops::Range};
 
 use serde::{
     Deserialize, Deserializer,
@@ -18,6 +18,8 @@ pub struct Node {
 #[derive(Clone, Debug)]
 enum Shape {
     Scalar(Value),
+    /// It looks like a number that JSON cannot hold, as the git hash `123e456` does. These are its bytes.
+    NotANumber(Range<usize>),
     List(Vec<Node>),
     Map(Vec<(String, Node)>),
 }
@@ -29,7 +31,7 @@ impl Node {
 
     pub fn child(&self, step: &str) -> Option<&Self> {
         match &self.shape {
-            Shape::Scalar(_) => None,
+            Shape::Scalar(_) | Shape::NotANumber(_) => None,
             Shape::List(items) => items.get(step.parse::<usize>().ok()?),
             Shape::Map(fields) => fields.iter().find(|(key, _)| key == step).map(|(_, node)| node),
         }
@@ -38,13 +40,24 @@ impl Node {
     pub fn elements(&self) -> &[Self] {
         match &self.shape {
             Shape::List(items) => items,
-            Shape::Scalar(_) | Shape::Map(_) => &[],
+            _ => &[],
+        }
+    }
+
+    /// Turns each value that is no number after all into its text in `source`, as kubectl does.
+    pub fn restore_text(&mut self, source: &str) {
+        match &mut self.shape {
+            Shape::Scalar(_) => {}
+            Shape::NotANumber(bytes) => self.shape = Shape::Scalar(source.get(bytes.clone()).into()),
+            Shape::List(items) => items.iter_mut().for_each(|item| item.restore_text(source)),
+            Shape::Map(fields) => fields.iter_mut().for_each(|(_, field)| field.restore_text(source)),
         }
     }
 
     pub fn to_value(&self) -> Value {
         match &self.shape {
             Shape::Scalar(value) => value.clone(),
+            Shape::NotANumber(_) => Value::Null,
             Shape::List(items) => items.iter().map(Self::to_value).collect(),
             Shape::Map(fields) => fields.iter().map(|(key, node)| (key.clone(), node.to_value())).collect(),
         }
@@ -53,7 +66,13 @@ impl Node {
 
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let spanned = Spanned::<Shape>::deserialize(deserializer)?;
+        let mut spanned = Spanned::<Shape>::deserialize(deserializer)?;
+        if let Shape::NotANumber(bytes) = &mut spanned.value {
+            let span = spanned.defined.span();
+            let [start, length] = [span.byte_offset(), span.byte_len()]
+                .map(|it| it.and_then(|it| it.try_into().ok()).unwrap_or(0));
+            *bytes = start..start + length;
+        }
         Ok(Self { line: spanned.referenced.line(), shape: spanned.value })
     }
 }
@@ -81,7 +100,11 @@ impl<'de> Visitor<'de> for ShapeVisitor {
         f.write_str("a value that JSON can hold")
     }
 
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str);
+
+    fn visit_f64<E: Error>(self, value: f64) -> Result<Shape, E> {
+        Ok(if value.is_finite() { Shape::Scalar(value.into()) } else { Shape::NotANumber(0..0) })
+    }
 
     fn visit_unit<E: Error>(self) -> Result<Shape, E> {
         Ok(Shape::Scalar(Value::Null))
@@ -93,8 +116,8 @@ impl<'de> Visitor<'de> for ShapeVisitor {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Shape, A::Error> {
         let mut fields = Vec::new();
-        while let Some((key, value)) = map.next_entry::<Spanned<String>, Shape>()? {
-            fields.push((key.value, Node { line: key.referenced.line(), shape: value }));
+        while let Some((key, value)) = map.next_entry::<Spanned<String>, Node>()? {
+            fields.push((key.value, Node { line: key.referenced.line(), ..value }));
         }
         Ok(Shape::Map(fields))
     }

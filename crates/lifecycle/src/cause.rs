@@ -17,6 +17,7 @@ impl Cause {
     pub const TOO_LARGE: Self = Self("TooLarge");
     pub const NAMESPACE_TERMINATING: Self = Self("NamespaceTerminating");
     pub const TARGET_POLICY: Self = Self("TargetPolicy");
+    pub const KUBELET: Self = Self("Kubelet");
     pub const RULE: Self = Self("Rule");
     pub const SECRET_NOT_FOUND: Self = Self("SecretNotFound");
 
@@ -36,6 +37,14 @@ impl Cause {
     pub const FAILED_MOUNT: Self = Self("FailedMount");
     pub const CACHE: Self = Self("Cache");
     pub const SUSPENDED: Self = Self("Suspended");
+    pub const GATED: Self = Self("Gated");
+    pub const POD_SETUP: Self = Self("PodSetup");
+    pub const CRASH_LOOP: Self = Self("CrashLoopBackOff");
+    // A start that is only slow. These show in status after a minute.
+    pub const PENDING: Self = Self("Pending");
+    pub const STARTING: Self = Self("Starting");
+    pub const PULLING_IMAGE: Self = Self("PullingImage");
+    pub const INIT_CONTAINER: Self = Self("InitContainer");
     pub const WAIT_CAUSES: &[Self] = &[
         Self::CACHE,
         Self::QUOTA,
@@ -49,10 +58,21 @@ impl Cause {
         Self::CREATE_CONTAINER,
         Self::FAILED_MOUNT,
         Self::SUSPENDED,
+        Self::GATED,
+        Self::POD_SETUP,
+        Self::CRASH_LOOP,
+        Self::CONFIG_UNAVAILABLE,
+        Self::PENDING,
+        Self::STARTING,
+        Self::PULLING_IMAGE,
+        Self::INIT_CONTAINER,
     ];
 
     // Faults of the system.
     pub const WEBHOOK_UNAVAILABLE: Self = Self("WebhookUnavailable");
+    pub const POLICY_UNAVAILABLE: Self = Self("PolicyUnavailable");
+    /// The kubelet cannot fetch a Secret or ConfigMap, which may well exist.
+    pub const CONFIG_UNAVAILABLE: Self = Self("ConfigUnavailable");
     pub const SERVER_ERROR: Self = Self("ServerError");
     pub const UNREACHABLE: Self = Self("Unreachable");
     pub const UNAUTHORIZED: Self = Self("Unauthorized");
@@ -78,10 +98,13 @@ impl Cause {
         Self::TOO_LARGE,
         Self::NAMESPACE_TERMINATING,
         Self::TARGET_POLICY,
+        Self::KUBELET,
         Self::RULE,
     ];
     pub const SYSTEM_FAULTS: &[Self] = &[
         Self::WEBHOOK_UNAVAILABLE,
+        Self::POLICY_UNAVAILABLE,
+        Self::CONFIG_UNAVAILABLE,
         Self::SERVER_ERROR,
         Self::UNREACHABLE,
         Self::UNAUTHORIZED,

@@ -4,6 +4,7 @@
 mod ending;
 mod launch;
 mod limits;
+mod starting;
 mod system_failures;
 mod targets;
 mod workload;
@@ -14,7 +15,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{Phase, TaskActionStatus, Timestamp, Waiting, condition};
 
 use crate::{
-    Cause, Failure, Fault, Observation, Observed, Policy, Run, Stage, State, Subject, after, code,
+    Cause, Failure, Fault, Observation, Observed, Policy, Run, Stage, State, Subject, Verdict, after, code,
     current_run, reconcile::Inputs, status,
 };
 
@@ -134,6 +135,13 @@ impl Step<'_> {
             Input::Unreadable(_) if self.run.stage == Stage::Unlaunched && self.must_choose_target() => {
                 self.absent();
             }
+            Input::Unreadable(fault)
+                if self.run.stage == Stage::Unlaunched && fault.cause == Cause::THROTTLED =>
+            {
+                if self.pause_is_over() {
+                    self.apply_verdict(Fault { verdict: Verdict::Wait, ..fault });
+                }
+            }
             Input::Unreadable(fault) if self.run.stage == Stage::Unlaunched => self.launch_failed(&fault),
             Input::Unreadable(fault) => {
                 is_unreachable = true;
@@ -221,6 +229,13 @@ impl Step<'_> {
     fn pause(&mut self, length: Duration) {
         self.status.next_attempt_at = Some(MicroTime(after(self.now, length)));
         self.wake_after(length);
+    }
+
+    /// Lengthens a pause that is shorter than the server's `Retry-After`.
+    fn pause_at_least(&mut self, retry_after: Option<Duration>) {
+        if let (Some(due), Some(least)) = (&mut self.status.next_attempt_at, retry_after) {
+            due.0 = due.0.max(after(self.now, least));
+        }
     }
 
     fn queued_at(&self) -> Timestamp {

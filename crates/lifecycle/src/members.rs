@@ -4,7 +4,7 @@
 //! failed, and whether it has stopped. Each Pod's [`State`] comes from the same code that judges a
 //! workload which is a single Pod.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use taskaction_api::Timestamp;
 
@@ -24,14 +24,21 @@ pub struct Parent {
     pub has_visible_pods: bool,
     /// The API server's refusal of one of its Pods, from its controller's Events.
     pub refusal: Option<Fault>,
+    /// How many Pods its controller has counted as failed, for a kind whose success rests on its Pods' phases.
+    pub failed_pods: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct Member {
     pub name: String,
     pub state: State,
     pub stopped: bool,
     pub has_run: bool,
+    /// Its phase is `Succeeded`, which is also the phase of a killed Pod whose containers exited 0.
+    pub looks_successful: bool,
+    /// See [`Observed::start_step`].
+    pub start_step: Option<Cause>,
     /// The object's outcome is this Pod's, and its controller never replaces it.
     pub is_primary: bool,
     /// The latest failure of a container that the kubelet restarts, as a [`State::Ended`].
@@ -47,6 +54,10 @@ pub struct History {
     /// When we last saw a Pod that was evicted, pre-empted or lost with its node, and its state.
     last_loss: Option<(Timestamp, State)>,
     primary_loss: Option<State>,
+    /// The names of the lost Pods that look successful.
+    false_successes: BTreeSet<String>,
+    /// A kubelet's rejection of a Pod.
+    rejection: Option<State>,
 }
 
 impl History {
@@ -68,7 +79,9 @@ impl History {
                 // A controller deletes its own Pods when it fails, so a plain delete explains nothing.
                 State::Lost { cause, .. } if *cause != Cause::DELETED => {
                     self.last_loss = Some((now, member.state.clone()));
+                    self.false_successes.extend(member.looks_successful.then(|| member.name.clone()));
                 }
+                State::Refused(_) => self.rejection = Some(member.state.clone()),
                 _ => {}
             }
         }
@@ -99,6 +112,20 @@ pub fn combine(parent: &Parent, members: &[Member], history: &History, now: Time
         (State::Ended { .. } | State::Running { .. } | State::Queued { cause: None, .. }, Some(loss)) => {
             (loss.clone(), None)
         }
+        (State::Ended { outcome: Outcome::Succeeded, .. }, _)
+            if let Some((_, loss)) = &history.last_loss
+                && parent.failed_pods.is_some_and(|failed| failed < history.false_successes.len()) =>
+        {
+            (loss.clone(), None)
+        }
+        (
+            State::Ended { outcome: Outcome::Failed(_), .. }
+            | State::Running { .. }
+            | State::Queued { cause: None, .. },
+            _,
+        ) if let Some(rejection) = history.rejection.as_ref().filter(|_| !history.has_run) => {
+            (rejection.clone(), None)
+        }
         (State::Ended { at, outcome: Outcome::Failed(failure), .. }, _) if failure.retryable => {
             (explain_failure(*at, failure, history, now), None)
         }
@@ -106,7 +133,8 @@ pub fn combine(parent: &Parent, members: &[Member], history: &History, now: Time
         (state, _) => (state.clone(), None),
     };
     let report = Report { state, stopped, winding_down: parent.creates_no_pods, recheck_after: None };
-    Observed { pods_started: history.has_run, obstacle, ..report.into() }
+    let start_step = members.iter().find_map(|member| member.start_step);
+    Observed { pods_started: history.has_run, obstacle, start_step, ..report.into() }
 }
 
 fn explain_failure(at: Timestamp, failure: &Failure, history: &History, now: Timestamp) -> State {
@@ -176,6 +204,9 @@ fn progress(parent: &Parent, members: &[Member], history: &History) -> (State, O
     let is_on_a_node =
         |member: &&Member| matches!(member.state, State::Initializing { .. } | State::Running { .. });
     let state = match (&parent.state, members.iter().find(is_on_a_node)) {
+        (State::Queued { .. }, Some(Member { state: starting @ State::Initializing { .. }, .. })) => {
+            starting.clone()
+        }
         (State::Queued { .. }, Some(member)) => {
             State::Initializing { message: format!("Pod {} is starting", member.name) }
         }

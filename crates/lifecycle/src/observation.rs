@@ -52,11 +52,13 @@ pub struct Observed {
     pub pods_started: bool,
     /// Why a part of the workload cannot start. This is shown in status, and fails nothing.
     pub obstacle: Option<(Cause, String)>,
+    /// What a workload that is [`State::Initializing`] is busy with. Status shows it if that takes long.
+    pub start_step: Option<Cause>,
 }
 
 impl From<Report> for Observed {
     fn from(report: Report) -> Self {
-        Self { report, uid: None, handle: None, pods_started: false, obstacle: None }
+        Self { report, uid: None, handle: None, pods_started: false, obstacle: None, start_step: None }
     }
 }
 

@@ -4,6 +4,7 @@ mod members;
 mod names;
 mod scenarios;
 mod simulation;
+mod starting;
 mod targets;
 mod verdicts;
 mod world;

@@ -1,5 +1,6 @@
 //! Gives each refusal by an API server its verdict.
 
+mod forbidden;
 mod quota;
 mod rule;
 
@@ -69,16 +70,18 @@ fn built_in_verdict(error: &ApiError) -> (Verdict, Cause) {
     // A webhook chooses its own code, reason and message, so its denial can look like any other. The
     // API server adds this prefix, which is the only part that can be relied on.
     let from_webhook = error.message.starts_with("admission webhook \"");
-    let from_policy =
-        error.causes.iter().any(|(_, message)| message.starts_with("ValidatingAdmissionPolicy '"));
+    let mut causes = error.causes.iter().map(|(_, message)| message.as_str());
+    let from_policy = causes.find(|message| {
+        ["ValidatingAdmissionPolicy '", "policy '"].iter().any(|opening| message.starts_with(opening))
+    });
     match error.code {
         429 => (Wait, Cause::THROTTLED),
         500.. if from_webhook => (System, Cause::WEBHOOK_UNAVAILABLE),
         _ if from_webhook => (Denied, Cause::WEBHOOK),
-        400..500 if from_policy => (Denied, Cause::ADMISSION_POLICY),
+        400..500 if let Some(message) = from_policy => policy_verdict(message),
         400 | 422 => (Denied, Cause::INVALID),
         401 => (System, Cause::UNAUTHORIZED),
-        403 => forbidden(error),
+        403 => forbidden::verdict(error),
         404 => (System, Cause::NOT_FOUND),
         409 if error.reason == "AlreadyExists" => (System, Cause::NAME_TAKEN),
         409 if error.message.contains("resourcequotas") => (Wait, Cause::QUOTA),
@@ -88,34 +91,14 @@ fn built_in_verdict(error: &ApiError) -> (Verdict, Cause) {
     }
 }
 
-/// Authorization and every built-in admission plugin share 403, so only their messages tell them apart.
-fn forbidden(error: &ApiError) -> (Verdict, Cause) {
-    const WORDINGS: [(&str, Verdict, Cause); 12] = [
-        ("User \"", System, Cause::RBAC),
-        ("violates PodSecurity", Denied, Cause::POD_SECURITY),
-        ("failed quota: ", Denied, Cause::QUOTA),
-        ("status unknown for quota", Wait, Cause::QUOTA),
-        ("error looking up service account", System, Cause::SERVICE_ACCOUNT),
-        ("not yet ready to handle request", System, Cause::SERVER_ERROR),
-        ("caches not synchronized", System, Cause::SERVER_ERROR),
-        ("maximum ", Denied, Cause::LIMIT_RANGE),
-        ("minimum ", Denied, Cause::LIMIT_RANGE),
-        ("no PriorityClass with name", Denied, Cause::ADMISSION),
-        ("pod rejected: ", Denied, Cause::ADMISSION),
-        ("insufficient quota to match these scopes", Denied, Cause::QUOTA),
-    ];
-    if error.causes.iter().any(|(reason, _)| reason == "NamespaceTerminating") {
-        return (Denied, Cause::NAMESPACE_TERMINATING);
-    }
-    if let Some(quota) = QuotaRefusal::parse(&error.message) {
-        return (if quota.can_ever_fit() { Wait } else { Denied }, Cause::QUOTA);
-    }
-    let why = explanation(&error.message).trim_start_matches('[');
-    match WORDINGS.iter().find(|(opening, ..)| why.starts_with(opening)) {
-        Some((_, verdict, cause)) => (*verdict, *cause),
-        None if why.contains(" max limit to request ratio per ") => (Denied, Cause::LIMIT_RANGE),
-        None if error.object_name.is_empty() => (System, Cause::RBAC),
-        None => (System, Cause::UNKNOWN),
+/// A policy also refuses when it cannot be evaluated at all, as when the CRD of its parameter is not
+/// served yet. That passes, and says nothing about the Pod.
+fn policy_verdict(message: &str) -> (Verdict, Cause) {
+    let why = message.split_once(" denied request: ").map_or("", |(_, why)| why);
+    if why.starts_with("failed to configure policy") || why.starts_with("failed to configure binding") {
+        (System, Cause::POLICY_UNAVAILABLE)
+    } else {
+        (Denied, Cause::ADMISSION_POLICY)
     }
 }
 

@@ -35,6 +35,12 @@ pub trait WorkloadKind: Sync {
         None
     }
 
+    /// For a kind whose success rests on its Pods' phases: how many Pods its controller has counted as
+    /// failed. That shows whether it took a killed Pod that exited 0 for a success.
+    fn failed_pods(&self, _object: &Value) -> Option<usize> {
+        None
+    }
+
     fn is_suspended(&self, object: &Value) -> bool {
         object["spec"]["suspend"] == true
     }
@@ -69,5 +75,20 @@ impl EventSource {
     /// Events on the workload's own object.
     pub fn own(reason: &'static str) -> Self {
         Self { reason, children: None }
+    }
+
+    /// The field selector for these Events, given the workload's UID. It can match too many: see [`Self::covers`].
+    pub fn selector(&self, uid: &str) -> String {
+        match &self.children {
+            Some((kind, _)) => format!("involvedObject.kind={kind},reason={}", self.reason),
+            None => format!("involvedObject.uid={uid},reason={}", self.reason),
+        }
+    }
+
+    /// Whether a selected Event on the object with this name is about the workload.
+    pub fn covers(&self, name: &str) -> bool {
+        self.children
+            .as_ref()
+            .is_none_or(|(_, prefixes)| prefixes.iter().any(|prefix| name.starts_with(prefix)))
     }
 }

@@ -25,7 +25,10 @@ use taskaction_cluster::{Key, WatchError};
 use taskaction_lifecycle::{Fault, Observed, Report, Run, Stage};
 
 use self::{driver::Driver, drivers::Drivers};
-pub use self::{events::EventProbe, members::MemberMemory};
+pub use self::{
+    events::{EventProbe, EventSummary},
+    members::MemberMemory,
+};
 use crate::{
     Environment, Plugin, RunContext, Task, Work, Workload, resource::AllowedKind,
     target_client::no_such_target,

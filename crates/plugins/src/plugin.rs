@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use taskaction_api::AttemptRecord;
+use taskaction_api::{AttemptRecord, Waiting};
 use taskaction_cluster::{Key, WatchError};
 use taskaction_lifecycle::{Fault, Observed, Report, Run};
 
@@ -20,11 +20,17 @@ pub struct RunContext<'a> {
     pub run: &'a Run,
     /// `None` until the workload has been launched.
     pub record: Option<&'a AttemptRecord>,
+    /// What the action is waiting for, and since when.
+    pub waiting: Option<&'a Waiting>,
 }
 
 impl<'a> RunContext<'a> {
     pub fn new(task: &'a Task, run: &'a Run, record: Option<&'a AttemptRecord>) -> Self {
-        Self { task, run, record }
+        Self { task, run, record, waiting: None }
+    }
+
+    pub fn with_waiting(self, waiting: Option<&'a Waiting>) -> Self {
+        Self { waiting, ..self }
     }
 }
 

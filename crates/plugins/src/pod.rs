@@ -1,6 +1,13 @@
 //! The work of `spec.template` and of Flyte's tasks: where a Pod comes from, and what its status means.
+//!
+//! `view` is what the cache keeps of a Pod. Its state comes from `ending` if the Pod is over for its task,
+//! and otherwise from `starting`. `exit` explains the exit of one container, and `silent_kill` corrects it.
 
+mod ending;
+mod exit;
 pub(crate) mod memory;
+mod silent_kill;
+pub(crate) mod starting;
 mod template;
 #[cfg(test)]
 mod tests;

@@ -11,6 +11,7 @@ use std::{
 
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
+use serde_json::{Map, Value};
 use taskaction_cluster::Kubeconfig;
 use taskaction_controller::{Previewer, Targets};
 use taskaction_flyte::Flyte;
@@ -125,6 +126,8 @@ pub struct Config {
     #[doc(hidden)]
     pub access: BTreeMap<String, Access>,
     pub allowed_kinds: Vec<AllowedKind>,
+    /// The keys that only the file can set, and `flyteConfig`, as they were written.
+    pub(crate) as_written: Map<String, Value>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -139,10 +142,10 @@ pub enum ConfigError {
 }
 
 impl Settings {
-    fn read(path: &Path) -> Result<Self, ConfigError> {
+    fn read(path: &Path) -> Result<(Self, Value), ConfigError> {
         match taskaction_documents::read_file(path)?.as_slice() {
-            [] => Ok(Self::default()),
-            [document] => Ok(document.parse()?),
+            [] => Ok(Default::default()),
+            [document] => Ok((document.parse()?, document.value())),
             [_, second, ..] => {
                 Err(second.error_at("", "settings go in one document; this is a second").into())
             }
@@ -150,7 +153,7 @@ impl Settings {
     }
 
     pub fn resolve(self) -> Result<Config, ConfigError> {
-        let file = self.config.as_deref().map(Self::read).transpose()?.unwrap_or_default();
+        let (file, text) = self.config.as_deref().map(Self::read).transpose()?.unwrap_or_default();
         macro_rules! pick {
             ($field:ident) => {
                 self.$field.or(file.$field)
@@ -159,10 +162,8 @@ impl Settings {
                 pick!($field).map_or($default, |value| value.0)
             };
         }
-        let flyte = taskaction_flyte::Settings::load(
-            &pick!(flyte_config).unwrap_or_default(),
-            pick!(flyte).unwrap_or_default(),
-        )?;
+        let flyte_config = pick!(flyte_config).unwrap_or_default();
+        let flyte = taskaction_flyte::Settings::load(&flyte_config, pick!(flyte).unwrap_or_default())?;
         let (policy, grace) = (Policy::default(), StartGrace::default());
         let mut namespaces: Vec<_> = pick!(namespaces).into_iter().flatten().map(|name| name.0).collect();
         namespaces.sort();
@@ -170,6 +171,7 @@ impl Settings {
         let (targets, default_targets) =
             (pick!(targets).unwrap_or_default(), pick!(default_targets).into_iter().flatten());
         let config = Config {
+            as_written: crate::print::as_written(text, &flyte_config),
             kubeconfig: Kubeconfig { source: pick!(kubeconfig), context: pick!(context) },
             namespaces,
             http_addr: pick!(http_addr or (Ipv4Addr::UNSPECIFIED, 8080).into()),
@@ -273,6 +275,26 @@ mod tests {
         assert_eq!(config.policy, Policy { max_system_failures: 0, queue_timeout, ..Policy::default() });
         assert_eq!((config.leader_elect, config.http_addr.port()), (false, 90));
         assert_eq!(config.namespaces, ["b", "c"]);
+    }
+
+    #[test]
+    fn the_printed_settings_read_back_as_they_were_and_hold_no_credential() {
+        let file = "verdictRules: [{code: 403, verdict: wait}]\nflyte: {secrets: native}\ndefaultTargets: [east]\n\
+            targets: [{name: east, allowedNamespaces: [a], kubeconfig: /east}]\nallowedKinds: []";
+        let config = resolve(
+            file,
+            &["--queue-timeout=90m", "--system-failure-backoff=250ms", "--namespace=a", "--context=c"],
+        )
+        .unwrap();
+        let again = resolve(&config.to_file().to_string(), &[]).unwrap();
+        assert_eq!(
+            format!("{:?}", (&again.policy, &again.targets, &again.verdict_rules)),
+            format!("{:?}", (&config.policy, &config.targets, &config.verdict_rules))
+        );
+        assert_eq!(again.to_file(), config.to_file());
+        let inline =
+            resolve(&file.replace("/east", "'token: hunter2'"), &["--kubeconfig={token: hunter2}"]).unwrap();
+        assert!(!format!("{} {inline:?}", inline.to_file()).contains("hunter2"));
     }
 
     #[test]

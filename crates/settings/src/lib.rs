@@ -7,6 +7,7 @@
 //! Only what `taskaction-operator` re-exports from here is a stable interface.
 
 mod config;
+mod print;
 mod targets;
 mod values;
 

@@ -187,6 +187,16 @@ impl Cluster {
         signal(self.pid_of("kube-apiserver")?, Signal::KILL)
     }
 
+    /// Stops etcd and the API server, lets `change` work on the cluster's folder, and starts them again.
+    pub async fn with_etcd_stopped(&self, change: &str) -> Result<()> {
+        self.kill_api_server()?;
+        let etcd = self.pid_of("etcd")?;
+        signal(etcd, Signal::KILL)?;
+        until("etcd has ended", || signal(etcd, Signal::KILL).is_err()).await?;
+        run(Command::new("sh").args(["-c", change]).current_dir(&self.folder), "").await?;
+        self.revive_api_server().await
+    }
+
     pub async fn revive_api_server(&self) -> Result<()> {
         fs::remove_file(self.folder.join("down"))?;
         eventually(async || self.kubectl("get --raw /readyz").await).await.map(drop)

@@ -13,7 +13,7 @@ pub mod node;
 pub mod process;
 pub mod proxy;
 pub mod scenario;
-mod server;
+pub mod server;
 pub mod spec;
 pub mod wait;
 pub mod webhook;

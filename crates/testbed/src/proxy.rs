@@ -19,7 +19,7 @@ use tokio::{
 use crate::{
     cluster::{self, Cluster},
     process::{Signal, signal},
-    server::{Body, Server, json_response, serve},
+    server::{Body, Server, full, json_response, serve},
 };
 
 #[derive(Clone, Debug)]
@@ -34,6 +34,14 @@ pub enum Fault {
     None,
     /// Answer with this code, without asking the server.
     Refuse(u16),
+    /// Answer as a gateway does: with this code and body, and `Retry-After` unless that is 0.
+    Gateway {
+        code: u16,
+        body: &'static str,
+        retry_after: u8,
+    },
+    /// End the response, as if it were complete, after this many bytes.
+    Truncate(usize),
     /// Drop the connection before the server hears of the request.
     Drop,
     /// Drop it after the server has acted.
@@ -160,9 +168,16 @@ impl Shared {
                 let status = json!({"kind": "Status", "code": code, "message": format!("injected {code}"), "details": details});
                 return json_response(code, &status);
             }
+            Fault::Gateway { code, body, retry_after } => {
+                let mut response = Response::builder().status(code);
+                if retry_after > 0 {
+                    response = response.header("retry-after", u16::from(retry_after));
+                }
+                return Ok(response.body(full(body))?);
+            }
             Fault::Drop => bail!("dropped"),
             Fault::Hang => std::future::pending().await,
-            Fault::None | Fault::LoseReply | Fault::Kill(_) => {}
+            Fault::None | Fault::LoseReply | Fault::Kill(_) | Fault::Truncate(_) => {}
         }
         let response = self.upstream.send(request.map(Into::into)).await?;
         if let Fault::Kill(process) = fault {
@@ -170,6 +185,11 @@ impl Shared {
         }
         if matches!(fault, Fault::LoseReply | Fault::Kill(_)) {
             bail!("reply lost");
+        }
+        if let Fault::Truncate(length) = fault {
+            let mut body = response.into_body().collect_bytes().await?;
+            body.truncate(length);
+            return Ok(Response::new(full(body)));
         }
         Ok(match call.what.strip_prefix("WATCH ").filter(|_| response.status().is_success()) {
             Some(resource) => response.map(|events| self.relay(resource.to_owned(), events)),

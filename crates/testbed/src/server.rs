@@ -1,4 +1,4 @@
-//! What the proxy and the webhook share: HTTP on a free loopback port.
+//! HTTP on a free loopback port.
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -17,8 +17,12 @@ pub struct Server {
     _task: AbortOnDropHandle<()>,
 }
 
+pub fn full(content: impl Into<Bytes>) -> Body {
+    Full::new(content.into()).map_err(|never| match never {}).boxed_unsync()
+}
+
 pub fn json_response(code: u16, body: &serde_json::Value) -> Result<Response<Body>> {
-    let body = Full::from(body.to_string()).map_err(|never| match never {}).boxed_unsync();
+    let body = full(body.to_string());
     Ok(Response::builder().status(code).header("content-type", "application/json").body(body)?)
 }
 

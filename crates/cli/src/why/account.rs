@@ -9,9 +9,19 @@ use serde_json::Value;
 use taskaction_api::{
     AttemptRecord, TaskAction, TaskActionStatus, Timestamp, TriedTarget, condition, duration, text,
 };
+use taskaction_controller::UPDATE_REFUSED;
 use taskaction_lifecycle::after;
 
 use super::{NO_OPERATOR, SILENCE, advice::advice};
+
+/// What the cluster shows about an action, besides its status.
+#[derive(Default)]
+pub struct Findings {
+    pub warnings: Vec<Event>,
+    /// `logs` would print something.
+    pub has_log: bool,
+    pub refused_update: Option<String>,
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,13 +43,19 @@ pub struct Account {
 }
 
 /// For an action that is not simply running or done: its state, the cause, and the message.
-pub fn problem(action: &TaskAction, now: Timestamp) -> Option<(&'static str, String, String)> {
+pub fn problem(
+    action: &TaskAction,
+    refused_update: Option<&str>,
+    now: Timestamp,
+) -> Option<(&'static str, String, String)> {
     let status = action.status.clone().unwrap_or_default();
     let message = status.message().to_owned();
     if let Some(error) = &status.error_state {
         let cause =
             error.cause.as_ref().map_or(error.code.clone(), |cause| format!("{}/{cause}", error.code));
         Some(("failed", cause, message))
+    } else if let Some(refusal) = refused_update.filter(|_| !status.is_final()) {
+        Some(("waiting", UPDATE_REFUSED.to_owned(), refusal.to_owned()))
     } else if is_neglected(action, &status, now) {
         Some(("waiting", "NoOperator".to_owned(), NO_OPERATOR.to_owned()))
     } else if let Some(degraded) = status.holds(condition::DEGRADED).filter(|_| !status.is_final()) {
@@ -66,9 +82,9 @@ fn is_neglected(action: &TaskAction, status: &TaskActionStatus, now: Timestamp) 
 }
 
 impl Account {
-    pub fn of(action: &TaskAction, events: &[Event], now: Timestamp) -> Self {
+    pub fn of(action: &TaskAction, findings: &Findings, now: Timestamp) -> Self {
         let (name, status) = (action.name_any(), action.status.clone().unwrap_or_default());
-        let (cause, message) = problem(action, now)
+        let (cause, message) = problem(action, findings.refused_update.as_deref(), now)
             .map_or((None, status.message().to_owned()), |(_, cause, message)| (Some(cause), message));
         let describe = |event: &Event| {
             [&event.reason, &event.message].map(|part| part.as_deref().unwrap_or_default()).join(": ")
@@ -78,10 +94,9 @@ impl Account {
                 .filter(|reason| !reason.is_empty())
                 .unwrap_or("not picked up yet")
                 .to_owned(),
-            advice: advice(cause.as_deref().unwrap_or(status.reason()))
-                .map(|advice| advice.replace("NAME", &name)),
+            advice: advice(action, cause.as_deref().unwrap_or(status.reason()), &message, findings.has_log),
             next_try_in: status.next_attempt_at.filter(|due| due.0 > now).map(|due| span(now, due.0)),
-            events: events.iter().map(describe).collect(),
+            events: findings.warnings.iter().map(describe).collect(),
             flyte_task: action
                 .spec
                 .task_template
@@ -154,7 +169,7 @@ fn flyte_summary(task: &Value) -> String {
 }
 
 fn brief(message: &str) -> String {
-    text::capped(&message.replace('\n', " "), 160)
+    text::capped(message.lines().next().unwrap_or_default(), 160)
 }
 
 fn span(from: Timestamp, to: Timestamp) -> String {
@@ -171,7 +186,7 @@ mod tests {
         let metadata = json!({"name": "train", "creationTimestamp": "1970-01-01T00:00:00Z"});
         let action =
             serde_json::from_value(json!({"metadata": metadata, "spec": {}, "status": status})).unwrap();
-        Account::of(&action, &[], Timestamp::from_second(second).unwrap()).lines().join("\n")
+        Account::of(&action, &Findings::default(), Timestamp::from_second(second).unwrap()).lines().join("\n")
     }
 
     #[test]
@@ -182,7 +197,7 @@ mod tests {
             "waiting": {"cause": "SystemFailure", "since": at(9)}, "systemFailures": 1, "relaunches": 1, "nextAttemptAt": at(19),
             "attemptHistory": [{
                 "attempt": 1, "workload": "train-0", "target": "east", "launchedAt": at(1), "startedAt": at(2), "finishedAt": at(9),
-                "error": {"code": "WorkloadLost", "message": "was\nevicted"},
+                "error": {"code": "WorkloadLost", "message": "was evicted\nand more"},
             }],
         });
         let expected = "  Cause    SystemFailure\n  Message  evicted\n  Attempt  1, train-0 on east, 10s ago, ran 7s, WorkloadLost: was evicted\n  \

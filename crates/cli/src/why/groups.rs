@@ -8,7 +8,7 @@ use serde_json::json;
 use taskaction_api::{Timestamp, text};
 use taskaction_cluster::RawObject;
 
-use super::account::problem;
+use super::{Refusals, account::problem};
 use crate::{Error, output, session::Session};
 
 const NAMES_SHOWN: usize = 3;
@@ -26,7 +26,7 @@ struct Group {
 pub async fn many(session: &Session, all_namespaces: bool) -> Result<(), Error> {
     let scope = if all_namespaces { "" } else { &session.namespace };
     let objects = session.actions.list(scope, &ListParams::default()).await?;
-    let groups = group(&objects, all_namespaces, Timestamp::now());
+    let groups = group(&objects, &Refusals::list(session, scope).await, all_namespaces, Timestamp::now());
     if let Some(format) = session.format {
         output::data(format, &json!({"groups": groups}));
         return Ok(());
@@ -44,11 +44,11 @@ pub async fn many(session: &Session, all_namespaces: bool) -> Result<(), Error> 
 }
 
 /// Returns the largest group first.
-fn group(objects: &[RawObject], with_namespaces: bool, now: Timestamp) -> Vec<Group> {
+fn group(objects: &[RawObject], refusals: &Refusals, with_namespaces: bool, now: Timestamp) -> Vec<Group> {
     let mut groups = BTreeMap::new();
     for object in objects {
         let found = match object.parse() {
-            Ok(action) => problem(&action, now),
+            Ok(action) => problem(&action, refusals.of(&action), now),
             Err(error) => Some(("failed", "Undecodable".to_owned(), error.to_string())),
         };
         let Some((state, cause, message)) = found else { continue };

@@ -8,7 +8,7 @@ use kube::Api;
 use kube_runtime::watcher::{self, Event, watcher};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{CacheOptions, Cached, Shared, WatchErrorKind, WatchHealth};
+use super::{CacheOptions, Cached, Shared, WatchErrorKind, WatchHealth, restore};
 use crate::{Collection, Key, RawObject, RequestError, describe};
 
 const RETRY: ExponentialBuilder = ExponentialBuilder::new()
@@ -30,7 +30,7 @@ impl<T: Cached> Reflector<T> {
     }
 
     async fn follow(&self, Collection { client, resource }: Collection, options: CacheOptions) {
-        let client = self.health.monitor(client);
+        let client = restore::detect(self.health.monitor(client));
         let api: Api<RawObject> = match &self.namespace {
             Some(namespace) => Api::namespaced_with(client, namespace, &resource),
             None => Api::all_with(client, &resource),
@@ -73,7 +73,7 @@ impl<T: Cached> Reflector<T> {
                     if !can_resume(&error) {
                         events = watcher(api.clone(), config.clone()).boxed();
                     }
-                    sleep(delays.next().unwrap_or_default()).await;
+                    sleep(delays.next().unwrap_or_default().max(retry_after(&error))).await;
                 }
             }
         }
@@ -130,6 +130,17 @@ fn can_resume(error: &watcher::Error) -> bool {
         watcher::Error::WatchError(_) | watcher::Error::WatchFailed(kube::Error::SerdeError(_)) => false,
         _ => true,
     }
+}
+
+fn retry_after(error: &watcher::Error) -> Duration {
+    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
+    let (InitialListFailed(kube::Error::Api(status))
+    | WatchStartFailed(kube::Error::Api(status))
+    | WatchError(status)) = error
+    else {
+        return Duration::ZERO;
+    };
+    Duration::from_secs(status.details.as_ref().map_or(0, |details| details.retry_after_seconds.into()))
 }
 
 fn explain(error: &watcher::Error) -> (String, WatchErrorKind) {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use http::{HeaderValue, Request, Response, header::USER_AGENT};
+use http::{HeaderValue, Request, Response, StatusCode, header::USER_AGENT};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Client,
@@ -10,7 +10,7 @@ use kube::{
 };
 use tokio::time::Instant;
 
-use super::{has_flag, is_watch};
+use super::{ConnectionOptions, has_flag, is_watch, login, refusal, transport};
 use crate::{Credentials, Fence, KubeconfigError, RequestError, describe};
 
 pub struct Session {
@@ -18,33 +18,53 @@ pub struct Session {
     server: String,
     pub credentials: Credentials,
     rejected: AtomicBool,
+    expires_at: Option<Timestamp>,
+    hint_on_refusal: Option<String>,
 }
 
 impl Session {
-    pub async fn open(credentials: Credentials, user_agent: &'static str) -> Result<Self, KubeconfigError> {
-        let mut config = credentials.to_config().await?;
+    pub async fn open(
+        credentials: Credentials,
+        options: &ConnectionOptions,
+    ) -> Result<Self, KubeconfigError> {
+        let unusable = |why: String| credentials.unusable(why);
+        let endpoint = credentials.endpoint()?;
+        let proxy = transport::choose_proxy(&endpoint).map_err(|why| unusable(why.to_owned()))?;
+        let mut config = endpoint.config;
+        let hint_on_refusal = login::hint_on_refusal(&config.auth_info);
+        let expires_at = login::log_in(&mut config.auth_info, endpoint.cluster.as_ref(), options.timeout)
+            .await
+            .map_err(unusable)?;
         // kube would repeat even a POST after a 503. What to repeat, and when, is the caller's policy.
         config.default_retry = false;
-        config.headers.push((USER_AGENT, HeaderValue::from_static(user_agent)));
+        config.headers.push((USER_AGENT, HeaderValue::from_static(options.user_agent)));
         let url = &config.cluster_url;
-        let server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
-        let unusable =
-            |why: String| KubeconfigError::Unusable { origin: credentials.origin().to_owned(), why };
-        // Building a client runs the kubeconfig's exec plugin, which blocks.
-        let built =
-            tokio::task::spawn_blocking(|| Client::try_from(config).map_err(|error| explain(&error))).await;
-        let client = built.map_err(|error| unusable(error.to_string()))?.map_err(unusable)?;
-        Ok(Self { client, server, credentials, rejected: AtomicBool::new(false) })
+        let mut server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
+        if let Some(proxy) = &proxy {
+            server = format!("{server} through the proxy {}", proxy.uri().host().unwrap_or_default());
+        }
+        // Building a client reads files, and runs the command of a `gcp` auth-provider.
+        let build = move || transport::client(config, proxy.as_ref()).map_err(|error| explain(&error));
+        let client = tokio::task::spawn_blocking(build)
+            .await
+            .map_err(|error| unusable(error.to_string()))?
+            .map_err(unusable)?;
+        Ok(Self {
+            client,
+            server,
+            credentials,
+            rejected: AtomicBool::new(false),
+            expires_at,
+            hint_on_refusal,
+        })
     }
 
     pub fn reject(&self) {
         self.rejected.store(true, Ordering::Relaxed);
     }
 
-    /// kube renews tokens that say when they expire; other credentials need a new client.
     pub fn needs_renewal(&self) -> bool {
-        self.rejected.load(Ordering::Relaxed)
-            || self.client.valid_until().is_some_and(|end| end <= Timestamp::now())
+        self.rejected.load(Ordering::Relaxed) || self.expires_at.is_some_and(|end| end <= Timestamp::now())
     }
 
     pub async fn send(
@@ -62,26 +82,37 @@ impl Session {
         };
         let is_stream = is_watch(&request) || has_flag(&request, "follow=true");
         let response = self.client.send(request).await.map_err(unreachable)?;
-        if is_stream {
+        let code = response.status();
+        if code.is_redirection() {
+            // The address that it leads to may hold a token, and is not quoted.
+            let why = format!("it answered {code}, as a login page does: check the kubeconfig's server");
+            return Err(RequestError::Unreachable { server: self.server.clone(), why, connected: false });
+        }
+        if is_stream && code.is_success() {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
-        Ok(Response::from_parts(head, body.collect_bytes().await.map_err(unreachable)?.into()))
+        let mut body = body.collect_bytes().await.map_err(unreachable)?;
+        if !code.is_success() {
+            let hint = self.hint_on_refusal.as_deref().filter(|_| code == StatusCode::UNAUTHORIZED);
+            body = refusal::as_status(&head, &body, hint).to_string().into();
+        }
+        Ok(Response::from_parts(head, body.into()))
     }
 }
 
-/// kube's error for a failed exec plugin quotes the plugin's output and environment.
 fn explain(error: &kube::Error) -> String {
     let auth = match error {
         kube::Error::Auth(auth) => Some(auth),
         kube::Error::Service(cause) => cause.downcast_ref::<AuthError>(),
         _ => None,
     };
-    match auth {
-        Some(AuthError::AuthExecRun { .. }) => "its exec plugin failed".to_owned(),
-        Some(AuthError::AuthExecParse(_)) => "its exec plugin did not print a credential".to_owned(),
-        _ => describe(error),
+    // kube's own message quotes the command's output.
+    if let Some(AuthError::AuthExecRun { .. }) = auth {
+        return "the command of its auth-provider failed".to_owned();
     }
+    let why = describe(error);
+    transport::advice(&why).map_or(why.clone(), |advice| format!("{why}; {advice}"))
 }
 
 fn failed_before_sending(error: &kube::Error) -> bool {

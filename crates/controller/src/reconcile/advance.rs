@@ -1,6 +1,8 @@
 //! Connects the lifecycle's decisions to the plugin that runs the action's work.
 
-use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp};
+use std::time::Duration;
+
+use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_cluster::Key;
 use taskaction_lifecycle::{
     Decision, Effect, Failure, Fault, Observation, Observed, Run, Stage, decide,
@@ -91,15 +93,19 @@ impl Reconciler {
             stores_handle: plugin.stores_handle(task),
             ..Inputs::new(&task.subject, &self.policy)
         };
-        let mut runner = PluginRunner { plugin, task, last_record: status.attempt_history.last() };
-        advance(&mut runner, &inputs, status, &mut state.lifecycle).await
+        let mut runner = PluginRunner { plugin, task, status, retry_after: None };
+        let decision = advance(&mut runner, &inputs, status, &mut state.lifecycle).await;
+        state.hold_for(runner.retry_after);
+        decision
     }
 }
 
 struct PluginRunner<'a> {
     plugin: &'a dyn Plugin,
     task: &'a Task,
-    last_record: Option<&'a AttemptRecord>,
+    status: &'a TaskActionStatus,
+    /// The server's `Retry-After` for a read that it refused.
+    retry_after: Option<Duration>,
 }
 
 impl Runner for PluginRunner<'_> {
@@ -108,8 +114,9 @@ impl Runner for PluginRunner<'_> {
     }
 
     async fn observe(&mut self, run: &Run) -> Result<Option<Observed>, Fault> {
-        let record = self.last_record.filter(|_| run.stage != Stage::Unlaunched);
-        self.plugin.observe(RunContext::new(self.task, run, record)).await
+        let record = self.status.attempt_history.last().filter(|_| run.stage != Stage::Unlaunched);
+        let context = RunContext::new(self.task, run, record).with_waiting(self.status.waiting.as_ref());
+        self.plugin.observe(context).await.inspect_err(|fault| self.retry_after = fault.retry_after)
     }
 
     fn precheck(&mut self, run: &Run) -> Result<(), Fault> {

@@ -116,6 +116,7 @@ impl Reconciler {
         state: &mut State,
     ) -> Result<Option<Arc<Action>>, Fault> {
         self.cache_response(
+            action,
             self.api.merge_metadata(&action.key, &action.resource_version, metadata).await,
             state,
         )

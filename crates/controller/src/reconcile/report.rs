@@ -1,10 +1,10 @@
 //! Tells people what happened: in the log, in metrics and, for a problem, in an Event.
 
 use taskaction_api::{TaskActionStatus, condition, reason};
-use taskaction_lifecycle::{Fault, Note, code};
+use taskaction_lifecycle::{Cause, Fault, Note, code};
 
 use super::Reconciler;
-use crate::action::Action;
+use crate::{UPDATE_REFUSED, action::Action};
 
 impl Reconciler {
     pub(super) fn report(&self, action: &Action, plugin: &'static str, note: &Note) {
@@ -73,6 +73,19 @@ impl Reconciler {
         self.events.warn(action, "Undecodable", problem);
     }
 
+    /// Status cannot say that it cannot be written, so an Event does.
+    pub(super) fn report_refused_update(&self, action: &Action, refusal: &Fault, earlier_errors: usize) {
+        // An Event would only add to the load of a server that is struggling.
+        let is_overload = [Cause::THROTTLED, Cause::SERVER_ERROR].contains(&refusal.cause);
+        if !is_overload && deserves_an_event(earlier_errors) {
+            self.events.warn(
+                action,
+                UPDATE_REFUSED,
+                &format!("cannot update the action, and will try again: {refusal}"),
+            );
+        }
+    }
+
     pub(super) fn report_refused_cleanup(
         &self,
         action: Option<&Action>,
@@ -81,10 +94,16 @@ impl Reconciler {
         earlier_errors: usize,
     ) {
         self.metrics.cleanup_failures.get_or_create(&[("cause", refusal.cause.0)]).inc();
-        // The retries never end, so only the 1st, 2nd, 4th, 8th and so on get an Event.
-        if let Some(action) = action.filter(|_| earlier_errors.saturating_add(1).is_power_of_two()) {
+        if let Some(action) = action.filter(|_| deserves_an_event(earlier_errors)) {
             let message = format!("cannot stop or release {workload}, and will try again: {refusal}");
             self.events.warn(action, "CleanupFailed", &message);
         }
     }
+}
+
+/// The retries never end, so only the 1st, 2nd, 4th, 8th and so on get an Event. From the 64th on there is
+/// one about every half hour, which is before the API server discards the last.
+fn deserves_an_event(earlier_errors: usize) -> bool {
+    let count = earlier_errors.saturating_add(1);
+    count.is_power_of_two() || count.is_multiple_of(64)
 }

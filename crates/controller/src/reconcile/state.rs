@@ -6,6 +6,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 use taskaction_cluster::Key;
 use taskaction_lifecycle::reconcile::ReconcileState;
+use tokio::time::Instant;
 
 use super::store::PendingStatus;
 
@@ -28,6 +29,8 @@ pub struct State {
     pub has_postponed_cleanup: bool,
     /// How many consecutive reconciles have ended in an error.
     pub errors: usize,
+    /// The API server has asked for a pause, so no request is made for the action before this.
+    held_until: Option<Instant>,
 }
 
 impl States {
@@ -36,11 +39,12 @@ impl States {
     }
 
     pub fn keep(&self, action: &Key, state: State) {
-        let State { lifecycle, pending, has_postponed_cleanup, errors } = &state;
+        let State { lifecycle, pending, has_postponed_cleanup, errors, held_until } = &state;
         if *lifecycle != ReconcileState::default()
             || pending.is_some()
             || *has_postponed_cleanup
             || *errors > 0
+            || held_until.is_some()
         {
             self.0.lock().insert(action.clone(), state);
         }
@@ -48,6 +52,16 @@ impl States {
 }
 
 impl State {
+    pub fn hold_for(&mut self, retry_after: Option<Duration>) {
+        self.held_until = self.held_until.max(retry_after.map(|pause| Instant::now() + pause));
+    }
+
+    /// What is left of the pause that the API server asked for.
+    pub fn hold_left(&mut self) -> Option<Duration> {
+        self.held_until.take_if(|until| *until <= Instant::now());
+        self.held_until.map(|until| until - Instant::now())
+    }
+
     /// Returns the delay before the next try.
     pub fn count_error(&mut self) -> Duration {
         let delay = RETRY.build().nth(self.errors).unwrap_or(LONGEST_RETRY);

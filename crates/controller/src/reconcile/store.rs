@@ -75,13 +75,14 @@ impl Reconciler {
             }
             response => response,
         };
-        self.cache_response(response, state)
+        self.cache_response(action, response, state)
     }
 
     /// Puts the response to a write of the action into the cache. `None` means that someone changed or
     /// deleted the action first. That is not an error, and the caller should reconcile again.
     pub(super) fn cache_response(
         &self,
+        action: &Action,
         response: Result<RawObject, kube::Error>,
         state: &mut State,
     ) -> Result<Option<Arc<Action>>, Fault> {
@@ -96,7 +97,13 @@ impl Reconciler {
             {
                 Ok(None)
             }
-            Err(error) => Err(fault(&error)),
+            Err(error) => {
+                let fault = fault(&error);
+                if matches!(error, kube::Error::Api(_)) {
+                    self.report_refused_update(action, &fault, state.errors);
+                }
+                Err(fault)
+            }
         }
     }
 }

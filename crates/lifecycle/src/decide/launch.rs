@@ -59,6 +59,7 @@ impl Step<'_> {
     pub(super) fn launch_failed(&mut self, fault: &Fault) {
         if self.pause_is_over() {
             self.record_system_failure(fault.cause, &fault.message);
+            self.pause_at_least(fault.retry_after);
         }
     }
 }

@@ -62,12 +62,13 @@ impl Step<'_> {
         }
     }
 
-    /// Fails the action, and quotes its last message, which usually says why it ran out of time.
+    /// Fails the action, with the cause and the message of its last wait, which say why it ran out of time.
     fn time_out(&mut self, code: &'static str, what: &str) {
         let message = match self.status.message() {
             "" => what.to_owned(),
             last => format!("{what}: {last}"),
         };
-        self.fail(Failure::permanent(code, message).with_reason(reason::TIMED_OUT));
+        let cause = self.status.waiting.as_ref().map(|waiting| Cause::named(&waiting.cause));
+        self.fail(Failure { cause, ..Failure::permanent(code, message).with_reason(reason::TIMED_OUT) });
     }
 }

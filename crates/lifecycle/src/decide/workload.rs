@@ -7,7 +7,7 @@ use taskaction_api::{AttemptRecord, Phase, Timestamp, duration, reason};
 
 use super::{Note, Step, launch::DEFAULT_WAIT};
 use crate::{
-    Cause, Failure, Fault, Observed, Outcome, Stage, State, Verdict, after, code, run::stop_deadline, status,
+    Cause, Failure, Fault, Observed, Outcome, Stage, State, Verdict, code, run::stop_deadline, status,
 };
 
 /// A time from a node is taken as ours if it is this close. Kubernetes stores it in whole seconds.
@@ -25,7 +25,10 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn seen(&mut self, Observed { report, uid, handle, pods_started, obstacle }: Observed) {
+    pub(super) fn seen(
+        &mut self,
+        Observed { report, uid, handle, pods_started, obstacle, start_step }: Observed,
+    ) {
         if let Some(pause) = report.recheck_after {
             self.wake_after(pause);
         }
@@ -47,40 +50,37 @@ impl Step<'_> {
         if !matches!(report.state, State::Queued { cause: Some(Cause::SUSPENDED), .. }) {
             self.resume_timeout();
         }
-        self.follow(report.state, obstacle.as_ref());
+        self.follow(report.state, obstacle, start_step);
         if report.stopped {
             self.mark_stopped();
         }
     }
 
-    fn follow(&mut self, state: State, obstacle: Option<&(Cause, String)>) {
-        let show_progress = |step: &mut Self, phase, message: &str| match obstacle {
-            Some((cause, why)) => drop(step.wait(phase, *cause, why)),
-            None => step.show(phase, message),
-        };
+    fn follow(&mut self, state: State, obstacle: Option<(Cause, String)>, start_step: Option<Cause>) {
         match state {
-            State::Queued { cause: None, message } => show_progress(self, Phase::Queued, &message),
+            State::Queued { cause: None, message } => {
+                self.starting(Phase::Queued, Cause::PENDING, &message, obstacle)
+            }
             State::Queued { cause: Some(cause), message } => {
                 let since = self.wait(Phase::Queued, cause, &message);
                 if cause == Cause::UNSCHEDULABLE {
                     self.fail_over_if_unschedulable(since, &message);
                 }
             }
-            State::Initializing { message } => show_progress(self, Phase::Initializing, &message),
+            State::Initializing { message } => {
+                self.starting(Phase::Initializing, start_step.unwrap_or(Cause::STARTING), &message, obstacle);
+            }
             State::Blocked { cause, message, grace, retryable } => {
-                let since = self.wait(Phase::Initializing, cause, &message);
-                let grace_is_over = self.reached(after(since, grace));
-                if !self.fail_over_if_blocked(cause, &message, grace, grace_is_over) && grace_is_over {
-                    let message = self.with_other_targets(message);
-                    self.attempt_failed(self.now, Failure { retryable, ..Failure::task(cause.0, message) });
-                }
+                self.blocked(cause, message, grace, retryable)
             }
             State::Refused(fault) => self.refused_after_launch(fault),
             State::Running { since } => {
                 self.mark_started(since);
                 self.reset_system_failures();
-                let message = format!("{} is running", self.run.name);
-                show_progress(self, Phase::Running, &message);
+                match obstacle {
+                    Some((cause, why)) => drop(self.wait(Phase::Running, cause, &why)),
+                    None => self.show(Phase::Running, &format!("{} is running", self.run.name)),
+                }
             }
             State::Ended { started_at, at, exit_code, outcome } => {
                 if let Some(started_at) = started_at {
@@ -116,7 +116,7 @@ impl Step<'_> {
 
     /// The workload exists, but the API server refuses its Pods. The verdicts are those of a launch,
     /// except that the workload must be stopped before another is created.
-    fn refused_after_launch(&mut self, fault: Fault) {
+    pub(super) fn refused_after_launch(&mut self, fault: Fault) {
         match fault.verdict {
             // Some of its Pods have run, and the others follow when the quota has room.
             Verdict::Wait if self.started_at().is_some() => {

@@ -13,13 +13,22 @@ use crate::{
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
 fn parent(state: State) -> Parent {
-    Parent { state, creates_no_pods: false, has_visible_pods: true, refusal: None }
+    Parent { state, creates_no_pods: false, has_visible_pods: true, refusal: None, failed_pods: None }
 }
 
 fn member(state: State) -> Member {
     let stopped = matches!(state, State::Ended { .. });
     let has_run = stopped || matches!(state, State::Running { .. });
-    Member { name: "pod".to_owned(), state, stopped, has_run, is_primary: false, last_crash: None }
+    Member {
+        name: "pod".to_owned(),
+        state,
+        stopped,
+        has_run,
+        looks_successful: false,
+        start_step: None,
+        is_primary: false,
+        last_crash: None,
+    }
 }
 
 fn running() -> State {
@@ -96,4 +105,26 @@ fn only_a_denial_of_further_pods_ends_a_workload_whose_pods_run() {
         assert_eq!(matches!(observed.report.state, State::Refused(_)), is_refused);
         assert_eq!(observed.obstacle.is_some(), !is_refused);
     }
+}
+
+#[test]
+fn a_success_that_counts_a_killed_pod_is_a_loss() {
+    let succeeded = State::ended(NOW, Outcome::Succeeded);
+    for (failed_pods, expected) in
+        [(Some(0), evicted()), (Some(1), succeeded.clone()), (None, succeeded.clone())]
+    {
+        let killed = Member { looks_successful: true, ..member(evicted()) };
+        let job = Parent { failed_pods, ..parent(succeeded.clone()) };
+        assert_eq!(observe(&job, &[killed], &[]).report.state, expected, "{failed_pods:?}");
+    }
+}
+
+#[test]
+fn a_kubelets_rejection_refuses_the_workload_only_while_no_member_has_run() {
+    let rejected = State::Refused(Fault::new(Verdict::Denied, Cause::KUBELET, "forbidden sysctl"));
+    assert_eq!(observe(&parent(failed()), &[member(rejected.clone())], &[]).report.state, rejected);
+    assert_eq!(
+        observe(&parent(running()), &[member(rejected)], &[member(running())]).report.state,
+        running()
+    );
 }

@@ -72,6 +72,32 @@ fn refusals_that_were_not_captured() {
             Verdict::Denied,
             Cause::LIMIT_RANGE,
         ),
+        (
+            forbidden("unable to validate against any security context constraint: [provider restricted-v2]"),
+            Verdict::Denied,
+            Cause::POD_SECURITY,
+        ),
+        (
+            forbidden("pod node label selector conflicts with its namespace node label selector"),
+            Verdict::Denied,
+            Cause::ADMISSION,
+        ),
+        (
+            forbidden("image policy webhook backend denied one or more images: old"),
+            Verdict::Denied,
+            Cause::ADMISSION,
+        ),
+        (forbidden("insufficient quota to consume: requests.storage"), Verdict::Denied, Cause::QUOTA),
+        (
+            forbidden("unable to CREATE pods at this time because there was an error enforcing limit ranges"),
+            Verdict::System,
+            Cause::SERVER_ERROR,
+        ),
+        (
+            forbidden("cannot set blockOwnerDeletion if an ownerReference refers to a resource"),
+            Verdict::System,
+            Cause::RBAC,
+        ),
         (forbidden("a check that we have never met"), Verdict::System, Cause::UNKNOWN),
         (
             quota("memory=1Gi,pods=1, used: memory=0,pods=2, limited: memory=1G,pods=2"),

@@ -26,6 +26,10 @@ impl WorkloadKind for Job {
         Some(["active", "terminating"].iter().filter_map(|field| job["status"][field].as_i64()).sum())
     }
 
+    fn failed_pods(&self, job: &Value) -> Option<usize> {
+        job["status"]["failed"].as_u64().unwrap_or(0).try_into().ok()
+    }
+
     /// The Job controller deletes the Pods that are running. Those that have finished keep their logs.
     fn gentle_stop(&self) -> Option<(&'static str, Value)> {
         Some(("/spec/activeDeadlineSeconds", STOP_DEADLINE.into()))

@@ -53,7 +53,7 @@ impl Driver {
     /// The run's object. If a launched one is not in the cache, only a live read can say that it is gone.
     pub async fn find(
         &self,
-        RunContext { task, run, record }: RunContext<'_>,
+        RunContext { task, run, record, .. }: RunContext<'_>,
     ) -> Result<Option<Found>, Fault> {
         let key = match self.key(task, run) {
             Ok(key) => key,

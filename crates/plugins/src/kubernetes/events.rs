@@ -12,10 +12,59 @@ use taskaction_api::Timestamp;
 use taskaction_cluster::{Collection, describe};
 use tokio::time::Instant;
 
-use crate::{TargetClient, kind::EventSource};
+use crate::TargetClient;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_mins(2);
+
+#[derive(Clone, Debug)]
+pub struct EventSummary {
+    /// The name of the object that it is about.
+    pub object: String,
+    /// The container that it is about, if it is about one.
+    pub container: Option<String>,
+    pub reason: String,
+    pub message: String,
+    pub at: Timestamp,
+}
+
+impl EventSummary {
+    /// The oldest first. A repeated Event is patched, so its resource version gives that order more
+    /// exactly than its time does, which is in whole seconds and from its sender's clock.
+    pub fn in_order(mut events: Vec<Event>) -> Vec<Self> {
+        events.sort_by_cached_key(|event| {
+            event.metadata.resource_version.as_ref().and_then(|it| it.parse::<u128>().ok())
+        });
+        let summarize = |event: Event| {
+            // The path reads `spec.containers{main}`.
+            let path = event.involved_object.field_path.unwrap_or_default();
+            Some(Self {
+                object: event.involved_object.name?,
+                container: path.split(['{', '}']).nth(1).map(str::to_owned),
+                reason: event.reason?,
+                message: event.message?,
+                at: event.last_timestamp.or(event.metadata.creation_timestamp)?.0,
+            })
+        };
+        events.into_iter().filter_map(summarize).collect()
+    }
+}
+
+/// The Events that a field selector matches in one namespace.
+pub struct EventQuery<'a> {
+    pub client: &'a TargetClient,
+    pub namespace: &'a str,
+    pub selector: String,
+}
+
+impl EventQuery<'_> {
+    pub async fn list(&self) -> Result<Vec<EventSummary>, kube::Error> {
+        let params = ListParams::default().fields(&self.selector);
+        let listed =
+            Collection::of::<Event>(self.client.client.clone()).list(self.namespace, &params).await?;
+        Ok(EventSummary::in_order(listed.iter().filter_map(|event| event.parse().ok()).collect()))
+    }
+}
 
 /// When to list an object's Events next, and what they last said.
 #[derive(Clone)]
@@ -23,8 +72,9 @@ pub struct EventProbe(Arc<Mutex<Schedule>>);
 
 struct Schedule {
     due: Instant,
+    listed_at: Option<Instant>,
     pauses: ExponentialBackoff,
-    latest: Option<(Timestamp, String)>,
+    latest: Option<EventSummary>,
 }
 
 impl Default for EventProbe {
@@ -34,54 +84,48 @@ impl Default for EventProbe {
             .with_max_delay(LONGEST_PAUSE)
             .without_max_times()
             .build();
-        Self(Arc::new(Mutex::new(Schedule { due: Instant::now() + FIRST_PAUSE, pauses, latest: None })))
+        Self(Arc::new(Mutex::new(Schedule {
+            due: Instant::now() + FIRST_PAUSE,
+            listed_at: None,
+            pauses,
+            latest: None,
+        })))
     }
 }
 
 impl EventProbe {
-    /// The time and the message of the latest matching Event about the object with this UID.
+    /// The latest Event that `is_wanted`. The Events are listed first if that is due.
     pub async fn latest(
         &self,
-        client: &TargetClient,
-        namespace: &str,
-        uid: &str,
-        source: &EventSource,
-    ) -> Option<(Timestamp, String)> {
+        query: &EventQuery<'_>,
+        is_wanted: impl Fn(&EventSummary) -> bool,
+    ) -> Option<EventSummary> {
         if self.next_in().is_zero() {
-            let selector = match &source.children {
-                Some((kind, _)) => format!("involvedObject.kind={kind},reason={}", source.reason),
-                None => format!("involvedObject.uid={uid},reason={}", source.reason),
-            };
-            let listed = Collection::of::<Event>(client.client.clone())
-                .list(namespace, &ListParams::default().fields(&selector))
-                .await;
+            let listed = query.list().await;
             let mut schedule = self.0.lock();
+            let mut pause = schedule.pauses.next().unwrap_or(LONGEST_PAUSE);
             match listed {
-                Ok(events) => {
-                    let events = events.iter().filter_map(|event| event.parse::<Event>().ok());
-                    schedule.latest = events.filter(|event| is_from(source, event)).filter_map(dated).max();
+                Ok(events) => schedule.latest = events.into_iter().rfind(is_wanted),
+                Err(error) => {
+                    tracing::warn!(error = describe(&error), "cannot list Events");
+                    pause = pause.max(crate::fault(&error).retry_after.unwrap_or_default());
                 }
-                Err(error) => tracing::warn!(error = describe(&error), "cannot list Events"),
             }
-            schedule.due = Instant::now() + schedule.pauses.next().unwrap_or(LONGEST_PAUSE);
+            (schedule.due, schedule.listed_at) = (Instant::now() + pause, Some(Instant::now()));
         }
         self.0.lock().latest.clone()
+    }
+
+    /// Makes the next list due now, unless the last one is younger than `age`.
+    pub fn expire_after(&self, age: Duration) {
+        let mut schedule = self.0.lock();
+        if schedule.listed_at.is_none_or(|at| at.elapsed() >= age) {
+            schedule.due = Instant::now();
+        }
     }
 
     /// How long until [`Self::latest`] lists again.
     pub fn next_in(&self) -> Duration {
         self.0.lock().due - Instant::now()
     }
-}
-
-fn is_from(source: &EventSource, event: &Event) -> bool {
-    let name = event.involved_object.name.as_deref().unwrap_or_default();
-    source
-        .children
-        .as_ref()
-        .is_none_or(|(_, prefixes)| prefixes.iter().any(|prefix| name.starts_with(prefix)))
-}
-
-fn dated(event: Event) -> Option<(Timestamp, String)> {
-    Some((event.last_timestamp.or(event.metadata.creation_timestamp)?.0, event.message?))
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Node;
 use taskaction_api::Timestamp;
 use taskaction_cluster::{Collection, Key};
 use taskaction_lifecycle::{
-    ApiError, Cause, Fault, Observed, Report, Stage, State, classify,
+    ApiError, Cause, Fault, Observed, Report, Stage, State, after, classify,
     members::{Member, Parent, combine},
 };
 
@@ -14,9 +14,17 @@ use super::{
     driver::{Found, UNWATCHED_TRUST},
     drivers::Drivers,
     entry::View,
+    events::{EventQuery, EventSummary},
     members::Members,
 };
-use crate::{RunContext, Work, fault, kind::EventSource, pod::PodView, resource::ObjectView};
+use crate::{
+    RunContext, Work, fault,
+    pod::{PodView, starting},
+    resource::ObjectView,
+};
+
+/// How old a list of Events may be when a grace period ends on its evidence.
+const FRESH_EVENTS: Duration = Duration::from_secs(1);
 
 pub async fn object(drivers: &Drivers, context: RunContext<'_>, found: &Found) -> Result<Observed, Fault> {
     let mut observer = Observer { drivers, context, key: &found.key, recheck_after: found.recheck_after };
@@ -53,20 +61,30 @@ struct Observer<'a> {
     recheck_after: Option<Duration>,
 }
 
-impl Observer<'_> {
+impl<'a> Observer<'a> {
     async fn pod(&mut self, pod: &PodView, uid: &str) -> Result<Observed, Fault> {
-        let (state, stopped) = (self.pod_state(pod, uid).await, self.has_stopped(pod).await?);
-        Ok(Report {
-            state,
-            stopped,
-            winding_down: pod.stopped || pod.stops_by.is_some(),
-            recheck_after: None,
+        let event = self.start_event(pod, uid).await;
+        let (mut state, start_step) = self.progress(pod, event.as_ref());
+        if pod.may_have_been_killed() && !matches!(self.context.run.stage, Stage::Stopping { .. }) {
+            match self.events_about(uid).list().await.map_err(|error| fault(&error)) {
+                Ok(events) => state = pod.state_after_kill(&events),
+                // Without the permission, the exit code is all that can be known.
+                Err(refusal) if refusal.cause == Cause::RBAC => {
+                    tracing::warn!(error = refusal.message, "cannot list Events")
+                }
+                Err(fault) => return Err(fault),
+            }
         }
-        .into())
+        let winding_down = pod.stopped || pod.stops_by.is_some();
+        let report =
+            Report { state, stopped: self.has_stopped(pod).await?, winding_down, recheck_after: None };
+        let mut observed = Observed::from(report);
+        (observed.start_step, observed.obstacle) = (start_step, pod.obstacle());
+        Ok(observed)
     }
 
     async fn parent(&mut self, object: &ObjectView, uid: &str) -> Result<Observed, Fault> {
-        let RunContext { task, run, record } = self.context;
+        let RunContext { task, run, record, .. } = self.context;
         let mut pods = Members::of(self.drivers, &task.key(), &run.name, object);
         if let Some(action_uid) = &object.members_uid {
             // The object and its Pods arrive on separate watches. Before an end or a stop is recorded,
@@ -90,20 +108,23 @@ impl Observer<'_> {
             creates_no_pods: object.creates_no_pods,
             has_visible_pods: object.members_uid.is_some(),
             refusal: None,
+            failed_pods: object.failed_pods,
         };
         let may_lack_pods = parent.may_lack_pods(&members)
             && (parent.has_visible_pods || !object.reports_live_pods)
             && !matches!(run.stage, Stage::Stopping { .. });
         let probe = object.memory.lock().refusal_probe(may_lack_pods, pods.newest());
         if let Some((probe, newest_pod)) = probe {
-            let latest =
-                probe.latest(&self.drivers.client, &self.key.namespace, uid, &object.refusal_events).await;
+            let source = &object.refusal_events;
+            let query = EventQuery { selector: source.selector(uid), ..self.events_about(uid) };
+            let latest = probe.latest(&query, |event| source.covers(&event.object)).await;
             self.recheck_within(probe.next_in());
             // A refusal is over once a Pod has been created after it.
-            let current = latest
-                .filter(|(at, _)| *at >= object.created_at && newest_pod.is_none_or(|created| *at > created));
-            parent.refusal = current.map(|(_, message)| {
-                classify(&ApiError::from_message(&message), &self.drivers.client.shared.rules)
+            let current = latest.filter(|event| {
+                event.at >= object.created_at && newest_pod.is_none_or(|created| event.at > created)
+            });
+            parent.refusal = current.map(|event| {
+                classify(&ApiError::from_message(&event.message), &self.drivers.client.shared.rules)
             });
         }
         let (history, now) = (&mut object.memory.lock().history, Timestamp::now());
@@ -119,40 +140,73 @@ impl Observer<'_> {
     }
 
     async fn describe(&mut self, pods: &Members, object: &ObjectView) -> Result<Vec<Member>, Fault> {
-        let (growth, mut members, mut has_probed) =
-            (self.context.task.memory_growth.as_ref(), Vec::new(), false);
-        for (name, uid, pod) in pods.iter() {
-            // The members of a workload mostly share their volumes, so the Events of one are enough.
-            let state = if has_probed { pod.state(growth) } else { self.pod_state(pod, uid).await };
-            has_probed |= pod.mounts.is_some();
+        // The members of a workload mostly share their volumes and images, so the Events of one stand for all.
+        let event = match pods.iter().find(|(.., pod)| pod.start_events.is_some()) {
+            Some((_, uid, pod)) => self.start_event(pod, uid).await,
+            None => None,
+        };
+        let mut members = Vec::new();
+        for (name, _, pod) in pods.iter() {
+            let (state, start_step) =
+                self.progress(pod, event.as_ref().filter(|it| it.object == name || it.reason == "Pulling"));
             members.push(Member {
                 name: name.to_owned(),
                 state,
                 stopped: self.has_stopped(pod).await?,
                 has_run: pod.has_run,
+                looks_successful: pod.looks_successful,
+                start_step,
                 is_primary: object.primary_pod.as_deref() == Some(name),
-                last_crash: pod.last_crash(growth),
+                last_crash: pod.last_crash(self.context.task.memory_growth.as_ref()),
             });
         }
         Ok(members)
     }
 
-    /// The Pod's state, or in its place a failed mount, which only its Events show.
-    async fn pod_state(&mut self, pod: &PodView, uid: &str) -> State {
-        let state = pod.state(self.context.task.memory_growth.as_ref());
-        let Some(probe) = pod.mounts.as_ref().filter(|_| self.context.run.stage == Stage::Launched) else {
-            return state;
+    fn progress(&self, pod: &PodView, event: Option<&EventSummary>) -> starting::Progress {
+        pod.progress(
+            self.context.task.memory_growth.as_ref(),
+            event.filter(|_| pod.start_events.is_some()),
+            self.drivers.grace,
+        )
+    }
+
+    /// The latest Event about the start of a Pod that is slow to start.
+    async fn start_event(&mut self, pod: &PodView, uid: &str) -> Option<EventSummary> {
+        let probe = pod.start_events.as_ref().filter(|_| self.context.run.stage == Stage::Launched)?;
+        let (query, waiting) = (self.events_about(uid), self.context.waiting);
+        let is_wanted = |event: &EventSummary| starting::is_about_the_start(&event.reason);
+        let grace_is_over = |state: &State| match (state, waiting) {
+            (State::Blocked { cause, grace, .. }, Some(waiting)) => {
+                waiting.cause == cause.0 && after(waiting.since.0, *grace) <= Timestamp::now()
+            }
+            _ => false,
         };
-        let latest = probe
-            .latest(&self.drivers.client, &self.key.namespace, uid, &EventSource::own("FailedMount"))
-            .await;
+        // Status already explains a blocked Pod. Its Events matter only when it is about to be given up.
+        let state = pod.state(None);
+        if matches!(state, State::Blocked { .. }) && !grace_is_over(&state) {
+            return None;
+        }
+        // After a restart we list at once, since forgetting the cause for a moment would restart its grace period.
+        let causes_from_events = [Cause::FAILED_MOUNT, Cause::POD_SETUP, Cause::PULLING_IMAGE];
+        if waiting.is_some_and(|waiting| causes_from_events.iter().any(|cause| cause.0 == waiting.cause)) {
+            probe.expire_after(Duration::MAX);
+        }
+        let mut latest = probe.latest(&query, is_wanted).await;
+        if grace_is_over(&self.progress(pod, latest.as_ref()).0) {
+            probe.expire_after(FRESH_EVENTS);
+            latest = probe.latest(&query, is_wanted).await;
+        }
         self.recheck_within(probe.next_in());
-        let Some((_, message)) = latest else { return state };
-        // Any other volume, such as a disk that is still attaching, has until queueTimeout.
-        let is_missing =
-            [": secret \"", ": configmap \"", "non-existent "].iter().any(|sign| message.contains(sign));
-        let grace = if is_missing { self.drivers.grace.missing_config } else { Duration::MAX };
-        State::Blocked { cause: Cause::FAILED_MOUNT, message, grace, retryable: false }
+        latest
+    }
+
+    fn events_about(&self, uid: &str) -> EventQuery<'a> {
+        EventQuery {
+            client: &self.drivers.client,
+            namespace: &self.key.namespace,
+            selector: format!("involvedObject.uid={uid}"),
+        }
     }
 
     /// When a stop is overdue, a Pod also counts as stopped if its node is gone or out of service.

@@ -8,6 +8,9 @@ use taskaction_lifecycle::Fault;
 
 use crate::resource::pod_templates::{containers, pod_specs};
 
+/// Stands in `status.raisedMemory` for the Pod's own `spec.resources`. No container can have this name.
+pub const WHOLE_POD: &str = "(pod)";
+
 const MIB: u128 = (1 << 20) * 1_000_000_000;
 
 #[derive(Clone, Debug)]
@@ -40,17 +43,47 @@ impl MemoryGrowth {
 /// Sets these sizes, by container name, in every Pod spec of a workload. The request rises with the
 /// limit, so that the Pod goes to a node that has the memory.
 pub fn raise(workload: &mut Value, sizes: &BTreeMap<String, String>) {
-    for container in pod_specs(workload).into_iter().flat_map(containers) {
-        let Some(size) = container.get("name").and_then(|name| sizes.get(name.as_str()?)) else { continue };
-        let resources = container.entry("resources").or_insert(Value::Null);
-        if let Some(request) = resources.pointer_mut("/requests/memory") {
-            *request = size.as_str().into();
+    for spec in pod_specs(workload) {
+        let mut added = 0_u128;
+        for container in containers(spec) {
+            let Some(size) = container.get("name").and_then(|name| sizes.get(name.as_str()?)) else {
+                continue;
+            };
+            let resources = container.entry("resources").or_insert(Value::Null);
+            let had = amount(&resources["requests"]["memory"]).or(amount(&resources["limits"]["memory"]));
+            added = added.saturating_add(nanos(size).unwrap_or(0).saturating_sub(had.unwrap_or(0)));
+            set_memory(resources, size);
         }
-        // The limit may have come from a LimitRange, and so may not be in the template.
-        if [&*resources, &resources["limits"]].iter().all(|field| field.is_null() || field.is_object()) {
-            resources["limits"]["memory"] = size.as_str().into();
+        let Some(resources) = spec.get_mut("resources") else { continue };
+        if let Some(size) = sizes
+            .get(WHOLE_POD)
+            .filter(|size| amount(&resources["limits"]["memory"]).is_some_and(|had| Some(had) < nanos(size)))
+        {
+            set_memory(resources, size);
+        }
+        // A Pod is invalid if its containers ask for more than its own `resources` allow.
+        for pointer in ["/requests/memory", "/limits/memory"].into_iter().filter(|_| added > 0) {
+            if let Some((had, field)) =
+                resources.pointer_mut(pointer).and_then(|field| Some((amount(field)?, field)))
+            {
+                *field = format!("{}Mi", had.saturating_add(added).div_ceil(MIB)).into();
+            }
         }
     }
+}
+
+fn set_memory(resources: &mut Value, size: &str) {
+    if let Some(request) = resources.pointer_mut("/requests/memory") {
+        *request = size.into();
+    }
+    // The limit may have come from a LimitRange, and so may not be in the template.
+    if [&*resources, &resources["limits"]].iter().all(|field| field.is_null() || field.is_object()) {
+        resources["limits"]["memory"] = size.into();
+    }
+}
+
+fn amount(quantity: &Value) -> Option<u128> {
+    quantity.as_str().map_or_else(|| nanos(&quantity.as_number()?.to_string()), nanos)
 }
 
 #[cfg(test)]
@@ -73,6 +106,22 @@ mod tests {
             assert_eq!(growth.after(current).as_deref(), next, "{current}");
         }
         assert!(MemoryGrowth::new(&OnOutOfMemory { factor: None, limit: "8GB".to_owned() }).is_err());
+    }
+
+    #[test]
+    fn the_pods_own_limit_grows_with_its_containers() {
+        let limit = |size: &str| json!({"limits": {"memory": size}});
+        for (owner, container, pod) in [("a", "64Mi", "132Mi"), (WHOLE_POD, "32Mi", "200Mi")] {
+            let mut spec = json!({"resources": limit("100Mi"), "containers": [{"name": "a", "resources": limit("32Mi")}]});
+            raise(
+                &mut spec,
+                &[(owner.to_owned(), if owner == "a" { container } else { pod }.to_owned())].into(),
+            );
+            assert_eq!(
+                (&spec["containers"][0]["resources"], &spec["resources"]),
+                (&limit(container), &limit(pod))
+            );
+        }
     }
 
     #[test]

@@ -1,3 +1,7 @@
+mod captured;
+
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_lifecycle::{Outcome, Policy, State, Subject, current_run};
@@ -36,7 +40,13 @@ fn view(phase: &str, state: &Value, changes: &[(&str, Value)]) -> PodView {
 }
 
 fn summary(view: &PodView) -> String {
-    match &view.state(None) {
+    summarize(&view.state(None))
+}
+
+fn summarize(state: &State) -> String {
+    match state {
+        State::Blocked { cause, grace: Duration::MAX, .. } => format!("blocked {cause}"),
+        State::Refused(fault) => format!("refused {}", fault.cause),
         State::Queued { cause, .. } => format!("queued {}", cause.map_or("", |cause| cause.0)),
         State::Initializing { .. } => "initializing".to_owned(),
         State::Blocked { cause, grace, .. } => format!("blocked {cause} {}s", grace.as_secs()),
@@ -48,13 +58,11 @@ fn summary(view: &PodView) -> String {
     }
 }
 
-fn deleted(requested: u8, grace: u8) -> Vec<(&'static str, Value)> {
-    vec![
-        ("/metadata/deletionTimestamp", second(requested + grace).into()),
-        ("/metadata/deletionGracePeriodSeconds", grace.into()),
-    ]
+fn deleted() -> Vec<(&'static str, Value)> {
+    vec![("/metadata/deletionTimestamp", second(10).into())]
 }
 
+/// Statuses that the test cluster's kubelet cannot be made to write. They follow its source.
 #[test]
 fn each_status_has_one_meaning() {
     let condition = |kind: &str, status: &str, reason: &str| {
@@ -62,7 +70,9 @@ fn each_status_has_one_meaning() {
             json!({"type": kind, "status": status, "reason": reason, "lastTransitionTime": second(10)});
         vec![("/status/conditions", json!([condition]))]
     };
-    let disrupted = |reason| condition("DisruptionTarget", "True", reason);
+    let marked = |reason| condition("DisruptionTarget", "True", reason);
+    let disrupted = |reason| [marked(reason), deleted()].concat();
+    let said = |reason: &str, message: &str| json!({"waiting": {"reason": reason, "message": message}});
     let reason = |reason: &str| vec![("/status/reason", reason.into())];
     let init =
         |state: Value| vec![("/status/initContainerStatuses", json!([{"name": "init", "state": state}]))];
@@ -83,7 +93,8 @@ fn each_status_has_one_meaning() {
         ),
         ("Running", running(), vec![], "running"),
         ("Running", running(), sidecar, "running"),
-        ("Running", exit(0, "Completed", 5), vec![], "succeeded"),
+        ("Running", exit(0, "Completed", 5), vec![], "running"),
+        ("Succeeded", exit(0, "Completed", 5), vec![], "succeeded"),
         ("Failed", exit(1, "Error", 5), vec![], "failed NonZeroExit"),
         ("Failed", exit(137, "OOMKilled", 5), vec![], "failed OOMKilled"),
         ("Failed", exit(128, "StartError", 5), vec![], "failed StartError"),
@@ -95,21 +106,40 @@ fn each_status_has_one_meaning() {
         ("Failed", exit(137, "Error", 5), reason("Evicted"), "lost Evicted"),
         ("Running", running(), disrupted("PreemptionByScheduler"), "lost Preempted"),
         ("Succeeded", exit(0, "Completed", 10), disrupted("EvictionByEvictionAPI"), "lost Evicted"),
-        ("Succeeded", exit(0, "Completed", 9), disrupted("EvictionByEvictionAPI"), "succeeded"),
-        ("Running", running(), deleted(10, 30), "lost Deleted"),
-        ("Succeeded", exit(0, "Completed", 12), deleted(10, 30), "lost Deleted"),
-        ("Succeeded", exit(0, "Completed", 10), deleted(10, 0), "succeeded"),
+        ("Running", running(), marked("EvictionByEvictionAPI"), "running"),
+        ("Failed", running(), marked("DeletionByPodGC"), "lost NodeFailure"),
+        ("Running", running(), disrupted("DeletionByTaintManager"), "lost NodeFailure"),
+        ("Succeeded", exit(0, "Completed", 5), marked("TerminationByKubelet"), "lost Evicted"),
+        ("Succeeded", exit(0, "Completed", 5), reason("Terminated"), "lost NodeFailure"),
+        ("Failed", exit(143, "Error", 5), reason("Terminated"), "lost NodeFailure"),
+        ("Failed", json!({}), reason("NodeShutdown"), "lost NodeFailure"),
+        ("Failed", json!({}), reason("UnexpectedAdmissionError"), "lost NodeFailure"),
+        ("Failed", json!({}), reason("AppArmor"), "refused Kubelet"),
+        ("Running", running(), deleted(), "lost Deleted"),
+        (
+            "Pending",
+            said("CreateContainerConfigError", "failed to sync secret cache: timed out"),
+            vec![],
+            "blocked ConfigUnavailable 60s",
+        ),
+        ("Pending", waiting("SignatureValidationFailed"), vec![], "blocked ImagePullBackOff 180s"),
+        ("Pending", waiting("PreStartHookError"), vec![], "blocked CreateContainerError 180s"),
     ] {
         assert_eq!(summary(&view(phase, &state, &changes)), expected, "{phase} {state} {changes:?}");
     }
 }
 
 #[test]
-fn a_pod_seen_terminating_stays_lost_unless_it_had_already_exited() {
-    for (exit_second, expected) in [(9, "succeeded"), (10, "lost Deleted"), (12, "lost Deleted")] {
-        let mut last = view("Succeeded", &exit(0, "Completed", exit_second), &deleted(13, 0));
-        last.inherit(&view("Running", &running(), &deleted(10, 30)));
-        assert_eq!((summary(&last).as_str(), last.stopped), (expected, true));
+fn the_end_that_was_seen_first_stands_whatever_the_nodes_clock_says() {
+    for exit_second in [1, 10, 50] {
+        let exited = |changes: &[_]| view("Succeeded", &exit(0, "Completed", exit_second), changes);
+        for (earlier, expected) in
+            [(view("Running", &running(), &deleted()), "lost Deleted"), (exited(&[]), "succeeded")]
+        {
+            let mut last = exited(&deleted());
+            last.inherit(&earlier);
+            assert_eq!((summary(&last).as_str(), last.stopped), (expected, true));
+        }
     }
 }
 
@@ -117,11 +147,13 @@ fn a_pod_seen_terminating_stays_lost_unless_it_had_already_exited() {
 fn only_a_pod_with_containers_left_needs_stopping() {
     let statuses =
         |other| json!([{"name": "main", "state": exit(0, "Completed", 5)}, {"name": "side", "state": other}]);
-    for (other, still_runs) in [(running(), true), (exit(1, "Error", 5), false)] {
+    for (other, still_runs, expected) in
+        [(running(), true, "succeeded"), (exit(1, "Error", 5), false, "running")]
+    {
         let pod = view("Running", &json!({}), &[("/status/containerStatuses", statuses(other))]);
         assert_eq!(
             (summary(&pod).as_str(), pod.stops_by.is_none(), pod.stopped),
-            ("succeeded", still_runs, !still_runs)
+            (expected, still_runs, !still_runs)
         );
     }
 }
@@ -132,19 +164,13 @@ fn a_container_that_the_kubelet_restarts_has_neither_ended_nor_stopped() {
     let rules = "/spec/containers/0/restartPolicyRules";
     for (change, phase, code, expected, stopped) in [
         ((rules, rule("In")), "Running", 42, "initializing", false),
-        ((rules, rule("In")), "Running", 1, "failed NonZeroExit", false),
+        ((rules, rule("In")), "Running", 1, "running", false),
         ((rules, rule("NotIn")), "Running", 1, "initializing", false),
         ((rules, rule("In")), "Failed", 42, "failed NonZeroExit", true),
         (("/spec/restartPolicy", json!("OnFailure")), "Running", 1, "initializing", false),
         (("/spec/restartPolicy", json!("OnFailure")), "Succeeded", 0, "succeeded", true),
-        (
-            ("/spec/initContainers/0/restartPolicy", json!("OnFailure")),
-            "Running",
-            1,
-            "failed NonZeroExit",
-            false,
-        ),
-        (("/spec/initContainers/0/restartPolicy", json!("Always")), "Running", 1, "failed NonZeroExit", true),
+        (("/spec/initContainers/0/restartPolicy", json!("OnFailure")), "Running", 1, "running", false),
+        (("/spec/initContainers/0/restartPolicy", json!("Always")), "Running", 1, "running", true),
     ] {
         let pod = view(phase, &exit(code, "Error", 5), std::slice::from_ref(&change));
         assert_eq!((summary(&pod).as_str(), pod.stopped), (expected, stopped), "{change:?} {phase} {code}");

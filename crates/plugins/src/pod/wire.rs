@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    api::core::v1::{ContainerRestartRule, ContainerState, ContainerStateTerminated, PodCondition},
+    api::core::v1::{
+        ContainerRestartRule, ContainerState, ContainerStateTerminated, EmptyDirVolumeSource, PodCondition,
+        PodSchedulingGate,
+    },
     apimachinery::pkg::apis::meta::v1::Time,
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
+use taskaction_api::Timestamp;
 use taskaction_cluster::RawObject;
 
 #[derive(Default, Deserialize)]
@@ -24,7 +28,7 @@ pub struct Metadata {
     pub annotations: BTreeMap<String, String>,
     pub creation_timestamp: Option<Time>,
     pub deletion_timestamp: Option<Time>,
-    pub deletion_grace_period_seconds: i64,
+    pub generation: i64,
 }
 
 #[derive(Default, Deserialize)]
@@ -34,8 +38,17 @@ pub struct Spec {
     pub active_deadline_seconds: Option<i64>,
     pub termination_grace_period_seconds: u64,
     pub restart_policy: Option<String>,
+    pub resources: Resources,
+    pub scheduling_gates: Vec<PodSchedulingGate>,
+    pub volumes: Vec<Volume>,
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    pub empty_dir: Option<EmptyDirVolumeSource>,
 }
 
 #[derive(Default, Deserialize)]
@@ -45,6 +58,15 @@ pub struct Container {
     pub restart_policy: Option<String>,
     pub restart_policy_rules: Vec<ContainerRestartRule>,
     pub resources: Resources,
+    pub liveness_probe: Option<IgnoredAny>,
+    pub startup_probe: Option<IgnoredAny>,
+    pub lifecycle: Lifecycle,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Lifecycle {
+    pub post_start: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -57,6 +79,8 @@ pub struct Resources {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
+    /// The generation that the kubelet knew when it wrote this status. Absent before Kubernetes 1.34.
+    pub observed_generation: Option<i64>,
     pub phase: String,
     pub reason: String,
     pub message: String,
@@ -91,6 +115,10 @@ impl Pod {
         self.status.container_statuses.iter().find(|status| status.name == primary.name)
     }
 
+    pub fn created_at(&self) -> Timestamp {
+        time(self.metadata.creation_timestamp.as_ref()).unwrap_or_default()
+    }
+
     pub fn container(&self, name: &str) -> Option<&Container> {
         self.spec.containers.iter().chain(&self.spec.init_containers).find(|container| container.name == name)
     }
@@ -113,7 +141,10 @@ impl Pod {
 
     /// The container's exit, unless the kubelet will start it again.
     pub fn final_exit<'a>(&self, status: &'a ContainerStatus) -> Option<&'a ContainerStateTerminated> {
-        status.exit().filter(|exit| self.is_over() || !self.restarts(&status.name, exit.exit_code))
+        let code = |exit: &ContainerStateTerminated| {
+            if exit.exit_code == 0 && has_failed(exit) { 137 } else { exit.exit_code }
+        };
+        status.exit().filter(|exit| self.is_over() || !self.restarts(&status.name, code(exit)))
     }
 
     fn restarts(&self, name: &str, exit_code: i32) -> bool {
@@ -145,9 +176,27 @@ impl Pod {
 }
 
 impl ContainerStatus {
+    pub fn has_started(&self) -> bool {
+        self.state.running.is_some() || self.exit().is_some() || self.last_state.terminated.is_some()
+    }
+
     /// How it ended. For a container that it has lost track of, the kubelet invents an exit, which is ignored.
     pub fn exit(&self) -> Option<&ContainerStateTerminated> {
         let exit = self.state.terminated.as_ref()?;
         (!matches!(exit.reason.as_deref(), Some("ContainerStatusUnknown" | "Unknown"))).then_some(exit)
     }
+}
+
+/// A container whose child process was OOM-killed can still exit 0. The kubelet counts that as a failure.
+pub fn has_failed(exit: &ContainerStateTerminated) -> bool {
+    exit.exit_code != 0 || is_out_of_memory(exit)
+}
+
+pub fn is_out_of_memory(exit: &ContainerStateTerminated) -> bool {
+    exit.reason.as_deref() == Some("OOMKilled")
+}
+
+/// A runtime gives the epoch as the start of a container that never started.
+pub fn time(time: Option<&Time>) -> Option<Timestamp> {
+    time.map(|time| time.0).filter(|time| *time > Timestamp::UNIX_EPOCH)
 }

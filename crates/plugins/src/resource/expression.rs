@@ -8,7 +8,7 @@ use std::{
 
 use cel::{
     Context, Env, ExecutionError, IdedExpr,
-    common::ast::{EntryExpr, Expr},
+    common::ast::{CallExpr, EntryExpr, Expr, LiteralValue},
 };
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -19,6 +19,8 @@ const MAX_DEPTH: u16 = 24;
 /// with a large stack. Only the pages that it touches take memory.
 const PARSER_STACK: usize = 256 << 20;
 const CACHED: usize = 256;
+const TYPE_NAMES: [&str; 10] =
+    ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 static COMPILED: LazyLock<Mutex<HashMap<String, Arc<IdedExpr>>>> = LazyLock::new(Mutex::default);
@@ -72,7 +74,10 @@ fn check(node: &IdedExpr, loop_variable: Option<&str>, depth: u16) -> Result<(),
     match &node.expr {
         _ if depth > MAX_DEPTH => Err(format!("nests deeper than {MAX_DEPTH}")),
         Expr::Ident(name)
-            if name == "self" || name.starts_with('@') || Some(name.as_str()) == loop_variable =>
+            if name == "self"
+                || name.starts_with('@')
+                || TYPE_NAMES.contains(&name.as_str())
+                || Some(name.as_str()) == loop_variable =>
         {
             Ok(())
         }
@@ -81,6 +86,9 @@ fn check(node: &IdedExpr, loop_variable: Option<&str>, depth: u16) -> Result<(),
             Err("may loop only with exists, exists_one and all, and not one within another".to_owned())
         }
         Expr::Comprehension(it) => each(&mut [&it.iter_range, &it.loop_step].into_iter(), Some(&it.iter_var)),
+        Expr::Call(call) if !is_defined(call) => {
+            Err(format!("does not compile: there is no function {}", call.func_name))
+        }
         Expr::Call(call) => each(&mut call.target.as_deref().into_iter().chain(&call.args), loop_variable),
         Expr::List(list) => each(&mut list.elements.iter(), loop_variable),
         Expr::Select(select) => check(&select.operand, loop_variable, depth + 1),
@@ -91,6 +99,17 @@ fn check(node: &IdedExpr, loop_variable: Option<&str>, depth: u16) -> Result<(),
         Expr::Struct(_) => Err("may not build a message".to_owned()),
         Expr::Literal(_) | Expr::Unspecified => Ok(()),
     }
+}
+
+/// The interpreter looks a function up only when it gets to the call, which may be hours after the launch.
+/// So the call is tried now, with nulls for its arguments. Any error but an unknown name will do.
+fn is_defined(call: &CallExpr) -> bool {
+    let null = || IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::Null) };
+    let (target, args) =
+        (call.target.as_ref().map(|_| Box::new(null())), call.args.iter().map(|_| null()).collect());
+    let trial =
+        IdedExpr { id: 0, expr: Expr::Call(CallExpr { func_name: call.func_name.clone(), target, args }) };
+    !matches!(Context::with_env(ENV.clone()).resolve(&trial), Err(ExecutionError::UndeclaredReference(_)))
 }
 
 /// Whole numbers are `int`, as in Kubernetes' own CEL, and a null field is one that is not there.
@@ -126,6 +145,16 @@ mod tests {
             ("self.spec.absent || self.status.done > 1", Ok(true)),
             ("self.status.done ==", Err("does not compile")),
             ("self.absent && status.done", Err("status is not defined")),
+            ("self.absent.startswith('a')", Err("there is no function startswith")),
+            (
+                "self.absent.startsWith('a') || self.absent.matches('a') || size(self.absent) > int('1')",
+                Ok(false),
+            ),
+            ("type(self.status.done) == int && type('a') == string", Ok(true)),
+            (
+                "timestamp('2030-01-01T00:00:00Z') + duration('1h') > timestamp('2030-01-01T00:30:00Z')",
+                Ok(true),
+            ),
             ("frobnicate(self)", Err("frobnicate")),
             ("self.status.done", Err("not true or false")),
             ("[1].all(a, [1].all(b, true))", Err("may loop only")),

@@ -30,6 +30,8 @@ pub struct ObjectView {
     pub primary_pod: Option<String>,
     /// By its own status it has Pods that can run.
     pub reports_live_pods: bool,
+    /// See [`WorkloadKind::failed_pods`].
+    pub failed_pods: Option<usize>,
     pub can_stop_gently: bool,
     /// Since when it has been finished, or asked to stop in the gentle way.
     pub stopping_since: Option<Instant>,
@@ -68,6 +70,7 @@ impl ObjectView {
             members_uid: members_uid.map(str::to_owned),
             primary_pod: kind.primary_pod(name),
             reports_live_pods: live_pods.is_some_and(|count| count > 0),
+            failed_pods: kind.failed_pods(object),
             can_stop_gently: gentle_stop.is_some()
                 && !kind.is_suspended(object)
                 && metadata["deletionTimestamp"].is_null(),

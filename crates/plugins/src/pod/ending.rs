@@ -1,0 +1,148 @@
+//! The ways in which a Pod is over for its task.
+//!
+//! A killed container can exit with any code, 0 included. So whatever shows that the Pod was killed is
+//! looked at before the exit is.
+
+use k8s_openapi::jiff::SignedDuration;
+use taskaction_api::reason;
+use taskaction_lifecycle::{Cause, Failure, Fault, Outcome, State, Verdict, code};
+
+use super::{
+    exit::Exit,
+    wire::{Pod, time},
+};
+use crate::kinds::STOP_DEADLINE;
+
+/// The reasons for which a kubelet rejects a Pod because of its spec, and not for want of room.
+const LASTING_REJECTIONS: [&str; 7] = [
+    "AppArmor",
+    "InitContainerRestartPolicyForbidden",
+    "PodLevelResourcesNotSupported",
+    "PodOSNotSupported",
+    "PodOSSelectorNodeLabelDoesNotMatch",
+    "SupplementalGroupsPolicyNotSupported",
+    "SysctlForbidden",
+];
+
+/// The kubelet evicts a Pod that exceeds its own storage limits with the same reason as one that it evicts
+/// under node pressure. Only these words tell them apart.
+const OWN_STORAGE_LIMITS: [&str; 3] = [
+    "Usage of EmptyDir volume",
+    "Pod ephemeral local storage usage exceeds",
+    "exceeded its local ephemeral storage limit",
+];
+
+/// `None` while the task may still run.
+pub fn state(pod: &Pod, exit: Option<Exit<'_>>) -> Option<State> {
+    by_the_kubelet(pod)
+        .or_else(|| by_a_delete(pod, exit.is_some() || pod.status.phase == "Succeeded"))
+        .or_else(|| by_its_deadline(pod, exit))
+        .or_else(|| exit.map(Exit::to_state))
+        .or_else(|| by_its_phase(pod))
+}
+
+/// The kubelet evicted, pre-empted or rejected the Pod, or stopped it because the node was shutting down.
+fn by_the_kubelet(pod: &Pod) -> Option<State> {
+    let (name, reason, message) = (&pod.metadata.name, pod.status.reason.as_str(), pod.status.message.trim());
+    let condition = pod
+        .condition("DisruptionTarget", "True")
+        .filter(|it| it.reason.as_deref() == Some("TerminationByKubelet"));
+    // If the containers exit 0, the phase becomes Succeeded and the reason is dropped. The condition stays.
+    let message =
+        condition.and_then(|it| it.message.as_deref()).filter(|_| message.is_empty()).unwrap_or(message);
+    let (cause, what) = match reason {
+        "Evicted" if let Some(failure) = storage_failure(name, message) => {
+            let exited_at = pod.primary().and_then(|primary| time(primary.exit()?.finished_at.as_ref()));
+            return Some(State::ended(exited_at.unwrap_or(pod.created_at()), Outcome::Failed(failure)));
+        }
+        _ if LASTING_REJECTIONS.contains(&reason) => {
+            let message = format!("the kubelet rejected Pod {name} ({reason}): {message}");
+            return Some(State::Refused(Fault::new(Verdict::Denied, Cause::KUBELET, message)));
+        }
+        "Preempting" => (Cause::PREEMPTED, "was pre-empted"),
+        "Terminated" | "NodeShutdown" | "Shutdown" => (Cause::NODE_FAILURE, "was stopped with its node"),
+        _ if reason != "Evicted" && condition.is_none() => return None,
+        _ if message.contains("preempted") => (Cause::PREEMPTED, "was pre-empted"),
+        _ if message.contains("node shutdown") => (Cause::NODE_FAILURE, "was stopped with its node"),
+        _ => (Cause::EVICTED, "was evicted"),
+    };
+    Some(lost(pod, cause, &format!("{what}: {}", explained("", message))))
+}
+
+/// The task's own failure, if this message of an eviction is about the Pod's own storage limits.
+pub fn storage_failure(pod: &str, message: &str) -> Option<Failure> {
+    OWN_STORAGE_LIMITS.iter().any(|words| message.contains(words)).then(|| {
+        Failure::task(
+            "StorageLimitExceeded",
+            format!("Pod {pod} exceeded its own storage limit: {}", message.trim()),
+        )
+    })
+}
+
+/// The Pod was deleted before its task ended. Evictions through the API, the scheduler's pre-emption and
+/// the cleanup after a dead node all add the condition `DisruptionTarget`, and then delete the Pod.
+fn by_a_delete(pod: &Pod, has_exited: bool) -> Option<State> {
+    let condition = pod.condition("DisruptionTarget", "True");
+    let was_killed = match (pod.metadata.deletion_timestamp.is_some(), has_exited) {
+        // A delete raises the generation, so the status shows whether the kubelet knew of it.
+        (true, true) if let Some(observed) = pod.status.observed_generation => {
+            observed >= pod.metadata.generation
+        }
+        (true, _) => condition.is_some() || !pod.is_over(),
+        // The delete may never come: the condition is then taken back.
+        (false, _) => condition.is_some() && pod.is_over() && !has_exited,
+    };
+    let Some(condition) = condition.filter(|_| was_killed) else {
+        return was_killed.then(|| lost(pod, Cause::DELETED, "was deleted before its task ended"));
+    };
+    let reason = condition.reason.as_deref().unwrap_or_default();
+    let cause = match reason {
+        "PreemptionByScheduler" => Cause::PREEMPTED,
+        "DeletionByPodGC" | "DeletionByTaintManager" => Cause::NODE_FAILURE,
+        _ => Cause::EVICTED,
+    };
+    Some(lost(
+        pod,
+        cause,
+        &format!("was disrupted: {}", explained(reason, condition.message.as_deref().unwrap_or_default())),
+    ))
+}
+
+/// The Pod's own `activeDeadlineSeconds` stopped it. Both times here are from the node's clock.
+fn by_its_deadline(pod: &Pod, exit: Option<Exit<'_>>) -> Option<State> {
+    let seconds = pod.spec.active_deadline_seconds.filter(|_| pod.status.reason == "DeadlineExceeded")?;
+    let at = time(pod.status.start_time.as_ref())?.checked_add(SignedDuration::from_secs(seconds)).ok()?;
+    // Our own stop patches in a deadline in the past, which says nothing of an exit that preceded it.
+    let is_our_stop = seconds == STOP_DEADLINE && pod.metadata.generation != 1;
+    if exit.and_then(Exit::finished_at).is_some_and(|exited_at| exited_at < at || is_our_stop) {
+        return None;
+    }
+    let message = format!("still running after the Pod's activeDeadlineSeconds of {seconds}");
+    let outcome = Outcome::Failed(Failure::task(code::TIMEOUT, message).with_reason(reason::TIMED_OUT));
+    Some(State::ended(at, outcome))
+}
+
+/// The phase is final though no container has an exit, as when a node had no room for the Pod.
+fn by_its_phase(pod: &Pod) -> Option<State> {
+    match pod.status.phase.as_str() {
+        "Succeeded" => Some(State::ended(pod.created_at(), Outcome::Succeeded)),
+        "Failed" => {
+            let why = explained(&pod.status.reason, &pod.status.message);
+            Some(lost(pod, Cause::NODE_FAILURE, &format!("failed before its task ended: {why}")))
+        }
+        _ => None,
+    }
+}
+
+fn lost(pod: &Pod, cause: Cause, what: &str) -> State {
+    let at = pod.condition("DisruptionTarget", "True").and_then(|it| time(it.last_transition_time.as_ref()));
+    State::Lost { at, cause, message: format!("Pod {} {what}", pod.metadata.name) }
+}
+
+fn explained(reason: &str, message: &str) -> String {
+    match (reason, message) {
+        ("", "") => "no reason was given".to_owned(),
+        ("", only) | (only, "") => only.to_owned(),
+        _ => format!("{reason}: {message}"),
+    }
+}

@@ -1,0 +1,75 @@
+//! Replays what a real kubelet wrote. The scenarios in `on_a_node::kubelet` capture these files.
+
+use std::{fs, path::Path};
+
+use serde_json::Value;
+use taskaction_lifecycle::State;
+
+use super::summarize;
+use crate::{
+    kubernetes::EventSummary,
+    pod::{StartGrace, starting::is_about_the_start, view::PodView},
+};
+
+const CASES: &[(&str, &str)] = &[
+    ("broken-helper", "succeeded"),
+    ("crashing-sidecar", "blocked CrashLoopBackOff"),
+    ("deadline", "failed Timeout"),
+    ("deleted-then-exited", "lost Deleted"),
+    ("exited-then-deleted", "succeeded"),
+    ("full-container", "failed StorageLimitExceeded"),
+    ("full-volume", "failed StorageLimitExceeded"),
+    ("gated", "queued Gated"),
+    ("init-failed", "failed NonZeroExit"),
+    ("init-oom", "failed OOMKilled"),
+    ("late-secret", "initializing PullingImage"),
+    ("liveness", "failed ProbeFailed"),
+    ("no-host-path", "blocked FailedMount"),
+    ("no-room", "lost NodeFailure"),
+    ("no-sandbox", "blocked PodSetup"),
+    ("no-scheduler", "queued"),
+    ("other-node", "lost NodeFailure"),
+    ("other-os", "refused Kubelet"),
+    ("pod-oom", "failed OOMKilled"),
+    ("post-start", "failed PostStartHookFailed"),
+    ("preempted-exit-143", "lost Preempted"),
+    ("preempted-exit-zero", "lost Preempted"),
+    ("second-pull", "blocked ImagePullBackOff"),
+    ("slow-init", "initializing InitContainer"),
+    ("slow-sidecar", "initializing InitContainer"),
+    ("startup", "failed ProbeFailed"),
+    ("sysctl", "refused Kubelet"),
+];
+
+/// The verdict on one version, and whether it ends the workload.
+fn judge(pod: &Value, events: &[EventSummary]) -> (String, bool) {
+    let view = PodView::new(&serde_json::from_value(pod.clone()).unwrap(), StartGrace::default());
+    let latest =
+        events.iter().rfind(|event| view.start_events.is_some() && is_about_the_start(&event.reason));
+    let (state, step) = if view.may_have_been_killed() {
+        (view.state_after_kill(events), None)
+    } else {
+        view.progress(None, latest, StartGrace::default())
+    };
+    let summary = format!("{} {}", summarize(&state), step.map_or("", |step| step.0));
+    (summary.trim().to_owned(), matches!(state, State::Ended { .. } | State::Lost { .. } | State::Refused(_)))
+}
+
+/// Each version is judged by itself, as it is by an operator that starts at that moment.
+#[test]
+fn the_last_version_gets_the_verdict_and_no_earlier_one_gets_another_end() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/pod/tests/captured");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), CASES.len());
+    for (name, expected) in CASES {
+        let text = fs::read_to_string(folder.join(format!("{name}.jsonl"))).unwrap();
+        let objects = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let (pods, events): (Vec<_>, Vec<_>) = objects.partition(|object| object["kind"] == "Pod");
+        let events = EventSummary::in_order(serde_json::from_value(events.into()).unwrap());
+        let verdicts: Vec<_> = pods.iter().map(|pod| judge(pod, &events)).collect();
+        assert_eq!(verdicts.last().unwrap().0, *expected, "{name}");
+        assert!(
+            verdicts.iter().all(|(verdict, is_an_end)| !is_an_end || verdict == expected),
+            "{name}: {verdicts:?}"
+        );
+    }
+}
