@@ -7,7 +7,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)
 TOOLS := source tests/cluster/tools.sh
 SCRIPTS = $(shell git grep -lE '^\#(!/usr/bin/env bash| shellcheck shell)')
 
-.PHONY: test lint unit interface scenarios build release demo bench soak crds
+.PHONY: test lint unit interface scenarios interop build release demo bench soak crds
 
 test: lint unit interface scenarios
 
@@ -28,6 +28,10 @@ scenarios: build
 	$(TOOLS) && source tests/release/release.sh && need weed prometheus && need_promtool && need_release && \
 	  need_flyte_sdk tests/flyte/requirements.txt && tests/cluster/run tests/scenarios.sh $(ONLY)
 
+# Against other projects' real programs, from PATH. `ONLY=word` picks files by name.
+interop: build
+	ONLY=$(ONLY) tests/interop/run
+
 build:
 	cargo build $(ALL)
 
@@ -40,7 +44,12 @@ demo: build
 # A binary fresh from the linker shows some MiB more resident than one that is read from disk.
 bench soak: release
 	sync && dd if=$(BIN)/release/taskaction-operator iflag=nocache count=0 status=none
+ifeq ($(ONLY),flyte)
+	$(TOOLS) && need weed && need_flyte_sdk tests/flyte/requirements.txt && \
+	  tests/cluster/run tests/interop/flyte-control-plane $(BIN)/release/testbed bench flyte
+else
 	tests/cluster/run --no-node $(BIN)/release/testbed $@ $(ONLY)
+endif
 
 crds: build
 	$(BIN)/debug/taskaction-operator crd | tee crds/taskactions.yaml >charts/taskaction-operator/files/taskactions.yaml

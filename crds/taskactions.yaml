@@ -177,6 +177,14 @@ spec:
                 minLength: 1
                 nullable: true
                 type: string
+              podTemplateName:
+                description: "Flyte: the PodTemplate of the task's project, which applies unless the task names its own."
+                maxLength: 253
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: "what runs cannot be changed: create a new TaskAction"
+                  rule: self == oldSelf
               primaryContainer:
                 description: "The container whose exit decides the outcome. Default: the first."
                 maxLength: 63
@@ -204,6 +212,9 @@ spec:
                 x-kubernetes-validations:
                 - message: must be above zero
                   rule: self.matches('[1-9]')
+              recoveredFrom:
+                description: "Flyte: kept, but not used by this version of the operator."
+                x-kubernetes-preserve-unknown-fields: true
               resource:
                 description: Any namespaced object to run as the task, of a kind that the operator allows.
                 nullable: true
@@ -351,7 +362,8 @@ spec:
                 has(oldSelf.actionType) && has(self.taskType) == has(oldSelf.taskType) &&
                 has(self.inputUri) == has(oldSelf.inputUri) && has(self.runOutputBase) ==
                 has(oldSelf.runOutputBase) && has(self.cacheKey) == has(oldSelf.cacheKey) && has(self.envVars) ==
-                has(oldSelf.envVars) && has(self.interruptible) == has(oldSelf.interruptible)
+                has(oldSelf.envVars) && has(self.interruptible) == has(oldSelf.interruptible) &&
+                has(self.podTemplateName) == has(oldSelf.podTemplateName)
             - message: set exactly one of template, taskTemplate, resource, sleep, conditionSpec
               rule: "(has(self.template) ? 1 : 0) + (has(self.taskTemplate) ? 1 : 0) + (has(self.resource) ? 1 : 0) + (has(self.sleep) ? 1 : 0) + (has(self.conditionSpec) ? 1 : 0) == 1"
             - message: an abort cannot be undone

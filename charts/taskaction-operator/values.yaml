@@ -33,8 +33,14 @@ flyte:
   # The ConfigMap and the Secret of Flyte's config files, in this release's namespace.
   configMap: ""
   secret: ""
+  # Any others that Flyte mounts: its inlineConfigMap, inlineSecretRef and extraInline*Refs.
+  extraConfigMaps: []
+  extraSecrets: []
+  # Hold the Lease of Flyte's executor for good, so that it stays parked whatever its role allows.
+  holdExecutorLease: true
+  # It must include Flyte's actions.kubernetes.namespace.
   namespaces: [flyte]
-  # Default: the bucket in Flyte's config.
+  # Default: the bucket and runs.storagePrefix in Flyte's config.
   storagePrefixes: []
   # `native` lets the operator read Secrets in the namespaces above.
   secrets: webhook

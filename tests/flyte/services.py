@@ -1,31 +1,42 @@
 """Flyte's events and cache services, on flyteidl2's generated code. It prints its address.
 
 GET /state tells what it has; GET /down and /up start and end an outage.
+
+The real services take an action's phase from its status, and its error and outputs only from events. The
+SDK keeps the first finished state that it sees. So an end event that arrives after its status is of no
+use, and is listed under `late`. ACTIONS_URL, TOKEN and SSL_CERT_FILE say where to look.
 """
 
 import io
 import json
+import os
 import time
+import urllib.request
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 
 from connectrpc.code import Code
 from connectrpc.errors import ConnectError
 from flyteidl2.cacheservice import cacheservice_pb2 as cache
 from flyteidl2.cacheservice.v2.cacheservice_connect import CacheServiceSync, CacheServiceWSGIApplication
+from flyteidl2.common import phase_pb2
 from flyteidl2.workflow.events_proxy_service_connect import EventsProxyServiceWSGIApplication
 from flyteidl2.workflow.events_proxy_service_pb2 import RecordResponse
 from google.protobuf.json_format import MessageToDict
+
+ENDS = [phase_pb2.ACTION_PHASE_SUCCEEDED, phase_pb2.ACTION_PHASE_FAILED, phase_pb2.ACTION_PHASE_TIMED_OUT]
 
 
 class Services(CacheServiceSync):
     def __init__(self):
         self.down, self.refused, self.batches = False, 0, 0
-        self.events, self.entries, self.reservations = {}, {}, {}
+        self.events, self.entries, self.reservations, self.late = {}, {}, {}, []
 
     def record(self, request, ctx):
         self.batches += 1
         for event in request.events:
             key = (event.id.run.name, event.id.name, event.attempt, event.phase, event.version)
+            if event.phase in ENDS and key not in self.events and has_ended(event.id.run.name):
+                self.late.append(event.id.run.name)
             self.events.setdefault(key, MessageToDict(event))
         return RecordResponse()
 
@@ -64,6 +75,7 @@ class Services(CacheServiceSync):
                 "events": list(self.events.values()),
                 "entries": [it.output_uri for it in self.entries.values()],
                 "reservations": list(self.reservations.values()),
+                "late": self.late,
                 "refused": self.refused,
                 "batches": self.batches,
             }
@@ -82,6 +94,13 @@ class Services(CacheServiceSync):
 class Quiet(WSGIRequestHandler):
     def log_message(self, *_):
         pass
+
+
+def has_ended(action):
+    url = f"{os.environ['ACTIONS_URL']}?fieldSelector=metadata.name={action}"
+    with urllib.request.urlopen(urllib.request.Request(url, headers={"Authorization": f"Bearer {os.environ['TOKEN']}"})) as answer:
+        conditions = [it for item in json.load(answer)["items"] for it in item.get("status", {}).get("conditions", [])]
+    return any(condition["type"] in ("Succeeded", "Failed") for condition in conditions)
 
 
 def key_of(request):

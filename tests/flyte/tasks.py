@@ -22,6 +22,11 @@ async def double(x: int) -> int:
     return 2 * x
 
 
+@env.task
+async def uncached(x: int) -> int:
+    return 2 * x
+
+
 @env.task(retries=flyte.RetryStrategy(count=1, backoff=flyte.Backoff(base=timedelta(seconds=1))))
 async def raises(x: int) -> int:
     raise ValueError(f"attempt {os.environ['FLYTE_ATTEMPT_NUMBER']} cannot use {x}")

@@ -3,7 +3,9 @@
 mod cache;
 mod conditions;
 mod events;
+mod families;
 pub mod rig;
+mod settings;
 mod takeover;
 mod tasks;
 

@@ -18,6 +18,7 @@ fn exec(version: &str, command: &str) -> Value {
 }
 
 #[tokio::test]
+#[expect(clippy::too_many_lines, reason = "one table")]
 async fn what_kubectl_accepts_works_and_sends_the_same() -> Test {
     let rig = Rig::start().await?;
     let token = json!({"token": "from-plugin", "expirationTimestamp": "2099-01-01T00:00:00Z"});

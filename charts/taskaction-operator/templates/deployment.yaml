@@ -83,6 +83,12 @@ spec:
               {{- with .Values.flyte.secret }}
               - secret: {name: {{ . | quote }}}
               {{- end }}
+              {{- range .Values.flyte.extraConfigMaps }}
+              - configMap: {name: {{ . | quote }}}
+              {{- end }}
+              {{- range .Values.flyte.extraSecrets }}
+              - secret: {name: {{ . | quote }}}
+              {{- end }}
         {{- end }}
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}

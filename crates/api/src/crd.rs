@@ -1,12 +1,14 @@
 //! The CustomResourceDefinition: the derived schema, plus the rules and columns that types cannot say.
 
+use std::sync::LazyLock;
+
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceColumnDefinition, CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
     ValidationRule,
 };
 use kube::CustomResourceExt;
 
-use crate::TaskAction;
+use crate::{TaskAction, TaskActionSpec};
 
 pub const CRD_NAME: &str = "taskactions.flyte.org";
 
@@ -16,7 +18,7 @@ pub const KINDS_OF_WORK: [&str; 5] = ["template", "taskTemplate", "resource", "s
 pub const TIME_LIMITS: [&str; 3] = ["timeout", "queueTimeout", "deadline"];
 
 /// These fields decide what runs, so they are immutable, like those of [`KINDS_OF_WORK`].
-const FIXED_AT_CREATION: [&str; 13] = [
+const FIXED_AT_CREATION: [&str; 14] = [
     "primaryContainer",
     "targets",
     "runName",
@@ -30,6 +32,7 @@ const FIXED_AT_CREATION: [&str; 13] = [
     "cacheKey",
     "envVars",
     "interruptible",
+    "podTemplateName",
 ];
 
 /// Name, type, path, and whether only `-o wide` shows it.
@@ -55,9 +58,33 @@ pub fn crd() -> CustomResourceDefinition {
         let root = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut());
         if let Some(spec) = root.and_then(|root| root.properties.as_mut()?.get_mut("spec")) {
             add_rules(spec);
+            spec.properties.get_or_insert_default().insert("recoveredFrom".to_owned(), kept_field());
         }
     }
     crd
+}
+
+/// A field that Flyte is expected to add, in a form that is not known yet.
+fn kept_field() -> JSONSchemaProps {
+    JSONSchemaProps {
+        description: Some("Flyte: kept, but not used by this version of the operator.".to_owned()),
+        x_kubernetes_preserve_unknown_fields: Some(true),
+        ..JSONSchemaProps::default()
+    }
+}
+
+/// Whether this version of the operator reads a field of the spec with this name.
+pub fn is_spec_field(name: &str) -> bool {
+    static NAMES: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let schema = schemars::schema_for!(TaskActionSpec);
+        schema
+            .get("properties")
+            .and_then(|fields| fields.as_object())
+            .into_iter()
+            .flat_map(|fields| fields.keys().cloned())
+            .collect()
+    });
+    NAMES.iter().any(|known| known == name)
 }
 
 /// The fields of ours that an API server with this CRD would silently drop.

@@ -16,7 +16,7 @@ mod spec;
 mod status;
 pub mod text;
 
-pub use crd::{CRD_NAME, KINDS_OF_WORK, TIME_LIMITS, crd, fields_missing_from};
+pub use crd::{CRD_NAME, KINDS_OF_WORK, TIME_LIMITS, crd, fields_missing_from, is_spec_field};
 pub use k8s_openapi::jiff::Timestamp;
 pub use phase::{Phase, condition, reason};
 pub use raw_json::RawJson;

@@ -131,6 +131,10 @@ pub struct TaskActionSpec {
     /// Flyte: whether the run may use interruptible nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interruptible: Option<bool>,
+    /// Flyte: the PodTemplate of the task's project, which applies unless the task names its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub pod_template_name: Option<String>,
     /// Flyte: a binary workflow.ConditionAction.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", regex(pattern = BASE64))]
@@ -190,6 +194,7 @@ impl TaskActionSpec {
                 self.interruptible.is_some(),
                 "spec.interruptible: only a Flyte task uses it; use a nodeSelector or targets",
             ),
+            (self.pod_template_name.is_some(), "spec.podTemplateName: only a Flyte task uses it"),
             (self.cache_key.is_some(), "spec.cacheKey: only a Flyte task uses it"),
             (self.input_uri.is_some(), "spec.inputUri: only a Flyte task uses it"),
             (self.run_output_base.is_some(), "spec.runOutputBase: only a Flyte task uses it"),

@@ -51,7 +51,8 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
         to_attempt: i32::MAX,
     };
     let ended =
-        join_all(created.iter().map(async |action| follow(session, action, watch).await.action)).await;
+        join_all(created.iter().map(async |action| Box::pin(follow(session, action, watch)).await.action))
+            .await;
     if session.format.is_some() {
         session.confirm(&ended, "");
     }

@@ -88,6 +88,15 @@ impl Collection {
         mut metadata: Value,
     ) -> Result<RawObject, Error> {
         metadata["resourceVersion"] = resource_version.into();
+        self.merge(key, metadata).await
+    }
+
+    /// Merges labels into those of the object with this UID, whatever else has changed. A null removes one.
+    pub async fn merge_labels(&self, key: &Key, uid: &str, labels: Value) -> Result<RawObject, Error> {
+        self.merge(key, json!({"uid": uid, "labels": labels})).await
+    }
+
+    async fn merge(&self, key: &Key, metadata: Value) -> Result<RawObject, Error> {
         self.send(
             Method::PATCH,
             self.url(key),

@@ -26,10 +26,16 @@ pub struct Action {
     form: Form,
     /// The first field of the spec that could not be decoded, and was left out.
     undecodable_field: Option<Box<Fault>>,
+    /// The first field of the spec that is set and does nothing.
+    unused_field: Option<Box<Fault>>,
     pub status: Result<TaskActionStatus, String>,
 }
 
-impl Cached for Action {}
+impl Cached for Action {
+    fn owner(&self) -> Option<&Key> {
+        self.parent().map(|(key, _)| key)
+    }
+}
 
 enum Form {
     /// It is translated when it arrives, because the result takes less memory than the spec.
@@ -43,6 +49,8 @@ struct FrontendForm {
     frontend: Arc<dyn Frontend>,
     spec: TaskActionSpec,
     metadata: Metadata,
+    /// The key and the UID of the action that started this one.
+    parent: Option<(Key, String)>,
 }
 
 /// The work of a spec, with the spec's editable fields applied.
@@ -53,7 +61,6 @@ struct ConfiguredWork {
     memory_growth: Option<MemoryGrowth>,
     /// The first editable field whose value cannot be used.
     invalid_field: Option<Box<Fault>>,
-    unused_field: Option<&'static str>,
 }
 
 /// What an action asks for, whichever form it was written in.
@@ -96,7 +103,7 @@ impl Action {
             }
             Form::Invalid(fault) => return Err(undecodable.unwrap_or(fault.clone()).into()),
         };
-        let ConfiguredWork { work, limits, memory_growth, invalid_field, unused_field } = configured;
+        let ConfiguredWork { work, limits, memory_growth, invalid_field } = configured;
         let ignored_field = undecodable.or(invalid_field.map(|fault| *fault));
         if !is_accepted {
             ignored_field.clone().map_or_else(|| targets.check(&self.targets), Err)?;
@@ -104,7 +111,7 @@ impl Action {
         let task = Task { subject: Subject { limits, ..self.subject(targets) }, work, memory_growth };
         Ok(Plan {
             task,
-            ignored_field: ignored_field.or(unused_field.map(Fault::invalid_spec)),
+            ignored_field: ignored_field.or(self.unused_field.as_deref().cloned()),
             launch_blocker,
         })
     }
@@ -130,6 +137,11 @@ impl Action {
         }
     }
 
+    pub fn parent(&self) -> Option<&(Key, String)> {
+        let Form::Frontend(form) = &self.form else { return None };
+        form.parent.as_ref()
+    }
+
     /// It has not ended, and is not being deleted.
     pub fn is_active(&self) -> bool {
         self.deleted_at.is_none() && self.status.as_ref().is_ok_and(|status| !status.is_final())
@@ -151,12 +163,6 @@ impl ConfiguredWork {
         let (limits, invalid_limit) = limits.overridden_where_valid(spec);
         let growth = spec.on_out_of_memory.as_ref().map(MemoryGrowth::new).transpose();
         let invalid_field = invalid_limit.or(growth.clone().err()).map(Box::new);
-        Self {
-            work,
-            limits,
-            memory_growth: growth.unwrap_or_default(),
-            invalid_field,
-            unused_field: spec.unused_field(),
-        }
+        Self { work, limits, memory_growth: growth.unwrap_or_default(), invalid_field }
     }
 }

@@ -38,7 +38,7 @@ pub struct Translation {
 pub struct FollowUp {
     /// Remove the frontend's finalizer.
     pub release: bool,
-    /// Add these labels.
+    /// Set these labels. An empty value removes the label.
     pub labels: Vec<(&'static str, String)>,
     /// Delete the action.
     pub delete: bool,
@@ -66,8 +66,25 @@ pub trait Frontend: Send + Sync {
     /// The finalizer that keeps an action until the frontend has heard of its end.
     fn finalizer(&self) -> &'static str;
 
-    /// Whether that finalizer must be on the action before anything is launched.
+    /// Whether that finalizer must be on the action before the frontend hears that it has begun.
     fn needs_finalizer(&self, action: &FrontendAction<'_>) -> bool;
+
+    /// Tells the frontend of a final status before it is stored, and returns whether it has heard. If not,
+    /// the frontend wakes the action once it has.
+    fn announce_end(
+        &self,
+        action: &FrontendAction<'_>,
+        status: &TaskActionStatus,
+        workloads: &[Workload],
+        now: Timestamp,
+    ) -> bool;
+
+    /// The reason and the message of a warning about this stored status, if it deserves one.
+    fn warning(
+        &self,
+        action: &FrontendAction<'_>,
+        status: &TaskActionStatus,
+    ) -> Option<(&'static str, String)>;
 
     /// Tells the frontend of a stored status. For an action that is being deleted, `deletion_deadline`
     /// is when the finalizer must go even if the frontend has not heard.

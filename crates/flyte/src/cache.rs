@@ -55,15 +55,15 @@ impl Cache {
             return Ok(false);
         }
         let holder = session.slot.reserve().await;
-        let holder = holder
-            .map_err(|error| Fault::system(Cause::CACHE, format!("cannot reserve the cache key: {error}")))?;
+        let wait = |message| Fault {
+            retry_after: Some(session.slot.interval),
+            ..Fault::new(Verdict::Wait, Cause::CACHE, message)
+        };
+        // An upgrade of Flyte takes the service away for minutes.
+        let holder = holder.map_err(|error| wait(format!("cannot reserve the cache key: {error}")))?;
         if holder != session.slot.owner {
             *session.status.lock() = CatalogCacheStatus::CacheMiss;
-            let message = format!("waiting for {holder} to fill the cache");
-            return Err(Fault {
-                retry_after: Some(session.slot.interval),
-                ..Fault::new(Verdict::Wait, Cause::CACHE, message)
-            });
+            return Err(wait(format!("waiting for {holder} to fill the cache")));
         }
         *session.status.lock() = CatalogCacheStatus::CacheDisabled;
         session.keep_reservation();

@@ -2,7 +2,7 @@
 
 use prost::Message;
 use taskaction_api::ErrorKind;
-use taskaction_lifecycle::{Failure, Outcome};
+use taskaction_lifecycle::{Failure, Outcome, code};
 
 use crate::{
     messages::{
@@ -12,6 +12,17 @@ use crate::{
     storage::Content,
 };
 
+/// How often an attempt is run again because the task itself blames the system.
+const MAX_RELAUNCHES: i32 = 3;
+
+/// A parent passes these on from a child that has failed for good. Running it again would find the same child.
+const FINAL_CODES: [&str; 4] = [
+    code::MAX_SYSTEM_FAILURES_EXCEEDED,
+    code::MAX_RELAUNCHES_EXCEEDED,
+    code::TARGET_UNREACHABLE,
+    code::WORKLOAD_UNCONFIRMED,
+];
+
 pub enum Ending {
     Stands(Outcome),
     /// The SDK blames the system, and asks to be run again.
@@ -19,7 +30,8 @@ pub enum Ending {
 }
 
 /// An SDK task that raises writes `error.pb` and exits 0, so the file overrides the exit code.
-pub fn ending(error_file: &Content, of_the_pod: Outcome) -> Ending {
+/// `launch` is how many workloads the attempt has had before this one.
+pub fn ending(error_file: &Content, of_the_pod: Outcome, launch: i32) -> Ending {
     let failed = |code, message| Ending::Stands(Outcome::Failed(Failure::task(code, message)));
     let error = match error_file {
         Content::Absent => return Ending::Stands(of_the_pod),
@@ -43,7 +55,8 @@ pub fn ending(error_file: &Content, of_the_pod: Outcome) -> Ending {
     } else {
         ErrorKind::User
     };
-    if retryable && kind == ErrorKind::System {
+    let may_pass = launch < MAX_RELAUNCHES && !FINAL_CODES.contains(&error.code.as_str());
+    if retryable && kind == ErrorKind::System && may_pass {
         return Ending::SystemError(format!("{}: {}", error.code, error.message));
     }
     Ending::Stands(Outcome::Failed(Failure { kind, retryable, ..Failure::task(error.code, error.message) }))

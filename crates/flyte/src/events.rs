@@ -1,18 +1,21 @@
-//! Action events. They follow from stored status, so after a restart they can be sent again; the
+//! Action events. They follow from status, so after a restart they can be sent again; the
 //! service drops those that it has.
 
 mod links;
 pub mod outbox;
 
+use k8s_openapi::jiff::SignedDuration;
 use taskaction_api::{
     AttemptRecord, ErrorKind, ErrorState, Phase, TaskActionStatus, Timestamp, condition, reason,
 };
+use taskaction_lifecycle::code;
 use taskaction_plugins::Workload;
 
 use crate::{
     action::Names,
     messages::{
         common::{ActionIdentifier, ActionPhase, RunIdentifier},
+        core::task_log::LinkType,
         task::OutputReferences,
         timestamp,
         workflow::{ActionEvent, ClusterEvent, ErrorInfo, error_info},
@@ -30,6 +33,8 @@ pub struct Source<'a> {
     pub task: Option<&'a FlyteTask>,
     pub status: &'a TaskActionStatus,
     pub workloads: &'a [Workload],
+    /// The current Pod passes its readiness probe.
+    pub is_ready: bool,
     pub now: Timestamp,
 }
 
@@ -47,7 +52,10 @@ impl Source<'_> {
                 ..self.event(record.attempt, ActionPhase::Failed, at, Some(record))
             }
         };
-        let mut events: Vec<_> = earlier.into_iter().map(ended).collect();
+        let mut events: Vec<_> = earlier
+            .into_iter()
+            .flat_map(|record| self.began(record).into_iter().chain([ended(record)]))
+            .collect();
 
         let record = current.first().copied();
         let (phase, message, at) = match status.finished_at() {
@@ -64,17 +72,33 @@ impl Source<'_> {
         latest
             .cluster_events
             .push(ClusterEvent { occurred_at: Some(timestamp(at)), message: message.to_owned() });
-        if !status.is_final() && !deleted {
+        if status.is_final() || deleted {
+            events.extend(record.and_then(|record| self.began(record)));
+        } else {
             // A relaunch goes through the same phases again. It needs new versions, or Flyte drops its events.
             let launches =
                 record.map_or(0, |record| record.launch.saturating_add(record.finished_at.is_some().into()));
-            let version = launches
-                .saturating_mul(VERSIONS_PER_LAUNCH)
-                .saturating_add(status.plugin_phase_version.min(VERSIONS_PER_LAUNCH - 1));
-            latest.version = version.try_into().unwrap_or(0);
+            let has_editor =
+                latest.log_info.iter().any(|link| link.link_type() == LinkType::Ide && link.ready);
+            let step = if has_editor {
+                VERSIONS_PER_LAUNCH - 1
+            } else {
+                status.plugin_phase_version.min(VERSIONS_PER_LAUNCH - 2)
+            };
+            latest.version = version(launches, step);
         }
         events.push(latest);
         events
+    }
+
+    /// The start of a workload that has ended. One that ends within a second is never stored as running,
+    /// but Flyte needs this event for its duration. The service drops it if it has it already.
+    fn began(&self, record: &AttemptRecord) -> Option<ActionEvent> {
+        let mut event =
+            self.event(record.attempt, ActionPhase::Running, record.started_at.as_ref()?.0, Some(record));
+        // Flyte orders an attempt's events by this time.
+        event.reported_time = Some(timestamp(self.now.checked_sub(SignedDuration::from_millis(1)).ok()?));
+        Some(ActionEvent { version: version(record.launch, 0), ..event })
     }
 
     fn event(
@@ -103,10 +127,24 @@ impl Source<'_> {
                 ["outputs.pb", "report.html"].map(|file| task.directory(attempt).join(file).to_string());
             event.outputs = Some(OutputReferences { output_uri, report_uri });
             if let Some(pod) = record.and_then(|record| links::Pod::of(task, record, self.workloads)) {
-                (event.log_info, event.log_context) = (pod.links(self.now), Some(pod.context()));
+                (event.log_info, event.log_context) = (pod.links(self.is_ready, self.now), pod.context());
             }
         }
         event
+    }
+}
+
+fn version(launch: i32, step: i32) -> u32 {
+    launch.saturating_mul(VERSIONS_PER_LAUNCH).saturating_add(step).try_into().unwrap_or(0)
+}
+
+/// The code by which the SDK chooses the exception for one of our errors.
+pub fn sdk_code(ours: &str) -> &str {
+    match ours {
+        code::TIMEOUT => "MAX_RUNTIME_EXCEEDED",
+        code::QUEUE_TIMEOUT => "QUEUED_TIMEOUT_EXCEEDED",
+        code::DEADLINE_EXCEEDED => "DEADLINE_EXCEEDED",
+        other => other,
     }
 }
 
@@ -129,5 +167,5 @@ fn error(error: &ErrorState) -> ErrorInfo {
         Some(ErrorKind::System) => error_info::Kind::System,
         None => error_info::Kind::Unspecified,
     };
-    ErrorInfo { message: error.message.clone(), kind: kind.into(), code: error.code.clone() }
+    ErrorInfo { message: error.message.clone(), kind: kind.into(), code: sdk_code(&error.code).to_owned() }
 }

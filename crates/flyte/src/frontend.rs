@@ -3,7 +3,11 @@
 mod follow_up;
 mod status;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp};
@@ -11,6 +15,7 @@ use taskaction_cluster::Key;
 use taskaction_controller::{Frontend, Translation};
 use taskaction_lifecycle::{Failure, Fault, Limits, code, reconcile::is_accepted};
 use taskaction_plugins::{Plugin, Registry, Waker, Work, Workload};
+use tokio::time::Instant;
 
 pub use self::follow_up::FINALIZER;
 use crate::{
@@ -20,6 +25,7 @@ use crate::{
     events::outbox::Outbox,
     is_flytes,
     plugin::FlytePlugin,
+    pod::PodTemplates,
     storage::Storage,
     task::{FlyteTask, check_required_fields},
     uri::Uri,
@@ -29,6 +35,13 @@ use crate::{
 pub struct Flyte {
     settings: Arc<Settings>,
     storage: Arc<Storage>,
+    pod_templates: Arc<PodTemplates>,
+    /// The plugins that run the tasks' workloads.
+    inner: OnceLock<Registry>,
+    /// For each action, the `stateJson` of the last status that Flyte's executor wrote.
+    foreign_states: Mutex<HashMap<Key, Option<String>>>,
+    /// When we last warned that another executor is at work.
+    warned_at: Mutex<Option<Instant>>,
     cache: Option<Arc<Cache>>,
     outbox: Option<Outbox>,
     /// The UIDs of the actions that the cache or the outbox may be keeping something for.
@@ -50,6 +63,10 @@ impl Flyte {
     pub fn offline(settings: Arc<Settings>) -> Self {
         Self {
             storage: Arc::new(Storage::new(settings.clone())),
+            pod_templates: Arc::default(),
+            inner: OnceLock::new(),
+            foreign_states: Mutex::default(),
+            warned_at: Mutex::default(),
             cache: None,
             outbox: None,
             active: Mutex::default(),
@@ -59,6 +76,7 @@ impl Flyte {
 
     /// The plugin for Flyte's tasks, which hands their workloads to the plugins of `inner`.
     pub fn plugin(&self, inner: Registry) -> Arc<dyn Plugin> {
+        self.inner.get_or_init(|| inner.clone());
         Arc::new(FlytePlugin { inner, cache: self.cache.clone() })
     }
 
@@ -88,7 +106,9 @@ impl Flyte {
 
     fn decode(&self, action: &FlyteAction<'_>) -> Result<FlyteTask, Fault> {
         self.check_namespace(action)?;
-        FlyteTask::new(action, self.settings.clone(), self.storage.clone())
+        let mut task = FlyteTask::new(action, self.settings.clone(), self.storage.clone())?;
+        task.pod_templates = self.pod_templates.clone();
+        Ok(task)
     }
 
     /// A task that was launched under earlier settings. We may still read its own files, unless its whole
@@ -165,6 +185,23 @@ impl Frontend for Flyte {
 
     fn needs_finalizer(&self, action: &FlyteAction<'_>) -> bool {
         Self::needs_finalizer(self, action)
+    }
+
+    fn announce_end(
+        &self,
+        action: &FlyteAction<'_>,
+        status: &TaskActionStatus,
+        workloads: &[Workload],
+        now: Timestamp,
+    ) -> bool {
+        // Flyte must hear why its own action was refused, even where we run none.
+        let is_flytes_own = self.settings.flytes_namespace() == Some(&action.subject.namespace);
+        (self.check_namespace(action).is_err() && !is_flytes_own)
+            || self.send_events(action, status, false, workloads, now)
+    }
+
+    fn warning(&self, action: &FlyteAction<'_>, status: &TaskActionStatus) -> Option<(&'static str, String)> {
+        self.another_executor(action, status).map(|message| ("AnotherExecutor", message))
     }
 
     fn follow_up(

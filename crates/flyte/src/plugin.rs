@@ -1,9 +1,9 @@
 //! Runs a Flyte task through another plugin, with the cache before it and `error.pb` after.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use taskaction_lifecycle::{Cause, Failure, Fault, Observed, Outcome, Report, Run, Stage, State};
+use taskaction_lifecycle::{Cause, Failure, Fault, Observed, Outcome, Report, Run, Stage, State, Verdict};
 use taskaction_plugins::{Plugin, Registry, RunContext, Task, Work};
 
 use crate::{
@@ -35,7 +35,8 @@ impl FlytePlugin {
     }
 
     async fn interpret(&self, task: &FlyteTask, run: &Run, mut report: Report) -> Result<Report, Fault> {
-        if task.is_sleep() {
+        // The end of a workload that we are stopping is already recorded, whatever it writes now.
+        if task.is_sleep() || matches!(run.stage, Stage::Stopping { .. }) {
             return Ok(report);
         }
         let State::Ended { started_at, at, outcome, .. } = &mut report.state else {
@@ -55,7 +56,7 @@ impl FlytePlugin {
             return Ok(report);
         }
         let directory = task.directory(run.attempt);
-        match ending(&task.storage.read(&directory.join("error.pb")).await?, outcome.clone()) {
+        match ending(&task.storage.read(&directory.join("error.pb")).await?, outcome.clone(), run.launch) {
             Ending::SystemError(message) => {
                 report.state = State::Lost { at: Some(*at), cause: Cause("TaskSystemError"), message }
             }
@@ -75,6 +76,17 @@ impl FlytePlugin {
             Ending::Stands(failed) => *outcome = failed,
         }
         Ok(report)
+    }
+}
+
+/// Flyte's webhook is away during every upgrade of Flyte, for longer than system failures are tolerated.
+fn wait_for_flytes_webhook(fault: Fault) -> Fault {
+    let is_away = fault.cause == Cause::WEBHOOK_UNAVAILABLE
+        && fault.message.contains("\"flyte-pod-webhook.flyte.org\"");
+    if is_away {
+        Fault { verdict: Verdict::Wait, retry_after: Some(Duration::from_secs(10)), ..fault }
+    } else {
+        fault
     }
 }
 
@@ -108,23 +120,26 @@ impl Plugin for FlytePlugin {
         {
             return Ok(Report::new(State::Skipped).into());
         }
-        let mut observed =
-            self.inner.plugin_for(&inner.work)?.start(RunContext::new(&inner, run, record)).await?;
+        let started = self.inner.plugin_for(&inner.work)?.start(RunContext::new(&inner, run, record)).await;
+        let mut observed = started.map_err(wait_for_flytes_webhook)?;
         observed.report = self.interpret(&flyte, run, observed.report).await?;
         Ok(observed)
     }
 
     async fn observe(
         &self,
-        RunContext { task, run, record, .. }: RunContext<'_>,
+        RunContext { task, run, record, waiting, .. }: RunContext<'_>,
     ) -> Result<Option<Observed>, Fault> {
         let (flyte, inner) = match Self::unwrap(task).await {
             // The launch will meet the same fault, and give it its verdict.
             Err(_) if run.stage == Stage::Unlaunched => return Ok(None),
             unwrapped => unwrapped?,
         };
-        let observed =
-            self.inner.plugin_for(&inner.work)?.observe(RunContext::new(&inner, run, record)).await?;
+        let observed = self
+            .inner
+            .plugin_for(&inner.work)?
+            .observe(RunContext::new(&inner, run, record).with_waiting(waiting))
+            .await?;
         let Some(mut observed) = observed else { return Ok(None) };
         observed.report = self.interpret(&flyte, run, observed.report).await?;
         Ok(Some(observed))

@@ -9,6 +9,7 @@ mod lookups;
 mod metadata;
 mod overlay;
 mod placement;
+mod pod_templates;
 mod resources;
 pub mod secrets;
 pub mod variables;
@@ -21,7 +22,7 @@ use taskaction_api::quantity;
 use taskaction_lifecycle::Fault;
 
 use self::{accelerator::Accelerator, metadata::metadata, variables::Variables};
-pub use self::{base::Draft, lookups::Lookups};
+pub use self::{base::Draft, lookups::Lookups, pod_templates::PodTemplates};
 use crate::{
     messages::core::SharedMemory,
     task::{FlyteTask, bad_task},
@@ -61,6 +62,12 @@ pub fn build(task: &FlyteTask, attempt: i32, mut draft: Draft, lookups: &Lookups
     }
     let metadata = metadata(task, attempt, &draft, lookups.pod_template.as_ref());
     Ok(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": draft.spec}))
+}
+
+/// Whether the task starts an editor's server in place of its code. The run's variables can ask for that too.
+pub fn is_debuggable(task: &FlyteTask, attempt: i32, mut draft: Draft) -> bool {
+    draft.containers().for_each(|container| environment::append(container, task, attempt));
+    draft.is_debuggable()
 }
 
 fn add_shared_memory(

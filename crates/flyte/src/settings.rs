@@ -5,11 +5,13 @@ mod k8s;
 mod lenient;
 mod logs;
 mod store;
+mod warnings;
 
 use std::{fmt, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
 
 use self::{files::Files, lenient::Span};
 pub(crate) use self::{
@@ -57,6 +59,8 @@ pub struct Settings {
     /// How long a finished action is kept, if they are collected at all.
     pub(crate) keep_finished: Option<Duration>,
     pub(crate) files: Files,
+    /// Of everything in the files.
+    digest: [u8; 32],
     /// What the operator should say once, at start.
     pub warnings: Vec<String>,
 }
@@ -86,8 +90,18 @@ impl Settings {
     pub(crate) fn new(config: Option<&Value>, options: Options) -> Result<Self, SettingsError> {
         let (files, unused): (Files, _) =
             lenient::read(config.unwrap_or(&Value::Null)).map_err(SettingsError::Key)?;
-        let mut warnings: Vec<_> =
-            unused.iter().map(|key| format!("Flyte's config key {key} is not honoured")).collect();
+        let mut warnings = warnings::about(&files, unused);
+        let flytes_namespace = files.actions.kubernetes.namespace.clone().filter(|name| !name.is_empty());
+        let namespaces = options
+            .namespaces
+            .unwrap_or_else(|| vec![flytes_namespace.clone().unwrap_or("flyte".to_owned())]);
+        if let Some(missing) = flytes_namespace.filter(|name| !namespaces.contains(name)) {
+            warnings.push(format!(
+                "flyte.namespaces lacks {missing}, where Flyte creates its actions, so they will all fail"
+            ));
+        }
+        let of_the_runs =
+            files.runs.storage_prefix.parse::<Uri>().ok().filter(|prefix| prefix.scheme != "file");
         let executor = &files.executor;
         let events_url = options.events_url.or(executor.events_service_url.clone());
         let cache_url = options.cache_url.or(executor.cache_service_url.clone());
@@ -106,10 +120,11 @@ impl Settings {
         let collects =
             config.is_some() && executor.gc.interval.is_none_or(|interval| interval.positive().is_some());
         Ok(Self {
-            namespaces: options.namespaces.unwrap_or_else(|| vec!["flyte".to_owned()]),
+            namespaces,
+            digest: Sha256::digest(config.unwrap_or(&Value::Null).to_string()).into(),
             storage_prefixes: options
                 .storage_prefixes
-                .unwrap_or_else(|| files.storage.bucket().into_iter().collect()),
+                .unwrap_or_else(|| files.storage.bucket().into_iter().chain(of_the_runs).collect()),
             secret_mode: options.secrets,
             keep_finished: collects.then(|| executor.gc.max_ttl.map_or(Duration::from_hours(1), |ttl| ttl.0)),
             events_url,
@@ -130,6 +145,16 @@ impl Settings {
 
     pub fn missing_config_grace(&self) -> Option<Duration> {
         self.k8s().create_container_config_error_grace_period.map(|grace| grace.0)
+    }
+
+    /// Whether both were read from files with the same content.
+    pub fn has_same_files_as(&self, other: &Self) -> bool {
+        self.digest == other.digest
+    }
+
+    /// Where Flyte creates its actions, if its config says.
+    pub(crate) fn flytes_namespace(&self) -> Option<&String> {
+        self.files.actions.kubernetes.namespace.as_ref()
     }
 
     pub(crate) fn k8s(&self) -> &K8s {

@@ -1,13 +1,11 @@
 //! Flyte's object store, reached with the operator's credentials and only under its prefixes.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+mod clients;
+
+use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
-use object_store::{
-    ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig, aws::AmazonS3Builder,
-    azure::MicrosoftAzureBuilder, gcp::GoogleCloudStorageBuilder, local::LocalFileSystem, path::Path,
-    prefix::PrefixStore,
-};
+use object_store::{ObjectStore, ObjectStoreExt, path::Path};
 use parking_lot::Mutex;
 use taskaction_lifecycle::{Cause, Fault};
 
@@ -15,8 +13,6 @@ use crate::{Settings, uri::Uri};
 
 /// The largest inputs or outputs that the SDK writes.
 const SDK_LIMIT_MIB: u64 = 10;
-/// It is short, because a reconcile waits on it. A failure is retried as a system failure.
-const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub enum Content {
     Absent,
@@ -46,14 +42,13 @@ impl Storage {
             return Ok(());
         }
         Err(format!(
-            "{uri} is not under the operator's flyte.storagePrefixes, which default to the bucket in --flyte-config"
+            "{uri} is not under the operator's flyte.storagePrefixes, which default to the bucket and runs.storagePrefix in --flyte-config"
         ))
     }
 
     pub async fn read(&self, uri: &Uri) -> Result<Content, Fault> {
         let limit_mib = self.settings.files.storage.limits.max_download_mbs.max(SDK_LIMIT_MIB);
-        let (store, path) = self.locate(uri)?;
-        match found(store.get(&path).await).map_err(|error| failed("read", uri, &error))? {
+        match self.request("read", uri, |store, path| async move { found(store.get(&path).await) }).await? {
             None => Ok(Content::Absent),
             Some(object) if object.meta.size > limit_mib.saturating_mul(1 << 20) => {
                 Ok(Content::TooLarge { limit_mib })
@@ -65,80 +60,59 @@ impl Storage {
     }
 
     pub async fn exists(&self, uri: &Uri) -> Result<bool, Fault> {
-        let (store, path) = self.locate(uri)?;
-        Ok(found(store.head(&path).await).map_err(|error| failed("read", uri, &error))?.is_some())
+        Ok(self
+            .request("read", uri, |store, path| async move { found(store.head(&path).await) })
+            .await?
+            .is_some())
     }
 
     pub async fn write(&self, uri: &Uri, content: Bytes) -> Result<(), Fault> {
-        let (store, path) = self.locate(uri)?;
-        store.put(&path, content.into()).await.map(drop).map_err(|error| failed("write", uri, &error))
+        let content = &content;
+        self.request("write", uri, |store, path| async move {
+            store.put(&path, content.clone().into()).await.map(drop)
+        })
+        .await
     }
 
     pub async fn delete(&self, uri: &Uri) -> Result<(), Fault> {
-        let (store, path) = self.locate(uri)?;
-        found(store.delete(&path).await).map(drop).map_err(|error| failed("delete", uri, &error))
+        self.request("delete", uri, |store, path| async move { found(store.delete(&path).await).map(drop) })
+            .await
     }
 
-    fn locate(&self, uri: &Uri) -> Result<(Arc<dyn ObjectStore>, Path), Fault> {
+    /// Makes a request, and repeats it if the bucket turns out to be in another region.
+    async fn request<T, F>(
+        &self,
+        verb: &str,
+        uri: &Uri,
+        send: impl Fn(Arc<dyn ObjectStore>, Path) -> F,
+    ) -> Result<T, Fault>
+    where
+        F: Future<Output = object_store::Result<T>>,
+    {
         self.allows(uri).map_err(Fault::invalid_spec)?;
         let path = Path::parse(uri.path()).map_err(|error| Fault::invalid_spec(error.to_string()))?;
-        let mut buckets = self.buckets.lock();
-        let name = format!("{}://{}", uri.scheme, uri.bucket);
-        if let Some(store) = buckets.get(&name) {
-            return Ok((store.clone(), path));
+        let error = match send(self.bucket(uri, None)?, path.clone()).await {
+            Ok(answer) => return Ok(answer),
+            Err(error) => error,
+        };
+        match clients::true_region(uri, &self.settings.files.storage.config(), &error.to_string()).await {
+            Some(region) => send(self.bucket(uri, Some(region))?, path).await,
+            None => Err(error),
         }
-        let store = self.open(uri).map_err(|error| failed("open", &name, error.as_ref()))?;
-        buckets.insert(name, store.clone());
-        Ok((store, path))
+        .map_err(|error| failed(verb, uri, &error))
     }
 
-    /// What Flyte's config leaves out comes from the environment, as for each cloud's own tools.
-    fn open(&self, uri: &Uri) -> Result<Arc<dyn ObjectStore>, Box<dyn std::error::Error>> {
-        let config = self.settings.files.storage.config();
-        let client = ClientOptions::new().with_timeout(TIMEOUT).with_allow_http(true);
-        let retry = RetryConfig { max_retries: 1, retry_timeout: TIMEOUT, ..RetryConfig::default() };
-        macro_rules! build {
-            ($builder:expr, $($value:expr => $setter:ident),*) => {{
-                let mut builder = $builder.with_client_options(client).with_retry(retry);
-                $(if let Some(value) = $value {
-                    builder = builder.$setter(value);
-                })*
-                Arc::new(builder.build()?)
-            }};
+    /// The client for a bucket. With a `region`, it is set up anew for that one.
+    fn bucket(&self, uri: &Uri, region: Option<String>) -> Result<Arc<dyn ObjectStore>, Fault> {
+        let (mut buckets, name) = (self.buckets.lock(), uri.bucket_root().to_string());
+        if let Some(store) = buckets.get(&name).filter(|_| region.is_none()) {
+            return Ok(store.clone());
         }
-        Ok(match uri.scheme.as_str() {
-            "s3" => {
-                let protocol =
-                    if config.get("disable_ssl").is_some_and(|off| off == "true") { "http" } else { "https" };
-                let endpoint = config
-                    .get("endpoint")
-                    .map(|at| if at.contains("://") { at.clone() } else { format!("{protocol}://{at}") });
-                let key = |name| {
-                    config.get(name).filter(|_| config.get("auth_type").is_none_or(|kind| kind != "iam"))
-                };
-                let from_file = key("secret_key_path").map(std::fs::read_to_string).transpose()?;
-                build!(AmazonS3Builder::from_env().with_bucket_name(&uri.bucket),
-                    config.get("region") => with_region,
-                    endpoint => with_endpoint,
-                    key("access_key_id") => with_access_key_id,
-                    from_file.as_ref().or(key("secret_key")).map(|secret| secret.trim()) => with_secret_access_key)
-            }
-            "gs" => build!(GoogleCloudStorageBuilder::from_env().with_bucket_name(&uri.bucket),
-                config.get("json") => with_service_account_key),
-            "abfs" | "abfss" => {
-                let container = uri.bucket.split('@').next().unwrap_or_default();
-                let endpoint = config.get("account").zip(config.get("configdomainsuffix"));
-                build!(MicrosoftAzureBuilder::from_env().with_container_name(container),
-                    config.get("account") => with_account,
-                    config.get("key") => with_access_key,
-                    endpoint.map(|(account, suffix)| format!("https://{account}.blob.{suffix}")) => with_endpoint)
-            }
-            "file" => {
-                let root = LocalFileSystem::new_with_prefix(config.get("path").map_or("/", String::as_str))?;
-                Arc::new(PrefixStore::new(root, uri.bucket.as_str()))
-            }
-            other => return Err(format!("the scheme {other} is not one of s3, gs, abfs and file").into()),
-        })
+        let mut config = self.settings.files.storage.config();
+        config.extend(region.map(|region| ("region".to_owned(), region)));
+        let store = clients::open(uri, &config).map_err(|error| failed("open", &name, error.as_ref()))?;
+        buckets.insert(name, store.clone());
+        Ok(store)
     }
 }
 

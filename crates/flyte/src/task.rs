@@ -17,6 +17,7 @@ use crate::{
         },
         positive,
     },
+    pod::PodTemplates,
     storage::{Content, Storage},
     uri::Uri,
 };
@@ -41,6 +42,7 @@ const UNSUPPORTED: [&str; 11] = [
 pub struct FlyteTask {
     pub settings: Arc<Settings>,
     pub storage: Arc<Storage>,
+    pub pod_templates: Arc<PodTemplates>,
     pub subject: Subject,
     pub names: Names,
     pub metadata: Metadata,
@@ -49,6 +51,7 @@ pub struct FlyteTask {
     /// The template's own metadata.
     pub options: TaskMetadata,
     pub env_vars: BTreeMap<String, String>,
+    /// The run's setting if it has one, since the SDK always sets the task's.
     pub interruptible: bool,
     pub cache_key: String,
     pub run_output_base: String,
@@ -78,11 +81,15 @@ impl FlyteTask {
         let output_root =
             allowed("actionName", Ok(base.sharded(&subject.namespace, &subject.name).join(&names.action)))?;
         let template = decode_template(spec)?;
-        let options = template.metadata.clone().unwrap_or_default();
+        let mut options = template.metadata.clone().unwrap_or_default();
+        if options.pod_template_name.is_empty() {
+            options.pod_template_name = spec.pod_template_name.clone().unwrap_or_default();
+        }
         Ok(Self {
-            interruptible: options.interruptible_value.map_or(spec.interruptible == Some(true), |own| {
-                own == InterruptibleValue::Interruptible(true)
-            }),
+            interruptible: spec
+                .interruptible
+                .unwrap_or(options.interruptible_value == Some(InterruptibleValue::Interruptible(true))),
+            pod_templates: Arc::default(),
             metadata: action.metadata.clone(),
             env_vars: spec.env_vars.clone(),
             cache_key: spec.cache_key.clone().unwrap_or_default(),

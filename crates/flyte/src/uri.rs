@@ -45,6 +45,14 @@ impl Uri {
         sharded
     }
 
+    /// Azure has two schemes for one container, whose name may be followed by `@` and the account's host.
+    fn is_in_bucket_of(&self, prefix: &Self) -> bool {
+        if [self, prefix].iter().all(|uri| matches!(uri.scheme.as_str(), "abfs" | "abfss")) {
+            return self.bucket == prefix.bucket || self.bucket.split('@').next() == Some(&prefix.bucket);
+        }
+        (&self.scheme, &self.bucket) == (&prefix.scheme, &prefix.bucket)
+    }
+
     /// Whether it lies under `prefix`, or under a shard of it.
     pub fn is_under(&self, prefix: &Self) -> bool {
         let is_shard = |first: &String| {
@@ -52,7 +60,7 @@ impl Uri {
         };
         let unsharded =
             self.segments.split_first().filter(|(first, _)| is_shard(first)).map(|(_, rest)| rest);
-        (&self.scheme, &self.bucket) == (&prefix.scheme, &prefix.bucket)
+        self.is_in_bucket_of(prefix)
             && [Some(&self.segments[..]), unsharded]
                 .into_iter()
                 .flatten()
@@ -105,6 +113,18 @@ mod tests {
             "s3://b/xt/p/d/r1/a0/1"
         );
         assert_eq!(uri("s3://b").sharded("flyte", "myrun-a0").to_string(), "s3://b/6b");
+    }
+
+    #[test]
+    fn an_azure_container_has_several_spellings() {
+        for (text, prefix, inside) in [
+            ("abfss://data@team.dfs.core.windows.net/x", "abfs://data", true),
+            ("abfs://data@team.dfs.core.windows.net/x", "abfss://data@team.dfs.core.windows.net", true),
+            ("abfs://data@other.dfs.core.windows.net/x", "abfs://data@team.dfs.core.windows.net", false),
+            ("abfs://other@data/x", "abfs://data", false),
+        ] {
+            assert_eq!(uri(text).is_under(&uri(prefix)), inside, "{text}");
+        }
     }
 
     #[test]

@@ -58,6 +58,7 @@ impl Cause {
         Self::CREATE_CONTAINER,
         Self::FAILED_MOUNT,
         Self::SUSPENDED,
+        Self::WEBHOOK_UNAVAILABLE,
         Self::GATED,
         Self::POD_SETUP,
         Self::CRASH_LOOP,

@@ -15,6 +15,7 @@ mod crd_check;
 mod deprecated;
 mod http;
 mod process;
+mod reload;
 mod supervisor;
 mod target_clients;
 mod wiring;

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    Config, ConfigError, http,
+    Config, ConfigError, http, reload,
     supervisor::Supervisor,
     wiring::{Extension, Wiring},
 };
@@ -100,9 +100,7 @@ async fn serve(config: Config, extend: Extension) -> Result<(), Error> {
     let listener =
         TcpListener::bind(config.http_addr).await.map_err(|error| Error::Listen(config.http_addr, error))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), address = %listener.local_addr()?, "starting");
-    for warning in &config.flyte.warnings {
-        tracing::warn!(warning, "Flyte setting");
-    }
+    reload::log_warnings(&config);
     let supervisor = Arc::new(Supervisor::new(Wiring::new(config, extend)));
     let stop = CancellationToken::new();
     // The first signal lets running reconciles finish. A second ends the process at once.

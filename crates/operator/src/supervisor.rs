@@ -7,7 +7,7 @@ use taskaction_cluster::{Election, Fence, WatchErrorKind};
 use taskaction_controller::{Controller, Format};
 use tokio_util::sync::CancellationToken;
 
-use crate::{crd_check::CrdCheck, wiring::Wiring};
+use crate::{crd_check::CrdCheck, reload, wiring::Wiring};
 
 pub struct Supervisor {
     wiring: Wiring,
@@ -50,10 +50,22 @@ impl Supervisor {
 
     async fn work(&self, fence: Option<Fence>, stop: &CancellationToken) {
         tracing::info!("leading");
-        let starting = self.wiring.start_controller(self.crd.installation(), fence);
-        let Some(controller) = stop.run_until_cancelled(starting).await.map(Arc::new) else { return };
-        *self.controller.lock() = Arc::downgrade(&controller);
-        controller.run(stop).await;
+        let mut config = self
+            .wiring
+            .config
+            .with_changed_flyte_files()
+            .ok()
+            .flatten()
+            .unwrap_or(self.wiring.config.clone());
+        loop {
+            let starting = self.wiring.start_controller(&config, self.crd.installation(), fence.clone());
+            let Some(controller) = stop.run_until_cancelled(starting).await.map(Arc::new) else { return };
+            *self.controller.lock() = Arc::downgrade(&controller);
+            config = tokio::select! {
+                () = controller.run(stop) => return,
+                changed = reload::next_config(&config) => changed,
+            };
+        }
     }
 
     async fn election(&self) -> Election {

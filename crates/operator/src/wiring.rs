@@ -16,6 +16,7 @@ pub type Extension = fn(&mut Registry, &Environment);
 
 /// What lives as long as the process.
 pub struct Wiring {
+    /// As it was at the start. A controller may be given a newer one.
     pub config: Config,
     pub metrics: Arc<Metrics>,
     /// To the cluster that has the TaskActions.
@@ -38,8 +39,12 @@ impl Wiring {
     }
 
     /// With a `fence`, the controller's clients stop sending before another replica can become the leader.
-    pub async fn start_controller(&self, installation: String, fence: Option<Fence>) -> Controller {
-        let config = &self.config;
+    pub async fn start_controller(
+        &self,
+        config: &Config,
+        installation: String,
+        fence: Option<Fence>,
+    ) -> Controller {
         let queue = Arc::new(Queue::new(config.concurrency));
         let scope = CacheOptions {
             namespaces: config.namespaces.clone(),

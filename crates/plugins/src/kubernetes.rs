@@ -146,6 +146,11 @@ impl Plugin for KubernetesPlugin {
         workloads
     }
 
+    fn is_ready(&self, workload: &Workload) -> bool {
+        let found = self.driver_of(workload).and_then(|(_, driver)| driver.cache.get(&workload.key));
+        found.is_some_and(|found| found.value.as_pod().is_some_and(|pod| pod.is_ready))
+    }
+
     async fn abort(&self, workload: &Workload) -> Result<(), Fault> {
         let Some((drivers, driver)) = self.driver_of(workload) else { return Ok(()) };
         cleanup::stop(drivers, &driver, workload).await

@@ -89,6 +89,11 @@ pub trait Plugin: Send + Sync {
         Vec::new()
     }
 
+    /// Whether a workload passes its readiness probe. It makes no request.
+    fn is_ready(&self, _workload: &Workload) -> bool {
+        false
+    }
+
     /// Begins to stop a workload.
     async fn abort(&self, _workload: &Workload) -> Result<(), Fault> {
         Ok(())

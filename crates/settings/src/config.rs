@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    fmt,
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroUsize,
     path::{Path, PathBuf},
@@ -128,6 +129,19 @@ pub struct Config {
     pub allowed_kinds: Vec<AllowedKind>,
     /// The keys that only the file can set, and `flyteConfig`, as they were written.
     pub(crate) as_written: Map<String, Value>,
+    sources: Arc<Sources>,
+}
+
+struct Sources {
+    flags: Settings,
+    file: Settings,
+}
+
+impl fmt::Debug for Sources {
+    /// Prints nothing of them, since they may hold an inline kubeconfig.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sources").finish_non_exhaustive()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -154,6 +168,11 @@ impl Settings {
 
     pub fn resolve(self) -> Result<Config, ConfigError> {
         let (file, text) = self.config.as_deref().map(Self::read).transpose()?.unwrap_or_default();
+        self.resolve_over(file, text)
+    }
+
+    fn resolve_over(self, file: Self, text: Value) -> Result<Config, ConfigError> {
+        let sources = Arc::new(Sources { flags: self.clone(), file: file.clone() });
         macro_rules! pick {
             ($field:ident) => {
                 self.$field.or(file.$field)
@@ -171,6 +190,7 @@ impl Settings {
         let (targets, default_targets) =
             (pick!(targets).unwrap_or_default(), pick!(default_targets).into_iter().flatten());
         let config = Config {
+            sources,
             as_written: crate::print::as_written(text, &flyte_config),
             kubeconfig: Kubeconfig { source: pick!(kubeconfig), context: pick!(context) },
             namespaces,
@@ -229,6 +249,14 @@ impl Config {
             targets: self.targets.clone(),
             allowed_kinds: self.allowed_kinds.clone(),
         }
+    }
+
+    /// These settings with Flyte's files read again, if those have changed. Our own file is not read again.
+    #[doc(hidden)]
+    pub fn with_changed_flyte_files(&self) -> Result<Option<Self>, ConfigError> {
+        let Sources { flags, file } = self.sources.as_ref();
+        let new = flags.clone().resolve_over(file.clone(), self.as_written.clone().into())?;
+        Ok((!new.flyte.has_same_files_as(&self.flyte)).then_some(new))
     }
 
     /// The settings of these files alone, over the defaults.

@@ -67,3 +67,36 @@ async fn a_race_an_outage_and_a_dangling_entry_do_no_harm() -> Test {
     rig.services("/state", |state| state["entries"].to_string().contains("healer")).await?;
     rig.check().await.map(drop)
 }
+
+#[tokio::test]
+async fn an_outage_makes_a_serialized_task_wait_and_counts_nothing() -> Test {
+    let rig = Rig::new().await?;
+    let _operator = rig.start("--max-system-failures=0").await?;
+    rig.services("/down", |_| true).await?;
+    rig.submit(
+        "r",
+        template().with("metadata", json!({"discoverable": true, "cacheSerializable": true})),
+        "exit 0",
+    )
+    .await?;
+    assert!(rig.waits_for("r", "Cache").await?.message().starts_with("cannot reserve"));
+    rig.services("/up", |_| true).await?;
+    rig.reaches("r", "Completed").await?;
+    rig.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn what_a_task_writes_after_its_timeout_is_not_cached() -> Test {
+    let rig = Rig::new().await?;
+    let _operator = rig.start("").await?;
+    let task = template()
+        .with("metadata", json!({"discoverable": true, "timeout": "1s", "retries": {"retries": 1}}));
+    rig.submit("r", task, "dead").await?;
+    rig.waits_for("r", "PreviousWorkload").await?;
+    fs::write(rig.attempt_file("r", 1, "outputs.pb").await?, "half of it")?;
+    rig.exit("r-0", 0).await?;
+    rig.fails("r", "Timeout", "").await?;
+    rig.exit("r-1", 0).await?;
+    assert_eq!(rig.services("/state", |_| true).await?["entries"], json!([]));
+    rig.check().await.map(drop)
+}

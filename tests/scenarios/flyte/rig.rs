@@ -11,6 +11,7 @@ use taskaction_flyte::messages::{
     from_json,
 };
 use taskaction_testbed::{
+    checker::Counts,
     node,
     process::{Operator, http_get},
     repository,
@@ -66,7 +67,14 @@ impl Rig {
     }
 
     pub async fn on(scenario: Scenario) -> Result<Self> {
-        let mut child = python("services.py")?.stdout(Stdio::piped()).spawn()?;
+        let cluster = &scenario.cluster;
+        let actions = format!("{}{}", cluster.config.cluster_url, scenario.action_path("").trim_matches('/'));
+        let mut command = python("services.py")?;
+        command
+            .env("ACTIONS_URL", actions)
+            .env("TOKEN", &cluster.operator_token)
+            .env("SSL_CERT_FILE", cluster.folder.join("certs/apiserver.crt"));
+        let mut child = command.stdout(Stdio::piped()).spawn()?;
         let services = BufReader::new(child.stdout.take().context("no stdout")?)
             .lines()
             .next_line()
@@ -109,8 +117,20 @@ impl Rig {
 
     /// An action named as its run, whose Pods inherit the stand-in's script.
     pub async fn submit(&self, run: &str, template: Value, script: &str) -> Result<Value> {
+        self.submit_with(run, template, script, "kind", json!("TaskAction")).await
+    }
+
+    /// The same, with one field of the action set.
+    pub async fn submit_with(
+        &self,
+        run: &str,
+        template: Value,
+        script: &str,
+        field: &str,
+        value: Value,
+    ) -> Result<Value> {
         let action = manifest(run, &self.spec(run, &encoded::<TaskTemplate>(template)?));
-        let action = action.with("metadata.annotations", json!({node::SCRIPT: script}));
+        let action = action.with("metadata.annotations", json!({node::SCRIPT: script})).with(field, value);
         self.cluster.call("POST", self.action_path("").trim_end_matches('/'), &action).await
     }
 
@@ -159,6 +179,13 @@ impl Rig {
             |event: &&Value| event["attempt"] == attempt && event["phase"] == format!("ACTION_PHASE_{phase}");
         let events = self.events(run, |events| events.iter().any(|event| is_it(&event))).await?;
         events.iter().find(is_it).cloned().context("no such event")
+    }
+
+    /// The scenario's checks, and that no end event came after its status.
+    pub async fn check(&self) -> Result<Counts> {
+        let late = self.services("/state", |_| true).await?["late"].take();
+        ensure!(late == json!([]), "these ended in status before Flyte had their events: {late}");
+        self.scenario.check().await
     }
 
     /// Waits until the operator has labelled the action as finished, and let go of it.

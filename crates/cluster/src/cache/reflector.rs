@@ -30,7 +30,9 @@ impl<T: Cached> Reflector<T> {
     }
 
     async fn follow(&self, Collection { client, resource }: Collection, options: CacheOptions) {
-        let client = restore::detect(self.health.monitor(client));
+        let client = self
+            .health
+            .monitor(restore::detect(client, Duration::from_secs(options.watch_timeout.as_secs())));
         let api: Api<RawObject> = match &self.namespace {
             Some(namespace) => Api::namespaced_with(client, namespace, &resource),
             None => Api::all_with(client, &resource),

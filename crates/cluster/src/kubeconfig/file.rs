@@ -29,9 +29,7 @@ pub fn read_text(path: &Path) -> Result<String, String> {
     if bytes.len() > MAX_BYTES {
         return Err(format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20));
     }
-    taskaction_documents::decode(&bytes)
-        .map(String::from)
-        .map_err(|line| format!("line {line} is not UTF-8 text"))
+    taskaction_documents::decode(&bytes).map_err(|line| format!("line {line} is not UTF-8 text"))
 }
 
 /// `None` for a kubeconfig with nothing in it.

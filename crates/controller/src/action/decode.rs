@@ -1,12 +1,15 @@
 //! Decodes a TaskAction as the API server sent it. No content makes this fail.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde::{Deserialize, de::DeserializeOwned};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Map, Value, value::RawValue};
-use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp, text};
-use taskaction_cluster::RawObject;
+use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp, is_spec_field, text};
+use taskaction_cluster::{Key, RawObject};
 use taskaction_lifecycle::{Fault, Limits};
 use taskaction_plugins::{Work, resource};
 
@@ -29,6 +32,8 @@ struct Metadata {
     deletion_timestamp: Option<Time>,
     #[serde(default)]
     finalizers: Vec<String>,
+    #[serde(default)]
+    owner_references: Vec<OwnerReference>,
 }
 
 #[derive(Default, Deserialize)]
@@ -39,7 +44,8 @@ struct Labelled {
 impl Action {
     pub fn decode(object: &RawObject, frontends: &[Arc<dyn Frontend>]) -> Self {
         let Parts { metadata, spec, status } = object.parse().unwrap_or_default();
-        let (spec, undecodable_field) = decode_spec(spec.map_or("{}", RawValue::get));
+        let json = spec.map_or("{}", RawValue::get);
+        let (spec, undecodable_field) = decode_spec(json);
         Self {
             key: object.key(),
             uid: object.uid().to_owned(),
@@ -51,20 +57,39 @@ impl Action {
             abort: spec.abort == Some(true),
             name_limit: spec.resource.as_ref().map(|_| resource::NAME_LIMIT),
             targets: spec.targets.clone(),
-            form: form(spec, object, frontends),
+            unused_field: spec
+                .unused_field()
+                .map(str::to_owned)
+                .or_else(|| unknown_field(json))
+                .map(|problem| Box::new(Fault::invalid_spec(problem))),
+            form: form(spec, object, &metadata.owner_references, frontends),
             undecodable_field: undecodable_field.map(|problem| Box::new(Fault::invalid_spec(problem))),
             status: decode_part("status", status.map_or("{}", RawValue::get)).map(compact),
         }
     }
 }
 
-fn form(spec: TaskActionSpec, object: &RawObject, frontends: &[Arc<dyn Frontend>]) -> Form {
+fn form(
+    spec: TaskActionSpec,
+    object: &RawObject,
+    owners: &[OwnerReference],
+    frontends: &[Arc<dyn Frontend>],
+) -> Form {
     if let Some(frontend) = frontends.iter().find(|frontend| frontend.claims(&spec)).cloned() {
         let metadata = object.parse::<Labelled>().unwrap_or_default().metadata;
-        return Form::Frontend(Box::new(FrontendForm { frontend, spec, metadata }));
+        let parent = owners.iter().find(|owner| owner.kind == "TaskAction");
+        let parent = parent.map(|owner| (Key::new(object.key().namespace, &owner.name), owner.uid.clone()));
+        return Form::Frontend(Box::new(FrontendForm { frontend, spec, metadata, parent }));
     }
     Work::of(&spec)
         .map_or_else(Form::Invalid, |work| Form::Plain(ConfiguredWork::new(work, Limits::usual(), &spec)))
+}
+
+/// A newer Flyte may set a field that the CRD keeps and that we do not know.
+fn unknown_field(spec: &str) -> Option<String> {
+    let fields: BTreeMap<String, IgnoredAny> = serde_json::from_str(spec).ok()?;
+    let name = fields.into_keys().find(|name| !is_spec_field(name))?;
+    Some(format!("spec.{}: this version of the operator does not know the field", text::capped(&name, 200)))
 }
 
 /// The spec without the fields that cannot be decoded, and what is wrong with the first of those.

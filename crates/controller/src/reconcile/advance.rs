@@ -33,12 +33,17 @@ impl Reconciler {
         };
         let subject = action.subject(&self.targets);
         let pending = pending.filter(|pending| pending.is_based_on(&action));
+        self.report_frontends_warning(&action, stored);
         let (decision, plugin, action) = if stored.is_final() {
             (decide(&subject, stored, Observation::Absent, &self.policy, now()), NO_PLUGIN, action.clone())
+        } else if let Some(ended) = pending.as_ref().filter(|pending| pending.status.is_final()) {
+            (Decision::keeping(ended.status.clone()), ended.plugin, action.clone())
         } else {
             let planned = self.plan(&action, pending.as_ref().map_or(stored, |pending| &pending.status));
             let stores_handle = planned.as_ref().is_ok_and(|(plan, plugin)| plugin.stores_handle(&plan.task));
-            let Some(current) = self.add_finalizers(&action, stores_handle, state).await? else {
+            let Some(current) =
+                self.add_finalizers(&action, stores_handle, !stored.conditions.is_empty(), state).await?
+            else {
                 return AT_ONCE;
             };
             if let Ok((plan, plugin)) = &planned {
@@ -59,7 +64,8 @@ impl Reconciler {
         };
         let (effect, wake_at) = (decision.effect, decision.wake_at);
         let write_in = self.store(&action, decision, plugin, pending, state).await?;
-        if effect == Some(Effect::DeleteAction) && !state.lifecycle.needs_live_read {
+        if effect == Some(Effect::DeleteAction) && !state.lifecycle.needs_live_read && state.pending.is_none()
+        {
             self.delete(&action).await?;
         }
         Ok(wake_at.map(time_until).into_iter().chain(write_in).min())

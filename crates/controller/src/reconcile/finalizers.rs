@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 use taskaction_api::TaskActionStatus;
 use taskaction_cluster::Key;
 use taskaction_lifecycle::{Fault, reconcile::Elsewhere};
@@ -15,11 +15,12 @@ const WORKLOADS_FINALIZER: &str = "taskaction.flyte.org/workloads";
 
 impl Reconciler {
     /// Returns the action with the finalizers that it needs before anything is launched, or `None` if
-    /// someone changed it meanwhile.
+    /// someone changed it meanwhile. Its frontend's finalizer is needed only once it `has_begun` in status.
     pub(super) async fn add_finalizers(
         &self,
         action: &Arc<Action>,
         stores_handle: bool,
+        has_begun: bool,
         state: &mut State,
     ) -> Result<Option<Arc<Action>>, Fault> {
         let subject = action.subject(&self.targets);
@@ -28,8 +29,9 @@ impl Reconciler {
         let view = action.view(&subject, &self.policy, action.status.as_ref().ok());
         let for_workloads =
             view.needs_workloads_finalizer(Elsewhere { may_launch, may_have_workloads: false }, now());
-        let frontend =
-            action.frontend(&self.targets).filter(|(frontend, action)| frontend.needs_finalizer(action));
+        let frontend = action
+            .frontend(&self.targets)
+            .filter(|(frontend, action)| has_begun && frontend.needs_finalizer(action));
         let needed = frontend
             .map(|(frontend, _)| frontend.finalizer())
             .into_iter()
@@ -40,7 +42,11 @@ impl Reconciler {
             return Ok(Some(action.clone()));
         }
         // If the watch has brought a newer version meanwhile, the caller's plan is out of date.
-        let edited = self.edit_metadata(action, json!({"finalizers": finalizers}), state).await?;
+        let response = self
+            .api
+            .merge_metadata(&action.key, &action.resource_version, json!({"finalizers": finalizers}))
+            .await;
+        let edited = self.cache_response(action, response, state)?;
         Ok(edited.filter(|edited| edited.deleted_at.is_none() && edited.status == action.status))
     }
 
@@ -50,6 +56,11 @@ impl Reconciler {
             self.frontends.iter().for_each(|frontend| frontend.forget(key));
             return Ok(None);
         };
+        self.abort_children(&action).await?;
+        // The rest is as little urgent as releasing a finished workload, and is done with that.
+        if state.has_postponed_cleanup {
+            return Ok(None);
+        }
         let subject = action.subject(&self.targets);
         let status = action.status.as_ref().ok().map(|stored| self.completed(&subject, stored, state));
         let view = action.view(&subject, &self.policy, status.as_deref());
@@ -81,16 +92,29 @@ impl Reconciler {
             name => !wanted.release || self.frontends.iter().all(|frontend| frontend.finalizer() != name),
         };
         let kept: Vec<_> = action.finalizers.iter().filter(is_kept).collect();
-        if kept.len() < action.finalizers.len() || !wanted.labels.is_empty() {
-            let labels: Map<_, _> =
-                wanted.labels.into_iter().map(|(key, value)| (key.to_owned(), value.into())).collect();
-            if self
-                .edit_metadata(&action, json!({"finalizers": kept, "labels": labels}), state)
-                .await?
-                .is_none()
-            {
-                return AT_ONCE;
-            }
+        let label = |(key, value): (&str, String)| {
+            (key.to_owned(), json!(Some(value).filter(|value| !value.is_empty())))
+        };
+        let labels: Map<_, _> = wanted.labels.into_iter().map(label).collect();
+        let response = if kept.len() < action.finalizers.len() {
+            Some(
+                self.api
+                    .merge_metadata(
+                        key,
+                        &action.resource_version,
+                        json!({"finalizers": kept, "labels": labels}),
+                    )
+                    .await,
+            )
+        } else if labels.is_empty() {
+            None
+        } else {
+            Some(self.api.merge_labels(key, &action.uid, labels.into()).await)
+        };
+        if let Some(response) = response
+            && self.cache_response(&action, response, state)?.is_none()
+        {
+            return AT_ONCE;
         }
         if wanted.delete {
             self.delete(&action).await?;
@@ -109,16 +133,15 @@ impl Reconciler {
             })
     }
 
-    async fn edit_metadata(
-        &self,
-        action: &Action,
-        metadata: Value,
-        state: &mut State,
-    ) -> Result<Option<Arc<Action>>, Fault> {
-        self.cache_response(
-            action,
-            self.api.merge_metadata(&action.key, &action.resource_version, metadata).await,
-            state,
-        )
+    /// Nobody will read the results of the actions that a failed one has started. Deleting them aborts them.
+    async fn abort_children(&self, parent: &Action) -> Result<(), Fault> {
+        if parent.status.as_ref().is_ok_and(|status| status.error_state.is_some()) {
+            for (_, child) in self.actions.owned_by(&parent.key) {
+                if child.is_active() && child.parent().is_some_and(|(_, uid)| *uid == parent.uid) {
+                    self.delete(&child).await?;
+                }
+            }
+        }
+        Ok(())
     }
 }

@@ -68,6 +68,15 @@ impl Reconciler {
         }
     }
 
+    pub(super) fn report_frontends_warning(&self, action: &Action, stored: &TaskActionStatus) {
+        let warning =
+            action.frontend(&self.targets).and_then(|(frontend, written)| frontend.warning(&written, stored));
+        if let Some((reason, message)) = warning {
+            tracing::warn!(reason, "{message}");
+            self.events.warn(action, reason, &message);
+        }
+    }
+
     pub(super) fn report_undecodable(&self, action: &Action, problem: &str) {
         tracing::error!(error = problem, "cannot decode the action; delete it or mend its status");
         self.events.warn(action, "Undecodable", problem);

@@ -8,7 +8,7 @@ use taskaction_lifecycle::{Cause, Decision, Fault, Note, abridged, is_routine};
 use taskaction_plugins::fault;
 use tokio::time::Instant;
 
-use super::{AT_ONCE, Next, Reconciler, State};
+use super::{AT_ONCE, Next, Reconciler, State, now};
 use crate::action::Action;
 
 /// How long routine progress waits for the next change, so that both share one write.
@@ -18,8 +18,10 @@ const WRITE_DELAY: Duration = Duration::from_secs(1);
 pub struct PendingStatus {
     base: Arc<Action>,
     pub status: TaskActionStatus,
+    pub plugin: &'static str,
     notes: Vec<Note>,
-    due: Instant,
+    /// When the first change that it holds was decided or, if it is final, when the end was.
+    since: Instant,
 }
 
 impl PendingStatus {
@@ -42,25 +44,53 @@ impl Reconciler {
         let Some(stored) = action.status.as_ref().ok().filter(|stored| **stored != status) else {
             return Ok(None);
         };
-        let (mut notes, due) = pending
-            .map_or((Vec::new(), Instant::now() + WRITE_DELAY), |pending| (pending.notes, pending.due));
+        let was_held = pending.as_ref().is_some_and(|pending| pending.status.is_final());
+        let (mut notes, since) = match pending {
+            Some(pending) => {
+                (pending.notes, if was_held == status.is_final() { pending.since } else { Instant::now() })
+            }
+            None => (Vec::new(), Instant::now()),
+        };
         notes.extend(new_notes);
-        // A write may wait only if a new leader would learn the same from the workload's own object.
-        if is_routine(stored, &status)
-            && !self.plugins.workloads(&action.key).is_empty()
-            && Instant::now() < due
-        {
-            state.pending = Some(Box::new(PendingStatus { base: action.clone(), status, notes, due }));
-            return Ok(Some(due - Instant::now()));
+        let delay = self.delay(action, stored, &status).saturating_sub(since.elapsed());
+        if !delay.is_zero() {
+            state.pending =
+                Some(Box::new(PendingStatus { base: action.clone(), status, plugin, notes, since }));
+            return Ok(Some(delay));
         }
-        if self.write_status(action, &status, state).await?.is_none() {
+        // An action that ends with its first write never needs its frontend's finalizer.
+        let needs_finalizer = !status.is_final() && stored.conditions.is_empty();
+        let current = if needs_finalizer {
+            self.add_finalizers(action, false, true, state).await?
+        } else {
+            Some(action.clone())
+        };
+        let Some(current) = current else { return AT_ONCE };
+        if self.write_status(&current, &status, state).await?.is_none() {
             return AT_ONCE;
         }
         self.report_ignored_field(action, stored, &status);
         for note in &notes {
             self.report(action, plugin, note);
         }
-        Ok(None)
+        // A time to live is counted from the stored end.
+        if was_held { AT_ONCE } else { Ok(None) }
+    }
+
+    /// How long a decided status may wait before it is written.
+    fn delay(&self, action: &Action, stored: &TaskActionStatus, status: &TaskActionStatus) -> Duration {
+        let workloads: Vec<_> =
+            self.plugins.workloads(&action.key).into_iter().map(|(_, workload)| workload).collect();
+        match action.frontend(&self.targets).filter(|_| status.is_final()) {
+            // Whoever reads the end in status will ask the frontend for the rest. Meanwhile our finalizer
+            // keeps the workload, and with it the result.
+            Some((frontend, written)) if !frontend.announce_end(&written, status, &workloads, now()) => {
+                self.policy.outage_tolerance
+            }
+            // A write may wait only if a new leader would learn the same from the workload's own object.
+            None if is_routine(stored, status) && !workloads.is_empty() => WRITE_DELAY,
+            _ => Duration::ZERO,
+        }
     }
 
     pub(super) async fn write_status(

@@ -15,7 +15,7 @@ use crate::{
         timestamp,
     },
     placeholders::fill,
-    pod::Draft,
+    pod::{Draft, is_debuggable},
     settings::LinkTemplate,
     task::FlyteTask,
 };
@@ -32,14 +32,22 @@ pub struct Pod<'a> {
 impl<'a> Pod<'a> {
     /// `None` for a task that has no Pod.
     pub fn of(task: &'a FlyteTask, record: &'a AttemptRecord, workloads: &'a [Workload]) -> Option<Self> {
-        let mut draft = Draft::new(task, record.attempt).ok()?;
+        let draft = Draft::new(task, record.attempt).ok().filter(|_| !task.is_sleep())?;
         let live = workloads
             .iter()
             .find(|pod| pod.key.name == record.workload && pod.action_uid == task.subject.uid);
-        Some(Self { task, record, live, debuggable: draft.is_debuggable(), primary: draft.primary })
+        Some(Self {
+            task,
+            record,
+            live,
+            primary: draft.primary.clone(),
+            debuggable: is_debuggable(task, record.attempt, draft),
+        })
     }
 
-    pub fn context(&self) -> LogContext {
+    /// The SDK takes a context to mean that logs are ready, so there is none until a container has started.
+    pub fn context(&self) -> Option<LogContext> {
+        self.record.started_at.as_ref()?;
         let describe = |name: &str, start: Option<Timestamp>, end: Option<Timestamp>| ContainerContext {
             container_name: name.to_owned(),
             process: Some(ProcessContext {
@@ -64,10 +72,10 @@ impl<'a> Pod<'a> {
             init_containers: listed(true),
             primary_container_name: self.primary.clone(),
         };
-        LogContext { pods: vec![pod], primary_pod_name: self.record.workload.clone() }
+        Some(LogContext { pods: vec![pod], primary_pod_name: self.record.workload.clone() })
     }
 
-    pub fn links(&self, now: Timestamp) -> Vec<TaskLog> {
+    pub fn links(&self, is_ready: bool, now: Timestamp) -> Vec<TaskLog> {
         let logs = &self.task.settings.files.plugins.logs;
         let own = self
             .task
@@ -104,11 +112,7 @@ impl<'a> Pod<'a> {
             let Ok(uri) = fill(&link.uri, |name| {
                 Ok::<_, Infallible>(self.value(name, now).filter(|value| !value.is_empty()))
             });
-            TaskLog {
-                uri,
-                ready: link.link_type() != LinkType::Ide || self.record.started_at.is_some(),
-                ..link
-            }
+            TaskLog { uri, ready: link.link_type() != LinkType::Ide || is_ready, ..link }
         };
         own.chain(configured).map(finish).collect()
     }

@@ -18,7 +18,7 @@ use crate::{
     rpc::Service,
 };
 
-const BATCH_WINDOW: Duration = Duration::from_millis(25);
+const BATCH_WINDOW: Duration = Duration::from_millis(10);
 const BATCH_PARCELS: usize = 200;
 /// When this many are waiting, further events are not queued. A later reconcile derives them again.
 const BACKLOG: usize = 20_000;

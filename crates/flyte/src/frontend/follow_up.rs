@@ -22,7 +22,7 @@ const RECORDED_LABEL: &str = "flyte.org/terminal-status-recorded";
 const TIME_TO_RECORD: Duration = Duration::from_mins(1);
 
 impl Flyte {
-    /// Whether [`FINALIZER`] must be on the action before anything is launched.
+    /// Whether [`FINALIZER`] must be on the action before Flyte hears that it has begun.
     pub fn needs_finalizer(&self, action: &FlyteAction<'_>) -> bool {
         self.outbox.is_some() && action.spec.task_template.is_some() && self.check_namespace(action).is_ok()
     }
@@ -53,25 +53,10 @@ impl Flyte {
             let delete = due.is_some_and(|due| due <= now);
             return FollowUp { release: true, delete, wake_at: due.filter(|_| !delete), labels: Vec::new() };
         }
-        let replaced =
-            self.active.lock().insert(key.clone(), subject.uid.clone()).filter(|uid| *uid != subject.uid);
-        replaced.inspect(|uid| self.drop_state(uid));
         if let Some(cache) = self.cache.as_ref().filter(|_| status.is_final() || deletion_due.is_some()) {
             cache.end(&subject.uid);
         }
-        let delivered =
-            self.outbox.as_ref().filter(|_| action.spec.task_template.is_some()).is_none_or(|outbox| {
-                let (task, cluster) = (self.decode(action).ok(), &self.settings.files.executor.cluster);
-                let source = Source {
-                    names: Names::of(action.spec),
-                    cluster,
-                    task: task.as_ref(),
-                    status,
-                    workloads,
-                    now,
-                };
-                outbox.post(key, &subject.uid, source.events(deletion_due.is_some()))
-            });
+        let delivered = self.send_events(action, status, deletion_due.is_some(), workloads, now);
         match (deletion_due, status.finished_at()) {
             (Some(limit), _) if delivered || limit <= now => {
                 FollowUp { release: true, ..FollowUp::default() }
@@ -82,16 +67,57 @@ impl Flyte {
                 let labels = vec![(TERMINATED_LABEL, "terminated".to_owned()), (COMPLETED_LABEL, completed)];
                 FollowUp { release: true, labels, delete: false, wake_at: Some(now) }
             }
-            // The outbox may have been full, and then it will not wake the action.
-            (None, _) => FollowUp {
-                wake_at: (!delivered).then(|| after(now, Duration::from_mins(1))),
-                ..FollowUp::default()
-            },
+            (None, finished_at) => {
+                // A child copies its parent's labels. If the parent had ended, Flyte would ignore the child.
+                let inherited = [TERMINATED_LABEL, COMPLETED_LABEL, RECORDED_LABEL]
+                    .into_iter()
+                    .filter(|label| finished_at.is_none() && labels.contains_key(*label));
+                // The outbox may have been full, and then it will not wake the action.
+                let wake_at = (!delivered).then(|| after(now, Duration::from_mins(1)));
+                FollowUp {
+                    labels: inherited.map(|label| (label, String::new())).collect(),
+                    wake_at,
+                    ..FollowUp::default()
+                }
+            }
         }
+    }
+
+    /// Queues the events that follow from `status`, and returns whether Flyte has them all.
+    pub(super) fn send_events(
+        &self,
+        action: &FlyteAction<'_>,
+        status: &TaskActionStatus,
+        is_deleted: bool,
+        workloads: &[Workload],
+        now: Timestamp,
+    ) -> bool {
+        let (key, uid) = (Key::new(&action.subject.namespace, &action.subject.name), &action.subject.uid);
+        let replaced = self.active.lock().insert(key.clone(), uid.clone()).filter(|earlier| earlier != uid);
+        replaced.inspect(|earlier| self.drop_state(earlier));
+        let Some(outbox) = self.outbox.as_ref().filter(|_| action.spec.task_template.is_some()) else {
+            return true;
+        };
+        if status.conditions.is_empty() && !is_deleted {
+            return true;
+        }
+        let pods = self.inner.get().map(|plugins| plugins.workloads(&key)).unwrap_or_default();
+        let task = self.decode(action).ok();
+        let source = Source {
+            names: Names::of(action.spec),
+            cluster: &self.settings.files.executor.cluster,
+            task: task.as_ref(),
+            status,
+            workloads,
+            is_ready: pods.iter().any(|(plugin, pod)| plugin.is_ready(pod)),
+            now,
+        };
+        outbox.post(key, uid, source.events(is_deleted))
     }
 
     /// Drops what we keep in memory for the action of this name.
     pub fn forget(&self, action: &Key) {
+        self.foreign_states.lock().remove(action);
         self.active.lock().remove(action).inspect(|uid| self.drop_state(uid));
     }
 

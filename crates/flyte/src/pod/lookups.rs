@@ -32,7 +32,8 @@ pub struct Lookups {
 impl PodSource for FlyteTask {
     async fn pod(&self, run: &Run, context: &LaunchContext) -> Result<Value, Fault> {
         let draft = Draft::new(self, run.attempt)?;
-        let mut lookups = Lookups { pod_template: self.pod_template(context).await?, ..Lookups::default() };
+        let mut lookups =
+            Lookups { pod_template: self.pod_template(run, context).await?, ..Lookups::default() };
         if variables::names_an_input(&draft.spec) && !self.input_variables().is_empty() {
             lookups.inputs = Some(self.inputs().await?);
         }
@@ -55,7 +56,7 @@ impl PodSource for FlyteTask {
             skipped.push("the inputs on the command line: they are in storage".to_owned());
         }
         if self.pod_template_name().is_some() {
-            let looked_up = OptionFuture::from(context.map(|context| self.pod_template(context))).await;
+            let looked_up = OptionFuture::from(context.map(|context| self.pod_template(run, context))).await;
             lookups.pod_template = unless_skipped("the PodTemplate", looked_up, skipped)?.flatten();
         }
         if self.settings.secret_mode == SecretMode::Native && !secrets::wanted(self).is_empty() {
@@ -87,15 +88,26 @@ impl FlyteTask {
             .find(|name| !name.is_empty())
     }
 
-    async fn pod_template(&self, context: &LaunchContext) -> Result<Option<PodTemplateSpec>, Fault> {
+    async fn pod_template(
+        &self,
+        run: &Run,
+        context: &LaunchContext,
+    ) -> Result<Option<PodTemplateSpec>, Fault> {
         let Some(name) = self.pod_template_name() else { return Ok(None) };
         let mut namespaces: Vec<_> =
             [&context.namespace].into_iter().chain(self.settings.namespaces.first()).collect();
         namespaces.dedup();
         for namespace in &namespaces {
-            let found =
-                Collection::of::<PodTemplate>(context.client.clone()).get(&Key::new(*namespace, name)).await;
-            if let Some(template) = found.map_err(|error| fault(&error))? {
+            let key = Key::new(*namespace, name);
+            let mut found = self.pod_templates.get(&run.target, key.clone(), context).await?;
+            // Only a fresh read may fail the task.
+            if found.is_none() && !self.options.pod_template_name.is_empty() {
+                found = Collection::of::<PodTemplate>(context.client.clone())
+                    .get(&key)
+                    .await
+                    .map_err(|error| fault(&error))?;
+            }
+            if let Some(template) = found {
                 return Ok(template
                     .parse::<PodTemplate>()
                     .map_err(|error| bad_task(error.to_string()))?

@@ -15,12 +15,33 @@ pub struct Files {
     pub webhook: Webhook,
     pub tasks: Tasks,
     pub logger: Logger,
+    pub actions: Actions,
+    pub runs: Runs,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Actions {
+    pub kubernetes: ActionsCluster,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ActionsCluster {
+    pub namespace: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Runs {
+    pub storage_prefix: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Executor {
     pub cluster: String,
+    pub leader_elect: bool,
     pub default_k8s_service_account: String,
     pub requeue_duration: Span,
     pub max_system_failures: u16,

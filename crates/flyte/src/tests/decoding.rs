@@ -74,7 +74,7 @@ fn error_file(kind: &str, origin: &str) -> Vec<u8> {
 }
 
 fn failure_from(content: &Content) -> Option<Failure> {
-    match ending(content, Outcome::Succeeded) {
+    match ending(content, Outcome::Succeeded, 0) {
         Ending::Stands(Outcome::Failed(failure)) => Some(failure),
         Ending::Stands(Outcome::Succeeded) => panic!("a task that left an error.pb succeeded"),
         Ending::SystemError(_) => None,

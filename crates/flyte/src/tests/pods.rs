@@ -160,7 +160,7 @@ fn accelerators_choose_their_resource_and_nodes() {
 }
 
 #[test]
-fn a_tasks_own_interruptible_wins_and_no_template_escapes_it() {
+fn the_runs_interruptible_wins_and_no_template_escapes_it() {
     let spot = |operator| json!({"key": "spot", "operator": operator});
     let config = json!({"plugins": {"k8s": {
         "interruptible-tolerations": [{"key": "spot"}], "interruptible-node-selector": {"pool": "spot"},
@@ -170,7 +170,7 @@ fn a_tasks_own_interruptible_wins_and_no_template_escapes_it() {
     let pod_template = Some(serde_json::from_value(json!({"spec": {"affinity": affinity}})).unwrap());
     let lookups = Lookups { pod_template, ..Lookups::default() };
     for (own, of_the_run, interruptible) in
-        [(None, true, true), (Some(false), true, false), (Some(true), false, true), (None, false, false)]
+        [(false, Some(true), true), (true, Some(false), false), (true, None, true), (false, None, false)]
     {
         let template = encoded(json!({"container": {}, "metadata": {"interruptible": own}}));
         let pod = build(

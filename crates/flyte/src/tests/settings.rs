@@ -18,7 +18,7 @@ fn reads_files_in_the_charts_shape_and_warns_of_the_rest() {
         ),
         (
             "003-storage.yaml",
-            "storage: {type: stow, container: data, stow: {kind: s3, config: {disable_ssl: true}}}",
+            "storage: {type: stow, container: data, stow: {kind: s3, config: {disable_ssl: true, v2_signing: true}}}",
         ),
         (
             "013-secrets.yaml",
@@ -37,10 +37,10 @@ fn reads_files_in_the_charts_shape_and_warns_of_the_rest() {
     assert_eq!(json!(settings.k8s().default_env_vars), json!({"_U_INSECURE": "true", "Port": "8090"}));
     assert_eq!(
         json!(settings.files.storage.config()),
-        json!({"disable_ssl": "true", "secret_key": "hunter2"})
+        json!({"disable_ssl": "true", "secret_key": "hunter2", "v2_signing": "true"})
     );
     assert_eq!(settings.storage_prefixes, ["s3://data".parse().unwrap()]);
-    let subjects = ["executor.leaderElect", "database", "plugins.k8s.typo", "flyte.cacheUrl"];
+    let subjects = ["plugins.k8s.typo", "storage.stow.config.v2_signing", "flyte.cacheUrl"];
     assert_eq!(settings.warnings.len(), subjects.len(), "{:?}", settings.warnings);
     for (warning, subject) in settings.warnings.iter().zip(subjects) {
         assert!(warning.to_lowercase().contains(&subject.to_lowercase()), "{warning}");
@@ -68,4 +68,19 @@ fn a_mistake_is_named() {
     assert!(error(json!({"executor": {"eventsServiceUrl": "flyte:8090"}})).contains("flyte.eventsUrl"));
     let unmatched = Settings::load(&["/nonexistent/*.yaml".to_owned()], Options::default());
     assert!(unmatched.unwrap_err().to_string().contains("no file matches /nonexistent/*.yaml"));
+}
+
+#[test]
+fn the_defaults_follow_flytes_own_namespace_and_prefix() {
+    let config = json!({"actions": {"kubernetes": {"namespace": "tasks"}}, "runs": {"storagePrefix": "gs://runs/all", "server": {}}});
+    let settings = Settings::new(Some(&config), Options::default()).unwrap();
+    assert_eq!(
+        (&settings.namespaces, &settings.storage_prefixes),
+        (&vec!["tasks".to_owned()], &vec!["gs://runs/all".parse().unwrap()])
+    );
+    assert!(settings.warnings[0].starts_with("executor.leaderElect is not true"), "{:?}", settings.warnings);
+    let narrowed =
+        Settings::new(Some(&config), serde_json::from_value(json!({"namespaces": ["flyte"]})).unwrap())
+            .unwrap();
+    assert!(narrowed.warnings[1].starts_with("flyte.namespaces lacks tasks"), "{:?}", narrowed.warnings);
 }

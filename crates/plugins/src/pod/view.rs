@@ -30,6 +30,8 @@ pub struct PodView {
     pub containers: Arc<[Container]>,
     /// Its primary container has started.
     pub has_run: bool,
+    /// Its primary container passes its readiness probe.
+    pub is_ready: bool,
     pub has_logs: bool,
     /// Its phase is `Succeeded`, whatever its state is.
     pub looks_successful: bool,
@@ -103,6 +105,7 @@ impl PodView {
             stopped: pod.is_over() || (all_exited && !init_runs) || never_scheduled,
             stops_by: is_stopping.then(|| Instant::now() + termination_grace),
             has_run: pod.primary().is_some_and(ContainerStatus::has_started),
+            is_ready: pod.primary().is_some_and(|primary| primary.ready),
             has_logs,
             looks_successful: pod.status.phase == "Succeeded",
             has_sandbox: has_logs || pod.condition("PodReadyToStartContainers", "True").is_some(),

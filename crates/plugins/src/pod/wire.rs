@@ -96,6 +96,7 @@ pub struct ContainerStatus {
     pub name: String,
     #[serde(rename = "containerID")]
     pub id: String,
+    pub ready: bool,
     pub state: ContainerState,
     #[serde(rename = "lastState")]
     pub last_state: ContainerState,

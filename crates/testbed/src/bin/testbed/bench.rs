@@ -111,7 +111,7 @@ async fn speed(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-fn compare(what: &str, samples: [Vec<f64>; 2]) {
+pub fn compare(what: &str, samples: [Vec<f64>; 2]) {
     let [ours, theirs] = samples.map(|mut samples| {
         samples.sort_by(f64::total_cmp);
         samples.get(samples.len() / 2).copied().unwrap_or(f64::NAN)

@@ -3,6 +3,7 @@
 mod audit;
 mod bench;
 mod demo;
+mod flyte;
 mod load;
 mod soak;
 mod usage;
@@ -17,7 +18,8 @@ async fn main() -> Result<()> {
         ["soak"] => soak::run(fastrand::u64(..)).await,
         ["soak", seed] => soak::run(seed.parse()?).await,
         ["bench"] => bench::run(None).await,
+        ["bench", "flyte"] => flyte::run().await,
         ["bench", part] => bench::run(Some(part)).await,
-        _ => bail!("usage: testbed demo | soak [SEED] | bench [speed|scale|strangers|takeover]"),
+        _ => bail!("usage: testbed demo | soak [SEED] | bench [speed|scale|strangers|takeover|flyte]"),
     }
 }
