@@ -1,6 +1,6 @@
 """Flyte's events and cache services, on flyteidl2's generated code. It prints its address.
 
-GET /state tells what it has; GET /down and /up start and end an outage.
+GET /state tells what it has; GET /down, or /cache-down for the cache alone, and /up start and end an outage.
 
 The real services take an action's phase from its status, and its error and outputs only from events. The
 SDK keeps the first finished state that it sees. So an end event that arrives after its status is of no
@@ -28,7 +28,7 @@ ENDS = [phase_pb2.ACTION_PHASE_SUCCEEDED, phase_pb2.ACTION_PHASE_FAILED, phase_p
 
 class Services(CacheServiceSync):
     def __init__(self):
-        self.down, self.refused, self.batches = False, 0, 0
+        self.down, self.refused, self.batches = (), 0, 0
         self.events, self.entries, self.reservations, self.late = {}, {}, {}, []
 
     def record(self, request, ctx):
@@ -70,7 +70,7 @@ class Services(CacheServiceSync):
     def __call__(self, environ, respond):
         path = environ["PATH_INFO"]
         if environ["REQUEST_METHOD"] == "GET":
-            self.down = {"/down": True, "/up": False}.get(path, self.down)
+            self.down = {"/down": ("Cache", "Events"), "/cache-down": ("Cache",), "/up": ()}.get(path, self.down)
             state = {
                 "events": list(self.events.values()),
                 "entries": [it.output_uri for it in self.entries.values()],
@@ -83,7 +83,7 @@ class Services(CacheServiceSync):
             return [json.dumps(state).encode()]
         # After an error connectrpc reads its input to the end, which wsgiref does not mark.
         environ["wsgi.input"] = io.BytesIO(environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"])))
-        if self.down:
+        if any(service in path for service in self.down):
             self.refused += 1
             respond("503 Service Unavailable", [])
             return []

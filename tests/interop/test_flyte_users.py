@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import flyte
 import flyte.remote
@@ -96,7 +97,7 @@ def test_follow_prints_the_log_of_a_container_that_is_slow_to_start():
     slow = {"name": "slow", "image": "busybox:1.35", "command": ["sleep", "5"]}
     kubectl("patch podtemplate default --type=merge --patch-file=/dev/stdin", json.dumps({"template": {"spec": {"initContainers": [slow]}}}))
     try:
-        command = [sys.executable, "-B", "-m", "flyte.cli.main", "--config", FLYTE_DIR / "sdk.yaml"]
+        command = [sys.executable, "-B", Path(sys.executable).with_name("flyte"), "--config", FLYTE_DIR / "sdk.yaml"]
         assert "doubling 4" in shell(*command, "run", "--follow", "jobs.py", "double", "--x", "4", cwd=HERE)
     finally:
         kubectl("patch podtemplate default --type=merge --patch-file=/dev/stdin", json.dumps({"template": {"spec": {"initContainers": None}}}))

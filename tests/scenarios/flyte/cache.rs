@@ -55,7 +55,7 @@ async fn a_race_an_outage_and_a_dangling_entry_do_no_harm() -> Test {
         submit(run).await?;
     }
     assert_eq!([produce(&rig, "winner").await?, produce(&rig, "loser").await?], [POPULATED; 2]);
-    rig.services("/down", |state| state["entries"].to_string().contains("winner")).await?;
+    rig.services("/cache-down", |state| state["entries"].to_string().contains("winner")).await?;
     assert_eq!(produce(&rig, "unlucky").await?, PUT_FAILURE);
     rig.submit("blind", template().with("metadata.discoverable", true), "exit 0").await?;
     rig.reaches("blind", "Completed").await?;
