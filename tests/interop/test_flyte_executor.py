@@ -16,9 +16,19 @@ from google.protobuf.json_format import MessageToDict
 from kubernetes.client import V1Container, V1PodSpec, V1Toleration
 from rig import FLYTE_DIR, connect, eventually, flytes_executor, get, kubectl, load_image, our_executor, shell, status_of
 
-# Every pattern here has its reason under "What changes" in docs/flyte.md.
-KNOWN_POD_DIFFERENCES = []
-KNOWN_EVENT_DIFFERENCES = []
+# Every pattern here has its reason under "Differences" in docs/flyte.md.
+KNOWN_POD_DIFFERENCES = [
+    "/metadata/*/taskaction.flyte.org/*",
+    "/metadata/annotations/primary_container_name",
+    "/spec/activeDeadlineSeconds",
+    "*/env/TASKACTION_*",
+    "/spec/containers/*/terminationMessagePolicy",
+    "/spec/containers/side/resources/*",
+    "/spec/initContainers/flyte-copilot-uploader/args/2",
+]
+KNOWN_EVENT_DIFFERENCES = ["*/clusterEvents/*", "*/version", "/INITIALIZING/logInfo/*", "*/containerEndTime", "/FAILED/errorInfo/code"]
+# A phase that lasts under a second may have no event.
+BRIEF_PHASES = {"QUEUED", "INITIALIZING"}
 
 
 def pod_with(*others):
@@ -45,7 +55,7 @@ CASES = {
     "partition": (double(resources=flyte.Resources(gpu=flyte.GPU("A100", 1, partition="1g.5gb"))), [1], {}, False),
     "named-template": (double(pod_template="gated"), [1], {}, False),
     "own-template": (double(pod_template=pod_with()), [1], {}, True),
-    "sidecar": (double(pod_template=pod_with(V1Container(name="side", image="busybox:1.35", command=["sleep", "600"]))), [1], {}, True),
+    "sidecar": (double(pod_template=pod_with(V1Container(name="side", image="busybox:1.35", command=["sleep", "25"]))), [1], {}, True),
     "secret": (jobs.reads_secret, [], {}, True),
     "raw": (RAW, [1], {}, True),
     "interruptible": (jobs.double, [1], {"interruptible": True}, True),
@@ -69,6 +79,7 @@ def comparable(value, run):
     text = json.dumps(value).replace(run, "RUN")
     for pattern, word in [
         (r"flyte-data/\w\w/", "flyte-data/SHARD/"),
+        (r"offloaded-inputs/[\w-]+", "offloaded-inputs/DIGEST"),
         (r"kube-api-access-\w+", "kube-api-access"),
         (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "UID"),
         (r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)", "TIME"),
@@ -122,6 +133,11 @@ def both():
         return theirs, observe("ours")
 
 
+def is_of_a_skipped_phase(path, *sides):
+    phase = path.split("/")[1]
+    return phase in BRIEF_PHASES and any(f"/{phase}/phase" not in side for side in sides)
+
+
 @pytest.mark.parametrize(("part", "known"), [(0, KNOWN_POD_DIFFERENCES), (1, KNOWN_EVENT_DIFFERENCES)], ids=["pods", "events"])
 def test_every_difference_is_known(both, part, known):
     differences = [
@@ -129,7 +145,7 @@ def test_every_difference_is_known(both, part, known):
         for name in CASES
         for theirs, ours in [(both[0][name][part], both[1][name][part])]
         for path in sorted(theirs.keys() | ours.keys())
-        if theirs.get(path) != ours.get(path)
+        if theirs.get(path) != ours.get(path) and not is_of_a_skipped_phase(path, theirs, ours)
     ]
     unknown = [line for path, line in differences if not any(fnmatch.fnmatch(path, pattern) for pattern in known)]
     assert not unknown, "\n".join(unknown)

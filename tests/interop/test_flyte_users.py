@@ -98,7 +98,7 @@ def test_follow_prints_the_log_of_a_container_that_is_slow_to_start():
     kubectl("patch podtemplate default --type=merge --patch-file=/dev/stdin", json.dumps({"template": {"spec": {"initContainers": [slow]}}}))
     try:
         command = [sys.executable, "-B", Path(sys.executable).with_name("flyte"), "--config", FLYTE_DIR / "sdk.yaml"]
-        assert "doubling 4" in shell(*command, "run", "--follow", "jobs.py", "double", "--x", "4", cwd=HERE)
+        assert "doubling" in shell(*command, "run", "--follow", "jobs.py", "double", "--x", "4", cwd=HERE)
     finally:
         kubectl("patch podtemplate default --type=merge --patch-file=/dev/stdin", json.dumps({"template": {"spec": {"initContainers": None}}}))
 

@@ -64,10 +64,12 @@ async fn five_tasks_of_the_sdk() -> Test {
     let operator = rig.start("").await?;
 
     let client = async |arguments: &[&str]| run(python("client.py")?.envs(store).args(arguments), "").await;
-    let master = format!("-master={address}:9333");
     eventually(async || tokio::net::TcpStream::connect((address.as_str(), 8333)).await.map_err(Into::into))
         .await?;
-    run(Command::new("weed").args(["shell", &master]), "s3.bucket.create -name flyte\n").await?;
+    let create_bucket = "--fail --noproxy * --request PUT --aws-sigv4 aws:amz:us-east-1:s3 --user key:secret \
+        --header x-amz-content-sha256:UNSIGNED-PAYLOAD";
+    run(Command::new("curl").args(create_bucket.split(' ')).arg(format!("http://{address}:8333/flyte")), "")
+        .await?;
     let submit =
         ["submit", "s3://flyte/in/inputs.pb", "double", "raises", "reads_secret", "lacks_secret", "overruns"];
     let templates: Value = serde_json::from_str(&eventually(async || client(&submit).await).await?)?;
