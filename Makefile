@@ -48,7 +48,7 @@ ifeq ($(ONLY),flyte)
 	$(TOOLS) && need weed && need_flyte_sdk tests/flyte/requirements.txt && \
 	  tests/cluster/run tests/interop/flyte-control-plane $(BIN)/release/testbed bench flyte
 else
-	tests/cluster/run --no-node $(BIN)/release/testbed $@ $(ONLY)
+	$(TOOLS) && need_flyte_sdk tests/flyte/requirements.txt && tests/cluster/run --no-node $(BIN)/release/testbed $@ $(ONLY)
 endif
 
 crds: build

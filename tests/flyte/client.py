@@ -2,6 +2,7 @@
 
 client.py submit INPUT_URI TASK...   uploads the input 21, and prints each task's template
 client.py prepare BUCKET RUN COUNT   uploads the inputs and outputs of so many actions, and prints their specs
+client.py template TASK              prints a task's template, and needs no store
 client.py result OUTPUTS_URI         prints an output of `double`, read by the SDK's own types
 """
 
@@ -57,6 +58,10 @@ async def result(uri):
 
 
 async def main(command, *arguments):
+    if command == "template":
+        await flyte.init.aio()
+        print(template_of(*arguments))
+        return
     await flyte.init.aio(storage=S3.auto())
     await {"submit": submit, "prepare": prepare, "result": result}[command](*arguments)
 

@@ -68,15 +68,15 @@ async fn a_namespace_whose_requests_hang_starves_no_other() -> Test {
     let _operator = flooded
         .operator(&format!("--namespace={} --concurrency=8 --request-timeout=10m", other.namespace))
         .await?;
-    // Three quarters of the places, and as many again as there are places once those have stepped aside.
-    flooded.proxy.spoil("POST pods", [Fault::Hang; 14]);
+    // One namespace may have three quarters of the launches.
+    flooded.proxy.spoil("POST pods", [Fault::Hang; 6]);
     for number in 0..30 {
         flooded.create(&format!("task-{number}"), &scripted("exit 0")).await?;
     }
-    taskaction_testbed::wait::until("its share is in flight", || flooded.proxy.count("POST pods") == 14)
+    taskaction_testbed::wait::until("its share is in flight", || flooded.proxy.count("POST pods") == 6)
         .await?;
     other.create("task", &scripted("exit 0")).await?;
     other.reaches("task", "Completed").await?;
-    assert_eq!(flooded.proxy.count("POST pods"), 15);
+    assert_eq!(flooded.proxy.count("POST pods"), 7);
     other.check().await.map(drop)
 }

@@ -53,15 +53,17 @@ fn documents(path: &Path) -> Result<Vec<Document>, Error> {
 }
 
 fn collect(document: Document, session: &Session, manifests: &mut Vec<Manifest>) -> Result<(), Error> {
-    let value = document.value();
-    match value["kind"].as_str() {
+    match document.text("kind") {
         Some("TaskAction") => {
-            manifests.push(Manifest { action: submitted(&document, &value, session)?, document });
+            manifests.push(Manifest { action: submitted(&document, &document.value(), session)?, document });
         }
         Some("List" | "TaskActionList") => {
-            document.items("items").into_iter().try_for_each(|item| collect(item, session, manifests))?;
+            document
+                .into_items("items")
+                .into_iter()
+                .try_for_each(|item| collect(item, session, manifests))?;
         }
-        Some(kind) if is_misspelt_task_action(kind, &value) => {
+        Some(kind) if is_misspelt_task_action(kind, &document) => {
             return Err(document
                 .error_at("kind", format!("kind: is {kind}, but must be spelt TaskAction"))
                 .into());
@@ -74,8 +76,8 @@ fn collect(document: Document, session: &Session, manifests: &mut Vec<Manifest>)
     Ok(())
 }
 
-fn is_misspelt_task_action(kind: &str, object: &Value) -> bool {
-    object["apiVersion"] == "flyte.org/v1"
+fn is_misspelt_task_action(kind: &str, document: &Document) -> bool {
+    document.text("apiVersion") == Some("flyte.org/v1")
         || kind.to_lowercase().replace(['-', '_', ' '], "").starts_with("taskaction")
 }
 

@@ -1,7 +1,8 @@
 //! What the operator would create, and what the cluster would say to it.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
+use futures::{StreamExt, future::join_all, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use serde_json::{Value, json};
@@ -20,6 +21,8 @@ use crate::{
     session::Session,
 };
 
+/// Actions whose dry runs are in flight at once.
+const CONCURRENCY: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
@@ -36,14 +39,20 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
     };
     let (mut workloads, mut denials, mut mistakes) = (Vec::new(), 0, Vec::new());
     let previewer = config.previewer();
-    for manifest in &manifests {
+    let judged = stream::iter(&manifests).map(async |manifest| {
+        let rendered = previewer.preview(&manifest.action, cluster).await?;
+        let verdicts =
+            join_all(rendered.iter().map(|rendered| ask_cluster(rendered, cluster, &config))).await;
+        Ok::<Vec<_>, Fault>(rendered.into_iter().zip(verdicts).collect())
+    });
+    let mut judged = pin!(stream::iter(&manifests).zip(judged.buffered(CONCURRENCY)));
+    while let Some((manifest, judged)) = judged.next().await {
         let metadata = &manifest.action["metadata"];
         let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default();
-        match previewer.preview(&manifest.action, cluster).await {
+        match judged {
             Ok(all) if all.is_empty() => note(&format!("{name}: creates no workload")),
             Ok(all) => {
-                for rendered in all {
-                    let (is_denied, verdict) = ask_cluster(&rendered, cluster, &config).await;
+                for (rendered, (is_denied, verdict)) in all {
                     for remark in rendered.skipped.iter().map(|what| format!("skipped {what}")).chain(verdict)
                     {
                         note(&format!("{name} on {}: {remark}", rendered.target));

@@ -1,11 +1,10 @@
 //! A watch cache that also stores the responses to our own reads and writes.
 //!
-//! The watching is done by kube-runtime's `watcher`. Its `Store` is not used, because it can neither
-//! take in responses nor merge several namespaces.
+//! kube-runtime's `Store` is not used, because it can neither take in responses nor merge several
+//! namespaces. Nor is its `watcher`, which holds a whole page of a list in memory.
 
 mod health;
 mod reflector;
-mod restore;
 mod store;
 
 use std::{sync::Arc, time::Duration};

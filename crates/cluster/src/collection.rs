@@ -1,15 +1,19 @@
 //! Single requests about one resource, on objects of which only the metadata is parsed.
 
+mod list;
+
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::{
     Client, Error, Resource,
-    api::{ApiResource, ListParams, ObjectList},
+    api::{ApiResource, ListParams},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{Key, RawObject};
 
+/// Objects in one response to a list, as in client-go.
+const PAGE: u32 = 500;
 const JSON: &str = "application/json";
 /// Makes the server refuse an unknown field by name, instead of dropping it.
 const STRICT: &str = "?fieldValidation=Strict&fieldManager=taskaction-operator";
@@ -36,9 +40,28 @@ impl Collection {
 
     /// Lists in every namespace if `namespace` is empty.
     pub async fn list(&self, namespace: &str, params: &ListParams) -> Result<Vec<RawObject>, Error> {
-        let request =
-            kube::core::Request::new(self.path(namespace)).list(params).map_err(Error::BuildRequest)?;
-        Ok(self.client.request::<ObjectList<RawObject>>(request).await?.items)
+        let mut objects = Vec::new();
+        self.for_each(namespace, params, |object| objects.push(object)).await.map(|_| objects)
+    }
+
+    /// Like [`Self::list`], but holds only a few objects at a time, however large they are. Returns the
+    /// list's resource version.
+    pub async fn for_each(
+        &self,
+        namespace: &str,
+        params: &ListParams,
+        mut each: impl FnMut(RawObject),
+    ) -> Result<String, Error> {
+        let mut params = ListParams { limit: params.limit.or(Some(PAGE)), ..params.clone() };
+        loop {
+            let request =
+                kube::core::Request::new(self.path(namespace)).list(&params).map_err(Error::BuildRequest)?;
+            let page = list::read_page(&self.client, request, &mut each).await?;
+            params.continue_token = page.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(page.resource_version.unwrap_or_default());
+            }
+        }
     }
 
     pub async fn create(&self, namespace: &str, object: &Value) -> Result<RawObject, Error> {

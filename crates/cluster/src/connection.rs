@@ -191,6 +191,10 @@ fn verb(request: &Request<Body>) -> &'static str {
     }
 }
 
+/// Marks a request whose response is read as it arrives, and not all at once.
+#[derive(Clone)]
+pub(crate) struct Streamed;
+
 pub(crate) fn is_watch(request: &Request<Body>) -> bool {
     has_flag(request, "watch=true")
 }

@@ -57,6 +57,11 @@ impl RawObject {
         self.identity.resource_version.as_deref().unwrap_or("")
     }
 
+    /// The length of its JSON.
+    pub fn size(&self) -> usize {
+        self.json.get().len()
+    }
+
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
         serde_json::from_str(self.json.get())
     }

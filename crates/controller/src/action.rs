@@ -1,14 +1,17 @@
-//! What the cache keeps of a TaskAction, and the task that it asks for.
+//! A TaskAction as one reconcile sees it, and the task that it asks for.
 
 mod decode;
+mod stored;
+mod template;
 
 use std::{sync::Arc, time::Duration};
 
 use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp};
-use taskaction_cluster::{Cached, Key};
-use taskaction_lifecycle::{Failure, Fault, Limits, Policy, Subject, reconcile::ActionView};
+use taskaction_cluster::Key;
+use taskaction_lifecycle::{Failure, Fault, Limits, Policy, Rank, Subject, reconcile::ActionView};
 use taskaction_plugins::{Task, Work, pod::MemoryGrowth};
 
+pub use self::stored::{Omitted, Stored};
 use crate::{Frontend, FrontendAction, Metadata, Targets, Translation};
 
 /// Spec and status are decoded separately, so that an action with a bad spec can still be failed.
@@ -23,6 +26,8 @@ pub struct Action {
     abort: bool,
     name_limit: Option<usize>,
     targets: Vec<String>,
+    /// Large parts of its spec are missing, so it cannot be planned.
+    pub lacks_parts: bool,
     form: Form,
     /// The first field of the spec that could not be decoded, and was left out.
     undecodable_field: Option<Box<Fault>>,
@@ -31,14 +36,7 @@ pub struct Action {
     pub status: Result<TaskActionStatus, String>,
 }
 
-impl Cached for Action {
-    fn owner(&self) -> Option<&Key> {
-        self.parent().map(|(key, _)| key)
-    }
-}
-
 enum Form {
-    /// It is translated when it arrives, because the result takes less memory than the spec.
     Plain(ConfiguredWork),
     /// It is translated at each use, because the result depends on its status.
     Frontend(Box<FrontendForm>),
@@ -49,8 +47,6 @@ struct FrontendForm {
     frontend: Arc<dyn Frontend>,
     spec: TaskActionSpec,
     metadata: Metadata,
-    /// The key and the UID of the action that started this one.
-    parent: Option<(Key, String)>,
 }
 
 /// The work of a spec, with the spec's editable fields applied.
@@ -66,6 +62,7 @@ struct ConfiguredWork {
 /// What an action asks for, whichever form it was written in.
 pub struct Plan {
     pub task: Task,
+    pub rank: Rank,
     pub ignored_field: Option<Fault>,
     pub launch_blocker: Option<Fault>,
 }
@@ -111,6 +108,7 @@ impl Action {
         let task = Task { subject: Subject { limits, ..self.subject(targets) }, work, memory_growth };
         Ok(Plan {
             task,
+            rank: Rank::new(0, self.created_at),
             ignored_field: ignored_field.or(self.unused_field.as_deref().cloned()),
             launch_blocker,
         })
@@ -135,11 +133,6 @@ impl Action {
             deleted_at: self.deleted_at,
             is_orphaning: self.has_finalizer("orphan"),
         }
-    }
-
-    pub fn parent(&self) -> Option<&(Key, String)> {
-        let Form::Frontend(form) = &self.form else { return None };
-        form.parent.as_ref()
     }
 
     /// It has not ended, and is not being deleted.

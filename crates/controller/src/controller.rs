@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use kube::Client;
-use taskaction_api::TaskAction;
-use taskaction_cluster::{Cache, CacheOptions, Collection, WatchError};
+use taskaction_cluster::{CacheOptions, WatchError};
 use taskaction_lifecycle::{LOCAL_TARGET, Policy};
 use taskaction_plugins::Registry;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Frontend, Metrics, Queue, Targets,
-    action::Action,
+    actions::Actions,
     events::Events,
     metrics::StateMetrics,
     reconcile::{Reconciler, States},
@@ -43,18 +42,11 @@ impl Controller {
     pub fn start(
         Components { client, scope, queue, plugins, frontends, targets, policy, metrics }: Components,
     ) -> Self {
-        let api = Collection::of::<TaskAction>(client.clone());
-        let (wake, claimants) = (queue.waker(), frontends.clone());
-        let actions = Cache::start(
-            &api,
-            &scope,
-            move |object| Action::decode(object, &claimants),
-            move |key, _| wake(key),
-        );
+        let actions = Actions::start(client.clone(), &scope, frontends.clone(), queue.waker());
         let events = Events::start(client, metrics.events_dropped.clone());
         plugins.iter().for_each(|plugin| metrics.expect_plugin(plugin.name()));
         let reconciler = Reconciler {
-            api,
+            queue: queue.clone(),
             actions,
             plugins,
             frontends,
@@ -70,20 +62,26 @@ impl Controller {
     /// Waits for the first lists, and then reconciles, oldest action first, until `stop`.
     pub async fn run(&self, stop: &CancellationToken) {
         let Reconciler { actions, plugins, .. } = self.reconciler.as_ref();
-        stop.run_until_cancelled(async { tokio::join!(actions.synced(), plugins.synced(LOCAL_TARGET)) })
-            .await;
-        self.queue.sort_by_key(|key| actions.get(key).map(|found| found.value.created_at));
+        stop.run_until_cancelled(async {
+            tokio::join!(actions.cache.synced(), plugins.synced(LOCAL_TARGET))
+        })
+        .await;
+        self.queue.sort_by_key(|key| actions.cache.get(key).map(|found| found.value.created_at));
         workers::run(&self.queue, &self.reconciler, stop).await;
     }
 
     /// Why actions or local workloads cannot be watched.
     pub fn watch_error(&self) -> Option<WatchError> {
-        self.reconciler.actions.watch_error().or_else(|| self.reconciler.plugins.watch_error(LOCAL_TARGET))
+        self.reconciler
+            .actions
+            .cache
+            .watch_error()
+            .or_else(|| self.reconciler.plugins.watch_error(LOCAL_TARGET))
     }
 
     pub fn why_not_ready(&self) -> Option<String> {
         let is_synced =
-            self.reconciler.actions.is_synced() && self.reconciler.plugins.is_synced(LOCAL_TARGET);
+            self.reconciler.actions.cache.is_synced() && self.reconciler.plugins.is_synced(LOCAL_TARGET);
         self.watch_error()
             .map(|error| error.message)
             .or((!is_synced).then(|| "listing actions and workloads".to_owned()))
@@ -91,7 +89,7 @@ impl Controller {
 
     pub(crate) fn state_metrics(&self) -> StateMetrics {
         let Reconciler { actions, plugins, targets, policy, .. } = self.reconciler.as_ref();
-        let actions = actions.all();
+        let actions = actions.cache.all();
         let mut state = StateMetrics::collect(
             actions.iter().map(|(_, action)| action.as_ref()),
             policy,

@@ -3,8 +3,11 @@
 //! kube's `Recorder` is not used. It writes to the API group `events.k8s.io` and patches, and an
 //! installation that manages its own RBAC has granted neither.
 
+use std::{collections::HashMap, sync::Arc};
+
 use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Time};
 use kube::Client;
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use serde_json::{Value, json};
 use taskaction_api::{Timestamp, text};
@@ -20,10 +23,13 @@ use crate::action::Action;
 pub const UPDATE_REFUSED: &str = "UpdateRefused";
 
 const BACKLOG: usize = 1024;
+/// So that a flood in one namespace neither crowds out nor long delays the Events of others.
+const BACKLOG_PER_NAMESPACE: usize = 128;
 const MESSAGE_LIMIT: usize = 1024;
 
 pub struct Events {
     backlog: mpsc::Sender<(String, Value)>,
+    unsent: Arc<Mutex<HashMap<String, usize>>>,
     dropped: Counter,
     _sender: AbortOnDropHandle<()>,
 }
@@ -32,8 +38,14 @@ impl Events {
     pub fn start(client: Client, dropped: Counter) -> Self {
         let (backlog, mut pending) = mpsc::channel::<(String, Value)>(BACKLOG);
         let (events, refused) = (Collection::of::<Event>(client), dropped.clone());
+        let unsent = Arc::<Mutex<HashMap<String, usize>>>::default();
+        let counts = unsent.clone();
         let sender = tokio::spawn(async move {
             while let Some((namespace, event)) = pending.recv().await {
+                counts.lock().retain(|name, count| {
+                    *count -= usize::from(*name == namespace);
+                    *count > 0
+                });
                 if let Err(error) = events.create(&namespace, &event).await {
                     tracing::debug!(error = describe(&error), "cannot record an Event");
                     refused.inc();
@@ -41,7 +53,7 @@ impl Events {
                 }
             }
         });
-        Self { backlog, dropped, _sender: AbortOnDropHandle::new(sender) }
+        Self { backlog, unsent, dropped, _sender: AbortOnDropHandle::new(sender) }
     }
 
     pub fn warn(&self, action: &Action, reason: &str, message: &str) {
@@ -63,7 +75,12 @@ impl Events {
             "firstTimestamp": now,
             "lastTimestamp": now,
         });
-        if self.backlog.try_send((key.namespace.to_string(), event)).is_err() {
+        let (mut unsent, namespace) = (self.unsent.lock(), key.namespace.to_string());
+        if unsent.get(&namespace) < Some(&BACKLOG_PER_NAMESPACE)
+            && self.backlog.try_send((namespace.clone(), event)).is_ok()
+        {
+            *unsent.entry(namespace).or_default() += 1;
+        } else {
             self.dropped.inc();
         }
     }

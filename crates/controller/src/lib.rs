@@ -18,6 +18,7 @@
 //! `taskaction-flyte` re-export is a stable interface.
 
 mod action;
+mod actions;
 mod controller;
 mod events;
 mod frontend;

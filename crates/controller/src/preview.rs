@@ -9,7 +9,10 @@ use taskaction_cluster::RawObject;
 use taskaction_lifecycle::{Cause, Fault, LOCAL_TARGET, Policy, Verdict, current_run};
 use taskaction_plugins::{LaunchContext, Task, resource::AllowedKind};
 
-use crate::{Frontend, Targets, action::Action};
+use crate::{
+    Frontend, Targets,
+    action::{Action, Stored},
+};
 
 /// Stands for the action's UID and the installation's id, which only a cluster can give.
 const PLACEHOLDER: &str = "00000000-0000-0000-0000-000000000000";
@@ -89,8 +92,10 @@ impl Previewer {
             metadata.insert("uid".to_owned(), PLACEHOLDER.into());
         }
         let object = serde_json::from_str::<RawObject>(&manifest.to_string());
-        let action =
-            Action::decode(&object.map_err(|error| Fault::invalid_spec(error.to_string()))?, &self.frontends);
+        let object = object.map_err(|error| Fault::invalid_spec(error.to_string()))?;
+        let (stored, ..) =
+            Stored::whole(&object, |spec| self.frontends.iter().any(|frontend| frontend.claims(spec)));
+        let action = Action::decode(&object.key(), &stored, None, &self.frontends, None);
         let plan = action.plan(&TaskActionStatus::default(), &self.targets, false);
         let mut task = plan
             .map_err(|failure| Fault::new(Verdict::Invalid, Cause(failure.fixed_code()), failure.message))?

@@ -4,6 +4,8 @@
 //! flood in one namespace delays all others. And it drops the key of an action that no longer exists,
 //! whose workloads we still have to release.
 
+mod launches;
+
 use std::{
     collections::{BTreeSet, HashMap, HashSet, VecDeque},
     sync::Arc,
@@ -13,11 +15,14 @@ use std::{
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 use taskaction_cluster::Key;
+use taskaction_lifecycle::Rank;
 use taskaction_plugins::Waker;
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
 };
+
+use self::launches::Launches;
 
 /// A longer timer fires after this long and is set again, in case the wall clock has jumped.
 const LONGEST_TIMER: Duration = Duration::from_hours(1);
@@ -44,6 +49,9 @@ struct State {
     running: usize,
     /// Slow reconciles, which no longer count towards `running`. There are at most `limit` of them.
     slow: HashSet<Key>,
+    /// Reconciles that have gone on to launch. They count in `launches` instead.
+    launching: HashSet<Key>,
+    launches: Launches,
     keys: HashMap<Key, KeyState>,
     lanes: HashMap<SmolStr, Lane>,
     /// The namespaces with keys waiting, next to be served first.
@@ -70,7 +78,10 @@ enum KeyState {
 
 impl Queue {
     pub fn new(limit: usize) -> Self {
-        Self { state: Mutex::new(State { limit, ..State::default() }), changed: Notify::new() }
+        Self {
+            state: Mutex::new(State { limit, launches: Launches::new(limit), ..State::default() }),
+            changed: Notify::new(),
+        }
     }
 
     /// A function that adds a key to this queue.
@@ -111,10 +122,22 @@ impl Queue {
     /// Lets another reconcile start while that of `key` goes on, unless too many are slow already.
     pub(crate) fn mark_slow(&self, key: &Key) {
         let mut state = self.state.lock();
-        if state.slow.len() < state.limit && state.slow.insert(key.clone()) {
+        if !state.launching.contains(key) && state.slow.len() < state.limit && state.slow.insert(key.clone())
+        {
             state.free_slot(key);
             self.changed.notify_one();
         }
+    }
+
+    /// Whether the running reconcile of `key` may launch. If not, the key is added again when it may.
+    pub(crate) fn may_launch(&self, key: &Key, rank: Rank) -> bool {
+        let mut state = self.state.lock();
+        let is_granted = state.launches.request(key, rank);
+        if is_granted && state.launching.insert(key.clone()) && !state.slow.remove(key) {
+            state.free_slot(key);
+            self.changed.notify_one();
+        }
+        is_granted
     }
 
     /// Reorders the keys that wait, within each namespace.
@@ -126,7 +149,7 @@ impl Queue {
 
     pub(crate) fn depth(&self) -> usize {
         let state = self.state.lock();
-        state.keys.len() - state.running - state.slow.len()
+        state.keys.len() - state.running - state.slow.len() - state.launching.len() + state.launches.waiting()
     }
 }
 
@@ -151,9 +174,9 @@ impl State {
             self.set_timer(&key, None);
             self.add(&key);
         }
-        while let Some((_, key)) =
-            self.low_priority.pop_front_if(|(due, _)| *due <= now || self.rotation.is_empty())
-        {
+        while let Some((_, key)) = self.low_priority.pop_front_if(|(due, _)| {
+            *due <= now || (self.rotation.is_empty() && self.launches.waiting() == 0)
+        }) {
             self.add(&key);
         }
         // A namespace that is already being served leaves the last quarter to those that are not,
@@ -190,12 +213,25 @@ impl State {
     }
 
     fn done(&mut self, key: &Key, requeue_at: Option<Instant>) {
-        if !self.slow.remove(key) {
+        let has_launched = self.launching.remove(key);
+        if !self.slow.remove(key) && !has_launched {
             self.free_slot(key);
         }
         self.set_timer(key, requeue_at);
-        if self.keys.remove(key) == Some(KeyState::RunningStale) {
+        let is_stale = self.keys.remove(key) == Some(KeyState::RunningStale);
+        if is_stale {
             self.add(key);
+        }
+        // A turn that came during this reconcile is kept for the next.
+        if has_launched || !(is_stale && self.launches.is_granted(key)) {
+            self.launches.release(key);
+        }
+        while let Some(next) = self.launches.next() {
+            self.add(&next);
+        }
+        // After a restart every action has passed through here, and that room is not needed again.
+        if self.keys.capacity() > 1024 && self.keys.len() < self.keys.capacity() / 16 {
+            self.keys.shrink_to_fit();
         }
     }
 

@@ -19,7 +19,7 @@ mod store;
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use taskaction_api::{TaskActionStatus, Timestamp};
-use taskaction_cluster::{Cache, Collection, Key};
+use taskaction_cluster::Key;
 use taskaction_lifecycle::{
     Fault, Policy, Subject,
     reconcile::{Inputs, WorkloadView},
@@ -29,7 +29,12 @@ use tokio::time::Instant;
 
 use self::state::State;
 pub use self::state::States;
-use crate::{Frontend, Metrics, Targets, action::Action, events::Events, queue::Requeue};
+use crate::{
+    Frontend, Metrics, Targets,
+    actions::Actions,
+    events::Events,
+    queue::{Queue, Requeue},
+};
 
 /// The result of a step: when the action needs another reconcile, if nothing changes before.
 type Next = Result<Option<Duration>, Fault>;
@@ -37,14 +42,15 @@ type Next = Result<Option<Duration>, Fault>;
 const AT_ONCE: Next = Ok(Some(Duration::ZERO));
 
 enum Step {
+    Open,
     Advance,
     CleanUp,
     FollowUp,
 }
 
 pub struct Reconciler {
-    pub api: Collection,
-    pub actions: Cache<Action>,
+    pub queue: Arc<Queue>,
+    pub actions: Actions,
     pub plugins: Registry,
     pub frontends: Vec<Arc<dyn Frontend>>,
     pub targets: Arc<Targets>,
@@ -57,10 +63,11 @@ pub struct Reconciler {
 impl Reconciler {
     pub async fn reconcile(&self, key: &Key) -> Requeue {
         let (started, mut state) = (Instant::now(), self.states.take(key));
-        let mut steps = Vec::with_capacity(3);
-        for step in [Step::Advance, Step::CleanUp, Step::FollowUp] {
+        let mut steps = Vec::with_capacity(4);
+        for step in [Step::Open, Step::Advance, Step::CleanUp, Step::FollowUp] {
             let next = match (state.hold_left(), step) {
                 (Some(pause), _) => Ok(Some(pause)),
+                (None, Step::Open) => self.actions.open(key).await.map(|()| None),
                 (None, Step::Advance) => self.advance(key, &mut state).await,
                 (None, Step::CleanUp) => self.clean_up(key, &mut state).await,
                 (None, Step::FollowUp) => self.follow_up(key, &mut state).await,
@@ -79,6 +86,10 @@ impl Reconciler {
         }
         let requeue =
             Requeue { after: after.max(state.hold_left()), at_low_priority: state.has_postponed_cleanup };
+        if self.actions.cache.get(key).is_none_or(|found| !found.value.is_active()) {
+            self.plugins.iter().for_each(|plugin| plugin.forget(key));
+        }
+        self.actions.close(key);
         self.states.keep(key, state);
         self.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
         requeue
@@ -96,16 +107,8 @@ impl Reconciler {
         state.lifecycle.complete(&Inputs::new(subject, &self.policy), stored, &views, now())
     }
 
-    async fn delete(&self, action: &Action) -> Result<(), Fault> {
-        self.api.delete(&action.key, &action.uid, "Background").await.map(drop).map_err(|error| fault(&error))
-    }
-
-    fn cached(&self, key: &Key) -> Option<Arc<Action>> {
-        self.actions.get(key).map(|found| found.value)
-    }
-
-    async fn read_live(&self, key: &Key) -> Result<Option<Arc<Action>>, Fault> {
-        self.actions.read_live(key).await.map_err(|error| fault(&error))
+    async fn delete(&self, key: &Key, uid: &str) -> Result<(), Fault> {
+        self.actions.api.delete(key, uid, "Background").await.map(drop).map_err(|error| fault(&error))
     }
 }
 

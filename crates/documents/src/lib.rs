@@ -109,6 +109,20 @@ impl Document {
         items.iter().map(|item| Self { file: self.file.clone(), root: item.clone() }).collect()
     }
 
+    /// Like [`Self::items`], but copies nothing, however deeply lists are nested.
+    pub fn into_items(self, key: &str) -> Vec<Self> {
+        self.root
+            .into_elements_of(key)
+            .into_iter()
+            .map(|root| Self { file: self.file.clone(), root })
+            .collect()
+    }
+
+    /// The text under a key at the top of the document.
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.root.child(key)?.as_str()
+    }
+
     fn error_in(&self, steps: impl Iterator<Item = impl AsRef<str>>, problem: String) -> Error {
         let path = steps.scan(&self.root, |node, step| {
             *node = node.child(step.as_ref())?;

@@ -54,6 +54,18 @@ impl Node {
         }
     }
 
+    pub fn into_elements_of(self, key: &str) -> Vec<Self> {
+        let Shape::Map(fields) = self.shape else { return Vec::new() };
+        match fields.into_iter().find(|(name, _)| name == key) {
+            Some((_, Self { shape: Shape::List(items), .. })) => items,
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        if let Shape::Scalar(value) = &self.shape { value.as_str() } else { None }
+    }
+
     pub fn to_value(&self) -> Value {
         match &self.shape {
             Shape::Scalar(value) => value.clone(),

@@ -113,33 +113,28 @@ impl Plugin for FlytePlugin {
         Ok(self.observe(RunContext::new(task, run, None)).await?.map(|observed| observed.report))
     }
 
-    async fn start(&self, RunContext { task, run, record, .. }: RunContext<'_>) -> Result<Observed, Fault> {
+    async fn start(&self, context: RunContext<'_>) -> Result<Observed, Fault> {
+        let RunContext { task, run, .. } = context;
         let (flyte, inner) = Self::unwrap(task).await?;
         if let Some(cache) = self.cache_for(&flyte)
             && cache.satisfy(&flyte, run.attempt).await?
         {
             return Ok(Report::new(State::Skipped).into());
         }
-        let started = self.inner.plugin_for(&inner.work)?.start(RunContext::new(&inner, run, record)).await;
+        let started = self.inner.plugin_for(&inner.work)?.start(context.with_task(&inner)).await;
         let mut observed = started.map_err(wait_for_flytes_webhook)?;
         observed.report = self.interpret(&flyte, run, observed.report).await?;
         Ok(observed)
     }
 
-    async fn observe(
-        &self,
-        RunContext { task, run, record, waiting, .. }: RunContext<'_>,
-    ) -> Result<Option<Observed>, Fault> {
+    async fn observe(&self, context: RunContext<'_>) -> Result<Option<Observed>, Fault> {
+        let RunContext { task, run, .. } = context;
         let (flyte, inner) = match Self::unwrap(task).await {
             // The launch will meet the same fault, and give it its verdict.
             Err(_) if run.stage == Stage::Unlaunched => return Ok(None),
             unwrapped => unwrapped?,
         };
-        let observed = self
-            .inner
-            .plugin_for(&inner.work)?
-            .observe(RunContext::new(&inner, run, record).with_waiting(waiting))
-            .await?;
+        let observed = self.inner.plugin_for(&inner.work)?.observe(context.with_task(&inner)).await?;
         let Some(mut observed) = observed else { return Ok(None) };
         observed.report = self.interpret(&flyte, run, observed.report).await?;
         Ok(Some(observed))

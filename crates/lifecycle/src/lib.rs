@@ -31,6 +31,7 @@ pub mod members;
 mod name;
 mod observation;
 mod policy;
+mod rank;
 #[doc(hidden)]
 pub mod reconcile;
 mod run;
@@ -53,6 +54,7 @@ pub use fault::{CreateOutcome, Fault, Verdict};
 pub use name::{fingerprint, is_workload_name};
 pub use observation::{Observation, Observed, Outcome, Report, State};
 pub use policy::{Backoff, LOCAL_TARGET, Policy, after};
+pub use rank::Rank;
 pub use run::{Run, Stage, current_run};
 pub use status::{abridged, is_routine, set_condition, set_progress};
 pub use subject::{Limits, Subject, TargetChoice, spec_duration};

@@ -63,6 +63,13 @@ impl Backoff {
     }
 }
 
+/// Whatever its `retryBackoff`, a task that keeps failing must not keep the cluster busy creating Pods. The
+/// first three retries are free, and then the least pause doubles from a second to half a minute.
+pub(crate) fn least_retry_pause(retry: i32) -> Duration {
+    let least = Backoff { first: Duration::from_secs(1), factor: 2.0, cap: Duration::from_secs(30) };
+    if retry > 3 { least.nth(retry - 3) } else { Duration::ZERO }
+}
+
 /// `start + length`, or the latest possible time if that overflows.
 pub fn after(start: Timestamp, length: Duration) -> Timestamp {
     start.checked_add(length).unwrap_or(Timestamp::MAX)

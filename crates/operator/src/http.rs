@@ -1,6 +1,6 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
-use std::{io, sync::Arc};
+use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -12,19 +12,47 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
 use taskaction_controller::Format;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::supervisor::Supervisor;
 
+const MAX_CONNECTIONS: usize = 128;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REQUEST: usize = 32 << 10;
+
 type Shared = State<Arc<Supervisor>>;
 
-pub async fn serve(listener: TcpListener, supervisor: Arc<Supervisor>) -> io::Result<()> {
+pub async fn serve(listener: TcpListener, supervisor: Arc<Supervisor>) -> Infallible {
     let routes = Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get(|State(supervisor): Shared| async move { probe(supervisor.why_unhealthy()) }))
         .route("/readyz", get(|State(supervisor): Shared| async move { probe(supervisor.why_not_ready()) }));
-    axum::serve(listener, routes.with_state(supervisor)).await
+    let service = TowerToHyperService::new(routes.with_state(supervisor));
+    let mut connections = VecDeque::<AbortOnDropHandle<_>>::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // We are out of file descriptors, or the client has gone already.
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        connections.retain(|connection| !connection.is_finished());
+        // The oldest gives way, so that idle connections cannot keep a probe out.
+        connections.drain(..connections.len().saturating_sub(MAX_CONNECTIONS - 1));
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_REQUEST);
+        connections.push_back(AbortOnDropHandle::new(tokio::spawn(
+            http.serve_connection(TokioIo::new(stream), service.clone()),
+        )));
+        // Lets the connection that has given way close its socket.
+        tokio::task::yield_now().await;
+    }
 }
 
 async fn metrics(State(supervisor): Shared, headers: HeaderMap) -> impl IntoResponse {

@@ -114,7 +114,7 @@ async fn serve(config: Config, extend: Extension) -> Result<(), Error> {
     tokio::select! {
         () = supervisor.run(&stop) => Ok(()),
         () = signals => Ok(()),
-        served = http::serve(listener, supervisor.clone()) => Ok(served?),
+        never = http::serve(listener, supervisor.clone()) => match never {},
     }
 }
 

@@ -146,6 +146,10 @@ impl Plugin for KubernetesPlugin {
         workloads
     }
 
+    fn forget(&self, action: &Key) {
+        self.targets.values().for_each(|drivers| drivers.client.admission_queue.forget(action));
+    }
+
     fn is_ready(&self, workload: &Workload) -> bool {
         let found = self.driver_of(workload).and_then(|(_, driver)| driver.cache.get(&workload.key));
         found.is_some_and(|found| found.value.as_pod().is_some_and(|pod| pod.is_ready))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use taskaction_api::{AttemptRecord, Waiting};
 use taskaction_cluster::{Key, WatchError};
-use taskaction_lifecycle::{Fault, Observed, Report, Run};
+use taskaction_lifecycle::{Fault, Observed, Rank, Report, Run};
 
 use crate::{Task, Work, Workload};
 
@@ -22,11 +22,22 @@ pub struct RunContext<'a> {
     pub record: Option<&'a AttemptRecord>,
     /// What the action is waiting for, and since when.
     pub waiting: Option<&'a Waiting>,
+    /// Its place among the actions that wait for the same thing.
+    pub rank: Rank,
 }
 
 impl<'a> RunContext<'a> {
     pub fn new(task: &'a Task, run: &'a Run, record: Option<&'a AttemptRecord>) -> Self {
-        Self { task, run, record, waiting: None }
+        Self { task, run, record, waiting: None, rank: Rank::new(0, task.subject.created_at) }
+    }
+
+    pub fn with_rank(self, rank: Rank) -> Self {
+        Self { rank, ..self }
+    }
+
+    /// The same run, for a plugin that hands its work on to another.
+    pub fn with_task(self, task: &'a Task) -> Self {
+        Self { task, ..self }
     }
 
     pub fn with_waiting(self, waiting: Option<&'a Waiting>) -> Self {
@@ -88,6 +99,9 @@ pub trait Plugin: Send + Sync {
     fn workloads(&self, _action: &Key) -> Vec<Workload> {
         Vec::new()
     }
+
+    /// The action of this name has ended or is gone, so it no longer needs a place in any line.
+    fn forget(&self, _action: &Key) {}
 
     /// Whether a workload passes its readiness probe. It makes no request.
     fn is_ready(&self, _workload: &Workload) -> bool {

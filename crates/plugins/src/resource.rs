@@ -1,6 +1,8 @@
 //! The work of `spec.resource`: any namespaced object, whose state is given by CEL expressions.
 
 mod allowed;
+mod budget;
+mod evaluator;
 mod expression;
 pub(crate) mod pod_templates;
 mod rules;
@@ -12,6 +14,7 @@ use taskaction_api::ResourceWork;
 use taskaction_lifecycle::{Fault, fingerprint};
 
 pub use self::allowed::AllowedKind;
+use self::evaluator::Evaluation;
 pub(crate) use self::{
     rules::{Progress, Rules},
     view::{ObjectView, RULES_ANNOTATION, STOPPING_ANNOTATION},
@@ -96,14 +99,19 @@ impl Resource {
     }
 
     /// The object to create. Its expressions are evaluated first, so that a bad one creates nothing.
-    pub(crate) fn build(&self) -> Result<Value, Fault> {
+    pub(crate) async fn build(&self, namespace: &str) -> Result<Value, Fault> {
         let rules = Rules::of(&self.work, self.workload_kind().rules()).ok_or_else(|| {
             Fault::invalid_spec(format!(
                 "spec.resource.succeededWhen: is needed, since no rule is built in for {}",
                 self.kind
             ))
         })?;
-        rules.evaluate(&json!({})).map_err(Fault::invalid_spec)?;
+        if self.workload_kind().rules().as_ref() != Some(&rules)
+            && let Some((Err(why), _)) =
+                Evaluation::start(namespace, rules.clone(), "{}".to_owned(), || {}).finished().await
+        {
+            return Err(Fault::invalid_spec(why));
+        }
         let mut object = self.manifest();
         let metadata = &object["metadata"];
         let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();

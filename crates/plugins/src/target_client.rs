@@ -1,6 +1,7 @@
 //! Our connection to one target, and what we know about launching there.
 
 mod admission_queue;
+mod demand;
 mod waiters;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -11,6 +12,7 @@ use taskaction_cluster::{CacheOptions, CircuitBreaker, Connection, Fence, Key, O
 use taskaction_lifecycle::{Cause, Fault, Rule, Verdict};
 
 use self::admission_queue::AdmissionQueue;
+pub(crate) use self::admission_queue::Applicant;
 use crate::Target;
 
 /// After this many consecutive failed launches in a namespace, actions that have another target skip it.

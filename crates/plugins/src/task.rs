@@ -107,7 +107,7 @@ impl Work {
             Self::Pod(source) => Some((pod::kind(), source.preview(run, context, skipped).await)),
             Self::Resource(resource) => {
                 skipped.extend(resource.ignored_metadata());
-                Some((resource.kind_among(allowed)?, resource.build()))
+                Some((resource.kind_among(allowed)?, resource.build("").await))
             }
             Self::Sleep(_) | Self::Custom(_) => None,
         })

@@ -25,14 +25,21 @@ struct Group {
 
 pub async fn many(session: &Session, all_namespaces: bool) -> Result<(), Error> {
     let scope = if all_namespaces { "" } else { &session.namespace };
-    let objects = session.actions.list(scope, &ListParams::default()).await?;
-    let groups = group(&objects, &Refusals::list(session, scope).await, all_namespaces, Timestamp::now());
+    let (refusals, now) = (Refusals::list(session, scope).await, Timestamp::now());
+    let (mut groups, mut total) = (BTreeMap::new(), 0);
+    let each = |object| {
+        total += 1;
+        add(&mut groups, &object, &refusals, all_namespaces, now);
+    };
+    session.actions.for_each(scope, &ListParams::default(), each).await?;
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| Reverse(group.count));
     if let Some(format) = session.format {
         output::data(format, &json!({"groups": groups}));
         return Ok(());
     }
     if groups.is_empty() {
-        output::line(&format!("no action is waiting or has failed, of {} in all", objects.len()));
+        output::line(&format!("no action is waiting or has failed, of {total} in all"));
     }
     for Group { state, cause, count, actions, message } in groups {
         let (names, more) =
@@ -43,21 +50,17 @@ pub async fn many(session: &Session, all_namespaces: bool) -> Result<(), Error> 
     Ok(())
 }
 
-/// Returns the largest group first.
-fn group(objects: &[RawObject], refusals: &Refusals, with_namespaces: bool, now: Timestamp) -> Vec<Group> {
-    let mut groups = BTreeMap::new();
-    for object in objects {
-        let found = match object.parse() {
-            Ok(action) => problem(&action, refusals.of(&action), now),
-            Err(error) => Some(("failed", "Undecodable".to_owned(), error.to_string())),
-        };
-        let Some((state, cause, message)) = found else { continue };
-        let first = Group { state, cause: cause.clone(), count: 0, actions: Vec::new(), message };
-        let (group, key) = (groups.entry((state, cause)).or_insert(first), object.key());
-        group.count += 1;
-        group.actions.push(if with_namespaces { key.to_string() } else { key.name.into() });
-    }
-    let mut groups: Vec<_> = groups.into_values().collect();
-    groups.sort_by_key(|group| Reverse(group.count));
-    groups
+/// Groups by state and cause.
+type Groups = BTreeMap<(&'static str, String), Group>;
+
+fn add(groups: &mut Groups, object: &RawObject, refusals: &Refusals, with_namespace: bool, now: Timestamp) {
+    let found = match object.parse() {
+        Ok(action) => problem(&action, refusals.of(&action), now),
+        Err(error) => Some(("failed", "Undecodable".to_owned(), error.to_string())),
+    };
+    let Some((state, cause, message)) = found else { return };
+    let first = Group { state, cause: cause.clone(), count: 0, actions: Vec::new(), message };
+    let (group, key) = (groups.entry((state, cause)).or_insert(first), object.key());
+    group.count += 1;
+    group.actions.push(if with_namespace { key.to_string() } else { key.name.into() });
 }

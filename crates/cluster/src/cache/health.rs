@@ -1,7 +1,7 @@
 //! Tracks whether a watch is working.
 //!
-//! kube-runtime's `watcher` hides reconnects and bookmarks, so from its stream a quiet collection and a
-//! dead connection look the same. This module therefore observes the HTTP responses themselves.
+//! From a stream of events, a quiet collection and a dead connection look the same. This module therefore
+//! observes the HTTP responses themselves.
 
 use std::{sync::Arc, time::Duration};
 
@@ -86,6 +86,15 @@ impl WatchHealth {
             }
         });
         Client::new(service, "default")
+    }
+
+    /// A list is under way. While it makes progress, a cache that is still trusted stays so.
+    pub fn listing(&self) {
+        if let Some((since, ..)) =
+            self.state.lock().failing.as_mut().filter(|(since, ..)| since.elapsed() < GRACE)
+        {
+            *since = Instant::now();
+        }
     }
 
     pub fn listed(&self) {

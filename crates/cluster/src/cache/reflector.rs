@@ -2,15 +2,22 @@
 
 use std::{sync::Arc, time::Duration};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::StreamExt;
-use kube::Api;
-use kube_runtime::watcher::{self, Event, watcher};
-use tokio::time::{Instant, sleep, sleep_until};
+use kube::{
+    Api, Error,
+    api::{ListParams, WatchEvent, WatchParams},
+    core::Status,
+};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{CacheOptions, Cached, Shared, WatchErrorKind, WatchHealth, restore};
+use super::{CacheOptions, Cached, Shared, WatchErrorKind, WatchHealth};
 use crate::{Collection, Key, RawObject, RequestError, describe};
 
+/// How far from its timeout a watch may end and still count as unbroken.
+const TIMEOUT_TOLERANCE: Duration = Duration::from_secs(1);
+/// A watch that has sent nothing for this long after its timeout is given up.
+const SILENCE_MARGIN: Duration = Duration::from_secs(5);
 const RETRY: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_max_delay(Duration::from_secs(3))
@@ -29,56 +36,130 @@ impl<T: Cached> Reflector<T> {
         tokio::join!(self.follow(collection, options), self.announce_outages(), self.expire_unwatched());
     }
 
-    async fn follow(&self, Collection { client, resource }: Collection, options: CacheOptions) {
-        let client = self
-            .health
-            .monitor(restore::detect(client, Duration::from_secs(options.watch_timeout.as_secs())));
+    async fn follow(&self, plain: Collection, options: CacheOptions) {
+        let collection = Collection::new(self.health.monitor(plain.client.clone()), plain.resource.clone());
+        let mut delays = RETRY.build();
+        loop {
+            let mut version = match self.list(&collection, &options).await {
+                Ok(version) => version,
+                Err(error) => {
+                    self.back_off(&error, &collection, &mut delays).await;
+                    continue;
+                }
+            };
+            let mut was_broken = false;
+            loop {
+                let began = Instant::now();
+                let watched = async {
+                    if was_broken {
+                        self.check_for_restore(&plain, &options, &version).await?;
+                    }
+                    self.watch(&collection, &options, &mut version).await
+                };
+                let result = watched.await;
+                was_broken =
+                    result.is_err() || began.elapsed().abs_diff(options.watch_timeout) > TIMEOUT_TOLERANCE;
+                if let Err(error) = result {
+                    self.back_off(&error, &collection, &mut delays).await;
+                    if !can_resume(&error) {
+                        break;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns the list's resource version.
+    async fn list(&self, collection: &Collection, options: &CacheOptions) -> Result<String, Error> {
+        let params = ListParams {
+            label_selector: options.labels.clone(),
+            field_selector: options.fields.clone(),
+            ..ListParams::default()
+        };
+        let (namespace, began) = (self.namespace.as_deref(), Instant::now());
+        let apply = |object| {
+            self.health.listing();
+            self.apply(&object, Some(began));
+        };
+        let version = collection.for_each(namespace.unwrap_or_default(), &params, apply).await?;
+        self.health.listed();
+        let gone = self.shared.store.lock().drop_unlisted(namespace, began);
+        self.announce(gone);
+        Ok(version)
+    }
+
+    /// One watch request, which moves `version` forward.
+    async fn watch(
+        &self,
+        collection: &Collection,
+        options: &CacheOptions,
+        version: &mut String,
+    ) -> Result<(), Error> {
+        let Collection { client, resource } = collection.clone();
         let api: Api<RawObject> = match &self.namespace {
             Some(namespace) => Api::namespaced_with(client, namespace, &resource),
             None => Api::all_with(client, &resource),
         };
-        let config = watcher::Config {
-            label_selector: options.labels,
-            field_selector: options.fields,
+        let params = WatchParams {
+            label_selector: options.labels.clone(),
+            field_selector: options.fields.clone(),
             timeout: u32::try_from(options.watch_timeout.as_secs()).ok(),
-            ..watcher::Config::default()
+            ..WatchParams::default()
         };
-        let mut events = watcher(api.clone(), config.clone()).boxed();
-        let (mut list_began, mut delays) = (Instant::now(), RETRY.build());
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => list_began = Instant::now(),
-                Ok(Event::InitApply(object)) => self.apply(&object, Some(list_began)),
-                Ok(Event::InitDone) => {
-                    self.health.listed();
-                    let gone = self.shared.store.lock().drop_unlisted(self.namespace.as_deref(), list_began);
-                    self.announce(gone);
+        let mut events = api.watch(&params, version).await?.boxed();
+        while let Ok(Some(event)) = timeout(options.watch_timeout + SILENCE_MARGIN, events.next()).await {
+            *version = match event? {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                    self.apply(&object, None);
+                    object.resource_version().to_owned()
                 }
-                Ok(Event::Apply(object)) => self.apply(&object, None),
-                Ok(Event::Delete(object)) => {
+                WatchEvent::Deleted(object) => {
                     let gone = self.shared.store.lock().left_watch(&object.key(), object.uid());
                     self.announce(gone.map(|value| (object.key(), value)));
+                    object.resource_version().to_owned()
                 }
-                Err(error) => {
-                    let (why, kind) = explain(&error);
-                    let message = match kind {
-                        // No request was sent, so the message need not name the resource.
-                        WatchErrorKind::Kubeconfig => why,
-                        _ => format!("cannot watch {}: {why}", resource.plural),
-                    };
-                    if self.health.error().is_none() {
-                        delays = RETRY.build();
-                    }
-                    if self.health.failed(message.clone(), kind) {
-                        tracing::warn!(namespace = self.namespace, error = message, "watch failed");
-                    }
-                    if !can_resume(&error) {
-                        events = watcher(api.clone(), config.clone()).boxed();
-                    }
-                    sleep(delays.next().unwrap_or_default().max(retry_after(&error))).await;
-                }
-            }
+                WatchEvent::Bookmark(bookmark) => bookmark.metadata.resource_version,
+                WatchEvent::Error(status) => return Err(Error::Api(status)),
+            };
         }
+        Ok(())
+    }
+
+    /// Fails as an expired watch does if etcd has been restored from an older copy.
+    ///
+    /// An API server accepts a watch from a version that it has not reached, and sends nothing until it has.
+    /// But a restore breaks every watch, so the server's own version is asked for after each break.
+    async fn check_for_restore(
+        &self,
+        collection: &Collection,
+        options: &CacheOptions,
+        ours: &str,
+    ) -> Result<(), Error> {
+        // RBAC may allow only the one object that the options name. Otherwise we ask for one that cannot exist.
+        let params = ListParams::default().fields(options.fields.as_deref().unwrap_or("metadata.name=-"));
+        let theirs =
+            collection.for_each(self.namespace.as_deref().unwrap_or_default(), &params, drop).await?;
+        if theirs.parse::<u128>().ok().zip(ours.parse().ok()).is_some_and(|(theirs, ours)| theirs < ours) {
+            let message = "the server's resource version has gone back, as after a restore of etcd";
+            return Err(Error::Api(Status::failure(message, "Expired").with_code(410).boxed()));
+        }
+        Ok(())
+    }
+
+    async fn back_off(&self, error: &Error, collection: &Collection, delays: &mut ExponentialBackoff) {
+        let (why, kind) = explain(error);
+        let message = match kind {
+            // No request was sent, so the message need not name the resource.
+            WatchErrorKind::Kubeconfig => why,
+            _ => format!("cannot watch {}: {why}", collection.resource.plural),
+        };
+        if self.health.error().is_none() {
+            *delays = RETRY.build();
+        }
+        if self.health.failed(message.clone(), kind) {
+            tracing::warn!(namespace = self.namespace, error = message, "watch failed");
+        }
+        sleep(delays.next().unwrap_or_default().max(retry_after(error))).await;
     }
 
     fn apply(&self, object: &RawObject, list_began: Option<Instant>) {
@@ -124,44 +205,29 @@ impl<T: Cached> Reflector<T> {
     }
 }
 
-/// False if the server cannot continue from our resource version. kube-runtime's watcher would retry
-/// with that version for ever, so we start a new one, which lists again.
-fn can_resume(error: &watcher::Error) -> bool {
+/// False if the server cannot continue from our resource version, or if we may have missed an event.
+fn can_resume(error: &Error) -> bool {
     match error {
-        watcher::Error::WatchStartFailed(kube::Error::Api(status)) => !matches!(status.code, 410 | 504),
-        watcher::Error::WatchError(_) | watcher::Error::WatchFailed(kube::Error::SerdeError(_)) => false,
+        Error::Api(status) => !matches!(status.code, 410 | 500 | 504),
+        Error::SerdeError(_) => false,
         _ => true,
     }
 }
 
-fn retry_after(error: &watcher::Error) -> Duration {
-    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
-    let (InitialListFailed(kube::Error::Api(status))
-    | WatchStartFailed(kube::Error::Api(status))
-    | WatchError(status)) = error
-    else {
-        return Duration::ZERO;
-    };
+fn retry_after(error: &Error) -> Duration {
+    let Error::Api(status) = error else { return Duration::ZERO };
     Duration::from_secs(status.details.as_ref().map_or(0, |details| details.retry_after_seconds.into()))
 }
 
-fn explain(error: &watcher::Error) -> (String, WatchErrorKind) {
-    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        InitialListFailed(kube::Error::Api(status))
-        | WatchStartFailed(kube::Error::Api(status))
-        | WatchError(status) => match status.code {
+fn explain(error: &Error) -> (String, WatchErrorKind) {
+    match (error, RequestError::within(error)) {
+        (Error::Api(status), _) => match status.code {
             401 => (format!("refused: {}", status.message), WatchErrorKind::Unauthorized),
             403 => (format!("refused: {}", status.message), WatchErrorKind::Forbidden),
             404 => (status.message.clone(), WatchErrorKind::NotFound),
             _ => (status.message.clone(), WatchErrorKind::ServerError),
         },
-        InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => {
-            match RequestError::within(cause) {
-                Some(RequestError::Kubeconfig(why)) => (why.to_string(), WatchErrorKind::Kubeconfig),
-                _ => (describe(cause), WatchErrorKind::Unreachable),
-            }
-        }
-        NoResourceVersion => (error.to_string(), WatchErrorKind::ServerError),
+        (_, Some(RequestError::Kubeconfig(why))) => (why.to_string(), WatchErrorKind::Kubeconfig),
+        _ => (describe(error), WatchErrorKind::Unreachable),
     }
 }

@@ -10,7 +10,7 @@ use kube::{
 };
 use tokio::time::Instant;
 
-use super::{ConnectionOptions, has_flag, is_watch, login, refusal, transport};
+use super::{ConnectionOptions, Streamed, has_flag, is_watch, login, refusal, transport};
 use crate::{Credentials, Fence, KubeconfigError, RequestError, describe};
 
 pub struct Session {
@@ -80,7 +80,9 @@ impl Session {
             why: explain(&error),
             connected: !failed_before_sending(&error),
         };
-        let is_stream = is_watch(&request) || has_flag(&request, "follow=true");
+        let is_stream = is_watch(&request)
+            || has_flag(&request, "follow=true")
+            || request.extensions().get::<Streamed>().is_some();
         let response = self.client.send(request).await.map_err(unreachable)?;
         let code = response.status();
         if code.is_redirection() {

@@ -1,88 +1,68 @@
-//! Decodes a TaskAction as the API server sent it. No content makes this fail.
+//! Decodes a stored TaskAction for one reconcile. No content makes this fail.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
-use serde_json::{Map, Value, value::RawValue};
-use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp, is_spec_field, text};
-use taskaction_cluster::{Key, RawObject};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Map, Value};
+use taskaction_api::{TaskActionSpec, is_spec_field, text};
+use taskaction_cluster::{Collection, Key};
 use taskaction_lifecycle::{Fault, Limits};
 use taskaction_plugins::{Work, resource};
 
-use super::{Action, ConfiguredWork, Form, FrontendForm};
+use super::{Action, ConfiguredWork, Form, FrontendForm, Omitted, Stored, template::OmittedTemplate};
 use crate::Frontend;
 
-#[derive(Default, Deserialize)]
-struct Parts<'a> {
-    metadata: Metadata,
-    #[serde(borrow)]
-    spec: Option<&'a RawValue>,
-    #[serde(borrow)]
-    status: Option<&'a RawValue>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata {
-    creation_timestamp: Option<Time>,
-    deletion_timestamp: Option<Time>,
-    #[serde(default)]
-    finalizers: Vec<String>,
-    #[serde(default)]
-    owner_references: Vec<OwnerReference>,
-}
-
-#[derive(Default, Deserialize)]
-struct Labelled {
-    metadata: crate::Metadata,
-}
-
 impl Action {
-    pub fn decode(object: &RawObject, frontends: &[Arc<dyn Frontend>]) -> Self {
-        let Parts { metadata, spec, status } = object.parse().unwrap_or_default();
-        let json = spec.map_or("{}", RawValue::get);
-        let (spec, undecodable_field) = decode_spec(json);
+    /// `whole` is a version of the same action that has the parts which `stored` leaves out. A template
+    /// that is left out is read through `actions` at the launch.
+    pub fn decode(
+        key: &Key,
+        stored: &Stored,
+        whole: Option<&Stored>,
+        frontends: &[Arc<dyn Frontend>],
+        actions: Option<&Collection>,
+    ) -> Self {
+        let source = whole.unwrap_or(stored);
+        let (spec, undecodable_field) = spec(&source.spec);
+        let unused_field = spec.unused_field().map(str::to_owned).or_else(|| unknown_field(&source.spec));
+        let work = match (source.omitted, actions) {
+            (Omitted::Template { fingerprint }, Some(actions)) => {
+                let template = OmittedTemplate {
+                    actions: actions.clone(),
+                    key: key.clone(),
+                    uid: stored.uid.to_string(),
+                    fingerprint,
+                };
+                Ok(Work::Pod(Arc::new(template)))
+            }
+            _ => Work::of(&spec),
+        };
         Self {
-            key: object.key(),
-            uid: object.uid().to_owned(),
-            resource_version: object.resource_version().to_owned(),
-            created_at: metadata.creation_timestamp.map_or_else(Timestamp::now, |time| time.0),
-            deleted_at: metadata.deletion_timestamp.map(|time| time.0),
-            finalizers: metadata.finalizers,
+            key: key.clone(),
+            uid: stored.uid.to_string(),
+            resource_version: stored.resource_version.to_string(),
+            created_at: stored.created_at,
+            deleted_at: stored.deleted_at,
+            finalizers: stored.finalizers.to_vec(),
             ttl: spec.ttl(),
             abort: spec.abort == Some(true),
             name_limit: spec.resource.as_ref().map(|_| resource::NAME_LIMIT),
             targets: spec.targets.clone(),
-            unused_field: spec
-                .unused_field()
-                .map(str::to_owned)
-                .or_else(|| unknown_field(json))
-                .map(|problem| Box::new(Fault::invalid_spec(problem))),
-            form: form(spec, object, &metadata.owner_references, frontends),
+            lacks_parts: source.omitted == Omitted::LargeParts,
+            form: match (frontends.iter().find(|frontend| frontend.claims(&spec)), &source.frontend) {
+                (Some(frontend), Some(parts)) => {
+                    let metadata = serde_json::from_str(&parts.metadata).unwrap_or_default();
+                    Form::Frontend(Box::new(FrontendForm { frontend: frontend.clone(), spec, metadata }))
+                }
+                _ => work.map_or_else(Form::Invalid, |work| {
+                    Form::Plain(ConfiguredWork::new(work, Limits::usual(), &spec))
+                }),
+            },
+            unused_field: unused_field.map(|problem| Box::new(Fault::invalid_spec(problem))),
             undecodable_field: undecodable_field.map(|problem| Box::new(Fault::invalid_spec(problem))),
-            status: decode_part("status", status.map_or("{}", RawValue::get)).map(compact),
+            status: decode_part("status", &stored.status),
         }
     }
-}
-
-fn form(
-    spec: TaskActionSpec,
-    object: &RawObject,
-    owners: &[OwnerReference],
-    frontends: &[Arc<dyn Frontend>],
-) -> Form {
-    if let Some(frontend) = frontends.iter().find(|frontend| frontend.claims(&spec)).cloned() {
-        let metadata = object.parse::<Labelled>().unwrap_or_default().metadata;
-        let parent = owners.iter().find(|owner| owner.kind == "TaskAction");
-        let parent = parent.map(|owner| (Key::new(object.key().namespace, &owner.name), owner.uid.clone()));
-        return Form::Frontend(Box::new(FrontendForm { frontend, spec, metadata, parent }));
-    }
-    Work::of(&spec)
-        .map_or_else(Form::Invalid, |work| Form::Plain(ConfiguredWork::new(work, Limits::usual(), &spec)))
 }
 
 /// A newer Flyte may set a field that the CRD keeps and that we do not know.
@@ -93,7 +73,7 @@ fn unknown_field(spec: &str) -> Option<String> {
 }
 
 /// The spec without the fields that cannot be decoded, and what is wrong with the first of those.
-fn decode_spec(json: &str) -> (TaskActionSpec, Option<String>) {
+pub fn spec(json: &str) -> (TaskActionSpec, Option<String>) {
     let problem = match decode_part("spec", json) {
         Ok(spec) => return (spec, None),
         Err(problem) => problem,
@@ -112,12 +92,4 @@ fn decode_part<T: DeserializeOwned>(name: &str, json: &str) -> Result<T, String>
             format!("{name}.{path}: cannot be decoded: {}", error.inner())
         })
     })
-}
-
-/// serde leaves room for four elements in each list, which would double the size of the cache.
-fn compact(mut status: TaskActionStatus) -> TaskActionStatus {
-    status.conditions.shrink_to_fit();
-    status.phase_history.shrink_to_fit();
-    status.attempt_history.shrink_to_fit();
-    status
 }

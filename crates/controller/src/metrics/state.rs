@@ -6,12 +6,12 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use taskaction_api::{Phase, Timestamp, condition};
+use taskaction_api::{Phase, Timestamp};
 use taskaction_cluster::WatchError;
 use taskaction_lifecycle::{Cause, Policy};
 
 use super::{By, add};
-use crate::action::Action;
+use crate::action::Stored;
 
 /// The state of all actions at one scrape.
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub struct StateMetrics {
 
 impl StateMetrics {
     pub fn collect<'a>(
-        actions: impl Iterator<Item = &'a Action>,
+        actions: impl Iterator<Item = &'a Stored>,
         policy: &Policy,
         queue_depth: usize,
     ) -> Self {
@@ -41,18 +41,18 @@ impl StateMetrics {
         };
         let now = Timestamp::now();
         for action in actions {
-            let Ok(status) = &action.status else {
+            let Some(status) = &action.summary else {
                 state.undecodable += 1;
                 continue;
             };
-            let Some(phase) = status.active_phase() else { continue };
+            let Some(phase) = status.phase else { continue };
             *state.active.entry(phase.as_str()).or_default() += 1;
             state.near_limit += i64::from(status.system_failures >= policy.max_system_failures.max(1));
-            state.degraded += i64::from(status.holds(condition::DEGRADED).is_some());
-            if let Some(waiting) = &status.waiting {
-                let (count, longest) = state.waiting.entry(Cause::named(&waiting.cause).0).or_default();
+            state.degraded += i64::from(status.is_degraded);
+            if let Some((cause, since)) = status.waiting {
+                let (count, longest) = state.waiting.entry(cause.0).or_default();
                 *count += 1;
-                *longest = now.duration_since(waiting.since.0).as_secs().max(*longest);
+                *longest = now.duration_since(since).as_secs().max(*longest);
             }
         }
         state

@@ -5,13 +5,16 @@ use std::time::Duration;
 use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_cluster::Key;
 use taskaction_lifecycle::{
-    Decision, Effect, Failure, Fault, Observation, Observed, Run, Stage, decide,
+    Decision, Effect, Failure, Fault, Observation, Observed, Rank, Run, Stage, decide,
     reconcile::{Inputs, Runner, advance, fail, is_accepted},
 };
 use taskaction_plugins::{Plugin, RunContext, Task};
 
 use super::{AT_ONCE, Next, Reconciler, State, now, time_until};
-use crate::action::{Action, Plan};
+use crate::{
+    Queue,
+    action::{Action, Plan},
+};
 
 /// The label `plugin` in metrics, for an action that no plugin was asked about.
 const NO_PLUGIN: &str = "none";
@@ -20,8 +23,11 @@ impl Reconciler {
     /// Takes the action one step further, and stores the result.
     pub(super) async fn advance(&self, key: &Key, state: &mut State) -> Next {
         let pending = state.pending.take();
-        let action =
-            if state.lifecycle.needs_live_read { self.read_live(key).await? } else { self.cached(key) };
+        let action = if state.lifecycle.needs_live_read {
+            self.actions.read_live(key).await?
+        } else {
+            self.actions.get(key)
+        };
         state.lifecycle.needs_live_read = false;
         let Some(action) = action.filter(|action| action.deleted_at.is_none()) else { return Ok(None) };
         let stored = match &action.status {
@@ -31,6 +37,10 @@ impl Reconciler {
                 return Ok(None);
             }
         };
+        // The read that began this reconcile has failed, or found another action of this name.
+        if action.lacks_parts && !stored.is_final() {
+            return Ok(Some(Duration::from_secs(1)));
+        }
         let subject = action.subject(&self.targets);
         let pending = pending.filter(|pending| pending.is_based_on(&action));
         self.report_frontends_warning(&action, stored);
@@ -66,7 +76,7 @@ impl Reconciler {
         let write_in = self.store(&action, decision, plugin, pending, state).await?;
         if effect == Some(Effect::DeleteAction) && !state.lifecycle.needs_live_read && state.pending.is_none()
         {
-            self.delete(&action).await?;
+            self.delete(key, &action.uid).await?;
         }
         Ok(wake_at.map(time_until).into_iter().chain(write_in).min())
     }
@@ -92,14 +102,15 @@ impl Reconciler {
         status: &TaskActionStatus,
         state: &mut State,
     ) -> Decision {
-        let Plan { task, ignored_field, launch_blocker } = plan;
+        let Plan { task, rank, ignored_field, launch_blocker } = plan;
         let inputs = Inputs {
             ignored_field: ignored_field.as_ref(),
             launch_blocker: launch_blocker.as_ref(),
             stores_handle: plugin.stores_handle(task),
             ..Inputs::new(&task.subject, &self.policy)
         };
-        let mut runner = PluginRunner { plugin, task, status, retry_after: None };
+        let mut runner =
+            PluginRunner { plugin, task, queue: &self.queue, rank: *rank, status, retry_after: None };
         let decision = advance(&mut runner, &inputs, status, &mut state.lifecycle).await;
         state.hold_for(runner.retry_after);
         decision
@@ -109,6 +120,8 @@ impl Reconciler {
 struct PluginRunner<'a> {
     plugin: &'a dyn Plugin,
     task: &'a Task,
+    queue: &'a Queue,
+    rank: Rank,
     status: &'a TaskActionStatus,
     /// The server's `Retry-After` for a read that it refused.
     retry_after: Option<Duration>,
@@ -129,7 +142,11 @@ impl Runner for PluginRunner<'_> {
         self.plugin.precheck(self.task, run)
     }
 
+    fn may_launch(&mut self) -> bool {
+        self.queue.may_launch(&self.task.key(), self.rank)
+    }
+
     async fn launch(&mut self, run: &Run) -> Result<Observed, Fault> {
-        self.plugin.start(RunContext::new(self.task, run, None)).await
+        self.plugin.start(RunContext::new(self.task, run, None).with_rank(self.rank)).await
     }
 }

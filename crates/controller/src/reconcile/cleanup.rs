@@ -24,7 +24,7 @@ struct Due<'a> {
 impl Reconciler {
     pub(super) async fn clean_up(&self, key: &Key, state: &mut State) -> Next {
         let was_postponed = mem::take(&mut state.has_postponed_cleanup);
-        let mut action = self.cached(key);
+        let mut action = self.actions.get(key);
         if let Some(action) = &action
             && self.cancel_by_handle(action, state).await?
         {
@@ -32,7 +32,7 @@ impl Reconciler {
         }
         let mut due = self.due(key, action.as_deref(), state);
         if due.iter().any(|due| due.needs_live_read) {
-            action = self.read_live(key).await?;
+            action = self.actions.read_live(key).await?;
             due = self.due(key, action.as_deref(), state);
         }
         state.has_postponed_cleanup =

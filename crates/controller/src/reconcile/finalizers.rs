@@ -43,6 +43,7 @@ impl Reconciler {
         }
         // If the watch has brought a newer version meanwhile, the caller's plan is out of date.
         let response = self
+            .actions
             .api
             .merge_metadata(&action.key, &action.resource_version, json!({"finalizers": finalizers}))
             .await;
@@ -52,13 +53,13 @@ impl Reconciler {
 
     /// Tells the action's frontend of the stored status, and removes the finalizers that are not needed.
     pub(super) async fn follow_up(&self, key: &Key, state: &mut State) -> Next {
-        let Some(action) = self.cached(key) else {
+        let Some(action) = self.actions.get(key) else {
             self.frontends.iter().for_each(|frontend| frontend.forget(key));
             return Ok(None);
         };
         self.abort_children(&action).await?;
         // The rest is as little urgent as releasing a finished workload, and is done with that.
-        if state.has_postponed_cleanup {
+        if state.has_postponed_cleanup || (action.lacks_parts && action.is_active()) {
             return Ok(None);
         }
         let subject = action.subject(&self.targets);
@@ -98,7 +99,8 @@ impl Reconciler {
         let labels: Map<_, _> = wanted.labels.into_iter().map(label).collect();
         let response = if kept.len() < action.finalizers.len() {
             Some(
-                self.api
+                self.actions
+                    .api
                     .merge_metadata(
                         key,
                         &action.resource_version,
@@ -109,7 +111,7 @@ impl Reconciler {
         } else if labels.is_empty() {
             None
         } else {
-            Some(self.api.merge_labels(key, &action.uid, labels.into()).await)
+            Some(self.actions.api.merge_labels(key, &action.uid, labels.into()).await)
         };
         if let Some(response) = response
             && self.cache_response(&action, response, state)?.is_none()
@@ -117,7 +119,7 @@ impl Reconciler {
             return AT_ONCE;
         }
         if wanted.delete {
-            self.delete(&action).await?;
+            self.delete(key, &action.uid).await?;
         }
         Ok(wanted.wake_at.into_iter().chain(deadline.filter(|_| awaits_workloads)).min().map(time_until))
     }
@@ -136,9 +138,9 @@ impl Reconciler {
     /// Nobody will read the results of the actions that a failed one has started. Deleting them aborts them.
     async fn abort_children(&self, parent: &Action) -> Result<(), Fault> {
         if parent.status.as_ref().is_ok_and(|status| status.error_state.is_some()) {
-            for (_, child) in self.actions.owned_by(&parent.key) {
+            for (key, child) in self.actions.cache.owned_by(&parent.key) {
                 if child.is_active() && child.parent().is_some_and(|(_, uid)| *uid == parent.uid) {
-                    self.delete(&child).await?;
+                    self.delete(&key, &child.uid).await?;
                 }
             }
         }

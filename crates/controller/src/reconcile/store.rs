@@ -99,9 +99,10 @@ impl Reconciler {
         status: &TaskActionStatus,
         state: &mut State,
     ) -> Result<Option<Arc<Action>>, Fault> {
-        let response = match self.api.put_status(&action.key, &action.resource_version, status).await {
+        let response = match self.actions.api.put_status(&action.key, &action.resource_version, status).await
+        {
             Err(error) if fault(&error).cause == Cause::TOO_LARGE => {
-                self.api.put_status(&action.key, &action.resource_version, &abridged(status)).await
+                self.actions.api.put_status(&action.key, &action.resource_version, &abridged(status)).await
             }
             response => response,
         };
@@ -119,8 +120,8 @@ impl Reconciler {
         state.lifecycle.wrote(response.is_ok());
         match response {
             Ok(object) => {
-                self.actions.update(&object);
-                Ok(self.cached(&object.key()))
+                self.actions.cache.update(&object);
+                Ok(self.actions.get(&object.key()))
             }
             Err(kube::Error::Api(refusal))
                 if refusal.reason == "Conflict" || refusal.reason == "NotFound" =>

@@ -3,7 +3,7 @@
 use taskaction_api::{Phase, Timestamp, condition, duration, reason};
 
 use super::{Note, Step};
-use crate::{Cause, Failure, code, status};
+use crate::{Cause, Failure, code, policy::least_retry_pause, status};
 
 impl Step<'_> {
     pub(super) fn succeed(&mut self, at: Timestamp) {
@@ -33,7 +33,7 @@ impl Step<'_> {
         if !failure.retryable || attempt > limits.retries {
             return self.fail(failure);
         }
-        let pause = limits.retry_backoff.nth(attempt);
+        let pause = limits.retry_backoff.nth(attempt).max(least_retry_pause(attempt));
         self.status.attempts = attempt.saturating_add(1);
         self.status.raised_memory.extend(failure.needs_memory.clone());
         self.forget_targets();

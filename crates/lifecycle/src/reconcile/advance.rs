@@ -21,6 +21,11 @@ pub trait Runner {
     /// Refuses, without a request, a target that is known not to take the workload now.
     fn precheck(&mut self, run: &Run) -> Result<(), Fault>;
 
+    /// False if the launch must wait for its turn. The runner then sees to it that the action is woken.
+    fn may_launch(&mut self) -> bool {
+        true
+    }
+
     fn launch(&mut self, run: &Run) -> impl Future<Output = Result<Observed, Fault>> + Send;
 }
 
@@ -42,6 +47,15 @@ pub async fn advance(
         let answer = match (decision.effect, inputs.launch_blocker) {
             (Some(Effect::DeleteAction) | None, _) => return decision,
             (_, Some(blocker)) => refused_without_create(blocker.clone()),
+            (Some(Effect::Launch), None) if !must_announce && !runner.may_launch() => {
+                state.is_first_create = is_first_create;
+                // A wait for a turn is short, and not worth a first write of status.
+                return if decision.status.conditions.is_empty() {
+                    Decision { status: status.clone(), ..decision }
+                } else {
+                    decision
+                };
+            }
             (Some(Effect::Launch), None) if !must_announce => {
                 launch(runner, &run, &mut decision.status, is_first_create, state).await
             }

@@ -244,3 +244,13 @@ fn status_stays_small_whatever_the_errors_say() {
     let size = |status: &TaskActionStatus| serde_json::to_string(status).unwrap().len();
     assert!(size(&action.status) < 100_000 && size(&abridged(&action.status)) < 2000);
 }
+
+#[test]
+fn retries_with_no_back_off_still_slow_down() {
+    let mut action = Action::limited(Limits { retries: 1_000_000, ..Limits::default() });
+    let pauses = [(); 11].map(|()| {
+        action.end(crashed());
+        action.sit_out_pause()
+    });
+    assert_eq!(pauses, [0, 0, 0, 1, 2, 4, 8, 16, 30, 30, 30]);
+}

@@ -65,8 +65,9 @@ fn progress(drivers: &Drivers, key: &Key, entry: &Entry) -> Progress {
                 .map(|action| Members::of(drivers, action, &key.name, object))
                 .unwrap_or_default();
             match is_overdue {
-                _ if object.creates_no_pods && members.all_stopped() => Progress::Stopped,
-                _ if object.is_deleted_by_us => Progress::Deleting,
+                _ if object.creates_no_pods() && members.all_stopped() => Progress::Stopped,
+                // Until its rules have been evaluated, it may be a finished one that is kept for its logs.
+                _ if object.is_deleted_by_us || !object.is_judged() => Progress::Deleting,
                 // Pods that are terminating get their whole grace period.
                 Some(is_overdue) => Progress::Asked { is_overdue: is_overdue && !members.are_terminating() },
                 None => {
@@ -83,7 +84,7 @@ fn progress(drivers: &Drivers, key: &Key, entry: &Entry) -> Progress {
 fn patience_ends(entry: &Entry) -> Option<Instant> {
     match &entry.view {
         View::Pod(pod) => pod.stops_by,
-        View::Object(object) => object.stopping_since,
+        View::Object(object) => object.stopping_since(),
         View::Unused => None,
     }
     .map(|start| start + PATIENCE)

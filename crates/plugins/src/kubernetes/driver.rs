@@ -13,6 +13,7 @@ use crate::{
     fault::unwatchable,
     ownership::{self, Claim, Role},
     pod::StartGrace,
+    target_client::Applicant,
 };
 
 /// While the watch has not shown an object, the response to our own read or create is trusted this long.
@@ -90,15 +91,40 @@ impl Driver {
     }
 
     /// Creates the run's object, unless the action must wait for its turn.
-    pub async fn launch(&self, RunContext { task, run, .. }: RunContext<'_>) -> Result<Found, Fault> {
+    pub async fn launch(&self, RunContext { task, run, rank, .. }: RunContext<'_>) -> Result<Found, Fault> {
         let key = self.key(task, run)?;
         if let Some(holder) = self.cache.get(&key).filter(|found| found.watched)
             && let Some(wait) = wait_for_predecessor(&holder.value, task, &key)
         {
             return Err(wait);
         }
+        let (queue, applicant) = (
+            &self.client.admission_queue,
+            Applicant { namespace: &key.namespace, action: &task.subject, rank },
+        );
+        queue.update_rank(applicant);
         self.check(task, &key.namespace)?;
         let created = match self.build(task, run, &key).await {
+            Ok(object) if queue.could_jump_the_line(applicant) => {
+                match self.objects.dry_run(&key.namespace, &object).await {
+                    Ok(admitted) => {
+                        // The dry run has also shown that no object has this name.
+                        let joined =
+                            queue.join_line(applicant, &admitted.parse().unwrap_or_default(), &self.resource);
+                        joined.map_err(|wait| Fault { residue: CreateOutcome::None, ..wait })?;
+                        self.create(task, run, &key, object).await
+                    }
+                    Err(error) => {
+                        let refusal = classify_refusal(&error, &self.client.shared.rules);
+                        self.unless_it_exists(
+                            task,
+                            &key,
+                            Fault { residue: CreateOutcome::OnlyEarlier, ..refusal },
+                        )
+                        .await
+                    }
+                }
+            }
             Ok(object) => {
                 let created = self.create(task, run, &key, object).await;
                 self.client.record_launch(&key.namespace, created.as_ref().err());
@@ -111,7 +137,7 @@ impl Driver {
             // An earlier create may have worked, before something that the build needs went missing.
             Err(fault) => self.unless_it_exists(task, &key, fault).await,
         };
-        let entry = self.client.admission_queue.record(&key.namespace, &task.subject, created)?;
+        let entry = queue.record(applicant, created)?;
         Ok(Found { key, entry, recheck_after: Some(UNWATCHED_TRUST) })
     }
 
@@ -169,7 +195,7 @@ impl Driver {
                     )
                     .await?
             }
-            Work::Resource(resource) => resource.build()?,
+            Work::Resource(resource) => resource.build(&task.subject.namespace).await?,
             _ => return Err(Fault::invalid_spec("this work is not a Kubernetes object")),
         };
         task.claim_workload(&mut object, self.claim(task, run))?;
@@ -270,7 +296,7 @@ fn is_adoptable(entry: &Entry, task: &Task) -> bool {
     let ownership = &entry.ownership;
     let has_stopped = match &entry.view {
         View::Pod(pod) => pod.stopped,
-        View::Object(object) => object.creates_no_pods,
+        View::Object(object) => object.creates_no_pods(),
         View::Unused => return false,
     };
     let is_orphan = ownership.owner.as_ref().is_some_and(|owner| {

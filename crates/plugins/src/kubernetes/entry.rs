@@ -1,7 +1,6 @@
 //! What the caches keep of each object.
 
 use kube::api::ApiResource;
-use taskaction_api::Timestamp;
 use taskaction_cluster::{Cached, Key, RawObject};
 
 use crate::{
@@ -25,7 +24,7 @@ pub enum View {
     Pod(PodView),
     /// The workload of a `spec.resource`, whose state is given by rules.
     Object(Box<ObjectView>),
-    /// An object with our labels that another controller created, such as a Job of a RayJob.
+    /// An object with our labels that is no workload of ours, such as a Job of a RayJob.
     Unused,
 }
 
@@ -41,12 +40,16 @@ impl Entry {
         let is_pod = resource.group.is_empty() && resource.kind == "Pod";
         let view = if is_pod && (is_member || !ownership.has_rules) {
             View::Pod(PodView::read(object, grace))
-        } else if is_member {
+        } else if is_member || (ownership.owner.is_none() && ownership.finalizers.is_empty()) {
             View::Unused
         } else {
             let (kind, json) =
                 (kinds::find(&resource.group, &resource.kind), object.parse().unwrap_or_default());
-            View::Object(Box::new(ObjectView::new(kind, &resource.kind, &json, Timestamp::now())))
+            let (wake, action) =
+                (client.shared.wake.clone(), ownership.owner.as_ref().map(|owner| owner.action.clone()));
+            View::Object(Box::new(ObjectView::new(kind, &resource.kind, &json, move || {
+                action.iter().for_each(|action| wake(action))
+            })))
         };
         Self { ownership, view }
     }

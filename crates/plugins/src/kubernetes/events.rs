@@ -2,17 +2,21 @@
 //!
 //! Events are too many to watch. They are listed, with back-off, only for a workload that is slow to start.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use k8s_openapi::api::core::v1::Event;
 use kube::api::ListParams;
 use parking_lot::Mutex;
 use taskaction_api::Timestamp;
-use taskaction_cluster::{Collection, describe};
+use taskaction_cluster::{Collection, RawObject, describe};
 use tokio::time::Instant;
 
 use crate::TargetClient;
+
+// A tenant can write Events too. These are far above what a kubelet or a controller writes for one object.
+const MOST_EVENTS: usize = 200;
+const LARGEST_EVENT: usize = 32 << 10;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_mins(2);
@@ -60,9 +64,13 @@ pub struct EventQuery<'a> {
 impl EventQuery<'_> {
     pub async fn list(&self) -> Result<Vec<EventSummary>, kube::Error> {
         let params = ListParams::default().fields(&self.selector);
-        let listed =
-            Collection::of::<Event>(self.client.client.clone()).list(self.namespace, &params).await?;
-        Ok(EventSummary::in_order(listed.iter().filter_map(|event| event.parse().ok()).collect()))
+        let mut events = VecDeque::new();
+        let keep = |event: RawObject| {
+            events.extend(event.parse::<Event>().ok().filter(|_| event.size() <= LARGEST_EVENT));
+            events.drain(..events.len().saturating_sub(MOST_EVENTS));
+        };
+        Collection::of::<Event>(self.client.client.clone()).for_each(self.namespace, &params, keep).await?;
+        Ok(EventSummary::in_order(events.into()))
     }
 }
 

@@ -31,17 +31,18 @@ impl Members {
     pub async fn listed(drivers: &Drivers, workload: &Key, action_uid: &str) -> Result<Self, Fault> {
         let (pods, params) =
             (&drivers.pods, ListParams::default().labels(&format!("{WORKLOAD_LABEL}={}", workload.name)));
-        let listed = pods.objects.list(&workload.namespace, &params).await.map_err(|error| fault(&error))?;
-        let entries = listed.iter().map(|pod| {
-            let mut entry = Entry::decode(pod, &pods.resource, &drivers.client, drivers.grace);
+        let mut entries = Vec::new();
+        let listed = pods.objects.for_each(&workload.namespace, &params, |pod| {
+            let mut entry = Entry::decode(&pod, &pods.resource, &drivers.client, drivers.grace);
             if let Some(earlier) =
                 pods.cache.get(&pod.key()).filter(|earlier| earlier.value.ownership.uid == pod.uid())
             {
                 taskaction_cluster::Cached::inherit(&mut entry, &earlier.value);
             }
-            (pod.key(), Arc::new(entry))
+            entries.push((pod.key(), Arc::new(entry)));
         });
-        Ok(Self::among(entries.collect(), &workload.name, action_uid))
+        listed.await.map_err(|error| fault(&error))?;
+        Ok(Self::among(entries, &workload.name, action_uid))
     }
 
     fn among(mut pods: Vec<(Key, Arc<Entry>)>, workload: &str, action_uid: &str) -> Self {

@@ -85,12 +85,13 @@ impl<'a> Observer<'a> {
 
     async fn parent(&mut self, object: &ObjectView, uid: &str) -> Result<Observed, Fault> {
         let RunContext { task, run, record, .. } = self.context;
+        object.judged().await;
+        let (state, creates_no_pods) = (object.state(), object.creates_no_pods());
         let mut pods = Members::of(self.drivers, &task.key(), &run.name, object);
         if let Some(action_uid) = &object.members_uid {
             // The object and its Pods arrive on separate watches. Before an end or a stop is recorded,
             // a live list makes sure that the cache of Pods is not behind.
-            let claim =
-                (matches!(object.state, State::Ended { .. }), object.creates_no_pods && pods.all_stopped());
+            let claim = (matches!(state, State::Ended { .. }), creates_no_pods && pods.all_stopped());
             if claim != (false, false) && object.memory.lock().confirmed != claim {
                 let listed = Members::listed(self.drivers, self.key, action_uid).await?;
                 if listed.all_stopped() == pods.all_stopped() {
@@ -104,14 +105,14 @@ impl<'a> Observer<'a> {
         }
         let members = self.describe(&pods, object).await?;
         let mut parent = Parent {
-            state: object.state.clone(),
-            creates_no_pods: object.creates_no_pods,
+            state,
+            creates_no_pods,
             has_visible_pods: object.members_uid.is_some(),
             refusal: None,
             failed_pods: object.failed_pods,
         };
         let may_lack_pods = parent.may_lack_pods(&members)
-            && (parent.has_visible_pods || !object.reports_live_pods)
+            && (parent.has_visible_pods || !object.reports_live_pods())
             && !matches!(run.stage, Stage::Stopping { .. });
         let probe = object.memory.lock().refusal_probe(may_lack_pods, pods.newest());
         if let Some((probe, newest_pod)) = probe {

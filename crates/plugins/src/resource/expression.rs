@@ -13,27 +13,45 @@ use cel::{
 use parking_lot::Mutex;
 use serde_json::Value;
 
-const MAX_LENGTH: usize = 1024;
+use super::budget::{Budget, instrument};
+
+pub const MAX_LENGTH: usize = 1024;
 const MAX_DEPTH: u16 = 24;
 /// The parser can recurse once for each character before it notices the depth, so it runs on a thread
 /// with a large stack. Only the pages that it touches take memory.
 const PARSER_STACK: usize = 256 << 20;
 const CACHED: usize = 256;
-const TYPE_NAMES: [&str; 10] =
+pub const TYPE_NAMES: [&str; 10] =
     ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 static COMPILED: LazyLock<Mutex<HashMap<String, Arc<IdedExpr>>>> = LazyLock::new(Mutex::default);
 
-/// Whether `expression` is true of `object`. A field that is still missing makes it false.
-pub fn holds(expression: &str, object: &Value) -> Result<bool, String> {
-    let (program, mut context) = (compile(expression)?, Context::with_env(ENV.clone()));
-    context.add_variable_from_value("self", to_cel(object));
-    match context.resolve(&program) {
-        Ok(cel::Value::Bool(answer)) => Ok(answer),
-        Ok(_) => Err("its result is not true or false".to_owned()),
-        Err(ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_)) => Ok(false),
-        Err(error) => Err(error.to_string()),
+/// An object to which expressions can be put.
+pub struct Scope {
+    context: Context<'static, 'static>,
+    budget: Arc<Mutex<Budget>>,
+}
+
+impl Scope {
+    pub fn new(object: &Value) -> Result<Self, String> {
+        let mut context = Context::with_env(ENV.clone());
+        context.add_variable_from_value("self", to_cel(object));
+        Ok(Self { budget: Budget::install(&mut context)?, context })
+    }
+
+    /// Whether `expression` is true of the object. A field that is still missing makes it false.
+    pub fn holds(&self, expression: &str) -> Result<bool, String> {
+        let program = compile(expression)?;
+        self.budget.lock().restart();
+        let result = self.context.resolve(&program);
+        match (self.budget.lock().exceeded.take(), result) {
+            (Some(limit), _) => Err(limit),
+            (None, Ok(cel::Value::Bool(answer))) => Ok(answer),
+            (None, Ok(_)) => Err("its result is not true or false".to_owned()),
+            (None, Err(ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_))) => Ok(false),
+            (None, Err(error)) => Err(error.to_string()),
+        }
     }
 }
 
@@ -59,11 +77,13 @@ fn compile(expression: &str) -> Result<Arc<IdedExpr>, String> {
 
 fn parse(expression: &str) -> Result<Arc<IdedExpr>, String> {
     let parsed = ENV.parser().max_recursion_depth(MAX_DEPTH).parse(expression);
-    let program = parsed.map_err(|error| format!("does not compile: {error}"))?;
-    check(&program, None, 0).map(|()| Arc::new(program))
+    let mut program = parsed.map_err(|error| format!("does not compile: {error}"))?;
+    check(&program, None, 0)?;
+    instrument(&mut program);
+    Ok(Arc::new(program))
 }
 
-/// Refuses a name that nothing defines, and whatever could cost more than one pass over the object.
+/// Refuses a name that nothing defines, and loops that nest or that build lists.
 fn check(node: &IdedExpr, loop_variable: Option<&str>, depth: u16) -> Result<(), String> {
     let each = |nodes: &mut dyn Iterator<Item = &IdedExpr>, variable| {
         for node in nodes {
@@ -134,6 +154,30 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    fn holds(expression: &str, object: &Value) -> Result<bool, String> {
+        Scope::new(object)?.holds(expression)
+    }
+
+    #[test]
+    fn a_large_object_is_read_within_the_budget_or_the_limit_is_named() {
+        let object = json!({"args": vec!["step.done"; 200], "many": (0..40_000).collect::<Vec<_>>(), "text": "a".repeat(1 << 20)});
+        let copies = format!("[{}].size() > 0 || true", "self.text,".repeat(40));
+        for (expression, expected) in [
+            (r"self.args.all(a, a.matches('^[a-z]{1,64}\\.done$')) && matches('a', 'a')", Ok(true)),
+            ("self.args.all(a, size(a + self.text) > 0)", Ok(true)),
+            ("self.args.exists_one(a, a == 'none') || {'a': self.args}.a[0] in [self.args[1]]", Ok(true)),
+            ("self.many.all(a, a in self.many) || true", Err("limit of 1s of CPU time")),
+            ("self.text.matches('(a?){1000}b')", Err("limit of 1s of CPU time")),
+            ("'a'.matches(self.text)", Err("limit of 1024 bytes")),
+            (&copies, Err("limit of 32 MiB")),
+        ] {
+            match (holds(expression, &object), expected) {
+                (Err(why), Err(words)) => assert!(why.contains(words), "{expression}: {why}"),
+                (answer, expected) => assert_eq!(answer, expected.map_err(str::to_owned), "{expression}"),
+            }
+        }
+    }
 
     #[test]
     fn evaluates_or_says_why_not() {

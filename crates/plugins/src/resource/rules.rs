@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use taskaction_api::ResourceWork;
 
-use super::expression::holds;
+use super::expression::Scope;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rules {
     pub succeeded: String,
     pub failed: String,
@@ -42,9 +42,9 @@ impl Rules {
             ("succeededWhen", &self.succeeded, Progress::Succeeded),
             ("runningWhen", &self.running, Progress::Running),
         ];
-        let mut first = None;
+        let (scope, mut first) = (Scope::new(object)?, None);
         for (field, expression, progress) in rules {
-            if holds(expression, object).map_err(|why| format!("spec.resource.{field}: {why}"))? {
+            if scope.holds(expression).map_err(|why| format!("spec.resource.{field}: {why}"))? {
                 first.get_or_insert(progress);
             }
         }

@@ -4,16 +4,21 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use taskaction_api::Timestamp;
+use taskaction_api::{Timestamp, text};
 use taskaction_lifecycle::{Cause, Failure, Outcome, State, code};
 use tokio::time::Instant;
 
-use super::rules::{Progress, Rules};
+use super::{
+    evaluator::{Evaluation, Judgement},
+    rules::{Progress, Rules},
+};
 use crate::{
     kind::{EventSource, WorkloadKind},
     kubernetes::MemberMemory,
     ownership::{FINALIZER, PODS_ANNOTATION},
 };
+
+const EXPLANATION_LIMIT: usize = 4096;
 
 /// The rules are stored on the object, so that its state is known even when its action is gone.
 pub const RULES_ANNOTATION: &str = "resource.taskaction.flyte.org/rules";
@@ -22,19 +27,31 @@ pub const STOPPING_ANNOTATION: &str = "resource.taskaction.flyte.org/stopping";
 
 #[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct ObjectView {
-    pub state: State,
-    /// Its controller will create no more Pods. If we cannot see its Pods, none of them runs either.
-    pub creates_no_pods: bool,
+    /// Such as `Job train-0`.
+    title: String,
+    /// The latest that the rules have said, of this version or an earlier one.
+    judgement: Option<Judgement>,
+    /// Present if this version's judgement comes from a user's own rules, and so comes later.
+    evaluation: Option<Arc<Evaluation>>,
+    explanation: String,
+    is_deleting: bool,
+    is_suspended: bool,
+    /// It has no Pod template that we could label.
+    lacks_templates: bool,
+    /// Whether its controller is done with it. `None` for a kind that has no rules of its own.
+    has_finished: Option<bool>,
+    live_pods: Option<i64>,
+    /// Our foreground delete has ended.
+    has_no_dependents: bool,
+    /// An earlier release labelled no Pods, and left the objects that it had finished with in place.
+    was_kept_by_earlier_release: bool,
     /// The action UID in its member Pods' labels. `None` if we cannot see its Pods.
     pub members_uid: Option<String>,
     pub primary_pod: Option<String>,
-    /// By its own status it has Pods that can run.
-    pub reports_live_pods: bool,
     /// See [`WorkloadKind::failed_pods`].
     pub failed_pods: Option<usize>,
     pub can_stop_gently: bool,
-    /// Since when it has been finished, or asked to stop in the gentle way.
-    pub stopping_since: Option<Instant>,
+    stopping_since: Option<Instant>,
     pub is_deleted_by_us: bool,
     pub refusal_events: EventSource,
     pub created_at: Timestamp,
@@ -43,37 +60,56 @@ pub struct ObjectView {
 }
 
 impl ObjectView {
-    /// `kind_name` is passed in, because the items of a list may not have the field `kind`.
-    pub fn new(kind: &dyn WorkloadKind, kind_name: &str, object: &Value, now: Timestamp) -> Self {
-        let (metadata, annotations) = (&object["metadata"], &object["metadata"]["annotations"]);
-        let name = metadata["name"].as_str().unwrap_or_default();
+    /// `kind_name` is passed in, because the items of a list may not have the field `kind`. `on_judged`
+    /// is called when a user's own rules have been evaluated.
+    pub fn new(
+        kind: &dyn WorkloadKind,
+        kind_name: &str,
+        object: &Value,
+        on_judged: impl FnOnce() + Send + 'static,
+    ) -> Self {
+        let (metadata, annotations, now) =
+            (&object["metadata"], &object["metadata"]["annotations"], Timestamp::now());
+        let [namespace, name] =
+            ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or_default());
+        let title = format!("{kind_name} {name}");
+        let rules = annotations[RULES_ANNOTATION]
+            .as_str()
+            .and_then(|rules| serde_json::from_str::<Rules>(rules).ok());
+        let (judgement, evaluation) = match rules {
+            None => (Some((Err(format!("{title} has lost its annotation {RULES_ANNOTATION}")), now)), None),
+            Some(rules) if kind.rules().as_ref() == Some(&rules) => {
+                (Some((rules.evaluate(object), now)), None)
+            }
+            Some(rules) => (None, Some(Evaluation::start(namespace, rules, object.to_string(), on_judged))),
+        };
         let has_finalizer =
             |name: &str| metadata["finalizers"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
-        let state = state(kind, &format!("{kind_name} {name}"), object, now);
-        let members_uid = annotations[PODS_ANNOTATION].as_str().filter(|uid| !uid.is_empty());
-        let succeeded = matches!(state, State::Ended { outcome: Outcome::Succeeded, .. });
-        // For a kind without rules of its own, only the action's rule for success tells us that it is done.
-        let has_finished = kind.has_finished(object) || (succeeded && kind.rules().is_none());
-        // An earlier release labelled no Pods, and left the objects that it had finished with in place.
-        let was_kept_by_earlier_release = annotations[PODS_ANNOTATION].is_null() && !has_finalizer(FINALIZER);
-        let live_pods = kind.live_pods(object);
-        let is_idle = members_uid.is_some() || live_pods.map_or(succeeded, |count| count == 0);
-        let is_deleted_by_us =
-            metadata["deletionTimestamp"].is_string() && annotations[STOPPING_ANNOTATION].is_string();
+        let is_deleting = metadata["deletionTimestamp"].is_string();
+        let is_deleted_by_us = is_deleting && annotations[STOPPING_ANNOTATION].is_string();
+        let has_finished = kind.has_finished(object);
         let gentle_stop = kind.gentle_stop();
         let was_asked =
             gentle_stop.as_ref().is_some_and(|(pointer, value)| object.pointer(pointer) == Some(value));
         Self {
-            creates_no_pods: (has_finished && is_idle)
-                || (was_kept_by_earlier_release && matches!(state, State::Ended { .. }))
-                || (is_deleted_by_us && !has_finalizer("foregroundDeletion")),
-            members_uid: members_uid.map(str::to_owned),
+            title,
+            judgement,
+            evaluation,
+            explanation: text::capped(&explanation(object), EXPLANATION_LIMIT),
+            is_deleting,
+            is_suspended: kind.is_suspended(object),
+            lacks_templates: annotations[PODS_ANNOTATION] == "",
+            has_finished: kind.rules().map(|_| has_finished),
+            live_pods: kind.live_pods(object),
+            has_no_dependents: is_deleted_by_us && !has_finalizer("foregroundDeletion"),
+            was_kept_by_earlier_release: annotations[PODS_ANNOTATION].is_null() && !has_finalizer(FINALIZER),
+            members_uid: annotations[PODS_ANNOTATION]
+                .as_str()
+                .filter(|uid| !uid.is_empty())
+                .map(str::to_owned),
             primary_pod: kind.primary_pod(name),
-            reports_live_pods: live_pods.is_some_and(|count| count > 0),
             failed_pods: kind.failed_pods(object),
-            can_stop_gently: gentle_stop.is_some()
-                && !kind.is_suspended(object)
-                && metadata["deletionTimestamp"].is_null(),
+            can_stop_gently: gentle_stop.is_some() && !kind.is_suspended(object) && !is_deleting,
             stopping_since: (has_finished || was_asked).then(Instant::now),
             is_deleted_by_us,
             refusal_events: kind.refusal_events(name, object),
@@ -82,55 +118,103 @@ impl ObjectView {
                 .and_then(|time| time.parse().ok())
                 .unwrap_or(now),
             memory: Arc::default(),
-            state,
         }
     }
 
-    /// An object does not say when its state changed, so the time at which we first saw each state stands.
     pub fn inherit(&mut self, earlier: &Self) {
-        match (&earlier.state, &self.state) {
-            (State::Ended { .. } | State::Lost { .. }, _)
-            | (State::Running { .. }, State::Running { .. } | State::Queued { cause: None, .. }) => {
-                self.state = earlier.state.clone();
-            }
-            _ => {}
+        self.judgement = after(earlier.judgement(), self.judgement.take());
+        if self.judgement.as_ref().is_some_and(is_an_end) {
+            self.evaluation = None;
         }
         self.stopping_since = self.stopping_since.and(earlier.stopping_since).or(self.stopping_since);
         self.memory = earlier.memory.clone();
     }
+
+    /// Waits until the rules have been put to this version.
+    pub async fn judged(&self) {
+        if let Some(evaluation) = &self.evaluation {
+            evaluation.finished().await;
+        }
+    }
+
+    /// Whether the rules have been put to any version. Until then nothing is known of its state.
+    pub fn is_judged(&self) -> bool {
+        self.judgement().is_some()
+    }
+
+    pub fn state(&self) -> State {
+        let (title, (progress, at)) =
+            (&self.title, self.judgement().unwrap_or((Ok(Progress::Waiting), self.created_at)));
+        let failed = |failure| State::ended(at, Outcome::Failed(failure));
+        let queued = |cause, what: &str| State::Queued { cause, message: format!("{title} {what}") };
+        match progress {
+            Ok(Progress::Succeeded) => State::ended(at, Outcome::Succeeded),
+            Ok(Progress::Failed) => {
+                failed(Failure::task("WorkloadFailed", format!("{title} failed{}", self.explanation)))
+            }
+            _ if self.is_deleting => State::Lost {
+                at: None,
+                cause: Cause::DELETED,
+                message: format!("{title} was deleted before it ended"),
+            },
+            Err(why) => failed(Failure::permanent(code::INVALID_SPEC, why)),
+            _ if self.is_suspended => queued(Some(Cause::SUSPENDED), "is suspended"),
+            Ok(Progress::Running) => State::Running { since: at },
+            Ok(Progress::Waiting) if self.lacks_templates => queued(
+                None,
+                "was created; it has no Pod template that could be labelled, so its Pods are not watched",
+            ),
+            Ok(Progress::Waiting) => queued(None, "was created"),
+        }
+    }
+
+    /// Its controller will create no more Pods. If we cannot see its Pods, none of them runs either.
+    pub fn creates_no_pods(&self) -> bool {
+        let state = self.state();
+        let succeeded = matches!(state, State::Ended { outcome: Outcome::Succeeded, .. });
+        let is_idle = self.members_uid.is_some() || self.live_pods.map_or(succeeded, |count| count == 0);
+        // For a kind without rules of its own, only the action's rule for success tells us that it is done.
+        (self.has_finished.unwrap_or(succeeded) && is_idle)
+            || (self.was_kept_by_earlier_release && matches!(state, State::Ended { .. }))
+            || self.has_no_dependents
+    }
+
+    /// By its own status it has Pods that can run.
+    pub fn reports_live_pods(&self) -> bool {
+        self.live_pods.is_some_and(|count| count > 0)
+    }
+
+    /// Since when it has been finished, or asked to stop in the gentle way.
+    pub fn stopping_since(&self) -> Option<Instant> {
+        let succeeded_at = self
+            .judgement()
+            .filter(|(progress, _)| self.has_finished.is_none() && *progress == Ok(Progress::Succeeded));
+        let ago = |(_, at): Judgement| {
+            Instant::now().checked_sub(Timestamp::now().duration_since(at).unsigned_abs())
+        };
+        self.stopping_since.or(succeeded_at.and_then(ago))
+    }
+
+    fn judgement(&self) -> Option<Judgement> {
+        after(self.judgement.clone(), self.evaluation.as_ref().and_then(|evaluation| evaluation.result()))
+    }
 }
 
-fn state(kind: &dyn WorkloadKind, what: &str, object: &Value, now: Timestamp) -> State {
-    let (metadata, annotations) = (&object["metadata"], &object["metadata"]["annotations"]);
-    let rules =
-        annotations[RULES_ANNOTATION].as_str().and_then(|rules| serde_json::from_str::<Rules>(rules).ok());
-    let progress = rules
-        .ok_or(format!("{what} has lost its annotation {RULES_ANNOTATION}"))
-        .and_then(|rules| rules.evaluate(object));
-    let failed = |failure| State::ended(now, Outcome::Failed(failure));
-    match progress {
-        Ok(Progress::Succeeded) => State::ended(now, Outcome::Succeeded),
-        Ok(Progress::Failed) => {
-            failed(Failure::task("WorkloadFailed", format!("{what} failed{}", explanation(object))))
+/// An object does not say when its state changed, so the time at which we first saw each state stands. An
+/// end is never taken back, and a workload that has run does not go back to waiting.
+fn after(earlier: Option<Judgement>, later: Option<Judgement>) -> Option<Judgement> {
+    match (earlier, later) {
+        (Some(earlier), Some(later))
+            if is_an_end(&earlier) || (earlier.0 == Ok(Progress::Running) && !is_an_end(&later)) =>
+        {
+            Some(earlier)
         }
-        _ if metadata["deletionTimestamp"].is_string() => State::Lost {
-            at: None,
-            cause: Cause::DELETED,
-            message: format!("{what} was deleted before it ended"),
-        },
-        Err(why) => failed(Failure::permanent(code::INVALID_SPEC, why)),
-        _ if kind.is_suspended(object) => {
-            State::Queued { cause: Some(Cause::SUSPENDED), message: format!("{what} is suspended") }
-        }
-        Ok(Progress::Running) => State::Running { since: now },
-        Ok(Progress::Waiting) if annotations[PODS_ANNOTATION] == "" => {
-            let message = format!(
-                "{what} was created; it has no Pod template that could be labelled, so its Pods are not watched"
-            );
-            State::Queued { cause: None, message }
-        }
-        Ok(Progress::Waiting) => State::Queued { cause: None, message: format!("{what} was created") },
+        (earlier, later) => later.or(earlier),
     }
+}
+
+fn is_an_end((progress, _): &Judgement) -> bool {
+    !matches!(progress, Ok(Progress::Waiting | Progress::Running))
 }
 
 /// The failure message in the object's status, from the fields where the known kinds put it.

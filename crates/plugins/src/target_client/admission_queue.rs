@@ -8,27 +8,29 @@ use std::{
     time::Duration,
 };
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use k8s_openapi::{api::core::v1::ResourceQuota, apimachinery::pkg::api::resource::Quantity};
-use kube::Client;
+use kube::{Client, api::ApiResource};
 use parking_lot::Mutex;
+use serde_json::Value;
 use taskaction_api::quantity;
 use taskaction_cluster::{Cache, CacheOptions, Cached, Collection, Key, RawObject};
-use taskaction_lifecycle::{Cause, Fault, QuotaRefusal, Subject, Verdict};
+use taskaction_lifecycle::{Cause, Fault, QuotaRefusal, Rank, Subject, Verdict};
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::waiters::{Headroom, Position, Waiter, Waiters};
+use super::{
+    demand,
+    waiters::{Amounts, Headroom, Waiter, Waiters},
+};
 use crate::Waker;
 
-/// The first pause before trying again, when the quota's watch will report new headroom.
-const WATCHED_PAUSE: Duration = Duration::from_mins(1);
-/// The same, when nothing will report that it is worth trying.
-const UNWATCHED_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_mins(5);
+/// A waiter is woken when its turn comes. Its own timer is only a safeguard, and makes no request.
+const RECHECK: Duration = Duration::from_hours(1);
+/// How often we look for waiters that were woken and have not come.
+const SWEEP: Duration = Duration::from_secs(5);
 
 type ByNamespace = Mutex<HashMap<String, Waiters>>;
 
@@ -37,6 +39,20 @@ pub struct AdmissionQueue {
     quotas: Arc<Cache<Headroom>>,
     changed: Arc<Notify>,
     _waker: AbortOnDropHandle<()>,
+}
+
+/// An action that wants to create a workload in a namespace.
+#[derive(Clone, Copy)]
+pub struct Applicant<'a> {
+    pub namespace: &'a str,
+    pub action: &'a Subject,
+    pub rank: Rank,
+}
+
+impl Applicant<'_> {
+    fn key(&self) -> Key {
+        Key::new(&self.action.namespace, &self.action.name)
+    }
 }
 
 impl Cached for Headroom {}
@@ -56,60 +72,129 @@ impl AdmissionQueue {
     /// Repeats the last refusal, without a request, until it is the action's turn.
     pub fn take_turn(&self, namespace: &str, action: &Subject) -> Result<(), Fault> {
         let queues = self.queues.lock();
-        let waiter = queues.get(namespace).and_then(|queue| queue.waiters.get(&position(action)));
-        match waiter.filter(|waiter| waiter.action_uid == action.uid && Instant::now() < waiter.due) {
-            Some(waiter) => {
-                Err(Fault { retry_after: Some(waiter.due - Instant::now()), ..waiter.refusal.clone() })
-            }
+        let waiter =
+            queues.get(namespace).and_then(|queue| queue.get(&Key::new(&action.namespace, &action.name)));
+        match waiter.filter(|waiter| waiter.action_uid == action.uid && waiter.woken_at.is_none()) {
+            Some(waiter) => Err(Fault { retry_after: Some(RECHECK), ..waiter.refusal.clone() }),
             None => Ok(()),
         }
     }
 
-    /// Adds the action to the queue if the server's answer was to wait, and takes it out otherwise.
-    pub fn record<T>(&self, namespace: &str, action: &Subject, answer: Result<T, Fault>) -> Result<T, Fault> {
+    /// Applies an edit of a waiter's priority.
+    pub fn update_rank(&self, applicant: Applicant<'_>) {
+        if let Some(queue) = self.queues.lock().get_mut(applicant.namespace) {
+            queue.set_rank(&applicant.key(), applicant.rank);
+        }
+    }
+
+    /// Whether the action is new to a namespace in which others wait for a quota. Its create could take
+    /// the room that has just been freed for them, so it must ask by a dry run first.
+    pub fn could_jump_the_line(&self, applicant: Applicant<'_>) -> bool {
+        self.queues
+            .lock()
+            .get(applicant.namespace)
+            .is_some_and(|queue| queue.get(&applicant.key()).is_none() && queue.heads().next().is_some())
+    }
+
+    /// Puts the action in line if `admitted`, the answer to its dry run, needs what others are waiting for.
+    pub fn join_line(
+        &self,
+        applicant: Applicant<'_>,
+        admitted: &Value,
+        kind: &ApiResource,
+    ) -> Result<(), Fault> {
+        let count = [format!("count/{}", kind.plural), kind.group.clone()].join(".");
         let mut queues = self.queues.lock();
-        let earlier = queues.get_mut(namespace).and_then(|queue| queue.waiters.remove(&position(action)));
+        let Some(queue) = queues.get_mut(applicant.namespace) else { return Ok(()) };
+        let shared = queue.heads().find_map(|head| {
+            let (quota, theirs) = head
+                .needs
+                .as_ref()
+                .filter(|(quota, _)| queue.headroom.get(quota).is_some_and(|room| !room.is_scoped))?;
+            let ours = theirs.keys().map(|resource| {
+                (resource.clone(), demand::of(admitted, count.trim_end_matches('.'), resource))
+            });
+            Some((quota.clone(), ours.filter(|(_, amount)| *amount > 0).collect::<Amounts>()))
+                .filter(|(_, ours)| !ours.is_empty())
+        });
+        let Some(needs) = shared else { return Ok(()) };
+        let refusal = Fault::new(
+            Verdict::Wait,
+            Cause::QUOTA,
+            format!("waiting behind other actions for room in the quota {}", needs.0),
+        );
+        queue.insert(applicant.key(), applicant.rank, waiter(applicant, &refusal, Some(needs), None));
+        self.changed.notify_one();
+        Err(Fault { retry_after: Some(RECHECK), ..refusal })
+    }
+
+    /// Adds the action to the queue if the server's answer was to wait, and takes it out otherwise.
+    pub fn record<T>(&self, applicant: Applicant<'_>, answer: Result<T, Fault>) -> Result<T, Fault> {
+        let mut queues = self.queues.lock();
+        let earlier = queues.get_mut(applicant.namespace).and_then(|queue| queue.remove(&applicant.key()));
         let mut refusal = match answer {
             Err(refusal) if refusal.verdict == Verdict::Wait && refusal.cause != Cause::PREVIOUS_WORKLOAD => {
                 refusal
             }
             other => {
-                // The headroom that was reserved for it goes to the next waiter.
-                if earlier.is_some() && other.is_err() {
-                    self.changed.notify_one();
+                if let Some((queue, earlier)) = queues.get_mut(applicant.namespace).zip(earlier) {
+                    queue.got_through(&earlier, Instant::now());
+                    // After a create, the quota's own event says what room is left.
+                    if other.is_err() || earlier.needs.is_none() {
+                        self.changed.notify_one();
+                    }
                 }
                 return other;
             }
         };
-        let needs = QuotaRefusal::parse(&refusal.message).filter(|_| self.quotas.is_current(namespace));
+        let needs =
+            QuotaRefusal::parse(&refusal.message).filter(|_| self.quotas.is_current(applicant.namespace));
         if refusal.message.contains("count/pods=") {
             refusal.message +=
                 "; finished Pods count towards count/pods until ttlSecondsAfterFinished removes them";
         }
-        let (refusals, woken_at_version) =
-            earlier.map_or((0, None), |earlier| (earlier.refusals, earlier.woken_at_version));
-        let first_pause = if needs.is_some() { WATCHED_PAUSE } else { UNWATCHED_PAUSE };
-        let backoff = ExponentialBuilder::new()
-            .with_min_delay(first_pause)
-            .with_max_delay(LONGEST_PAUSE)
-            .with_jitter()
-            .without_max_times();
-        let pause = backoff.build().nth(refusals.min(10) as usize).unwrap_or(LONGEST_PAUSE);
-        let pause = pause.max(refusal.retry_after.unwrap_or_default().min(LONGEST_PAUSE));
-        refusal.retry_after = Some(pause);
-        let waiter = Waiter {
-            action_uid: action.uid.clone(),
-            refusal: refusal.clone(),
-            needs,
-            refusals: refusals.saturating_add(1),
-            due: Instant::now() + pause,
-            woken_at_version,
-            woken: false,
-        };
-        queues.entry(namespace.to_owned()).or_default().waiters.insert(position(action), waiter);
-        // The quota may have gained headroom since the refusal.
+        let waiter = waiter(
+            applicant,
+            &refusal,
+            needs.map(|it| (it.quota, it.requested)),
+            earlier.and_then(|it| it.woken_at_version),
+        );
+        queues.entry(applicant.namespace.to_owned()).or_default().insert(
+            applicant.key(),
+            applicant.rank,
+            waiter,
+        );
+        // The quota may have gained room since the refusal.
         self.changed.notify_one();
-        Err(refusal)
+        Err(Fault { retry_after: Some(RECHECK), ..refusal })
+    }
+
+    pub fn forget(&self, action: &Key) {
+        if self
+            .queues
+            .lock()
+            .values_mut()
+            .filter_map(|queue| queue.remove(action))
+            .any(|waiter| waiter.woken_at.is_some())
+        {
+            self.changed.notify_one();
+        }
+    }
+}
+
+fn waiter(
+    applicant: Applicant<'_>,
+    refusal: &Fault,
+    needs: Option<(String, Amounts)>,
+    woken_at_version: Option<String>,
+) -> Waiter {
+    Waiter {
+        action_uid: applicant.action.uid.clone(),
+        refusal: refusal.clone(),
+        needs,
+        refused_at: Instant::now(),
+        woken_at: None,
+        woken_at_version,
     }
 }
 
@@ -120,12 +205,14 @@ async fn wake_in_order(
     wake: Waker,
 ) {
     loop {
-        // A woken waiter may have been deleted. The timeout gives its reserved headroom to the next.
-        let _ = timeout(Duration::from_secs(2), changed.notified()).await;
+        let next_probe = queues.lock().values().filter_map(Waiters::next_probe).min();
+        let _ =
+            timeout_at(next_probe.into_iter().fold(Instant::now() + SWEEP, Instant::min), changed.notified())
+                .await;
         // A create raises the quota's usage before it is answered. Let that event arrive.
         sleep(Duration::from_millis(50)).await;
         let mut queues = queues.lock();
-        queues.retain(|_, queue| !queue.waiters.is_empty());
+        queues.retain(|_, queue| !queue.is_empty());
         if queues.is_empty() {
             continue;
         }
@@ -142,16 +229,14 @@ async fn wake_in_order(
     }
 }
 
-fn position(action: &Subject) -> Position {
-    (action.created_at, Key::new(&action.namespace, &action.name))
-}
-
 fn headroom(quota: &RawObject) -> Headroom {
-    let status = quota.parse::<ResourceQuota>().ok().and_then(|quota| quota.status).unwrap_or_default();
+    let ResourceQuota { spec, status, .. } = quota.parse().unwrap_or_default();
+    let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+    let is_scoped = spec.scope_selector.is_some() || spec.scopes.is_some_and(|scopes| !scopes.is_empty());
     let used: BTreeMap<String, Quantity> = status.used.unwrap_or_default();
     let free = status.hard.into_iter().flatten().filter_map(|(resource, hard)| {
         let used = used.get(&resource).and_then(|used| quantity::nanos(&used.0)).unwrap_or(0);
         Some((resource, quantity::nanos(&hard.0)?.saturating_sub(used)))
     });
-    Headroom { version: quota.resource_version().to_owned(), free: free.collect() }
+    Headroom { version: quota.resource_version().to_owned(), free: free.collect(), is_scoped }
 }

@@ -1,70 +1,188 @@
 //! The actions that wait to create a workload in one namespace, and which of them may try next.
+//!
+//! Those that one quota refuses form a line, as do those that are told to wait for any other one cause. A
+//! waiter is woken when the quota shows room for it. Besides, each line sends one probe now and then, in
+//! case something has changed that no watch shows.
 
 use std::{
     collections::{BTreeMap, HashMap},
     time::Duration,
 };
 
-use taskaction_api::Timestamp;
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{Fault, QuotaRefusal};
+use taskaction_lifecycle::{Fault, Rank};
 use tokio::time::Instant;
 
-/// A waiter that has not come back this long after it was due has ended or been deleted.
-const ABSENCE: Duration = Duration::from_secs(5);
+/// A waiter that has not come back this long after it was woken loses its place, and the room kept for it.
+const ABSENCE: Duration = Duration::from_secs(30);
+/// The first pause between a line's probes, when the quota's watch will report new room.
+const WATCHED_PAUSE: Duration = Duration::from_mins(1);
+/// The same, when nothing will report that it is worth trying.
+const UNWATCHED_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_mins(5);
+/// How many are woken for each that got through a line that no watch covers.
+const FOLLOWERS: usize = 2;
 
-/// A waiter's position in the queue: the oldest action is first.
-pub type Position = (Timestamp, Key);
+/// Amounts by the name of the resource, in billionths.
+pub type Amounts = BTreeMap<String, u128>;
 
 /// What one ResourceQuota has left.
 #[derive(Clone, Debug, Default)]
 pub struct Headroom {
     pub version: String,
-    pub free: BTreeMap<String, u128>,
+    pub free: Amounts,
+    /// It covers only some of the namespace's Pods.
+    pub is_scoped: bool,
 }
 
 pub struct Waiter {
     pub action_uid: String,
     pub refusal: Fault,
-    pub needs: Option<QuotaRefusal>,
-    pub refusals: u32,
-    /// When it may try again even if the quota shows no headroom.
-    pub due: Instant,
+    /// The name of the quota, if we watch it, and what is needed of it.
+    pub needs: Option<(String, Amounts)>,
+    pub refused_at: Instant,
+    pub woken_at: Option<Instant>,
     /// The quota's resource version when we last woke this waiter. If it was refused again, our copy of
     /// the quota was stale, so that version must not wake it twice.
     pub woken_at_version: Option<String>,
-    pub woken: bool,
+}
+
+struct Line {
+    probe_at: Instant,
+    probes: u32,
+    /// How many to wake without waiting for the next probe.
+    followers: usize,
 }
 
 #[derive(Default)]
 pub struct Waiters {
-    pub waiters: BTreeMap<Position, Waiter>,
+    waiters: BTreeMap<(Rank, Key), Waiter>,
+    rank_of: HashMap<Key, Rank>,
+    lines: HashMap<String, Line>,
     pub headroom: HashMap<String, Headroom>,
 }
 
+impl Waiter {
+    fn line(&self) -> &str {
+        self.needs.as_ref().map_or(self.refusal.cause.0, |(quota, _)| quota)
+    }
+}
+
 impl Waiters {
-    /// Returns the oldest waiters that fit into the headroom, and reserves it for them.
+    pub fn is_empty(&self) -> bool {
+        self.waiters.is_empty()
+    }
+
+    pub fn get(&self, action: &Key) -> Option<&Waiter> {
+        self.waiters.get(&(*self.rank_of.get(action)?, action.clone()))
+    }
+
+    /// The first waiter in the line of each quota.
+    pub fn heads(&self) -> impl Iterator<Item = &Waiter> {
+        let head = |quota: &String| {
+            self.waiters.values().find(|waiter| waiter.needs.as_ref().is_some_and(|(name, _)| name == quota))
+        };
+        self.lines.keys().filter(|line| self.headroom.contains_key(*line)).filter_map(head)
+    }
+
+    pub fn insert(&mut self, action: Key, rank: Rank, waiter: Waiter) {
+        let first_pause = if waiter.needs.is_some() { WATCHED_PAUSE } else { UNWATCHED_PAUSE };
+        let line = self.lines.entry(waiter.line().to_owned()).or_insert(Line {
+            probe_at: waiter.refused_at + first_pause,
+            probes: 0,
+            followers: 0,
+        });
+        line.probe_at = line.probe_at.max(waiter.refused_at + waiter.refusal.retry_after.unwrap_or_default());
+        line.followers = 0;
+        self.rank_of.insert(action.clone(), rank);
+        self.waiters.insert((rank, action), waiter);
+    }
+
+    /// Moves a waiter whose priority has been edited.
+    pub fn set_rank(&mut self, action: &Key, rank: Rank) {
+        if let Some(earlier) = self.rank_of.get_mut(action).filter(|earlier| **earlier != rank)
+            && let Some(waiter) = self.waiters.remove(&(std::mem::replace(earlier, rank), action.clone()))
+        {
+            self.waiters.insert((rank, action.clone()), waiter);
+        }
+    }
+
+    pub fn remove(&mut self, action: &Key) -> Option<Waiter> {
+        self.waiters.remove(&(self.rank_of.remove(action)?, action.clone()))
+    }
+
+    /// The waiter's create has been accepted, so others in its line may be too.
+    pub fn got_through(&mut self, waiter: &Waiter, now: Instant) {
+        if let Some(line) = self.lines.get_mut(waiter.line()).filter(|_| waiter.needs.is_none()) {
+            *line =
+                Line { probe_at: now + UNWATCHED_PAUSE, probes: 0, followers: line.followers + FOLLOWERS };
+        }
+    }
+
+    /// When the next probe is due.
+    pub fn next_probe(&self) -> Option<Instant> {
+        self.lines.values().map(|line| line.probe_at).min()
+    }
+
+    /// Returns the waiters that may try now. Room in a quota is kept for them, the first in line first.
     pub fn wake_next(&mut self, now: Instant) -> Vec<Key> {
-        self.waiters.retain(|_, waiter| now < waiter.due + ABSENCE);
+        let absent =
+            self.waiters.iter().filter(|(_, waiter)| waiter.woken_at.is_some_and(|at| at + ABSENCE <= now));
+        let mut woken: Vec<_> = absent.map(|((_, action), _)| action.clone()).collect();
+        woken.iter().for_each(|action| drop(self.remove(action)));
         let mut headroom = self.headroom.clone();
-        let mut woken = Vec::new();
         for ((_, action), waiter) in &mut self.waiters {
-            let Some(needs) = &waiter.needs else { continue };
-            let room = headroom.get_mut(&needs.quota);
-            let version = room.as_ref().map(|room| room.version.clone()).unwrap_or_default();
-            // If the quota has been deleted, every request fits.
-            let fits = room.is_none_or(|room| room.reserve(&needs.requested));
-            if fits && !waiter.woken && waiter.woken_at_version.as_ref() != Some(&version) {
-                (waiter.woken, waiter.woken_at_version, waiter.due) = (true, Some(version), now);
+            let may_try = match &waiter.needs {
+                Some((quota, needs)) => {
+                    let room = headroom.get_mut(quota);
+                    let version = Some(room.as_ref().map(|room| room.version.clone()).unwrap_or_default());
+                    // If the quota has been deleted, every request fits.
+                    room.is_none_or(|room| room.reserve(needs))
+                        && waiter.woken_at.is_none()
+                        && std::mem::replace(&mut waiter.woken_at_version, version.clone()) != version
+                }
+                None => self.lines.get_mut(waiter.line()).is_some_and(|line| {
+                    let follows = line.followers > 0 && waiter.woken_at.is_none();
+                    line.followers -= usize::from(follows);
+                    follows
+                }),
+            };
+            if may_try {
+                waiter.woken_at = Some(now);
                 woken.push(action.clone());
             }
         }
+        woken.extend(self.probes(now));
         woken
+    }
+
+    /// A quota is probed by the first in its line. In any other line each may have a reason of its own to
+    /// wait, so they take turns.
+    fn probes(&mut self, now: Instant) -> Vec<Key> {
+        let mut probes = Vec::new();
+        self.lines.retain(|name, line| {
+            if now < line.probe_at {
+                return true;
+            }
+            let members = self.waiters.iter_mut().filter(|(_, waiter)| waiter.line() == name);
+            let Some(((_, action), waiter)) =
+                members.min_by_key(|(_, waiter)| waiter.needs.is_none().then_some(waiter.refused_at))
+            else {
+                return false;
+            };
+            line.probes = line.probes.saturating_add(1).min(16);
+            let first_pause = if waiter.needs.is_some() { WATCHED_PAUSE } else { UNWATCHED_PAUSE };
+            line.probe_at = now + (first_pause * (1 << line.probes)).min(LONGEST_PAUSE);
+            waiter.woken_at.get_or_insert(now);
+            probes.push(action.clone());
+            true
+        });
+        probes
     }
 }
 
 impl Headroom {
-    fn reserve(&mut self, request: &BTreeMap<String, u128>) -> bool {
+    fn reserve(&mut self, request: &Amounts) -> bool {
         let fits = request
             .iter()
             .all(|(resource, amount)| self.free.get(resource).is_none_or(|free| amount <= free));
@@ -77,29 +195,36 @@ impl Headroom {
 
 #[cfg(test)]
 mod tests {
-    use taskaction_api::quantity::nanos;
+    use taskaction_api::Timestamp;
     use taskaction_lifecycle::{Cause, Verdict};
 
     use super::*;
 
+    fn waiter(cpus: Option<u128>, now: Instant) -> Waiter {
+        Waiter {
+            action_uid: String::new(),
+            needs: cpus.map(|cpus| ("q".to_owned(), [("cpu".to_owned(), cpus)].into())),
+            refusal: Fault::new(Verdict::Wait, Cause::RULE, ""),
+            refused_at: now,
+            woken_at: None,
+            woken_at_version: None,
+        }
+    }
+
     /// Waiters `a`, `b`, ... with these requests, under a quota with this much free.
-    fn queue(requests: &[u8], free: &str, now: Instant) -> Waiters {
+    fn queue(requests: &[Option<u128>], free: u128, now: Instant) -> Waiters {
         let mut queue = Waiters::default();
         for (name, cpus) in ('a'..).zip(requests) {
-            let message = format!("exceeded quota: q, requested: cpu={cpus}, used: cpu=9, limited: cpu=9");
-            let waiter = Waiter {
-                action_uid: String::new(),
-                needs: QuotaRefusal::parse(&message),
-                refusal: Fault::new(Verdict::Wait, Cause::QUOTA, message),
-                refusals: 1,
-                due: now + Duration::from_mins(1),
-                woken_at_version: None,
-                woken: false,
-            };
-            queue.waiters.insert((Timestamp::UNIX_EPOCH, Key::new("", name.to_string())), waiter);
+            queue.insert(
+                Key::new("", name.to_string()),
+                Rank::new(0, Timestamp::UNIX_EPOCH),
+                waiter(*cpus, now),
+            );
         }
-        let free = [("cpu".to_owned(), nanos(free).unwrap())].into();
-        queue.headroom.insert("q".to_owned(), Headroom { version: "1".to_owned(), free });
+        queue.headroom.insert(
+            "q".to_owned(),
+            Headroom { version: "1".to_owned(), free: [("cpu".to_owned(), free)].into(), is_scoped: false },
+        );
         queue
     }
 
@@ -107,13 +232,16 @@ mod tests {
         queue.wake_next(now).into_iter().map(|key| key.name.to_string()).collect()
     }
 
+    fn refuse_again(queue: &mut Waiters, name: &str, now: Instant) {
+        let waiter = Waiter { woken_at: None, refused_at: now, ..queue.remove(&Key::new("", name)).unwrap() };
+        queue.insert(Key::new("", name), Rank::new(0, Timestamp::UNIX_EPOCH), waiter);
+    }
+
     #[test]
     fn wakes_the_oldest_that_fit_and_no_more() {
         let now = Instant::now();
-        for (requests, free, woken) in
-            [([1, 1, 1], "0", ""), ([1, 1, 1], "2", "ab"), ([3, 1, 2], "2500m", "b")]
-        {
-            let mut queue = queue(&requests, free, now);
+        for (requests, free, woken) in [([1, 1, 1], 0, ""), ([1, 1, 1], 2, "ab"), ([3, 1, 2], 2, "b")] {
+            let mut queue = queue(&requests.map(Some), free, now);
             assert_eq!(wake_next(&mut queue, now), woken);
             assert_eq!(wake_next(&mut queue, now), "", "those who were woken keep their room");
         }
@@ -122,9 +250,9 @@ mod tests {
     #[test]
     fn a_stale_quota_wakes_a_waiter_once() {
         let now = Instant::now();
-        let mut queue = queue(&[1], "1", now);
+        let mut queue = queue(&[Some(1)], 1, now);
         assert_eq!(wake_next(&mut queue, now), "a");
-        queue.waiters.values_mut().for_each(|refused_again| refused_again.woken = false);
+        refuse_again(&mut queue, "a", now);
         assert_eq!(wake_next(&mut queue, now), "");
         queue.headroom.clear();
         assert_eq!(wake_next(&mut queue, now), "a");
@@ -133,8 +261,31 @@ mod tests {
     #[test]
     fn a_waiter_that_never_comes_gives_up_its_room() {
         let now = Instant::now();
-        let mut queue = queue(&[1, 1], "1", now);
+        let mut queue = queue(&[Some(1); 2], 1, now);
         assert_eq!(wake_next(&mut queue, now), "a");
-        assert_eq!(wake_next(&mut queue, now + ABSENCE), "b");
+        assert_eq!(wake_next(&mut queue, now + ABSENCE), "ab");
+    }
+
+    #[test]
+    fn a_line_sends_one_probe_at_a_time_however_long_it_is() {
+        for (needs, expected) in [(Some(1), "aaa"), (None, "abc")] {
+            let (mut queue, mut probes) = (queue(&[needs; 20], 0, Instant::now()), String::new());
+            for _ in 0..3 {
+                let due = queue.next_probe().unwrap();
+                let probe = wake_next(&mut queue, due);
+                refuse_again(&mut queue, &probe, due);
+                probes += &probe;
+            }
+            assert_eq!(probes, expected);
+        }
+    }
+
+    #[test]
+    fn each_that_gets_through_an_unwatched_line_is_followed_by_two() {
+        let now = Instant::now();
+        let mut queue = queue(&[None; 5], 0, now);
+        let first = queue.remove(&Key::new("", "a")).unwrap();
+        queue.got_through(&first, now);
+        assert_eq!(wake_next(&mut queue, now), "bc");
     }
 }

@@ -2,76 +2,81 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use futures::{StreamExt, TryStreamExt, stream};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use taskaction_api::Timestamp;
 use taskaction_testbed::{
     cluster::Cluster,
     process::{Operator, Signal, built},
-    spec::scripted,
 };
 use tokio::time::{Instant, sleep};
 
 use crate::{
     audit::Audit,
+    bare::BareClient,
     load::{Kind, Load},
-    usage::{cpu, peak_memory},
+    scale, tenants,
+    usage::cpu,
 };
 
-const OURS: &str = "taskaction-operator";
+pub const OURS: &str = "taskaction-operator";
 const THEIRS: &str = "kube-controller-manager";
 const BURST: u32 = 1000;
 const ROUNDS: usize = 3;
 /// For the requests that follow a task's end, such as removing a finalizer.
 const SETTLE: Duration = Duration::from_secs(8);
 
+/// `make bench` runs these. `large` takes half an hour, and `flyte` needs Flyte, so they run only when named.
+const PARTS: [&str; 7] = ["speed", "scale", "templates", "flyte-memory", "tenants", "strangers", "takeover"];
+
 pub async fn run(only: Option<&str>) -> Result<()> {
-    ensure!(
-        matches!(only, None | Some("speed" | "scale" | "strangers" | "takeover")),
-        "the parts are speed, scale, strangers and takeover"
-    );
-    let wanted = |part| only.is_none_or(|only| only == part);
-    if wanted("speed") {
-        speed(&Cluster::shared().await?).await?;
-    }
-    // On control planes of their own, so that the operator starts with nothing cached.
-    if wanted("scale") {
-        scale(&Cluster::private(true).await?).await?;
-    }
-    if wanted("strangers") {
-        strangers(&Cluster::private(true).await?).await?;
-    }
-    if wanted("takeover") {
-        takeover(&Cluster::private(true).await?).await?;
+    for part in only.as_ref().map_or(&PARTS[..], std::slice::from_ref) {
+        // Each has a control plane of its own, so that the operator starts with nothing cached.
+        let cluster = async || Cluster::private(true).await;
+        match *part {
+            "speed" => speed(&Cluster::shared().await?).await,
+            "scale" => scale::running(&cluster().await?, 10_000).await,
+            "large" => scale::running(&cluster().await?, 100_000).await,
+            "templates" => scale::large_templates(&cluster().await?).await,
+            "flyte-memory" => scale::flyte_actions(&cluster().await?).await,
+            "tenants" => tenants::run(&cluster().await?).await,
+            "strangers" => scale::strangers(&cluster().await?).await,
+            "takeover" => takeover(&cluster().await?).await,
+            _ => bail!("the parts are {}, large and flyte", PARTS.join(", ")),
+        }?;
     }
     Ok(())
 }
 
 /// As the chart runs it: cluster-wide, with its permissions, and a lease.
-async fn replica(cluster: &Cluster) -> Result<Operator> {
+pub async fn replica(cluster: &Cluster) -> Result<Operator> {
     let path = cluster.folder.join("operator.kubeconfig");
     std::fs::write(&path, cluster.kubeconfig_as(&json!({"token": cluster.operator_token}))?.to_string())?;
     Operator::start(&built(OURS)?, &path, &["--leader-elect"]).await?.ready().await
 }
 
-async fn leading(operator: Operator) -> Result<Operator> {
+pub async fn leading(operator: Operator) -> Result<Operator> {
     operator.shows("taskaction_leader 1").await?;
     operator.ready().await
 }
 
 async fn speed(cluster: &Cluster) -> Result<()> {
-    let operator = leading(replica(cluster).await?).await?;
-    let controllers = [(Kind::Action, OURS, operator.pid), (Kind::Job, THEIRS, cluster.pid_of(THEIRS)?)];
-    let (mut alone, mut bursts) = ([vec![], vec![]], [vec![], vec![]]);
-    for ((kind, ..), times) in controllers.iter().zip(&mut alone) {
-        let mut load = Load::new(cluster, *kind).await?;
+    let mut operator = leading(replica(cluster).await?).await?;
+    let (mut alone, mut bursts, mut floors) = ([vec![], vec![]], [vec![], vec![]], vec![]);
+    let mut model = String::new();
+    for (kind, times) in [Kind::Action, Kind::Job].into_iter().zip(&mut alone) {
+        let mut load = Load::new(cluster, kind).await?;
+        if kind == Kind::Action {
+            model.clone_from(&load.namespace);
+        }
         for _ in 0..15 {
             times.push(load.run(1, "exit 0").await?.as_secs_f64() * 1000.0);
             sleep(Duration::from_millis(100)).await;
         }
     }
+    let bare = BareClient::imitating(cluster, &model).await?;
     for round in 1..=ROUNDS {
+        let controllers = [(Kind::Action, OURS, operator.pid), (Kind::Job, THEIRS, cluster.pid_of(THEIRS)?)];
         for ((kind, agent, process), results) in controllers.iter().zip(&mut bursts) {
             let mut load = Load::new(cluster, *kind).await?;
             let (audit, cpu_before, began) = (Audit::from_now(cluster)?, cpu(*process)?, Timestamp::now());
@@ -83,6 +88,14 @@ async fn speed(cluster: &Cluster) -> Result<()> {
             eprintln!("round {round}, {agent}: {rate:.0} tasks/s, {:?}", requests.counts);
             results.push([rate, sustained, requests.per_task(BURST), cpu]);
         }
+        operator.stop(Signal::TERM).await?;
+        let mut load = Load::new(cluster, Kind::Action).await?;
+        let (namespace, count, began) = (load.namespace.clone(), BURST.try_into()?, Instant::now());
+        tokio::try_join!(load.run(count, "exit 0"), bare.serve(&namespace, count))?;
+        floors.push(f64::from(BURST) / began.elapsed().as_secs_f64());
+        eprintln!("round {round}, the bare client: {floors:.0?} tasks/s");
+        operator = leading(replica(cluster).await?).await?;
+        sleep(SETTLE).await;
     }
     println!("{:<36}{:>10}{:>16}{:>8}", "median", "operator", "Job controller", "ratio");
     compare("one task alone, ms", alone);
@@ -93,6 +106,9 @@ async fn speed(cluster: &Cluster) -> Result<()> {
     {
         compare(what, bursts.each_ref().map(|rounds| rounds.iter().map(|round| round[column]).collect()));
     }
+
+    println!("{:<36}{:>10}{:>16}{:>8}", "median", "operator", "bare client", "ratio");
+    compare("burst until its last request", [bursts[0].iter().map(|round| round[1]).collect(), floors]);
 
     let (mut load, audit) = (Load::new(cluster, Kind::Action).await?, Audit::from_now(cluster)?);
     load.run(100, "run 3000 exit 0").await?;
@@ -117,43 +133,6 @@ pub fn compare(what: &str, samples: [Vec<f64>; 2]) {
         samples.get(samples.len() / 2).copied().unwrap_or(f64::NAN)
     });
     println!("{what:<36}{ours:>10.2}{theirs:>16.2}{:>8.2}", ours / theirs);
-}
-
-async fn scale(cluster: &Cluster) -> Result<()> {
-    let operator = leading(replica(cluster).await?).await?;
-    let (mut load, empty) = (Load::new(cluster, Kind::Action).await?, peak_memory(operator.pid)?);
-    println!("\nrunning   ms an action   CPU ms an action   peak MiB   KiB an action");
-    for thousands in 1..=10 {
-        let cpu_before = cpu(operator.pid)?;
-        let time = load.run(1000, "run").await?.as_secs_f64();
-        let (cpu, memory) =
-            (cpu(operator.pid)?.saturating_sub(cpu_before).as_secs_f64(), peak_memory(operator.pid)?);
-        let each = (memory - empty) * 1.024 / f64::from(thousands);
-        println!("{:>7}{time:>15.2}{cpu:>19.2}{memory:>11.1}{each:>16.1}", thousands * 1000);
-    }
-    // Longer than a watch request lasts, so that their renewal is included.
-    let (audit, quiet) = (Audit::from_now(cluster)?, Duration::from_secs(70));
-    sleep(quiet).await;
-    println!(
-        "requests in {quiet:?} without change, but for watches and the lease: {:?}",
-        audit.requests(OURS, None)?.counts
-    );
-    Ok(())
-}
-
-async fn strangers(cluster: &Cluster) -> Result<()> {
-    let operator = leading(replica(cluster).await?).await?;
-    let before = peak_memory(operator.pid)?;
-    let create = async |number| {
-        let pod = json!({"metadata": {"name": format!("stranger-{number}")}, "spec": scripted("")["template"]["spec"]});
-        cluster.call("POST", "/api/v1/namespaces/default/pods", &pod).await.map(drop)
-    };
-    stream::iter(0..10_000).map(Ok).try_for_each_concurrent(16, create).await?;
-    println!(
-        "\npeak MiB before and after 10,000 Pods of others: {before:.1}, {:.1}",
-        peak_memory(operator.pid)?
-    );
-    Ok(())
 }
 
 async fn takeover(cluster: &Cluster) -> Result<()> {

@@ -15,7 +15,8 @@ use taskaction_testbed::{
 use tokio::time::{Instant, timeout};
 
 const SUBMITTERS: usize = 16;
-const LIMIT: Duration = Duration::from_mins(15);
+/// The longest silence, after which we take it that nothing more will happen.
+const LIMIT: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -47,46 +48,71 @@ impl Load {
 
     /// The time from submitting `count` tasks until all have succeeded or, by the script `run`, run.
     pub async fn run(&mut self, count: usize, script: &str) -> Result<Duration> {
-        let names: Vec<_> =
-            (self.submitted..self.submitted + count).map(|number| format!("task-{number}")).collect();
-        self.submitted += count;
-        let (cluster, namespace, kind, events) =
-            (&self.cluster, &self.namespace, self.kind, &mut self.events);
-        let began = Instant::now();
-        let submit = stream::iter(&names).map(Ok).try_for_each_concurrent(SUBMITTERS, async |name| {
-            let spec = scripted(script).with("template.spec.restartPolicy", "Never");
-            let (path, object) = match kind {
-                Kind::Action => {
-                    (format!("/apis/flyte.org/v1/namespaces/{namespace}/taskactions"), manifest(name, &spec))
-                }
-                Kind::Job => (
-                    format!("/apis/batch/v1/namespaces/{namespace}/jobs"),
-                    json!({"metadata": {"name": name}, "spec": spec}),
-                ),
-            };
-            cluster.call("POST", &path, &object).await.map(drop)
-        });
-        let await_all = async {
-            let mut left: HashSet<_> = names.iter().map(String::as_str).collect();
-            let is_goal = |condition: &Value| match script {
-                "run" => condition["reason"] == "Executing",
-                _ => {
-                    condition["status"] == "True"
-                        && (condition["type"] == "Succeeded" || condition["type"] == "Complete")
-                }
-            };
-            while !left.is_empty() {
-                let (task, _) = events.next().await.context("the watch ended")?;
-                if task["status"]["conditions"]
-                    .as_array()
-                    .is_some_and(|conditions| conditions.iter().any(is_goal))
-                {
-                    left.remove(task["metadata"]["name"].as_str().unwrap_or_default());
-                }
-            }
-            Ok(())
-        };
-        timeout(LIMIT, async { tokio::try_join!(submit, await_all) }).await??;
+        let spec = scripted(script).with("template.spec.restartPolicy", "Never");
+        self.run_spec(count, &spec, if script == "run" { "Executing" } else { "Completed" }).await
+    }
+
+    /// The time from submitting `count` tasks until each has had a condition with this reason.
+    pub async fn run_spec(&mut self, count: usize, spec: &Value, reason: &str) -> Result<Duration> {
+        let (names, began) = (self.next_names(count), Instant::now());
+        let submit = submit(&self.cluster, &self.namespace, self.kind, &names, spec);
+        tokio::try_join!(submit, await_all(&mut self.events, &names, reason))?;
         Ok(began.elapsed())
     }
+
+    /// Returns their names, without waiting for them.
+    pub async fn submit(&mut self, count: usize, spec: &Value) -> Result<Vec<String>> {
+        let names = self.next_names(count);
+        submit(&self.cluster, &self.namespace, self.kind, &names, spec).await?;
+        Ok(names)
+    }
+
+    pub async fn until(&mut self, names: &[String], reason: &str) -> Result<()> {
+        await_all(&mut self.events, names, reason).await
+    }
+
+    fn next_names(&mut self, count: usize) -> Vec<String> {
+        self.submitted += count;
+        (self.submitted - count..self.submitted).map(|number| format!("task-{number}")).collect()
+    }
+}
+
+async fn submit(
+    cluster: &Cluster,
+    namespace: &str,
+    kind: Kind,
+    names: &[String],
+    spec: &Value,
+) -> Result<()> {
+    let create = async |name: &String| {
+        let (path, object) = match kind {
+            Kind::Action => {
+                (format!("/apis/flyte.org/v1/namespaces/{namespace}/taskactions"), manifest(name, spec))
+            }
+            Kind::Job => (
+                format!("/apis/batch/v1/namespaces/{namespace}/jobs"),
+                json!({"metadata": {"name": name}, "spec": spec}),
+            ),
+        };
+        cluster.call("POST", &path, &object).await.map(drop)
+    };
+    stream::iter(names).map(Ok).try_for_each_concurrent(SUBMITTERS, create).await
+}
+
+async fn await_all(
+    events: &mut BoxStream<'static, (Value, bool)>,
+    names: &[String],
+    reason: &str,
+) -> Result<()> {
+    let mut left: HashSet<_> = names.iter().map(String::as_str).collect();
+    let is_goal = |condition: &Value| {
+        condition["reason"] == reason || (reason == "Completed" && condition["type"] == "Complete")
+    };
+    while !left.is_empty() {
+        let (task, _) = timeout(LIMIT, events.next()).await?.context("the watch ended")?;
+        if task["status"]["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(is_goal)) {
+            left.remove(task["metadata"]["name"].as_str().unwrap_or_default());
+        }
+    }
+    Ok(())
 }

@@ -1,11 +1,14 @@
 //! The programs behind `make demo`, `make soak` and `make bench`.
 
 mod audit;
+mod bare;
 mod bench;
 mod demo;
 mod flyte;
 mod load;
+mod scale;
 mod soak;
+mod tenants;
 mod usage;
 
 use anyhow::{Result, bail};
@@ -20,6 +23,6 @@ async fn main() -> Result<()> {
         ["bench"] => bench::run(None).await,
         ["bench", "flyte"] => flyte::run().await,
         ["bench", part] => bench::run(Some(part)).await,
-        _ => bail!("usage: testbed demo | soak [SEED] | bench [speed|scale|strangers|takeover|flyte]"),
+        _ => bail!("usage: testbed demo | soak [SEED] | bench [PART]"),
     }
 }

@@ -1,0 +1,15 @@
+//! The order in which actions that wait are served.
+
+use std::cmp::Reverse;
+
+use taskaction_api::Timestamp;
+
+/// The least goes first: the highest priority, and then the oldest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank(Reverse<i32>, Timestamp);
+
+impl Rank {
+    pub fn new(priority: i32, created_at: Timestamp) -> Self {
+        Self(Reverse(priority), created_at)
+    }
+}
