@@ -25,7 +25,7 @@ interface:
 
 # `make scenarios ONLY=denial` runs the tests whose names contain that word.
 scenarios: build
-	$(TOOLS) && source tests/release/release.sh && need weed prometheus && need_promtool && need_release && \
+	$(TOOLS) && source tests/release/release.sh && need lua weed prometheus && need_promtool && need_release && \
 	  need_flyte_sdk tests/flyte/requirements.txt && tests/cluster/run tests/scenarios.sh $(ONLY)
 
 # Against other projects' real programs, from PATH. `ONLY=word` picks files by name.

@@ -51,6 +51,8 @@ isolate() {
   ip link add node0 up type bridge
   ip addr add "$NODE_IP/32" dev node0
   ip addr add 10.96.0.1/32 dev node0
+  # Without a route, the node itself could not reach a Service.
+  ip route add 10.96.0.0/24 dev node0
   sysctl -qw net.ipv4.ip_forward=1
   local folder controller setting
   umount -Rl /sys/fs/cgroup

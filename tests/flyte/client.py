@@ -22,8 +22,12 @@ from flyte.storage import S3
 
 
 def template_of(name):
-    context = SerializationContext(version="v1", project="p", domain="d", org="", root_dir=Path(__file__).resolve().parent)
-    return base64.b64encode(translate_task_to_wire(getattr(tasks, name), context).task_template.SerializeToString()).decode()
+    context = SerializationContext(
+        version="v1", project="p", domain="d", org="", root_dir=Path(__file__).resolve().parent
+    )
+    return base64.b64encode(
+        translate_task_to_wire(getattr(tasks, name), context).task_template.SerializeToString()
+    ).decode()
 
 
 def shard_of(namespace, name):
@@ -45,7 +49,13 @@ async def submit(uri, *names):
 async def prepare(bucket, run, count):
     await upload_input(f"{bucket}/{run}/inputs.pb")
     outputs = await convert.convert_from_native_to_outputs(42, tasks.double.interface)
-    shared = {"project": "p", "domain": "d", "runName": run, "taskType": "python", "taskTemplate": template_of("uncached")}
+    shared = {
+        "project": "p",
+        "domain": "d",
+        "runName": run,
+        "taskType": "python",
+        "taskTemplate": template_of("uncached"),
+    }
     shared |= {"inputUri": f"{bucket}/{run}/inputs.pb", "runOutputBase": f"{bucket}/{run}"}
     names = [f"a{number}" for number in range(int(count))]
     for name in names:

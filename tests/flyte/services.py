@@ -98,7 +98,9 @@ class Quiet(WSGIRequestHandler):
 
 def has_ended(action):
     url = f"{os.environ['ACTIONS_URL']}?fieldSelector=metadata.name={action}"
-    with urllib.request.urlopen(urllib.request.Request(url, headers={"Authorization": f"Bearer {os.environ['TOKEN']}"})) as answer:
+    with urllib.request.urlopen(
+        urllib.request.Request(url, headers={"Authorization": f"Bearer {os.environ['TOKEN']}"})
+    ) as answer:
         conditions = [it for item in json.load(answer)["items"] for it in item.get("status", {}).get("conditions", [])]
     return any(condition["type"] in ("Succeeded", "Failed") for condition in conditions)
 

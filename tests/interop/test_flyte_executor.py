@@ -14,7 +14,18 @@ from flyte.extras import ContainerTask
 from flyteidl2.workflow.run_definition_pb2 import ActionEvent
 from google.protobuf.json_format import MessageToDict
 from kubernetes.client import V1Container, V1PodSpec, V1Toleration
-from rig import FLYTE_DIR, connect, eventually, flytes_executor, get, kubectl, load_image, our_executor, shell, status_of
+from rig import (
+    FLYTE_DIR,
+    connect,
+    eventually,
+    flytes_executor,
+    get,
+    kubectl,
+    load_image,
+    our_executor,
+    shell,
+    status_of,
+)
 
 # Every pattern here has its reason under "Differences" in docs/flyte.md.
 KNOWN_POD_DIFFERENCES = [
@@ -26,13 +37,21 @@ KNOWN_POD_DIFFERENCES = [
     "/spec/containers/side/resources/*",
     "/spec/initContainers/flyte-copilot-uploader/args/2",
 ]
-KNOWN_EVENT_DIFFERENCES = ["*/clusterEvents/*", "*/version", "/INITIALIZING/logInfo/*", "*/containerEndTime", "/FAILED/errorInfo/code"]
+KNOWN_EVENT_DIFFERENCES = [
+    "*/clusterEvents/*",
+    "*/version",
+    "/INITIALIZING/logInfo/*",
+    "*/containerEndTime",
+    "/FAILED/errorInfo/code",
+]
 # A phase that lasts under a second may have no event.
 BRIEF_PHASES = {"QUEUED", "INITIALIZING"}
 
 
 def pod_with(*others):
-    spec = V1PodSpec(containers=[V1Container(name="primary"), *others], tolerations=[V1Toleration(key="own", operator="Exists")])
+    spec = V1PodSpec(
+        containers=[V1Container(name="primary"), *others], tolerations=[V1Toleration(key="own", operator="Exists")]
+    )
     return flyte.PodTemplate(pod_spec=spec, labels={"from": "task"}, annotations={"from": "task"})
 
 
@@ -50,12 +69,22 @@ double = jobs.double.override
 CASES = {
     "plain": (jobs.double, [1], {"env_vars": {"A": "b"}, "labels": {"team": "ml"}}, True),
     "raises": (jobs.raises, [], {}, True),
-    "resources": (double(resources=flyte.Resources(cpu=(900, 1000), memory="1Gi", disk="2Gi", shm="auto")), [1], {}, False),
+    "resources": (
+        double(resources=flyte.Resources(cpu=(900, 1000), memory="1Gi", disk="2Gi", shm="auto")),
+        [1],
+        {},
+        False,
+    ),
     "gpu": (double(resources=flyte.Resources(gpu="A100:2")), [1], {}, False),
     "partition": (double(resources=flyte.Resources(gpu=flyte.GPU("A100", 1, partition="1g.5gb"))), [1], {}, False),
     "named-template": (double(pod_template="gated"), [1], {}, False),
     "own-template": (double(pod_template=pod_with()), [1], {}, True),
-    "sidecar": (double(pod_template=pod_with(V1Container(name="side", image="busybox:1.35", command=["sleep", "25"]))), [1], {}, True),
+    "sidecar": (
+        double(pod_template=pod_with(V1Container(name="side", image="busybox:1.35", command=["sleep", "25"]))),
+        [1],
+        {},
+        True,
+    ),
     "secret": (jobs.reads_secret, [], {}, True),
     "raw": (RAW, [1], {}, True),
     "interruptible": (jobs.double, [1], {"interruptible": True}, True),
@@ -97,7 +126,9 @@ def last_event_of_each_phase(run):
 
 def observe(prefix):
     runs = {
-        name: flyte.with_runcontext(name=f"{prefix}-{name}", **settings).run(task, *([len(prefix)] if name == "cached" else arguments))
+        name: flyte.with_runcontext(name=f"{prefix}-{name}", **settings).run(
+            task, *([len(prefix)] if name == "cached" else arguments)
+        )
         for name, (task, arguments, settings, _) in CASES.items()
     }
     seen = {}
@@ -106,7 +137,9 @@ def observe(prefix):
         events = {}
         if CASES[name][-1]:
             run.wait(quiet=True)
-            assert status_of(f"{run.name}-a0")["pluginPhase"] == ("PhasePermanentFailure" if name == "raises" else "PhaseSuccess"), name
+            assert status_of(f"{run.name}-a0")["pluginPhase"] == (
+                "PhasePermanentFailure" if name == "raises" else "PhaseSuccess"
+            ), name
             events = last_event_of_each_phase(run.name)
         else:
             run.abort()
@@ -123,9 +156,15 @@ def both():
     load_image("testbed.invalid/copilot:1", {"bin/flyte-copilot": shutil.which("flyte-copilot")})
     storage = re.search(r"^storage:\n(  .*\n)+", (FLYTE_DIR / "flyte.yaml").read_text(), re.MULTILINE)[0]
     kubectl("create secret generic copilot-storage --from-file=storage.yaml=/dev/stdin", storage)
-    spec = {"schedulingGates": [{"name": "example.com/never"}], "containers": [{"name": "default", "image": "none", "workingDir": "/"}]}
+    spec = {
+        "schedulingGates": [{"name": "example.com/never"}],
+        "containers": [{"name": "default", "image": "none", "workingDir": "/"}],
+    }
     template = {"metadata": {"labels": {"from": "template"}}, "spec": spec}
-    kubectl("create -f -", json.dumps({"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "gated"}, "template": template}))
+    kubectl(
+        "create -f -",
+        json.dumps({"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "gated"}, "template": template}),
+    )
     flyte.remote.Secret.create("token", "7654321")
     with flytes_executor():
         theirs = observe("theirs")
@@ -138,7 +177,9 @@ def is_of_a_skipped_phase(path, *sides):
     return phase in BRIEF_PHASES and any(f"/{phase}/phase" not in side for side in sides)
 
 
-@pytest.mark.parametrize(("part", "known"), [(0, KNOWN_POD_DIFFERENCES), (1, KNOWN_EVENT_DIFFERENCES)], ids=["pods", "events"])
+@pytest.mark.parametrize(
+    ("part", "known"), [(0, KNOWN_POD_DIFFERENCES), (1, KNOWN_EVENT_DIFFERENCES)], ids=["pods", "events"]
+)
 def test_every_difference_is_known(both, part, known):
     differences = [
         (path, f"{name} {path}: Flyte has {theirs.get(path)!r}, and we have {ours.get(path)!r}")

@@ -9,7 +9,19 @@ import subprocess
 import flyte
 import jobs
 from flyte.models import ActionPhase
-from rig import FLYTE_DIR, REPOSITORY, answers, connect, eventually, get, is_running, kubectl, load_image, shell, status_of
+from rig import (
+    FLYTE_DIR,
+    REPOSITORY,
+    answers,
+    connect,
+    eventually,
+    get,
+    is_running,
+    kubectl,
+    load_image,
+    shell,
+    status_of,
+)
 
 NODE_IP = os.environ.get("NODE_IP")
 CHART = FLYTE_DIR / "charts/flyte-binary"
@@ -29,9 +41,18 @@ def install_flyte():
     shell("helm", "dependency", "build", "--skip-refresh", CHART)
     endpoint, image = f"http://{NODE_IP}:8333", {"repository": "busybox", "tag": "1.35"}
     store = {"FLYTE_AWS_ENDPOINT": endpoint, "FLYTE_AWS_ACCESS_KEY_ID": "key", "FLYTE_AWS_SECRET_ACCESS_KEY": "secret"}
-    of_the_tasks = {**store, "_U_EP_OVERRIDE": "flyte-binary-http.flyte:8090", "_U_INSECURE": "true", "_U_USE_ACTIONS": "1", "FLYTE_DISABLE_SENTRY": "true"}
+    of_the_tasks = {
+        **store,
+        "_U_EP_OVERRIDE": "flyte-binary-http.flyte:8090",
+        "_U_INSECURE": "true",
+        "_U_USE_ACTIONS": "1",
+        "FLYTE_DISABLE_SENTRY": "true",
+    }
     s3 = {"endpoint": endpoint, "disableSSL": True, "authType": "accesskey", "accessKey": "key", "secretKey": "secret"}
-    k8s = {"default-pod-template-name": "default", "default-env-vars": [{name: value} for name, value in of_the_tasks.items()]}
+    k8s = {
+        "default-pod-template-name": "default",
+        "default-env-vars": [{name: value} for name, value in of_the_tasks.items()],
+    }
     values = {
         "flyteconnector": {"enabled": False},
         "console": {"replicaCount": 0},
@@ -48,6 +69,20 @@ def install_flyte():
             "waitForDB": {"image": image, "command": ["true"]},
         },
     }
+    # The test cluster checks who may set blockOwnerDeletion, which Flyte's role does not allow for.
+    rules = [{"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}]
+    kubectl(
+        "create -f -",
+        json.dumps(
+            {
+                "apiVersion": "rbac.authorization.k8s.io/v1",
+                "kind": "ClusterRole",
+                "metadata": {"name": "owner"},
+                "rules": rules,
+            }
+        ),
+    )
+    kubectl("create clusterrolebinding owner --clusterrole=owner --serviceaccount=flyte:flyte-binary")
     shell("helm", "install", "flyte-binary", CHART, "-n", "flyte", "--wait", "-f", "-", stdin=json.dumps(values))
     address = get("service flyte-binary-http")["spec"]["clusterIP"]
     settings = FLYTE_DIR / "sdk.yaml"
@@ -58,6 +93,7 @@ def install_flyte():
 def load_our_image():
     libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", os.environ["OPERATOR"]], text=True))
     files = {"taskaction-operator": os.environ["OPERATOR"], **{path.lstrip("/"): path for path in libraries}}
+    files["etc/ssl/certs/ca-certificates.crt"] = "/etc/ssl/certs/ca-certificates.crt"
     version = shell(os.environ["OPERATOR"], "--version").split()[-1]
     load_image(f"testbed.invalid/taskaction-operator:{version}", files, entrypoint="/taskaction-operator")
 

@@ -52,7 +52,10 @@ def test_a_task_and_a_retry_have_results_and_durations():
     assert (result(plain), result(retried)) == (42, 1)
     first, second = retried.details().action_details.pb2.attempts
     assert first.error_info.message.endswith("not yet") and first.logs_available and second.logs_available
-    assert all(ActionPhase.RUNNING.to_protobuf_value() in [it.phase for it in attempt.phase_transitions] for attempt in (first, second))
+    assert all(
+        ActionPhase.RUNNING.to_protobuf_value() in [it.phase for it in attempt.phase_transitions]
+        for attempt in (first, second)
+    )
 
 
 def test_a_failed_run_prints_its_error(capfd):
@@ -82,7 +85,12 @@ def test_a_parent_catches_its_childrens_error_oom_kill_and_timeout():
 
 
 def test_files_directories_traces_reports_maps_and_a_runs_own_settings():
-    settings = {"env_vars": {"COLOUR": "green"}, "interruptible": True, "labels": {"team": "ml"}, "annotations": {"why": "test"}}
+    settings = {
+        "env_vars": {"COLOUR": "green"},
+        "interruptible": True,
+        "labels": {"team": "ml"},
+        "annotations": {"why": "test"},
+    }
     run = start("everything", jobs.uses_everything, **settings)
     assert result(run) == ["in a file", "a.txt", "[2, 4]", "2", "green"]
     assert run.details().action_details.pb2.attempts[0].outputs.report_uri.endswith("/report.html")
@@ -95,12 +103,18 @@ def test_files_directories_traces_reports_maps_and_a_runs_own_settings():
 
 def test_follow_prints_the_log_of_a_container_that_is_slow_to_start():
     slow = {"name": "slow", "image": "busybox:1.35", "command": ["sleep", "5"]}
-    kubectl("patch podtemplate default --type=merge --patch-file=/dev/stdin", json.dumps({"template": {"spec": {"initContainers": [slow]}}}))
+    kubectl(
+        "patch podtemplate default --type=merge --patch-file=/dev/stdin",
+        json.dumps({"template": {"spec": {"initContainers": [slow]}}}),
+    )
     try:
         command = [sys.executable, "-B", Path(sys.executable).with_name("flyte"), "--config", FLYTE_DIR / "sdk.yaml"]
         assert "doubling" in shell(*command, "run", "--follow", "jobs.py", "double", "--x", "4", cwd=HERE)
     finally:
-        kubectl("patch podtemplate default --type=merge --patch-file=/dev/stdin", json.dumps({"template": {"spec": {"initContainers": None}}}))
+        kubectl(
+            "patch podtemplate default --type=merge --patch-file=/dev/stdin",
+            json.dumps({"template": {"spec": {"initContainers": None}}}),
+        )
 
 
 def test_a_condition_waits_for_its_signal():

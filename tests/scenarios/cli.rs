@@ -1,6 +1,7 @@
 //! `kubectl taskaction`.
 
 mod preview;
+mod sets;
 mod steering;
 
 use anyhow::Result;
@@ -41,4 +42,18 @@ pub async fn taskaction(scenario: &Scenario, code: i32, arguments: &str, input: 
     let said = plugin(scenario.cluster.kubeconfig(), &arguments, input.as_bytes()).await?;
     anyhow::ensure!(said.code == code, "{arguments:?}: {said:?}");
     Ok(said)
+}
+
+/// A program that has the plugin on its `PATH`, and the scenario's namespace as its context's.
+pub fn with_plugin(scenario: &Scenario, program: impl AsRef<std::path::Path>) -> Result<Command> {
+    let context = serde_json::json!({"cluster": "testbed", "user": "admin", "namespace": scenario.namespace});
+    let own =
+        serde_json::json!({"contexts": [{"name": "own", "context": context}], "current-context": "own"});
+    let kubeconfigs =
+        format!("{}:{}", scenario.write("context", &own)?, scenario.cluster.kubeconfig().display());
+    let path =
+        format!("{}:{}", built("kubectl-taskaction")?.with_file_name("").display(), std::env::var("PATH")?);
+    let mut command = scenario.cluster.tool(program);
+    command.env("KUBECONFIG", kubeconfigs).env("PATH", path);
+    Ok(command)
 }

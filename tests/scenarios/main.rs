@@ -19,6 +19,7 @@ mod ownership;
 mod plugins;
 mod process;
 mod targets;
+mod team;
 mod tenants;
 mod upgrade;
 mod waiting;

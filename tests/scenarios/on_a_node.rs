@@ -3,10 +3,12 @@
 mod cli;
 mod dask;
 mod failover;
+mod images;
 mod install;
 mod jobs;
 mod kubelet;
 mod outcomes;
 mod python;
+mod recipes;
 mod sdk;
 mod stopping;

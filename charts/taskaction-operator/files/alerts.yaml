@@ -16,7 +16,7 @@ groups:
           summary: "Actions keep meeting the fault {{ $labels.cause }}."
           runbook_url: docs/runbook.md#taskactionsystemfailuresrising
       - alert: TaskActionsStuck
-        expr: max by (cause) (taskaction_oldest_wait_seconds{cause!~"RetryBackoff|Cache"}) > 3600
+        expr: max by (cause) (taskaction_oldest_wait_seconds{cause!~"RetryBackoff|Cache|Concurrency|Suspended|Gated"}) > 3600
         for: 5m
         labels: {severity: warning}
         annotations:

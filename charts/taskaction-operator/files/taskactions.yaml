@@ -56,6 +56,9 @@ spec:
       name: Message
       priority: 1
       type: string
+    - jsonPath: .status['errorState.code','waiting.cause']
+      name: Reason
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -98,6 +101,26 @@ spec:
                 x-kubernetes-validations:
                 - message: "what runs cannot be changed: create a new TaskAction"
                   rule: self == oldSelf
+              concurrency:
+                description: Limits how many actions of this namespace run at once.
+                nullable: true
+                properties:
+                  key:
+                    description: Any name that would fit a label, such as lr-sweep.
+                    maxLength: 63
+                    pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
+                    type: string
+                  limit:
+                    description: >-
+                      This action starts only while fewer actions of the key than this have work that
+                      has not stopped.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                required:
+                - key
+                - limit
+                type: object
               conditionSpec:
                 description: "Flyte: a binary workflow.ConditionAction."
                 nullable: true
@@ -151,6 +174,35 @@ spec:
                 x-kubernetes-validations:
                 - message: "what runs cannot be changed: create a new TaskAction"
                   rule: self == oldSelf
+              onExitCodes:
+                description: What particular exit codes mean. The first rule that matches wins.
+                items:
+                  description: What to do when the task fails with one of these exit codes.
+                  properties:
+                    action:
+                      description: >-
+                        Fail ends the action, whatever retries are left. Ignore runs it again, and
+                        counts a relaunch instead of a retry.
+                      enum:
+                      - Fail
+                      - Ignore
+                      type: string
+                    values:
+                      description: The exit codes.
+                      items:
+                        format: int32
+                        maximum: 255.0
+                        minimum: 1.0
+                        type: integer
+                      maxItems: 255
+                      minItems: 1
+                      type: array
+                  required:
+                  - action
+                  - values
+                  type: object
+                maxItems: 20
+                type: array
               onOutOfMemory:
                 description: >-
                   Gives a container that was killed for its memory more of it in the next
@@ -194,6 +246,11 @@ spec:
                 x-kubernetes-validations:
                 - message: "what runs cannot be changed: create a new TaskAction"
                   rule: self == oldSelf
+              priority:
+                description: "Higher goes first among the namespace's waiting actions. It pre-empts nothing. Default: 0."
+                format: int32
+                nullable: true
+                type: integer
               project:
                 description: "Flyte: the run's project."
                 maxLength: 63
@@ -286,6 +343,12 @@ spec:
                 x-kubernetes-validations:
                 - message: "what runs cannot be changed: create a new TaskAction"
                   rule: self == oldSelf
+              suspend:
+                description: >-
+                  Starts nothing, and stops running work until it is resumed. That spends no
+                  retry.
+                nullable: true
+                type: boolean
               targets:
                 description: "Places to try, in order. Default: the operator's, [local]: the action's own cluster and namespace."
                 items:
@@ -369,9 +432,14 @@ spec:
             - message: an abort cannot be undone
               rule: "!oldSelf.?abort.orValue(false) || self.?abort.orValue(false)"
           status:
+            default:
+              observedGeneration: -1
             description: Where the action stands.
             nullable: true
             properties:
+              admitted:
+                description: The action has been given a slot under its concurrency limit.
+                type: boolean
               attemptHistory:
                 description: The latest workloads, oldest first.
                 items:
@@ -484,7 +552,7 @@ spec:
               conditions:
                 description: |-
                   Progressing is True until the action ends; then Succeeded or Failed is. Degraded is True while the
-                  operator cannot see the work.
+                  operator cannot see the work. Reconciling and Stalled say the same to Helm and Flux.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -571,6 +639,13 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              observedGeneration:
+                description: >-
+                  The generation of the spec that this status answers, or -1 before the operator
+                  has seen the action.
+                format: int64
+                nullable: true
+                type: integer
               phaseHistory:
                 description: The latest changes of phase, oldest first.
                 items:
@@ -622,6 +697,10 @@ spec:
                 description: How often a lost workload has been replaced. Never reset.
                 format: int32
                 type: integer
+              result:
+                description: "After a success: the termination message of the primary container."
+                nullable: true
+                type: string
               signalValue:
                 description: "Flyte: the binary core.Literal that answered a condition."
                 format: byte
@@ -695,6 +774,8 @@ spec:
         - spec
         title: TaskAction
         type: object
+    selectableFields:
+    - jsonPath: .status.pluginPhase
     served: true
     storage: true
     subresources:

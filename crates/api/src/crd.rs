@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceColumnDefinition, CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
-    ValidationRule,
+    CustomResourceColumnDefinition, CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
+    SelectableField, ValidationRule,
 };
 use kube::CustomResourceExt;
 
@@ -36,7 +36,7 @@ const FIXED_AT_CREATION: [&str; 14] = [
 ];
 
 /// Name, type, path, and whether only `-o wide` shows it.
-const COLUMNS: [(&str, &str, &str, bool); 12] = [
+const COLUMNS: [(&str, &str, &str, bool); 13] = [
     ("Run", "string", ".spec.runName", false),
     ("Action", "string", ".spec.actionName", false),
     ("TaskType", "string", ".spec.taskType", false),
@@ -49,14 +49,23 @@ const COLUMNS: [(&str, &str, &str, bool); 12] = [
     ("SystemFailures", "integer", ".status.systemFailures", true),
     ("Error", "string", ".status.errorState.code", true),
     ("Message", "string", ".status.conditions[?(@.type=='Progressing')].message", true),
+    // The API server shows the first of these that is set.
+    ("Reason", "string", ".status['errorState.code','waiting.cause']", false),
 ];
 
 pub fn crd() -> CustomResourceDefinition {
     let mut crd = TaskAction::crd();
     for version in &mut crd.spec.versions {
         version.additional_printer_columns = Some(COLUMNS.into_iter().map(column).collect());
+        version.selectable_fields =
+            Some(vec![SelectableField { json_path: ".status.pluginPhase".to_owned() }]);
         let root = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut());
-        if let Some(spec) = root.and_then(|root| root.properties.as_mut()?.get_mut("spec")) {
+        let Some(fields) = root.and_then(|root| root.properties.as_mut()) else { continue };
+        if let Some(status) = fields.get_mut("status") {
+            // kstatus takes an object with no status for healthy.
+            status.default = Some(JSON(serde_json::json!({"observedGeneration": -1})));
+        }
+        if let Some(spec) = fields.get_mut("spec") {
             add_rules(spec);
             spec.properties.get_or_insert_default().insert("recoveredFrom".to_owned(), kept_field());
         }

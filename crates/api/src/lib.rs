@@ -20,7 +20,10 @@ pub use crd::{CRD_NAME, KINDS_OF_WORK, TIME_LIMITS, crd, fields_missing_from, is
 pub use k8s_openapi::jiff::Timestamp;
 pub use phase::{Phase, condition, reason};
 pub use raw_json::RawJson;
-pub use spec::{ActionType, OnOutOfMemory, ResourceWork, TaskAction, TaskActionSpec};
+pub use spec::{
+    ActionType, Concurrency, ExitCodeAction, ExitCodeRule, OnOutOfMemory, ResourceWork, TaskAction,
+    TaskActionSpec,
+};
 pub use status::{
     AttemptRecord, ErrorKind, ErrorState, PhaseTransition, TaskActionStatus, TriedTarget, Waiting,
 };

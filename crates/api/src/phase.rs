@@ -7,6 +7,10 @@ pub mod condition {
     pub const SUCCEEDED: &str = "Succeeded";
     pub const FAILED: &str = "Failed";
     pub const DEGRADED: &str = "Degraded";
+    /// For kstatus: present until the action ends.
+    pub const RECONCILING: &str = "Reconciling";
+    /// For kstatus: present after a failure.
+    pub const STALLED: &str = "Stalled";
     /// An editable field of the spec has a value that cannot be used, and is being ignored.
     pub const FIELD_IGNORED: &str = "FieldIgnored";
 }

@@ -76,6 +76,19 @@ pub struct TaskActionSpec {
     /// Stop the work and keep the record. Cannot be undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub abort: Option<bool>,
+    /// Starts nothing, and stops running work until it is resumed. That spends no retry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspend: Option<bool>,
+    /// Limits how many actions of this namespace run at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<Concurrency>,
+    /// Higher goes first among the namespace's waiting actions. It pre-empts nothing. Default: 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
+    /// What particular exit codes mean. The first rule that matches wins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 20))]
+    pub on_exit_codes: Vec<ExitCodeRule>,
     /// Flyte: the run that this action belongs to.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 30))]
@@ -162,6 +175,33 @@ pub struct ResourceWork {
     pub running_when: Option<String>,
 }
 
+/// A limit that the actions with one key share.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Concurrency {
+    /// Any name that would fit a label, such as lr-sweep.
+    #[schemars(length(max = 63), regex(pattern = r"^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$"))]
+    pub key: String,
+    /// This action starts only while fewer actions of the key than this have work that has not stopped.
+    #[schemars(range(min = 1))]
+    pub limit: i32,
+}
+
+/// What to do when the task fails with one of these exit codes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ExitCodeRule {
+    /// The exit codes.
+    #[schemars(length(min = 1, max = 255), inner(range(min = 1, max = 255)))]
+    pub values: Vec<i32>,
+    /// Fail ends the action, whatever retries are left. Ignore runs it again, and counts a relaunch instead of a retry.
+    pub action: ExitCodeAction,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ExitCodeAction {
+    Fail,
+    Ignore,
+}
+
 /// How memory grows after an OOM kill.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OnOutOfMemory {
@@ -205,6 +245,10 @@ impl TaskActionSpec {
             (
                 self.on_out_of_memory.is_some() && self.sleep.is_some(),
                 "spec.onOutOfMemory: a sleep has no container",
+            ),
+            (
+                !self.on_exit_codes.is_empty() && self.sleep.is_some(),
+                "spec.onExitCodes: a sleep has no container",
             ),
         ];
         fields.into_iter().find(|(is_set, _)| is_plain && *is_set).map(|(_, problem)| problem)

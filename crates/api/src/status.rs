@@ -15,10 +15,19 @@ use crate::{Phase, Timestamp, condition};
 #[non_exhaustive]
 pub struct TaskActionStatus {
     /// Progressing is True until the action ends; then Succeeded or Failed is. Degraded is True while the
-    /// operator cannot see the work.
+    /// operator cannot see the work. Reconciling and Stalled say the same to Helm and Flux.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    /// The generation of the spec that this status answers, or -1 before the operator has seen the action.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// After a success: the termination message of the primary container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<String>,
+    /// The action has been given a slot under its concurrency limit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub admitted: bool,
     /// The latest changes of phase, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub phase_history: Vec<PhaseTransition>,

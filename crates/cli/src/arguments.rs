@@ -1,6 +1,11 @@
-use std::path::PathBuf;
+//! The commands and their flags.
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+mod examples;
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum, builder::NonEmptyStringValueParser};
+use taskaction_api::Concurrency;
 
 /// See TaskActions, steer them, and know beforehand what a cluster will say.
 #[derive(Parser)]
@@ -8,7 +13,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
     name = "kubectl-taskaction",
     bin_name = "kubectl taskaction",
     version,
-    after_help = "Exit codes: 0 success, 1 failed or denied, 2 bad input, 3 the cluster is absent or refused"
+    after_help = "Exit codes: 0 success, 1 failed or denied, 2 bad input, 3 the cluster is absent or refused, 4 `wait` timed out"
 )]
 pub struct Arguments {
     #[command(flatten)]
@@ -45,44 +50,108 @@ pub enum Format {
 #[derive(Subcommand)]
 pub enum Command {
     /// Print the workloads that the operator would create, and ask the cluster about them if there is one
+    #[command(after_help = examples::PREVIEW)]
     Preview(Preview),
     /// Submit a task, follow it, and exit with its outcome
+    #[command(after_help = examples::RUN)]
     Run(Box<Run>),
+    /// Wait until actions have ended, and exit with their outcome
+    #[command(after_help = examples::WAIT)]
+    Wait {
+        #[command(flatten)]
+        selection: Selection,
+        /// Give up after this long [default: never]
+        #[arg(long, value_name = "DURATION", value_parser = taskaction_api::duration::parse)]
+        timeout: Option<Duration>,
+    },
     /// Say what an action is doing or what ended it; without a name, group all that wait or failed
+    #[command(after_help = examples::WHY, mut_group("Selection", |group| group.required(false)))]
     Why {
-        name: Option<String>,
+        #[command(flatten)]
+        selection: Selection,
         /// Look in every namespace
-        #[arg(short = 'A', long, conflicts_with = "name")]
+        #[arg(short = 'A', long, conflicts_with = "names")]
         all_namespaces: bool,
     },
     /// Print the log of an action's primary container
-    Logs {
-        name: String,
-        /// Keep printing, across attempts, until the action ends
-        #[arg(short, long)]
-        follow: bool,
-        /// The attempt, from 1 [default: the latest]
-        #[arg(long)]
-        attempt: Option<i32>,
-    },
-    /// Run a finished action again as a new one
-    Retry {
-        #[arg(required_unless_present = "selector")]
-        name: Option<String>,
-        /// Retry every finished action with these labels
-        #[arg(short = 'l', long, conflicts_with = "name")]
-        selector: Option<String>,
-    },
-    /// Stop an action and keep its record; a Flyte action is deleted
-    Abort { name: String },
+    #[command(after_help = examples::LOGS)]
+    Logs(Logs),
+    /// Run finished actions again as new ones
+    #[command(after_help = examples::RETRY)]
+    Retry(Retry),
+    /// Stop actions and keep their records; a Flyte action is deleted
+    #[command(after_help = examples::ABORT)]
+    Abort(Selection),
+    /// Stop actions until they are resumed, which spends no retry
+    #[command(after_help = examples::SUSPEND)]
+    Suspend(Selection),
+    /// Let suspended actions start again
+    #[command(after_help = examples::SUSPEND)]
+    Resume(Selection),
     /// Answer a condition action
+    #[command(after_help = examples::SIGNAL)]
     Signal {
         name: String,
         #[arg(allow_hyphen_values = true)]
         value: String,
     },
+    /// Print the TaskAction that does what a Job does
+    #[command(after_help = examples::CONVERT)]
+    Convert {
+        /// A file, a folder of them, or - for standard input; repeatable
+        #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+    },
     /// Print a shell's completion script
     Completion { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Complete { words: Vec<String> },
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Selection {
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+    /// Every action with these labels, such as sweep=lr
+    #[arg(short = 'l', long, value_parser = NonEmptyStringValueParser::new())]
+    pub selector: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Keep printing, across attempts, until the action ends
+    #[arg(short, long)]
+    pub follow: bool,
+    /// The attempt, from 1 [default: the latest]
+    #[arg(long)]
+    pub attempt: Option<i32>,
+    #[command(flatten)]
+    pub part: LogPart,
+}
+
+#[derive(Args, Default)]
+pub struct LogPart {
+    /// The container [default: the primary one]
+    #[arg(short, long)]
+    pub container: Option<String>,
+    /// Only the last lines of each Pod
+    #[arg(long, value_name = "LINES")]
+    pub tail: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct Retry {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Only those that have failed, were not aborted, and have not been retried
+    #[arg(long)]
+    pub failed: bool,
+    /// Only say which would be retried
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 #[derive(Args)]
@@ -90,7 +159,7 @@ pub struct Preview {
     /// A file, a folder of them, or - for standard input; repeatable
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
-    /// The operator's settings
+    /// The operator's settings [default: those of the installed one, if you may read them]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Flyte's config files
@@ -105,8 +174,10 @@ pub struct Preview {
 }
 
 #[derive(Args)]
+#[expect(clippy::struct_excessive_bools, reason = "independent flags")]
 pub struct Run {
-    #[arg(required_unless_present = "files", requires = "image")]
+    /// [default: generated from the image's name]
+    #[arg(requires = "image")]
     pub name: Option<String>,
     /// A file, a folder of them, or - for standard input; repeatable
     #[arg(short = 'f', long = "filename", value_name = "FILE", conflicts_with_all = ["name", "Container"])]
@@ -131,15 +202,39 @@ pub struct Run {
     /// Places to try, in order
     #[arg(long, alias = "target", value_name = "NAME", value_delimiter = ',')]
     pub targets: Vec<String>,
+    /// Labels for the action
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair, value_delimiter = ',')]
+    pub labels: Vec<(String, String)>,
+    /// Start only while fewer than LIMIT actions of this key run
+    #[arg(long, value_name = "KEY=LIMIT", value_parser = concurrency)]
+    pub concurrency: Option<Concurrency>,
+    /// Higher goes first among those that wait
+    #[arg(long, allow_negative_numbers = true)]
+    pub priority: Option<i32>,
+    /// Exit codes that end the action, whatever retries are left
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    pub fail_on_exit_codes: Vec<u8>,
+    /// Exit codes after which it runs again without spending a retry
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    pub ignore_exit_codes: Vec<u8>,
+    /// Submit it suspended
+    #[arg(long)]
+    pub suspend: bool,
     /// Submit it and return
     #[arg(short, long)]
     pub detach: bool,
+    /// Print the action, and submit nothing
+    #[arg(long = "dry-run")]
+    pub only_print: bool,
+    /// Abort it on SIGINT or SIGTERM, as when a CI job is cancelled
+    #[arg(long, conflicts_with = "detach")]
+    pub abort_on_interrupt: bool,
 }
 
 #[derive(Args)]
 pub struct Container {
     /// The container's image
-    #[arg(long)]
+    #[arg(long, required_unless_present = "files")]
     pub image: Option<String>,
     /// CPU to request
     #[arg(long, value_name = "QUANTITY")]
@@ -159,4 +254,9 @@ pub struct Container {
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("there is no = in it")
+}
+
+fn concurrency(text: &str) -> Result<Concurrency, &'static str> {
+    let (key, limit) = pair(text)?;
+    Ok(Concurrency { key, limit: limit.parse().map_err(|_| "the limit is not a whole number")? })
 }

@@ -10,6 +10,11 @@ pub enum Error {
     Input(String),
     #[error("{0}")]
     Cluster(String),
+    #[error("timed out; the actions go on")]
+    TimedOut,
+    /// By the signal with this number.
+    #[error("interrupted")]
+    Interrupted(i32),
 }
 
 impl Error {
@@ -18,6 +23,8 @@ impl Error {
             Self::Failed(_) => 1,
             Self::Input(_) => 2,
             Self::Cluster(_) => 3,
+            Self::TimedOut => 4,
+            Self::Interrupted(signal) => 128 + signal,
         }
     }
 }

@@ -13,7 +13,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, output, pod_log, pods,
+    Error,
+    arguments::LogPart,
+    output, pod_log, pods,
     session::{Session, has_ended},
     why,
 };
@@ -22,9 +24,9 @@ use crate::{
 const LAST_LINES: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Copy)]
-pub struct Watch {
+pub struct Watch<'a> {
     pub phases: bool,
-    pub logs: bool,
+    pub logs: Option<&'a LogPart>,
     /// Put the action's name before each line of its log.
     pub prefix: bool,
     pub from_attempt: i32,
@@ -38,14 +40,14 @@ pub struct Followed {
     pub is_log_complete: bool,
 }
 
-pub async fn follow(session: &Session, action: &TaskAction, watch: Watch) -> Followed {
+pub async fn follow(session: &Session, action: &TaskAction, watch: Watch<'_>) -> Followed {
     let (name, has_pods) = (action.name_any(), pods::has_pods(action));
     let (started, mut to_print) = mpsc::unbounded_channel();
     let mut printer = pin!(async {
         let prefix = if watch.prefix { format!("[{name}] ") } else { String::new() };
         let mut is_complete = true;
-        while let Some((record, ended)) = to_print.recv().await {
-            if let Err(error) = pod_log::print(session, action, &record, Some(&ended), &prefix).await {
+        while let Some(((record, ended), part)) = to_print.recv().await.zip(watch.logs) {
+            if let Err(error) = pod_log::print(session, action, &record, Some(&ended), &prefix, part).await {
                 output::note(&format!("{name}: no log: {error}"));
                 // A Pod that has been deleted has no log to miss.
                 is_complete &= matches!(error, Error::Input(_));
@@ -67,7 +69,9 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch) -> Fol
                     output::note(&shown);
                 }
             }
-            let Some(status) = &latest.status else { continue };
+            let Some(status) = latest.status.as_ref().filter(|status| !status.conditions.is_empty()) else {
+                continue;
+            };
             let phase = format!("{name}: {}: {}", status.reason(), status.message());
             if std::mem::replace(&mut shown, phase) != shown && watch.phases {
                 output::note(&shown);
@@ -76,7 +80,7 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch) -> Fol
             let wanted = status
                 .attempt_history
                 .iter()
-                .filter(|it| watch.logs && has_pods && attempts.contains(&it.attempt));
+                .filter(|it| watch.logs.is_some() && has_pods && attempts.contains(&it.attempt));
             for record in wanted.filter(|record| record.started_at.is_some() || record.pods_started) {
                 // Dropping the guard tells the printer that the workload has ended.
                 let guard = printed.entry(record.workload.clone()).or_insert_with(|| {

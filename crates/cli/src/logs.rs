@@ -1,27 +1,53 @@
-//! `logs`: prints the logs of an attempt, or follows an action.
+//! `logs`: prints the logs of an attempt, or follows actions.
+
+use futures::future::join_all;
+use kube::ResourceExt;
+use taskaction_api::TaskAction;
 
 use crate::{
     Error,
+    arguments::Logs,
     follow::{Watch, follow},
-    pod_log, pods,
+    output, pod_log, pods,
     session::Session,
 };
 
-pub async fn logs(session: &Session, name: &str, follow_it: bool, attempt: Option<i32>) -> Result<(), Error> {
-    let action = session.action(name).await?;
-    if !pods::has_pods(&action) {
+pub async fn logs(session: &Session, options: &Logs) -> Result<(), Error> {
+    let actions = options.selection.some_actions(session).await?;
+    let is_set = actions.len() > 1 || options.selection.selector.is_some();
+    let print = async |action| match Box::pin(one(session, action, options, is_set)).await {
+        // In a set, some may not have started.
+        Err(Error::Input(why)) if is_set => {
+            output::note(&why);
+            Ok(())
+        }
+        printed => printed,
+    };
+    if options.follow {
+        return join_all(actions.iter().map(print)).await.into_iter().collect();
+    }
+    let mut result = Ok(());
+    for action in &actions {
+        result = result.and(print(action).await);
+    }
+    result
+}
+
+async fn one(session: &Session, action: &TaskAction, options: &Logs, is_set: bool) -> Result<(), Error> {
+    let (name, attempt) = (action.name_any(), options.attempt);
+    if !pods::has_pods(action) {
         return Err(Error::Input(format!("{name} only waits, so it has no log")));
     }
     let status = action.status.clone().unwrap_or_default();
-    if follow_it && attempt.is_none_or(|attempt| attempt == status.attempts) && !status.is_final() {
+    if options.follow && attempt.is_none_or(|attempt| attempt == status.attempts) && !status.is_final() {
         let watch = Watch {
             phases: false,
-            logs: true,
-            prefix: false,
+            logs: Some(&options.part),
+            prefix: is_set,
             from_attempt: status.attempts,
             to_attempt: attempt.unwrap_or(i32::MAX),
         };
-        let followed = Box::pin(follow(session, &action, watch)).await;
+        let followed = Box::pin(follow(session, action, watch)).await;
         return followed
             .is_log_complete
             .then_some(())
@@ -36,5 +62,6 @@ pub async fn logs(session: &Session, name: &str, follow_it: bool, attempt: Optio
             session.namespace
         ))
     })?;
-    Box::pin(pod_log::print(session, &action, record, None, "")).await
+    let prefix = if is_set { format!("[{name}] ") } else { String::new() };
+    pod_log::print(session, action, record, None, &prefix, &options.part).await
 }

@@ -4,10 +4,12 @@
 //! operator. `why` explains an action from its status. `preview` builds workloads with the controller's
 //! own code, and submits them as dry runs.
 
-mod abort;
 mod arguments;
+mod complete;
+mod convert;
 mod error;
 mod follow;
+mod installed;
 mod logs;
 mod manifests;
 mod output;
@@ -17,8 +19,12 @@ mod preview;
 mod retry;
 mod run;
 mod schema;
+mod selection;
 mod session;
 mod signal;
+mod steer;
+mod tally;
+mod wait;
 mod why;
 
 use clap::{CommandFactory, Parser};
@@ -27,6 +33,7 @@ use crate::{
     arguments::{Arguments, Command},
     error::Error,
     session::Session,
+    steer::Steer,
 };
 
 #[tokio::main(flavor = "current_thread")]
@@ -44,17 +51,29 @@ async fn main() {
 
 async fn execute(Arguments { global, command }: Arguments) -> Result<(), Error> {
     let session = Session::new(global).await;
-    if matches!(command, Command::Run(_) | Command::Preview(_)) {
+    if matches!(command, Command::Run(_) | Command::Preview(_) | Command::Wait { .. }) {
         output::fail_on_broken_pipe();
     }
     match command {
         Command::Preview(options) => preview::preview(&session, options).await,
         Command::Run(options) => run::run(&session, *options).await,
-        Command::Why { name: Some(name), .. } => why::one(&session, &name).await,
-        Command::Why { name: None, all_namespaces } => why::many(&session, all_namespaces).await,
-        Command::Logs { name, follow, attempt } => logs::logs(&session, &name, follow, attempt).await,
-        Command::Retry { name, selector } => retry::retry(&session, name, selector).await,
-        Command::Abort { name } => abort::abort(&session, &name).await,
+        Command::Wait { selection, timeout } => wait::wait(&session, &selection, timeout).await,
+        Command::Why { selection, .. } if !selection.names.is_empty() => {
+            why::named(&session, &selection).await
+        }
+        Command::Why { selection, all_namespaces } => {
+            why::many(&session, selection.selector.as_deref(), all_namespaces).await
+        }
+        Command::Logs(options) => logs::logs(&session, &options).await,
+        Command::Retry(options) => retry::retry(&session, &options).await,
+        Command::Abort(selection) => steer::selected(&session, &selection, Steer::Abort).await,
+        Command::Suspend(selection) => steer::selected(&session, &selection, Steer::Suspend).await,
+        Command::Resume(selection) => steer::selected(&session, &selection, Steer::Resume).await,
+        Command::Convert { files } => convert::convert(&session, &files),
+        Command::Complete { words } => {
+            complete::complete(&words).await;
+            Ok(())
+        }
         Command::Signal { name, value } => signal::signal(&session, &name, &value).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();

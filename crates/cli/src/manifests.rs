@@ -20,16 +20,53 @@ pub struct Manifest {
 
 pub fn read(paths: &[PathBuf], session: &Session) -> Result<Vec<Manifest>, Error> {
     let mut manifests = Vec::new();
-    for path in paths {
-        for document in documents(path)? {
-            collect(document, session, &mut manifests)?;
+    for document in objects(paths)? {
+        match document.text("kind").unwrap_or_default() {
+            "TaskAction" => manifests
+                .push(Manifest { action: submitted(&document, &document.value(), session)?, document }),
+            kind if is_misspelt_task_action(kind, &document) => {
+                return Err(document
+                    .error_at("kind", format!("kind: is {kind}, but must be spelt TaskAction"))
+                    .into());
+            }
+            kind => output::note(&document.error_at("kind", format!("skipping a {kind}")).to_string()),
         }
     }
-    if manifests.is_empty() {
-        let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-        return Err(Error::Input(format!("there is no TaskAction in {}", names.join(", "))));
+    if manifests.is_empty() { Err(none_in("TaskAction", paths)) } else { Ok(manifests) }
+}
+
+/// Objects of any kind, with the items of each list in its place.
+pub fn objects(paths: &[PathBuf]) -> Result<Vec<Document>, Error> {
+    let mut objects = Vec::new();
+    for path in paths {
+        for document in documents(path)? {
+            collect(document, &mut objects)?;
+        }
     }
-    Ok(manifests)
+    Ok(objects)
+}
+
+pub fn none_in(kind: &str, paths: &[PathBuf]) -> Error {
+    let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+    Error::Input(format!("there is no {kind} in {}", names.join(", ")))
+}
+
+/// Whether a deployment tool finds its objects by this label or annotation. It would prune a copy that had it.
+pub fn is_for_tracking(key: &str) -> bool {
+    let prefixes = [
+        "app.kubernetes.io/instance",
+        "app.kubernetes.io/managed-by",
+        "applyset.kubernetes.io/",
+        "argocd.argoproj.io/",
+        "config.k8s.io/",
+        "helm.sh/",
+        "helm.toolkit.fluxcd.io/",
+        "kapp.k14s.io/",
+        "kubectl.kubernetes.io/last-applied-configuration",
+        "kustomize.toolkit.fluxcd.io/",
+        "meta.helm.sh/",
+    ];
+    prefixes.iter().any(|prefix| key.starts_with(prefix))
 }
 
 fn documents(path: &Path) -> Result<Vec<Document>, Error> {
@@ -52,23 +89,12 @@ fn documents(path: &Path) -> Result<Vec<Document>, Error> {
         .concat())
 }
 
-fn collect(document: Document, session: &Session, manifests: &mut Vec<Manifest>) -> Result<(), Error> {
+fn collect(document: Document, objects: &mut Vec<Document>) -> Result<(), Error> {
     match document.text("kind") {
-        Some("TaskAction") => {
-            manifests.push(Manifest { action: submitted(&document, &document.value(), session)?, document });
+        Some("List" | "TaskActionList" | "JobList") => {
+            document.into_items("items").into_iter().try_for_each(|item| collect(item, objects))?;
         }
-        Some("List" | "TaskActionList") => {
-            document
-                .into_items("items")
-                .into_iter()
-                .try_for_each(|item| collect(item, session, manifests))?;
-        }
-        Some(kind) if is_misspelt_task_action(kind, &document) => {
-            return Err(document
-                .error_at("kind", format!("kind: is {kind}, but must be spelt TaskAction"))
-                .into());
-        }
-        Some(kind) => output::note(&document.error_at("kind", format!("skipping a {kind}")).to_string()),
+        Some(_) => objects.push(document),
         None => {
             return Err(document.error_at("", "kind: is missing, so this is not a Kubernetes object").into());
         }

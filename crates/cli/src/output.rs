@@ -78,6 +78,14 @@ pub fn data(format: Format, value: &Value) {
     write(clean(&text).as_bytes());
 }
 
+/// As a YAML stream.
+pub fn documents(values: &[Value]) {
+    for value in values {
+        line("---");
+        data(Format::Yaml, value);
+    }
+}
+
 fn clean(text: &str) -> String {
     text::capped(text, usize::MAX)
 }

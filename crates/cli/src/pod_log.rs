@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use self::resume::Printed;
-use crate::{Error, output, pods, session::Session};
+use crate::{Error, arguments::LogPart, output, pods, session::Session};
 
 /// A longer line is read and printed in pieces.
 const PIECE: u64 = 64 << 10;
@@ -30,6 +30,7 @@ pub async fn print(
     record: &AttemptRecord,
     follow: Option<&CancellationToken>,
     prefix: &str,
+    part: &LogPart,
 ) -> Result<(), Error> {
     let mut pods = pods::of(session, action, record).await?;
     let (mut printed, mut result) = (HashSet::new(), Ok(()));
@@ -47,7 +48,7 @@ pub async fn print(
                 Some(Ok(pod)) = members.next() => {
                     if primary_has_started(&pod) && printed.insert(pod.uid()) {
                         let prefix = prefix_for(&pod, prefix, pods.len().max(printed.len()));
-                        logs.push(async move { print_pod(session, &pod, true, &prefix).await });
+                        logs.push(async move { print_pod(session, &pod, true, &prefix, part).await });
                     }
                 }
             }
@@ -61,7 +62,8 @@ pub async fn print(
         return Err(pods::none_found(action, record));
     }
     for pod in pods.iter().filter(|pod| !printed.contains(&pod.uid())) {
-        let printed = print_pod(session, pod, follow.is_some(), &prefix_for(pod, prefix, pods.len())).await;
+        let printed =
+            print_pod(session, pod, follow.is_some(), &prefix_for(pod, prefix, pods.len()), part).await;
         result = result.and(if pods.len() > 1 { unless_never_started(printed) } else { printed });
     }
     result
@@ -80,9 +82,21 @@ fn prefix_for(pod: &Pod, prefix: &str, pods: usize) -> String {
     if pods > 1 { format!("[{}] ", pod.name_any()) } else { prefix.to_owned() }
 }
 
-async fn print_pod(session: &Session, pod: &Pod, follow: bool, prefix: &str) -> Result<(), Error> {
+async fn print_pod(
+    session: &Session,
+    pod: &Pod,
+    follow: bool,
+    prefix: &str,
+    part: &LogPart,
+) -> Result<(), Error> {
     let api = Api::<Pod>::namespaced(session.client.clone(), &pod.namespace().unwrap_or_default());
-    let log = Log { api, pod, container: container_to_read(pod), prefix };
+    let log = Log {
+        api,
+        pod,
+        container: part.container.clone().or_else(|| container_to_read(pod)),
+        prefix,
+        tail: part.tail,
+    };
     let (mut printed, mut tries) = (Printed::default(), 0);
     loop {
         let before = printed.total();
@@ -124,6 +138,7 @@ struct Log<'a> {
     pod: &'a Pod,
     container: Option<String>,
     prefix: &'a str,
+    tail: Option<u32>,
 }
 
 enum Progress {
@@ -135,7 +150,9 @@ enum Progress {
 impl Log<'_> {
     /// Reads one stream to its end, and prints what has not been printed yet.
     async fn stream(&self, printed: &mut Printed, follow: bool) -> Result<(), kube::Error> {
-        let params = LogParams { follow, since_time: printed.resume(), ..self.params() };
+        let since_time = printed.resume(self.tail.is_some());
+        let tail_lines = self.tail.filter(|_| since_time.is_none()).map(i64::from);
+        let params = LogParams { follow, since_time, tail_lines, ..self.params() };
         let mut stream = pin!(self.api.log_stream(&self.pod.name_any(), &params).await?);
         loop {
             let mut piece = Vec::new();
@@ -165,6 +182,9 @@ impl Log<'_> {
             |status: &ContainerStatus| status.state.as_ref().is_some_and(|state| state.running.is_some());
         if statuses(&pod).any(|status| Some(&status.name) == self.container.as_ref() && is_running(status)) {
             return Ok(Progress::Running);
+        }
+        if self.tail == Some(0) && printed.total() == 0 {
+            return Ok(Progress::Complete);
         }
         let (params, mut last) =
             (LogParams { tail_lines: Some(1), limit_bytes: Some(64), ..self.params() }, Vec::new());

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use crate::{
     Error,
     arguments::{Format, Preview},
-    manifests,
+    installed, manifests,
     output::{self, note},
     session::Session,
 };
@@ -26,7 +26,7 @@ const CONCURRENCY: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
-    let config = Config::from_files(options.config, options.flyte_config)
+    let mut config = Config::from_files(options.config.clone(), options.flyte_config.clone())
         .map_err(|error| Error::Input(error.to_string()))?;
     let manifests = manifests::read(&options.files, session)?;
     let cluster = match if options.offline { Err("--offline".to_owned()) } else { reach(session).await } {
@@ -37,6 +37,19 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
             None
         }
     };
+    if let Some(client) = cluster.filter(|_| options.config.is_none()) {
+        let namespace = manifests.first().and_then(|first| first.action["metadata"]["namespace"].as_str());
+        match installed::settings(client, namespace.unwrap_or_default(), &options.flyte_config).await {
+            Ok((source, installed)) => {
+                note(&format!("using the operator's settings from {source}"));
+                config = installed;
+            }
+            Err(why) if manifests.iter().any(|it| it.action["spec"]["targets"].is_array()) => {
+                note(&format!("skipped the installed operator's targets, which --config can give: {why}"));
+            }
+            Err(_) => {}
+        }
+    }
     let (mut workloads, mut denials, mut mistakes) = (Vec::new(), 0, Vec::new());
     let previewer = config.previewer();
     let judged = stream::iter(&manifests).map(async |manifest| {
@@ -146,8 +159,5 @@ fn print(format: Option<Format>, workloads: &[Value]) {
     if let Some(Format::Json) = format {
         return output::data(Format::Json, &output::list(json!(workloads)));
     }
-    for workload in workloads {
-        output::line("---");
-        output::data(Format::Yaml, workload);
-    }
+    output::documents(workloads);
 }

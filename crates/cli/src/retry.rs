@@ -1,4 +1,4 @@
-//! `retry`: runs a finished action again as a new one.
+//! `retry`: runs finished actions again as new ones.
 
 use kube::{ResourceExt, api::ListParams};
 use serde_json::json;
@@ -6,55 +6,92 @@ use taskaction_api::{TaskAction, text};
 use taskaction_flyte::is_flytes;
 
 use crate::{
-    Error, output,
+    Error,
+    arguments::Retry,
+    manifests, output,
+    selection::{RETRY_OF, is_retry_of, without_work},
     session::{Session, decode, has_ended},
+    tally::Standing,
 };
 
-const RETRY_OF: &str = "taskaction.flyte.org/retry-of";
-
-pub async fn retry(session: &Session, name: Option<String>, selector: Option<String>) -> Result<(), Error> {
-    let originals = if let Some(name) = &name {
-        vec![Ok(session.action(name).await?)]
-    } else {
-        let params = ListParams::default().labels(&selector.unwrap_or_default());
-        session.actions.list(&session.namespace, &params).await?.iter().map(decode).collect()
-    };
+pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
+    let mut originals = Vec::new();
+    for action in options.selection.actions(session).await? {
+        match obstacle(&action) {
+            None => originals.push(action),
+            Some(why) if options.selection.selector.is_none() => return Err(Error::Input(why)),
+            Some(_) if options.failed && !has_ended(&action) => {}
+            Some(why) => output::note(&format!("skipping: {why}")),
+        }
+    }
+    if options.failed {
+        let copies = earlier_copies(session).await?;
+        originals.retain(|action| {
+            Standing::of(action) == Standing::Failed && !copies.iter().any(|copy| is_retry_of(copy, action))
+        });
+    }
+    let successes = originals.iter().filter(|action| Standing::of(action) == Standing::Succeeded).count();
+    if successes > 0 && options.selection.selector.is_some() {
+        output::note(&format!(
+            "warning: this reruns {successes} that succeeded; --failed reruns only the failures"
+        ));
+    }
+    if originals.is_empty() {
+        output::note(if options.failed {
+            "no failed action matches that has not been retried"
+        } else {
+            "no finished action matches"
+        });
+    }
+    if options.dry_run {
+        session.confirm(&originals, "would be retried (dry run)");
+        return Ok(());
+    }
     let mut copies = Vec::new();
     for original in originals {
-        let created = match original.and_then(|original| copy_of(&original).map_err(Error::Input)) {
-            Ok(copy) => session.actions.create(&session.namespace, &json!(copy)).await,
-            Err(why) if name.is_some() => return Err(why),
-            Err(why) => {
-                output::note(&format!("skipping: {why}"));
-                continue;
-            }
+        let create = async {
+            let copy = copy_of(&session.action(&original.name_any()).await?);
+            decode(&session.actions.create(&session.namespace, &json!(copy)).await?)
         };
-        copies.push(decode(&created.inspect_err(|_| session.confirm(&copies, "created"))?)?);
-    }
-    if copies.is_empty() {
-        output::note("no finished action matches");
+        let copy = create.await.inspect_err(|_| session.confirm(&copies, "created"))?;
+        copies.push(if session.format.is_some() { copy } else { without_work(copy) });
     }
     session.confirm(&copies, "created");
     Ok(())
 }
 
-fn copy_of(original: &TaskAction) -> Result<TaskAction, String> {
-    let name = original.name_any();
-    if is_flytes(&original.spec) {
-        return Err(format!(
+/// From the whole namespace, because a copy may have lost the label that selects its original.
+async fn earlier_copies(session: &Session) -> Result<Vec<TaskAction>, Error> {
+    let mut copies = Vec::new();
+    let keep = |object| {
+        copies.extend(
+            decode(&object).ok().filter(|it| it.annotations().contains_key(RETRY_OF)).map(without_work),
+        );
+    };
+    session.actions.for_each(&session.namespace, &ListParams::default(), keep).await?;
+    Ok(copies)
+}
+
+fn obstacle(action: &TaskAction) -> Option<String> {
+    let name = action.name_any();
+    if is_flytes(&action.spec) {
+        return Some(format!(
             "{name} is Flyte's, which would not know of a copy: start the run again in Flyte"
         ));
     }
-    if !has_ended(original) {
-        return Err(format!("{name} has not ended: abort it first"));
-    }
-    let mut copy = TaskAction::new("", original.spec.clone());
+    (!has_ended(action)).then(|| format!("{name} has not ended: abort it first"))
+}
+
+fn copy_of(original: &TaskAction) -> TaskAction {
+    let (name, mut copy) = (original.name_any(), TaskAction::new("", original.spec.clone()));
     let stem = text::name_stem(name.split("-retry-").next().unwrap_or(&name), 50);
     (copy.metadata.name, copy.metadata.generate_name) = (None, Some(format!("{stem}-retry-")));
-    copy.spec.abort = None;
-    copy.labels_mut().clone_from(original.labels());
-    copy.annotations_mut().clone_from(original.annotations());
-    copy.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
+    (copy.spec.abort, copy.spec.suspend) = (None, None);
+    let own = |entries: &std::collections::BTreeMap<String, String>| {
+        entries.clone().into_iter().filter(|(key, _)| !manifests::is_for_tracking(key)).collect()
+    };
+    (copy.metadata.labels, copy.metadata.annotations) =
+        (Some(own(original.labels())), Some(own(original.annotations())));
     copy.annotations_mut().insert(RETRY_OF.to_owned(), name);
-    Ok(copy)
+    copy
 }

@@ -1,30 +1,41 @@
 //! Submits tasks and follows them to their end.
 
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use serde_json::{Map, Value, json};
 use taskaction_api::{TaskAction, condition};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     Error,
-    arguments::{Container, Run},
+    arguments::{Container, Format, LogPart, Run},
     follow::{Watch, follow},
-    manifests, schema,
+    manifests, output, schema,
     session::{Session, decode},
+    steer::{self, Steer},
 };
 
 pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
-    let mut wanted = match &options.name {
-        Some(name) => vec![from_flags(name, &session.namespace, &options.container)],
-        None => {
-            manifests::read(&options.files, session)?.into_iter().map(|manifest| manifest.action).collect()
-        }
+    let mut wanted = if options.files.is_empty() {
+        vec![from_flags(options.name.as_deref(), &session.namespace, &options.container)]
+    } else {
+        manifests::read(&options.files, session)?.into_iter().map(|manifest| manifest.action).collect()
     };
     for action in &mut wanted {
-        set_limits(&mut action["spec"], &options);
+        apply_flags(action, &options);
         if let Some((field, problem)) = schema::first_mistake(action) {
             return Err(Error::Input(format!("{field}: {problem}")));
         }
     }
+    if options.only_print {
+        match (session.format, wanted.as_slice()) {
+            (Some(Format::Json), [action]) => output::data(Format::Json, action),
+            (Some(Format::Json), _) => output::data(Format::Json, &output::list(json!(wanted))),
+            _ => output::documents(&wanted),
+        }
+        return Ok(());
+    }
+    // Listening starts before the first create, so that no signal leaves an action behind.
+    let interrupt = options.abort_on_interrupt.then(interrupt).transpose()?;
     let mut created = Vec::new();
     for action in &wanted {
         match session
@@ -43,21 +54,46 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
         session.confirm(&created, "created");
         return Ok(());
     }
+    let whole_log = LogPart::default();
     let watch = Watch {
         phases: true,
-        logs: session.format.is_none(),
+        logs: session.format.is_none().then_some(&whole_log),
         prefix: created.len() > 1,
         from_attempt: 1,
         to_attempt: i32::MAX,
     };
-    let ended =
-        join_all(created.iter().map(async |action| Box::pin(follow(session, action, watch)).await.action))
-            .await;
+    let ended = tokio::select! {
+        ended = join_all(created.iter().map(async |action| Box::pin(follow(session, action, watch)).await.action)) => ended,
+        Some(signal) = OptionFuture::from(interrupt) => {
+            steer::each(session, created.clone(), Steer::Abort).await?;
+            return Err(Error::Interrupted(signal));
+        }
+    };
     if session.format.is_some() {
         session.confirm(&ended, "");
     }
+    outcome(&ended)
+}
+
+/// A success only if every one has succeeded.
+pub fn outcome(ended: &[TaskAction]) -> Result<(), Error> {
     let failures: Vec<_> = ended.iter().filter_map(failure).collect();
     if failures.is_empty() { Ok(()) } else { Err(Error::Failed(failures.join("\n"))) }
+}
+
+/// Resolves to the number of the signal.
+fn interrupt() -> Result<impl Future<Output = i32>, Error> {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
+    let [first, second] = kinds.map(|kind| {
+        signal(kind).map_err(|error| Error::Input(format!("cannot listen for signals: {error}")))
+    });
+    let (mut interrupt, mut terminate) = (first?, second?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => SignalKind::interrupt().as_raw_value(),
+            _ = terminate.recv() => SignalKind::terminate().as_raw_value(),
+        }
+    })
 }
 
 fn failure(action: &TaskAction) -> Option<String> {
@@ -76,7 +112,7 @@ fn failure(action: &TaskAction) -> Option<String> {
     }
 }
 
-fn from_flags(name: &str, namespace: &str, flags: &Container) -> Value {
+fn from_flags(name: Option<&str>, namespace: &str, flags: &Container) -> Value {
     let entry = |resource: &str, amount: &Option<String>| {
         amount.clone().map(|amount| (resource.to_owned(), Value::from(amount)))
     };
@@ -94,11 +130,44 @@ fn from_flags(name: &str, namespace: &str, flags: &Container) -> Value {
         "resources": {"requests": requests, "limits": limits},
     });
     let spec = json!({"template": {"spec": {"containers": [container]}}});
-    json!({"apiVersion": "flyte.org/v1", "kind": "TaskAction", "metadata": {"name": name, "namespace": namespace}, "spec": spec})
+    let metadata = match name {
+        Some(name) => json!({"name": name, "namespace": namespace}),
+        None => {
+            json!({"generateName": name_prefix(flags.image.as_deref().unwrap_or_default()), "namespace": namespace})
+        }
+    };
+    json!({"apiVersion": "flyte.org/v1", "kind": "TaskAction", "metadata": metadata, "spec": spec})
 }
 
-fn set_limits(spec: &mut Value, flags: &Run) {
+/// `trainer-` for `registry.example.com/ml/trainer:3`.
+fn name_prefix(image: &str) -> String {
+    let repository =
+        image.rsplit('/').next().and_then(|last| last.split([':', '@']).next()).unwrap_or_default();
+    let stem: String = repository
+        .chars()
+        .take(30)
+        .map(|it| if it.is_ascii_alphanumeric() { it.to_ascii_lowercase() } else { '-' })
+        .collect();
+    format!("{}-", Some(stem.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("task"))
+}
+
+fn apply_flags(action: &mut Value, flags: &Run) {
+    for (key, value) in &flags.labels {
+        if !action["metadata"]["labels"].is_object() {
+            action["metadata"]["labels"] = json!({});
+        }
+        action["metadata"]["labels"][key] = value.as_str().into();
+    }
+    let rules = [("Fail", &flags.fail_on_exit_codes), ("Ignore", &flags.ignore_exit_codes)].into_iter();
+    let rules: Vec<_> = rules
+        .filter(|(_, codes)| !codes.is_empty())
+        .map(|(action, codes)| json!({"values": codes, "action": action}))
+        .collect();
     for (field, value) in [
+        ("suspend", json!(flags.suspend.then_some(true))),
+        ("concurrency", json!(flags.concurrency)),
+        ("priority", json!(flags.priority)),
+        ("onExitCodes", json!(Some(rules).filter(|rules| !rules.is_empty()))),
         ("retries", json!(flags.retries)),
         ("retryBackoff", json!(flags.retry_backoff)),
         ("timeout", json!(flags.timeout)),
@@ -107,7 +176,7 @@ fn set_limits(spec: &mut Value, flags: &Run) {
         ("targets", json!(Some(&flags.targets).filter(|names| !names.is_empty()))),
     ] {
         if !value.is_null() {
-            spec[field] = value;
+            action["spec"][field] = value;
         }
     }
 }

@@ -73,6 +73,7 @@ fn to_json_schema(schema: &mut Value) {
     if schema["format"] == "int32" && schema["maximum"].is_null() {
         schema["maximum"] = i32::MAX.into();
     }
+    schema.get_mut("items").into_iter().for_each(to_json_schema);
     let is_closed = schema["x-kubernetes-preserve-unknown-fields"] != true;
     if let Some(fields) = schema.get_mut("properties").and_then(Value::as_object_mut) {
         fields.values_mut().for_each(to_json_schema);
@@ -119,7 +120,7 @@ fn describe(error: &ValidationError<'_>) -> Mistake {
         ),
         Kind::Minimum { limit } => format!("must be at least {}", number(limit)),
         Kind::Maximum { limit } => format!("must be at most {}", number(limit)),
-        Kind::MinLength { .. } => "must not be empty".to_owned(),
+        Kind::MinLength { .. } | Kind::MinItems { .. } => "must not be empty".to_owned(),
         Kind::MaxLength { limit } | Kind::MaxItems { limit } => format!("is longer than {limit}"),
         Kind::Enum { options } => format!("must be one of {options}"),
         Kind::Pattern { pattern } if pattern == duration::PATTERN => {

@@ -3,6 +3,7 @@
 mod account;
 mod advice;
 mod groups;
+mod lines;
 mod refusals;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -12,9 +13,12 @@ use kube::{Api, ResourceExt, api::ListParams};
 use serde_json::json;
 use taskaction_api::{TaskAction, Timestamp};
 
-use self::account::{Account, Findings};
+use self::{
+    account::{Account, Findings},
+    lines::Lines,
+};
 pub use self::{groups::many, refusals::Refusals};
-use crate::{Error, output, pod_log, pods, session::Session};
+use crate::{Error, arguments::Selection, output, pod_log, pods, session::Session};
 
 /// A running operator acts on a change within this time.
 pub const SILENCE: Duration = Duration::from_secs(15);
@@ -23,16 +27,25 @@ pub const NO_OPERATOR: &str = "no operator seems to be running, or it does not s
 const EVENTS_SHOWN: usize = 5;
 const PODS_ASKED_ABOUT: usize = 3;
 
-pub async fn one(session: &Session, name: &str) -> Result<(), Error> {
-    let action = session.action(name).await?;
-    let refused_update = Refusals::list(session, &session.namespace).await.of(&action).map(str::to_owned);
-    let findings = Findings { refused_update, ..about_the_workload(session, &action).await };
-    let account = Account::of(&action, &findings, Timestamp::now());
-    if let Some(format) = session.format {
-        output::data(format, &json!(account));
-    } else {
-        output::headline(&format!("{}: ", account.name), &account.state);
-        account.lines().iter().for_each(|line| output::line(line));
+pub async fn named(session: &Session, selection: &Selection) -> Result<(), Error> {
+    let actions = selection.actions(session).await?;
+    let (refusals, lines) =
+        (Refusals::list(session, &session.namespace).await, Lines::of(session, &actions).await);
+    let mut accounts = Vec::new();
+    for action in &actions {
+        let (refused_update, place) = (refusals.of(action).map(str::to_owned), lines.place_of(action));
+        let findings = Findings { refused_update, place, ..about_the_workload(session, action).await };
+        accounts.push(Account::of(action, &findings, Timestamp::now()));
+    }
+    match (session.format, accounts.as_slice()) {
+        (Some(format), [account]) => output::data(format, &json!(account)),
+        (Some(format), _) => output::data(format, &json!({"actions": accounts})),
+        (None, _) => {
+            for account in accounts {
+                output::headline(&format!("{}: ", account.name), &account.state);
+                account.lines().iter().for_each(|line| output::line(line));
+            }
+        }
     }
     Ok(())
 }
@@ -54,5 +67,5 @@ async fn about_the_workload(session: &Session, action: &TaskAction) -> Findings 
     events.retain(|event| event.creation_timestamp() >= action.creation_timestamp());
     events.sort_by_key(ResourceExt::creation_timestamp);
     let warnings = events.split_off(events.len().saturating_sub(EVENTS_SHOWN));
-    Findings { warnings, has_log: pods.iter().any(pod_log::has_log), refused_update: None }
+    Findings { warnings, has_log: pods.iter().any(pod_log::has_log), ..Findings::default() }
 }

@@ -8,8 +8,8 @@ use std::{sync::Arc, time::Duration};
 
 use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp};
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{Failure, Fault, Limits, Policy, Rank, Subject, reconcile::ActionView};
-use taskaction_plugins::{Task, Work, pod::MemoryGrowth};
+use taskaction_lifecycle::{Controls, Failure, Fault, Limits, Policy, Rank, Subject, reconcile::ActionView};
+use taskaction_plugins::{Inherited, Task, Work, pod::MemoryGrowth};
 
 pub use self::stored::{Omitted, Stored};
 use crate::{Frontend, FrontendAction, Metadata, Targets, Translation};
@@ -19,9 +19,12 @@ pub struct Action {
     pub key: Key,
     pub uid: String,
     pub resource_version: String,
+    pub generation: i64,
     pub created_at: Timestamp,
     pub deleted_at: Option<Timestamp>,
     pub finalizers: Vec<String>,
+    pub controls: Controls,
+    pub inherited: Inherited,
     ttl: Option<Duration>,
     abort: bool,
     name_limit: Option<usize>,
@@ -62,7 +65,6 @@ struct ConfiguredWork {
 /// What an action asks for, whichever form it was written in.
 pub struct Plan {
     pub task: Task,
-    pub rank: Rank,
     pub ignored_field: Option<Fault>,
     pub launch_blocker: Option<Fault>,
 }
@@ -108,7 +110,6 @@ impl Action {
         let task = Task { subject: Subject { limits, ..self.subject(targets) }, work, memory_growth };
         Ok(Plan {
             task,
-            rank: Rank::new(0, self.created_at),
             ignored_field: ignored_field.or(self.unused_field.as_deref().cloned()),
             launch_blocker,
         })
@@ -133,6 +134,10 @@ impl Action {
             deleted_at: self.deleted_at,
             is_orphaning: self.has_finalizer("orphan"),
         }
+    }
+
+    pub fn rank(&self) -> Rank {
+        Rank::new(self.controls.priority, self.created_at)
     }
 
     /// It has not ended, and is not being deleted.

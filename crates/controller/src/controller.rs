@@ -55,6 +55,7 @@ impl Controller {
             events,
             metrics,
             states: States::default(),
+            slots: parking_lot::Mutex::default(),
         };
         Self { reconciler: Arc::new(reconciler), queue }
     }
@@ -67,6 +68,7 @@ impl Controller {
         })
         .await;
         self.queue.sort_by_key(|key| actions.cache.get(key).map(|found| found.value.created_at));
+        self.reconciler.restore_slots();
         workers::run(&self.queue, &self.reconciler, stop).await;
     }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_cluster::RawObject;
 use taskaction_lifecycle::{Cause, Fault, LOCAL_TARGET, Policy, Verdict, current_run};
-use taskaction_plugins::{LaunchContext, Task, resource::AllowedKind};
+use taskaction_plugins::{Inherited, LaunchContext, Task, resource::AllowedKind};
 
 use crate::{
     Frontend, Targets,
@@ -42,7 +42,7 @@ impl Previewer {
     /// Changes nothing, and reads from `cluster` only what the work refers to. An error means that the
     /// action would fail on any target.
     pub async fn preview(&self, manifest: &Value, cluster: Option<&Client>) -> Result<Vec<Rendered>, Fault> {
-        let task = self.task(manifest)?;
+        let (task, inherited) = self.task(manifest)?;
         let listed = task.subject.targets.iter().map(|choice| choice.name.as_str());
         let names = listed.chain(task.subject.targets.is_empty().then_some(LOCAL_TARGET));
         let mut all = Vec::new();
@@ -67,7 +67,7 @@ impl Previewer {
                     return Err(fault);
                 }
                 built => built.and_then(|mut object| {
-                    task.finish_workload(&mut object, &run, target, PLACEHOLDER).map(|()| object)
+                    task.finish_workload(&mut object, &run, target, PLACEHOLDER, &inherited).map(|()| object)
                 }),
             };
             let member_pods = workload.as_ref().map(Task::member_pods).unwrap_or_default();
@@ -83,7 +83,7 @@ impl Previewer {
         Ok(all)
     }
 
-    fn task(&self, manifest: &Value) -> Result<Task, Fault> {
+    fn task(&self, manifest: &Value) -> Result<(Task, Inherited), Fault> {
         let mut manifest = manifest.clone();
         if let Some(metadata) = manifest.get_mut("metadata").and_then(Value::as_object_mut) {
             let generated =
@@ -103,6 +103,6 @@ impl Previewer {
         if let Some((frontend, _)) = action.frontend(&self.targets) {
             task.work = frontend.work_to_preview(task.work)?;
         }
-        Ok(task)
+        Ok((task, action.inherited))
     }
 }

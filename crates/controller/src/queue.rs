@@ -90,7 +90,7 @@ impl Queue {
         Arc::new(move |key| queue.add(key))
     }
 
-    fn add(&self, key: &Key) {
+    pub(crate) fn add(&self, key: &Key) {
         self.state.lock().add(key);
         self.changed.notify_one();
     }
@@ -145,6 +145,10 @@ impl Queue {
         for lane in self.state.lock().lanes.values_mut() {
             lane.waiting.make_contiguous().sort_by_cached_key(&rank);
         }
+    }
+
+    pub(crate) fn keys(&self) -> Vec<Key> {
+        self.state.lock().keys.keys().cloned().collect()
     }
 
     pub(crate) fn depth(&self) -> usize {

@@ -11,18 +11,22 @@
 
 mod advance;
 mod cleanup;
+mod concurrency;
 mod finalizers;
+mod health;
 mod report;
 mod state;
 mod store;
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_cluster::Key;
 use taskaction_lifecycle::{
     Fault, Policy, Subject,
     reconcile::{Inputs, WorkloadView},
+    slots::Slots,
 };
 use taskaction_plugins::{Registry, Workload, fault};
 use tokio::time::Instant;
@@ -58,6 +62,8 @@ pub struct Reconciler {
     pub events: Events,
     pub metrics: Arc<Metrics>,
     pub states: States,
+    /// By namespace and concurrency key, and then by action.
+    pub slots: Mutex<Slots<Key, Key>>,
 }
 
 impl Reconciler {
@@ -84,9 +90,10 @@ impl Reconciler {
         } else if state.hold_left().is_none() {
             state.errors = 0;
         }
+        self.update_slot(key);
         let requeue =
             Requeue { after: after.max(state.hold_left()), at_low_priority: state.has_postponed_cleanup };
-        if self.actions.cache.get(key).is_none_or(|found| !found.value.is_active()) {
+        if self.actions.get(key).is_none_or(|action| !action.is_active() || action.controls.suspend) {
             self.plugins.iter().for_each(|plugin| plugin.forget(key));
         }
         self.actions.close(key);

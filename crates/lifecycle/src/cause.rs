@@ -38,6 +38,9 @@ impl Cause {
     pub const CACHE: Self = Self("Cache");
     pub const SUSPENDED: Self = Self("Suspended");
     pub const GATED: Self = Self("Gated");
+    pub const CONCURRENCY: Self = Self("Concurrency");
+    /// A queue such as Kueue has taken a workload's place back. The next workload waits in that queue.
+    pub const REQUEUED: Self = Self("Requeued");
     pub const POD_SETUP: Self = Self("PodSetup");
     pub const CRASH_LOOP: Self = Self("CrashLoopBackOff");
     // A start that is only slow. These show in status after a minute.
@@ -60,6 +63,7 @@ impl Cause {
         Self::SUSPENDED,
         Self::WEBHOOK_UNAVAILABLE,
         Self::GATED,
+        Self::CONCURRENCY,
         Self::POD_SETUP,
         Self::CRASH_LOOP,
         Self::CONFIG_UNAVAILABLE,
@@ -120,6 +124,11 @@ impl Cause {
         Self::STORAGE,
         Self::UNKNOWN,
     ];
+
+    /// Whether an action waits for this because somebody wants it to. That deserves no warning.
+    pub fn is_routine(self) -> bool {
+        [Self::CONCURRENCY, Self::SUSPENDED, Self::GATED].contains(&self)
+    }
 
     /// The cause with this name, as read back from a status.
     pub fn named(name: &str) -> Self {

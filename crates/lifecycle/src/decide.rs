@@ -2,6 +2,7 @@
 //! owns one part of the failure policy.
 
 mod ending;
+mod holds;
 mod launch;
 mod limits;
 mod starting;
@@ -15,8 +16,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{Phase, TaskActionStatus, Timestamp, Waiting, condition};
 
 use crate::{
-    Cause, Failure, Fault, Observation, Observed, Policy, Run, Stage, State, Subject, Verdict, after, code,
-    current_run, reconcile::Inputs, status,
+    Cause, Controls, Failure, Fault, Observation, Observed, Policy, Run, Stage, State, Subject, Verdict,
+    after, code, current_run, health, reconcile::Inputs, status,
 };
 
 /// The next status of an action, and what to do about it.
@@ -41,7 +42,7 @@ impl Decision {
 pub enum Effect {
     /// Launch the current run, and decide again on the answer.
     Launch,
-    /// The decided status names a new target. It must be stored before anything is launched there.
+    /// The decided status names a new target, or takes a concurrency slot. It must be stored before the launch.
     ChooseTarget,
     /// The action has outlived `ttlSecondsAfterFinished`.
     DeleteAction,
@@ -60,6 +61,7 @@ pub enum Note {
 }
 
 /// An [`Observation`] that keeps the extra facts of [`Observed`].
+#[expect(clippy::large_enum_variant, reason = "it is passed on once, and never stored")]
 pub(crate) enum Input {
     Absent,
     Seen(Observed),
@@ -67,6 +69,17 @@ pub(crate) enum Input {
     Refused(Fault),
     /// The action cannot go on, whatever its workload does.
     Fatal(Failure),
+}
+
+impl From<Observation> for Input {
+    fn from(observation: Observation) -> Self {
+        match observation {
+            Observation::Absent => Self::Absent,
+            Observation::Seen(report) => Self::Seen(report.into()),
+            Observation::Unreadable(fault) => Self::Unreadable(fault),
+            Observation::Refused(fault) => Self::Refused(fault),
+        }
+    }
 }
 
 /// Takes one step for an action, given what was observed of its [`current_run`].
@@ -77,20 +90,16 @@ pub fn decide(
     policy: &Policy,
     now: Timestamp,
 ) -> Decision {
-    let input = match observation {
-        Observation::Absent => Input::Absent,
-        Observation::Seen(report) => Input::Seen(report.into()),
-        Observation::Unreadable(fault) => Input::Unreadable(fault),
-        Observation::Refused(fault) => Input::Refused(fault),
-    };
-    step(&Inputs::new(subject, policy), status, input, now)
+    step(&Inputs::new(subject, policy), status, observation.into(), now)
 }
 
 pub(crate) fn step(inputs: &Inputs<'_>, status: &TaskActionStatus, input: Input, now: Timestamp) -> Decision {
-    let Inputs { subject, policy, .. } = *inputs;
+    let Inputs { subject, policy, controls, has_slot, .. } = *inputs;
     let mut step = Step {
         subject,
         policy,
+        controls,
+        has_slot,
         now,
         run: current_run(subject, status, policy, now),
         status: status.clone(),
@@ -101,6 +110,7 @@ pub(crate) fn step(inputs: &Inputs<'_>, status: &TaskActionStatus, input: Input,
     if !status.is_final() {
         step.advance(input);
         step.show_ignored_field(inputs.ignored_field);
+        health::set_conditions(&mut step.status, now);
     }
     if step.status.is_final() {
         step.expire();
@@ -111,6 +121,8 @@ pub(crate) fn step(inputs: &Inputs<'_>, status: &TaskActionStatus, input: Input,
 struct Step<'a> {
     subject: &'a Subject,
     policy: &'a Policy,
+    controls: &'a Controls,
+    has_slot: bool,
     now: Timestamp,
     /// The run that the observation is about.
     run: Run,
@@ -127,12 +139,17 @@ impl Step<'_> {
         if !has_no_attempts {
             self.status.attempts = self.status.attempts.max(1);
         }
+        self.end_hold_if_over();
         let mut is_unreachable = false;
         match input {
             Input::Fatal(failure) => self.fail(failure),
             Input::Refused(fault) => self.refused(fault),
             // Nothing is created on one of several targets before status names it, so nothing is missed.
-            Input::Unreadable(_) if self.run.stage == Stage::Unlaunched && self.must_choose_target() => {
+            // Nor is anything created while the action is held.
+            Input::Unreadable(_)
+                if self.run.stage == Stage::Unlaunched
+                    && (self.must_choose_target() || self.is_held() || self.controls.suspend) =>
+            {
                 self.absent();
             }
             Input::Unreadable(fault)
@@ -158,6 +175,10 @@ impl Step<'_> {
         }
         if !self.status.is_final() && self.subject.abort {
             self.abort();
+        }
+        // Work that we cannot see is not given up, since nothing could stop it now.
+        if !self.status.is_final() && self.controls.suspend && !is_unreachable {
+            self.suspend();
         }
         // Work that we cannot see may have finished in time.
         if !self.status.is_final() && !is_unreachable {
@@ -236,6 +257,12 @@ impl Step<'_> {
         if let (Some(due), Some(least)) = (&mut self.status.next_attempt_at, retry_after) {
             due.0 = due.0.max(after(self.now, least));
         }
+    }
+
+    /// Makes the next workload wait for a slot, and start from the first target.
+    fn start_over(&mut self) {
+        self.status.admitted = false;
+        self.forget_targets();
     }
 
     fn queued_at(&self) -> Timestamp {

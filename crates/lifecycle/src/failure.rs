@@ -20,6 +20,7 @@ pub mod code {
     pub const TIMEOUT: &str = "Timeout";
     pub const QUEUE_TIMEOUT: &str = "QueueTimeout";
     pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
+    pub const SUSPENDED: &str = "Suspended";
     pub const ABORTED: &str = "Aborted";
 }
 

@@ -15,17 +15,19 @@
 //! may pass. [`decide`] is the state machine: from one observation it derives the next status, and what
 //! to do next. [`cleanup`] says which workloads must be stopped or let go once that status is stored.
 //!
-//! Three further modules serve the operator's own crates, and are not part of the stable interface.
+//! Four further modules serve the operator's own crates, and are not part of the stable interface.
 //! `reconcile` has the decisions of a whole reconcile, such as failing over and keeping finalizers.
-//! `members` derives the state of a Job or another object from the states of its Pods, and
-//! `stop` says how a workload is stopped.
+//! `members` derives the state of a Job or another object from the states of its Pods,
+//! `stop` says how a workload is stopped, and `slots` decides who may run under a concurrency limit.
 
 mod cause;
 mod cleanup;
+mod controls;
 mod decide;
 mod deprecated;
 mod failure;
 mod fault;
+mod health;
 #[doc(hidden)]
 pub mod members;
 mod name;
@@ -35,6 +37,8 @@ mod rank;
 #[doc(hidden)]
 pub mod reconcile;
 mod run;
+#[doc(hidden)]
+pub mod slots;
 mod status;
 #[doc(hidden)]
 pub mod stop;
@@ -45,11 +49,14 @@ mod verdict;
 
 pub use cause::Cause;
 pub use cleanup::{Cleanup, DeletionPolicy, cleanup};
+pub use controls::{Controls, Standing};
 pub use decide::{Decision, Effect, Note, decide};
 #[allow(deprecated)]
 pub use deprecated::*;
 pub use failure::{Failure, code};
 pub use fault::{CreateOutcome, Fault, Verdict};
+#[doc(hidden)]
+pub use health::{has_stale_health, refresh_health};
 #[doc(hidden)]
 pub use name::{fingerprint, is_workload_name};
 pub use observation::{Observation, Observed, Outcome, Report, State};

@@ -43,6 +43,8 @@ pub struct Member {
     pub is_primary: bool,
     /// The latest failure of a container that the kubelet restarts, as a [`State::Ended`].
     pub last_crash: Option<State>,
+    /// Its termination message, if it has succeeded.
+    pub result: Option<String>,
 }
 
 /// What the members have shown so far. Their controller may delete them before it reports an outcome.
@@ -134,7 +136,20 @@ pub fn combine(parent: &Parent, members: &[Member], history: &History, now: Time
     };
     let report = Report { state, stopped, winding_down: parent.creates_no_pods, recheck_after: None };
     let start_step = members.iter().find_map(|member| member.start_step);
-    Observed { pods_started: history.has_run, obstacle, start_step, ..report.into() }
+    Observed {
+        pods_started: history.has_run,
+        obstacle,
+        start_step,
+        result: result_of(members),
+        ..report.into()
+    }
+}
+
+/// That of the primary Pod, or else of the last to leave one.
+fn result_of(members: &[Member]) -> Option<String> {
+    let ended_at = |member: &Member| if let State::Ended { at, .. } = member.state { Some(at) } else { None };
+    let with_results = members.iter().filter(|member| member.result.is_some());
+    with_results.max_by_key(|member| (member.is_primary, ended_at(member)))?.result.clone()
 }
 
 fn explain_failure(at: Timestamp, failure: &Failure, history: &History, now: Timestamp) -> State {

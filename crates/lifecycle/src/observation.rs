@@ -54,11 +54,21 @@ pub struct Observed {
     pub obstacle: Option<(Cause, String)>,
     /// What a workload that is [`State::Initializing`] is busy with. Status shows it if that takes long.
     pub start_step: Option<Cause>,
+    /// What a workload that has succeeded leaves for `status.result`.
+    pub result: Option<String>,
 }
 
 impl From<Report> for Observed {
     fn from(report: Report) -> Self {
-        Self { report, uid: None, handle: None, pods_started: false, obstacle: None, start_step: None }
+        Self {
+            report,
+            uid: None,
+            handle: None,
+            pods_started: false,
+            obstacle: None,
+            start_step: None,
+            result: None,
+        }
     }
 }
 

@@ -21,7 +21,7 @@ pub use self::{
     finalizers::Elsewhere,
     state::ReconcileState,
 };
-use crate::{DeletionPolicy, Fault, Policy, Run, Subject};
+use crate::{Controls, DeletionPolicy, Fault, Policy, Run, Subject};
 
 /// What [`advance`] needs to know besides the action's status.
 #[derive(Clone, Copy)]
@@ -34,11 +34,22 @@ pub struct Inputs<'a> {
     pub launch_blocker: Option<&'a Fault>,
     /// The plugin's create is not safe to repeat, so status is written before and after it.
     pub stores_handle: bool,
+    pub controls: &'a Controls,
+    /// [`crate::slots::Slots`] has a slot for it under its concurrency limit.
+    pub has_slot: bool,
 }
 
 impl<'a> Inputs<'a> {
     pub fn new(subject: &'a Subject, policy: &'a Policy) -> Self {
-        Self { subject, policy, ignored_field: None, launch_blocker: None, stores_handle: false }
+        Self {
+            subject,
+            policy,
+            ignored_field: None,
+            launch_blocker: None,
+            stores_handle: false,
+            controls: Controls::NONE,
+            has_slot: false,
+        }
     }
 }
 

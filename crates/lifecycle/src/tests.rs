@@ -1,5 +1,6 @@
 mod action;
 mod cleanup;
+mod controls;
 mod members;
 mod names;
 mod scenarios;

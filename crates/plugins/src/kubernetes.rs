@@ -30,7 +30,7 @@ pub use self::{
     members::MemberMemory,
 };
 use crate::{
-    Environment, Plugin, RunContext, Task, Work, Workload, resource::AllowedKind,
+    Environment, LiveWork, Plugin, RunContext, Task, Work, Workload, ownership::Role, resource::AllowedKind,
     target_client::no_such_target,
 };
 
@@ -144,6 +144,29 @@ impl Plugin for KubernetesPlugin {
             workloads.extend(own.flat_map(|driver| cleanup::workloads(drivers, &driver, action)));
         }
         workloads
+    }
+
+    fn live_work(&self, action: &Key) -> Option<LiveWork> {
+        let entries = self
+            .targets
+            .values()
+            .flat_map(|drivers| drivers.all())
+            .flat_map(|driver| driver.cache.owned_by(action));
+        let entries: Vec<_> = entries
+            .map(|(_, entry)| entry)
+            .filter(|entry| entry.ownership.role() != Some(&Role::Copy))
+            .collect();
+        // Member Pods can outlast their workload.
+        let is_live = entries.iter().any(|entry| entry.as_pod().is_some_and(|pod| !pod.stopped))
+            || self
+                .workloads(action)
+                .iter()
+                .any(|workload| !workload.stopped && !workload.action_uid.is_empty());
+        is_live.then(|| LiveWork {
+            concurrency_key: entries
+                .iter()
+                .find_map(|entry| entry.ownership.concurrency_key.as_deref().map(str::to_owned)),
+        })
     }
 
     fn forget(&self, action: &Key) {

@@ -33,7 +33,7 @@ mod workload;
 #[allow(deprecated)]
 pub use deprecated::*;
 pub use fault::{classify_refusal, fault};
-pub use plugin::{Plugin, RunContext};
+pub use plugin::{Inherited, LiveWork, Plugin, RunContext};
 pub use registry::{Environment, Registry};
 pub use target::{PodOverrides, Target};
 pub use target_client::{LaunchContext, Shared, TargetClient, Waker};

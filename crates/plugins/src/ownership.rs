@@ -9,12 +9,15 @@ use serde_json::{Map, Value, json};
 use taskaction_lifecycle::{Fault, Run, Subject};
 
 pub(crate) use self::read::{Ownership, Role};
-use crate::Target;
+use crate::{Inherited, Target};
 
 const PREFIX: &str = "taskaction.flyte.org/";
 /// Only objects with this label are watched. Flyte's executor uses the same one.
 pub const MANAGED_LABEL: &str = "flyte.org/managed";
 pub const ACTION_UID_LABEL: &str = "taskaction.flyte.org/uid";
+/// The action's name, for people to select by. It is left out if it does not fit a label.
+pub const NAME_LABEL: &str = "taskaction.flyte.org/name";
+const LONGEST_LABEL: usize = 63;
 /// On member Pods: the name of the Job or other object that they belong to.
 pub const WORKLOAD_LABEL: &str = "taskaction.flyte.org/workload";
 /// On the workloads of targets other than `local`. Each of those targets has a watch of its own.
@@ -32,6 +35,8 @@ pub const PODS_ANNOTATION: &str = "taskaction.flyte.org/pods";
 const RUN_ANNOTATION: &str = "taskaction.flyte.org/run";
 /// A digest of the action's work, by which the workload is recognized after a restore from a backup.
 const FINGERPRINT_ANNOTATION: &str = "taskaction.flyte.org/fingerprint";
+/// The concurrency key under which it was launched.
+const CONCURRENCY_ANNOTATION: &str = "taskaction.flyte.org/concurrency";
 /// The UID of the action that adopted it. That action's status may still have the UID from before.
 const ADOPTED_ANNOTATION: &str = "taskaction.flyte.org/adopted-by";
 
@@ -56,7 +61,7 @@ pub fn set_owner(
     target: &Target,
     installation: &str,
 ) -> Result<(), Fault> {
-    let claim = Claim { action, run, target, installation };
+    let claim = Claim { action, run, target, installation, inherited: Inherited::NOTHING };
     let mut metadata = json!({
         "name": run.name,
         "namespace": target.namespace_for(&action.namespace)?,
@@ -81,14 +86,19 @@ pub(crate) struct Claim<'a> {
     pub run: &'a Run,
     pub target: &'a Target,
     pub installation: &'a str,
+    pub inherited: &'a Inherited,
 }
 
 type Entries = Vec<(&'static str, String)>;
 
 impl Claim<'_> {
-    /// [`set_owner`], with the fingerprint of the work.
+    /// [`set_owner`], with the fingerprint of the work and what the action passes on.
     pub fn set_owner(&self, object: &mut Value, fingerprint: Option<u64>) -> Result<(), Fault> {
         set_owner(object, self.action, self.run, self.target, self.installation)?;
+        add(&mut object["metadata"], "annotations", self.concurrency());
+        for (key, value) in &self.inherited.labels {
+            object["metadata"]["labels"][key] = value.as_str().into();
+        }
         if let Some(fingerprint) = fingerprint {
             add(
                 &mut object["metadata"],
@@ -103,9 +113,8 @@ impl Claim<'_> {
     pub fn label_members(&self, metadata: &mut Map<String, Value>) {
         let mut labels = self.labels();
         labels.push((WORKLOAD_LABEL, self.run.name.clone()));
-        for (field, ours) in
-            [("labels", labels), ("annotations", vec![(MEMBER_ANNOTATION, self.action_name())])]
-        {
+        let annotations = [vec![(MEMBER_ANNOTATION, self.action_name())], self.concurrency()].concat();
+        for (field, ours) in [("labels", labels), ("annotations", annotations)] {
             let entries = merged(metadata.get(field).unwrap_or(&Value::Null), ours);
             metadata.insert(field.to_owned(), entries.into());
         }
@@ -144,6 +153,9 @@ impl Claim<'_> {
     fn labels(&self) -> Entries {
         let mut labels =
             vec![(MANAGED_LABEL, "true".to_owned()), (ACTION_UID_LABEL, self.action.uid.clone())];
+        labels.extend(
+            (self.action.name.len() <= LONGEST_LABEL).then(|| (NAME_LABEL, self.action.name.clone())),
+        );
         if !self.target.is_local() {
             labels.extend([
                 (TARGET_LABEL, self.target.name.clone()),
@@ -158,6 +170,10 @@ impl Claim<'_> {
             (ACTION_ANNOTATION, self.action_name()),
             (RUN_ANNOTATION, format!("{}.{}", self.run.attempt, self.run.launch)),
         ]
+    }
+
+    fn concurrency(&self) -> Entries {
+        self.inherited.concurrency_key.iter().map(|key| (CONCURRENCY_ANNOTATION, key.clone())).collect()
     }
 
     fn action_name(&self) -> String {

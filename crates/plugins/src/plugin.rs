@@ -24,15 +24,48 @@ pub struct RunContext<'a> {
     pub waiting: Option<&'a Waiting>,
     /// Its place among the actions that wait for the same thing.
     pub rank: Rank,
+    pub inherited: &'a Inherited,
+}
+
+/// What an action passes on to the metadata of its workloads.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Inherited {
+    /// Those of its labels that put a workload in one of Kueue's queues.
+    pub labels: Vec<(String, String)>,
+    pub concurrency_key: Option<String>,
+}
+
+impl Inherited {
+    pub(crate) const NOTHING: &Self = &Self { labels: Vec::new(), concurrency_key: None };
+}
+
+/// Work of an action that has not stopped.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LiveWork {
+    /// The key under which it was launched. It goes on counting there after its action has been deleted.
+    pub concurrency_key: Option<String>,
 }
 
 impl<'a> RunContext<'a> {
     pub fn new(task: &'a Task, run: &'a Run, record: Option<&'a AttemptRecord>) -> Self {
-        Self { task, run, record, waiting: None, rank: Rank::new(0, task.subject.created_at) }
+        Self {
+            task,
+            run,
+            record,
+            waiting: None,
+            rank: Rank::new(0, task.subject.created_at),
+            inherited: Inherited::NOTHING,
+        }
     }
 
     pub fn with_rank(self, rank: Rank) -> Self {
         Self { rank, ..self }
+    }
+
+    pub fn with_inherited(self, inherited: &'a Inherited) -> Self {
+        Self { inherited, ..self }
     }
 
     /// The same run, for a plugin that hands its work on to another.
@@ -100,7 +133,12 @@ pub trait Plugin: Send + Sync {
         Vec::new()
     }
 
-    /// The action of this name has ended or is gone, so it no longer needs a place in any line.
+    /// Whether anything of an action with this name can still run. It makes no request.
+    fn live_work(&self, action: &Key) -> Option<LiveWork> {
+        self.workloads(action).iter().any(|workload| !workload.stopped).then(LiveWork::default)
+    }
+
+    /// The action of this name is suspended, has ended or is gone, so it no longer needs a place in any line.
     fn forget(&self, _action: &Key) {}
 
     /// Whether a workload passes its readiness probe. It makes no request.

@@ -9,7 +9,7 @@ use taskaction_cluster::Key;
 use taskaction_lifecycle::{Fault, Run, Subject, spec_duration};
 
 use crate::{
-    LaunchContext, Target,
+    Inherited, LaunchContext, Target,
     ownership::Claim,
     pod::{self, MemoryGrowth, PodSource, Template},
     resource::{AllowedKind, Resource, pod_templates},
@@ -45,8 +45,9 @@ impl Task {
         run: &Run,
         target: &Target,
         installation: &str,
+        inherited: &Inherited,
     ) -> Result<(), Fault> {
-        let claim = Claim { action: &self.subject, run, target, installation };
+        let claim = Claim { action: &self.subject, run, target, installation, inherited };
         self.claim_workload(object, claim)?;
         if let Work::Resource(resource) = &self.work {
             resource.label_pods(object, claim);
@@ -76,6 +77,13 @@ impl Task {
 
     pub(crate) fn claim_workload(&self, object: &mut Value, claim: Claim<'_>) -> Result<(), Fault> {
         pod::memory::raise(object, &claim.run.raised_memory);
+        let variables = [
+            ("TASKACTION_NAME", self.subject.name.clone()),
+            ("TASKACTION_ATTEMPT", claim.run.attempt.to_string()),
+        ];
+        for spec in pod_templates::pod_specs(object) {
+            pod_templates::add_variables(spec, &variables);
+        }
         claim.set_owner(object, self.work.fingerprint())
     }
 }

@@ -259,6 +259,16 @@ impl Config {
         Ok((!new.flyte.has_same_files_as(&self.flyte)).then_some(new))
     }
 
+    /// An installed operator's settings, with the user's copies of Flyte's files in place of its own.
+    #[doc(hidden)]
+    pub fn for_preview(name: &str, text: &str, flyte_config: &[String]) -> Result<Self, ConfigError> {
+        let documents = taskaction_documents::read(name, text.as_bytes())?;
+        let mut installed: Settings =
+            documents.first().map(taskaction_documents::Document::parse).transpose()?.unwrap_or_default();
+        installed.flyte_config = Some(flyte_config.to_vec());
+        Settings::default().resolve_over(installed, Value::Null)
+    }
+
     /// The settings of these files alone, over the defaults.
     pub fn from_files(config: Option<PathBuf>, flyte_config: Vec<String>) -> Result<Self, ConfigError> {
         Settings {

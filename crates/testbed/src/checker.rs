@@ -14,7 +14,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 use serde_json::Value;
-use taskaction_api::{TaskAction, TaskActionStatus};
+use taskaction_api::{Concurrency, TaskAction, TaskActionStatus};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{cluster::Cluster, node, wait::eventually};
@@ -35,6 +35,8 @@ pub struct Counts {
     pub relaunches: usize,
     pub requests: usize,
     pub two_live_workloads: Vec<String>,
+    /// Pods that made more actions of a concurrency key run than its limit.
+    pub over_the_limit: Vec<String>,
     pub run_twice: Vec<String>,
     pub reopened: Vec<String>,
     pub finalizers_left: Vec<String>,
@@ -56,6 +58,13 @@ struct Seen {
     pods: HashMap<String, HashMap<String, SeenPod>>,
     two_live_workloads: Vec<String>,
     reopened: Vec<String>,
+    /// By concurrency key: the highest limit that an action has had.
+    limits: HashMap<String, usize>,
+    /// By concurrency key: the UIDs of the actions with a Pod that can run.
+    running: HashMap<String, HashSet<String>>,
+    /// The key, how many of its actions ran, and the Pod that made it so many. It is judged at the end, since
+    /// a Pod may be seen before its action.
+    peaks: HashMap<String, (usize, String)>,
 }
 
 pub struct Checker {
@@ -100,7 +109,12 @@ impl Checker {
             Ok(counts)
         })
         .await?;
-        ensure!(counts.two_live_workloads.is_empty() && counts.reopened.is_empty(), "{counts:#?}");
+        ensure!(
+            [&counts.two_live_workloads, &counts.over_the_limit, &counts.reopened]
+                .iter()
+                .all(|it| it.is_empty()),
+            "{counts:#?}"
+        );
         let allowed =
             REQUESTS_PER_ACTION * counts.actions + REQUESTS_PER_WORKLOAD * counts.pods.max(counts.recorded);
         ensure!(counts.requests <= allowed, "more than {allowed} requests: {counts:#?}");
@@ -112,7 +126,15 @@ impl Seen {
     fn action(&mut self, action: &Value, deleted: bool) {
         let status: TaskActionStatus = serde_json::from_value(action["status"].clone()).unwrap_or_default();
         let earlier = self.actions.insert(text(&action["metadata"]["uid"]), (status.clone(), deleted));
-        if earlier.is_some_and(|(earlier, _)| earlier.is_final() && earlier.conditions != status.conditions) {
+        let outcome = |status: &TaskActionStatus| {
+            ["Progressing", "Succeeded", "Failed"].map(|kind| status.condition(kind).cloned())
+        };
+        if let Ok(Concurrency { key, limit }) = serde_json::from_value(action["spec"]["concurrency"].clone())
+        {
+            let highest = self.limits.entry(key).or_default();
+            *highest = size(limit).max(*highest);
+        }
+        if earlier.is_some_and(|(earlier, _)| earlier.is_final() && outcome(&earlier) != outcome(&status)) {
             self.reopened.push(text(&action["metadata"]["name"]));
         }
     }
@@ -125,13 +147,25 @@ impl Seen {
             is_member: member_of.is_string(),
             is_live: !deleted && can_run(pod),
         };
-        let pods = self.pods.entry(action).or_default();
+        let pods = self.pods.entry(action.clone()).or_default();
         pods.insert(text(&pod["metadata"]["uid"]), seen);
         let live = pods.iter().filter(|(_, pod)| pod.is_live);
         let workloads: HashSet<_> =
             live.map(|(uid, pod)| if pod.is_member { &pod.workload } else { uid }).collect();
         if workloads.len() > 1 {
             self.two_live_workloads.push(text(name));
+        }
+        if let Some(key) = pod["metadata"]["annotations"]["taskaction.flyte.org/concurrency"].as_str() {
+            let running = self.running.entry(key.to_owned()).or_default();
+            if workloads.is_empty() {
+                running.remove(&action)
+            } else {
+                running.insert(action)
+            };
+            let peak = self.peaks.entry(key.to_owned()).or_default();
+            if running.len() > peak.0 {
+                *peak = (running.len(), text(name));
+            }
         }
     }
 
@@ -167,6 +201,12 @@ impl Seen {
             relaunches: statuses().map(|status| size(status.relaunches)).sum(),
             requests,
             two_live_workloads: self.two_live_workloads.clone(),
+            over_the_limit: self
+                .peaks
+                .iter()
+                .filter(|(key, (peak, _))| Some(peak) > self.limits.get(*key))
+                .map(|(_, (_, pod))| pod.clone())
+                .collect(),
             run_twice,
             reopened: self.reopened.clone(),
             finalizers_left: of_ended_actions().filter(is_held).map(name).collect(),
@@ -188,6 +228,7 @@ impl fmt::Display for Counts {
             ("relaunches", self.relaunches),
             ("requests", self.requests),
             ("two live workloads", self.two_live_workloads.len()),
+            ("limits exceeded", self.over_the_limit.len()),
             ("attempts run twice", self.run_twice.len()),
             ("final states reopened", self.reopened.len()),
             ("finalizers left", self.finalizers_left.len()),
@@ -251,6 +292,22 @@ mod tests {
         let broken = [counts.two_live_workloads, counts.run_twice, counts.finalizers_left, counts.outlived];
         assert_eq!(broken, [["a-0"]; 4]);
         assert_eq!(counts.reopened, ["a"]);
+    }
+
+    #[test]
+    fn notices_more_running_actions_than_their_limit() {
+        let mut seen = Seen::default();
+        seen.action(
+            &json!({"metadata": {"uid": "a"}, "spec": {"concurrency": {"key": "k", "limit": 1}}}),
+            false,
+        );
+        for (action, phase) in [("a", "Running"), ("a", "Failed"), ("b", "Running"), ("c", "Pending")] {
+            let mut pod = pod(action, action, phase);
+            pod["metadata"]["labels"]["taskaction.flyte.org/uid"] = action.into();
+            pod["metadata"]["annotations"] = json!({"taskaction.flyte.org/concurrency": "k"});
+            seen.pod(&pod, false);
+        }
+        assert_eq!(seen.count(&[], 0).over_the_limit, ["c"]);
     }
 
     #[test]

@@ -16,6 +16,7 @@ pub struct Printed {
     lines: BTreeMap<Timestamp, (usize, usize)>,
     /// The timestamp of the line that this stream is in the middle of.
     open_line: Option<Timestamp>,
+    unwanted_before: Option<Timestamp>,
     is_mid_line: bool,
     total: usize,
 }
@@ -25,8 +26,10 @@ impl Printed {
         self.total
     }
 
-    /// Prepares for a new stream, and returns the time from which it must start.
-    pub fn resume(&mut self) -> Option<Timestamp> {
+    /// Prepares for a new stream, and returns the time from which it must start. If only the log's
+    /// tail was asked for, the lines before those that we have seen stay unwanted.
+    pub fn resume(&mut self, is_tail: bool) -> Option<Timestamp> {
+        self.unwanted_before = self.lines.keys().next().copied().filter(|_| is_tail);
         self.lines.values_mut().for_each(|(_, brought)| *brought = 0);
         self.open_line = None;
         self.horizon()
@@ -45,6 +48,9 @@ impl Printed {
             (None, None) => return (false, &[]),
         };
         self.open_line = (!text.ends_with(b"\n")).then_some(time);
+        if Some(time) < self.unwanted_before {
+            return (false, &[]);
+        }
         let (printed, brought) = self.lines.entry(time).or_default();
         let new = text.get(printed.saturating_sub(*brought)..).unwrap_or_default();
         (*printed, *brought, self.total) =
@@ -100,7 +106,7 @@ mod tests {
         for cut in 0..stream(None).len() {
             let (mut printed, mut output) = (Printed::default(), Vec::new());
             for length in [cut, usize::MAX] {
-                let bytes: Vec<_> = stream(printed.resume()).bytes().take(length).collect();
+                let bytes: Vec<_> = stream(printed.resume(false)).bytes().take(length).collect();
                 bytes
                     .split_inclusive(|byte| *byte == b'\n')
                     .for_each(|piece| output.extend(printed.add(piece).1));

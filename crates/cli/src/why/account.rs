@@ -10,9 +10,9 @@ use taskaction_api::{
     AttemptRecord, TaskAction, TaskActionStatus, Timestamp, TriedTarget, condition, duration, text,
 };
 use taskaction_controller::UPDATE_REFUSED;
-use taskaction_lifecycle::after;
+use taskaction_lifecycle::{Cause, after};
 
-use super::{NO_OPERATOR, SILENCE, advice::advice};
+use super::{NO_OPERATOR, SILENCE, advice::advice, lines::Place};
 
 /// What the cluster shows about an action, besides its status.
 #[derive(Default)]
@@ -21,6 +21,7 @@ pub struct Findings {
     /// `logs` would print something.
     pub has_log: bool,
     pub refused_update: Option<String>,
+    pub place: Option<Place>,
 }
 
 #[derive(Serialize)]
@@ -30,6 +31,8 @@ pub struct Account {
     pub state: String,
     cause: Option<String>,
     message: String,
+    place: Option<Place>,
+    result: Option<String>,
     attempts: Vec<AttemptRecord>,
     targets_tried: Vec<TriedTarget>,
     system_failures: i32,
@@ -75,7 +78,10 @@ fn is_neglected(action: &TaskAction, status: &TaskActionStatus, now: Timestamp) 
         status
             .next_attempt_at
             .as_ref()
-            .filter(|_| !awaits_a_stop)
+            .filter(|_| {
+                !awaits_a_stop
+                    && status.waiting.as_ref().is_none_or(|it| !Cause::named(&it.cause).is_routine())
+            })
             .map(|time| after(time.0, Duration::from_mins(1)))
     };
     !status.is_final() && due.is_some_and(|due| after(due, SILENCE) < now)
@@ -102,6 +108,8 @@ impl Account {
                 .task_template
                 .as_ref()
                 .and_then(|_| taskaction_flyte::describe_template(&action.spec)),
+            place: findings.place.clone(),
+            result: status.result,
             attempts: status.attempt_history,
             targets_tried: status.targets_tried,
             system_failures: status.system_failures,
@@ -117,6 +125,8 @@ impl Account {
     pub fn lines(&self) -> Vec<String> {
         let mut rows = Vec::from_iter(self.cause.clone().map(|cause| ("Cause", cause)));
         rows.push(("Message", self.message.clone()));
+        rows.extend(self.place.as_ref().map(|place| ("Place", place.to_string())));
+        rows.extend(self.result.clone().map(|result| ("Result", result)));
         rows.extend(self.flyte_task.as_ref().map(|task| ("Flyte", flyte_summary(task))));
         rows.extend(
             self.targets_tried

@@ -17,6 +17,9 @@ pub fn advice(action: &TaskAction, problem: &str, message: &str, has_log: bool) 
         "Paused" => {
             return Some(format!("Answer it with `kubectl taskaction signal {name} VALUE -n {namespace}`."));
         }
+        "Suspended" if action.spec.suspend == Some(true) => {
+            return Some(format!("{} lets it start.", command("resume")));
+        }
         "Quota" if is_local => {
             return Some(format!(
                 "It starts when the quota has room: see `kubectl describe resourcequota -n {namespace}`."
@@ -99,7 +102,7 @@ fn remedy_for_message(message: &str) -> Option<&'static str> {
 
 /// For a wait that ends by itself, once a time limit has ended the action instead.
 fn remedy_after_the_end(cause: &str) -> Option<&'static str> {
-    ["Quota", "Gated", "Suspended", "Throttled", "PullingImage", "SystemFailure"]
+    ["Quota", "Concurrency", "Gated", "Suspended", "Throttled", "PullingImage", "SystemFailure"]
         .contains(&cause)
         .then_some("It ran out of time while it waited: allow more time, or remove what the message names.")
 }
@@ -137,6 +140,9 @@ fn remedy(cause: &str) -> Option<&'static str> {
         "Starting" => "The kubelet reports no problem. Ask the cluster's administrator about the Pod's node.",
         "Gated" => "It starts when whoever owns the gate, such as Kueue, removes it.",
         "Suspended" => "It goes on when whoever suspended its workload resumes it.",
+        "Concurrency" => {
+            "It starts in its turn. Raise spec.priority to move it forward, or spec.concurrency.limit to run more."
+        }
         "Quota" => "It starts when a target's quota has room.",
         "Unschedulable" => "Change what the scheduler's message names, or add a node that fits.",
         "RBAC" | "Unauthorized" => "The operator lacks a permission: tell the cluster's administrator.",

@@ -2,14 +2,23 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use kube::api::ListParams;
+use kube::{ResourceExt, api::ListParams};
 use serde::Serialize;
 use serde_json::json;
-use taskaction_api::{Timestamp, text};
+use taskaction_api::{TaskAction, Timestamp, text};
 use taskaction_cluster::RawObject;
 
-use super::{Refusals, account::problem};
-use crate::{Error, output, session::Session};
+use super::{
+    Refusals,
+    account::problem,
+    lines::{Lines, Place},
+};
+use crate::{
+    Error, output,
+    selection::without_work,
+    session::Session,
+    tally::{Standing, Tally},
+};
 
 const NAMES_SHOWN: usize = 3;
 
@@ -21,33 +30,72 @@ struct Group {
     actions: Vec<String>,
     /// The message of the first action.
     message: String,
+    /// Which of them will start first, if they wait in a line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next: Option<Next>,
 }
 
-pub async fn many(session: &Session, all_namespaces: bool) -> Result<(), Error> {
+#[derive(Serialize)]
+struct Next {
+    action: String,
+    place: Place,
+}
+
+pub async fn many(session: &Session, selector: Option<&str>, all_namespaces: bool) -> Result<(), Error> {
     let scope = if all_namespaces { "" } else { &session.namespace };
     let (refusals, now) = (Refusals::list(session, scope).await, Timestamp::now());
-    let (mut groups, mut total) = (BTreeMap::new(), 0);
-    let each = |object| {
+    let (mut groups, mut total, mut tally, mut waiters) = (BTreeMap::new(), 0, Tally::default(), Vec::new());
+    let each = |object: RawObject| {
         total += 1;
         add(&mut groups, &object, &refusals, all_namespaces, now);
+        if let Some(action) = selector.and_then(|_| object.parse().ok()) {
+            tally.add(&action);
+            waiters.extend(
+                (!all_namespaces && Standing::of(&action) == Standing::Waiting).then(|| without_work(action)),
+            );
+        }
     };
-    session.actions.for_each(scope, &ListParams::default(), each).await?;
+    let params = ListParams { label_selector: selector.map(str::to_owned), ..ListParams::default() };
+    session.actions.for_each(scope, &params, each).await?;
+    find_next(&mut groups, &waiters, &Lines::of(session, &waiters).await);
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by_key(|group| Reverse(group.count));
     if let Some(format) = session.format {
-        output::data(format, &json!({"groups": groups}));
+        let data = if selector.is_some() {
+            json!({"tally": tally, "groups": groups})
+        } else {
+            json!({"groups": groups})
+        };
+        output::data(format, &data);
         return Ok(());
     }
-    if groups.is_empty() {
+    if selector.is_some() && total > 0 {
+        output::line(&tally.to_string());
+    } else if groups.is_empty() {
         output::line(&format!("no action is waiting or has failed, of {total} in all"));
     }
-    for Group { state, cause, count, actions, message } in groups {
+    for Group { state, cause, count, actions, message, next } in groups {
         let (names, more) =
             (actions[..count.min(NAMES_SHOWN)].join(", "), if count > NAMES_SHOWN { ", ..." } else { "" });
         output::line(&format!("{count:>5} {state}: {cause} ({names}{more})"));
         output::line(&format!("      {}", text::capped(message.lines().next().unwrap_or_default(), 160)));
+        if let Some(Next { action, place }) = next {
+            output::line(&format!("      next is {action}, {place}"));
+        }
     }
     Ok(())
+}
+
+fn find_next(groups: &mut Groups, waiters: &[TaskAction], lines: &Lines) {
+    for waiter in waiters {
+        let cause = waiter.status.as_ref().and_then(|status| Some(status.waiting.as_ref()?.cause.clone()));
+        if let Some((group, place)) =
+            cause.and_then(|cause| groups.get_mut(&("waiting", cause))).zip(lines.place_of(waiter))
+            && group.next.as_ref().is_none_or(|next| place.position < next.place.position)
+        {
+            group.next = Some(Next { action: waiter.name_any(), place });
+        }
+    }
 }
 
 /// Groups by state and cause.
@@ -59,7 +107,7 @@ fn add(groups: &mut Groups, object: &RawObject, refusals: &Refusals, with_namesp
         Err(error) => Some(("failed", "Undecodable".to_owned(), error.to_string())),
     };
     let Some((state, cause, message)) = found else { return };
-    let first = Group { state, cause: cause.clone(), count: 0, actions: Vec::new(), message };
+    let first = Group { state, cause: cause.clone(), count: 0, actions: Vec::new(), message, next: None };
     let (group, key) = (groups.entry((state, cause)).or_insert(first), object.key());
     group.count += 1;
     group.actions.push(if with_namespace { key.to_string() } else { key.name.into() });

@@ -63,11 +63,11 @@ impl Splitter {
                 _ if self.is_in_string => {}
                 b'{' | b'[' => {
                     (self.is_in_items, self.depth) =
-                        (was_in_items || (byte == b'[' && self.depth == 1), self.depth + 1)
+                        (was_in_items || (byte == b'[' && self.depth == 1), self.depth + 1);
                 }
                 b'}' | b']' => {
                     (self.is_in_items, self.depth) =
-                        (was_in_items && self.depth > 2, self.depth.saturating_sub(1))
+                        (was_in_items && self.depth > 2, self.depth.saturating_sub(1));
                 }
                 _ => {}
             }

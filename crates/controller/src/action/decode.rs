@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::{Map, Value};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, value::RawValue};
 use taskaction_api::{TaskActionSpec, is_spec_field, text};
 use taskaction_cluster::{Collection, Key};
-use taskaction_lifecycle::{Fault, Limits};
-use taskaction_plugins::{Work, resource};
+use taskaction_lifecycle::{Controls, Fault, Limits};
+use taskaction_plugins::{Inherited, Work, resource};
 
 use super::{Action, ConfiguredWork, Form, FrontendForm, Omitted, Stored, template::OmittedTemplate};
 use crate::Frontend;
@@ -37,7 +37,13 @@ impl Action {
             }
             _ => Work::of(&spec),
         };
+        let (controls, mut inherited) = (Controls::of(&spec), Inherited::default());
+        inherited.labels = stored.queue_labels.to_vec();
+        inherited.concurrency_key = spec.concurrency.as_ref().map(|concurrency| concurrency.key.clone());
         Self {
+            controls,
+            inherited,
+            generation: stored.generation,
             key: key.clone(),
             uid: stored.uid.to_string(),
             resource_version: stored.resource_version.to_string(),
@@ -67,7 +73,7 @@ impl Action {
 
 /// A newer Flyte may set a field that the CRD keeps and that we do not know.
 fn unknown_field(spec: &str) -> Option<String> {
-    let fields: BTreeMap<String, IgnoredAny> = serde_json::from_str(spec).ok()?;
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(spec).ok()?;
     let name = fields.into_keys().find(|name| !is_spec_field(name))?;
     Some(format!("spec.{}: this version of the operator does not know the field", text::capped(&name, 200)))
 }

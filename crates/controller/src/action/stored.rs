@@ -18,18 +18,23 @@ use crate::Metadata;
 
 /// The most that is kept of a spec, together with the labels and annotations of a frontend's action.
 const SPEC_LIMIT: usize = 16 << 10;
-/// Of a larger spec, only fields up to this size are kept. That includes all that can be edited.
+/// Of a larger spec, only fields up to this size are kept, and `onExitCodes`, which the CRD bounds. That
+/// includes all that can be edited.
 const FIELD_LIMIT: usize = 1200;
 
 pub struct Stored {
     pub uid: Box<str>,
     pub resource_version: SmolStr,
+    pub generation: i64,
     pub created_at: Timestamp,
     pub deleted_at: Option<Timestamp>,
     pub finalizers: Box<[String]>,
     pub spec: Box<str>,
     pub status: Box<str>,
     pub omitted: Omitted,
+    pub has_concurrency: bool,
+    /// Its labels for Kueue.
+    pub queue_labels: Box<[(String, String)]>,
     /// Present for an action that a frontend wrote.
     pub frontend: Option<Box<FrontendParts>>,
     /// `None` if the status cannot be decoded.
@@ -76,6 +81,7 @@ struct Parts<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ObjectMeta<'a> {
+    generation: i64,
     creation_timestamp: Option<Time>,
     deletion_timestamp: Option<Time>,
     finalizers: Vec<String>,
@@ -111,6 +117,9 @@ impl Stored {
         let stored = Self {
             uid: object.uid().into(),
             resource_version: object.resource_version().into(),
+            generation: metadata.generation,
+            has_concurrency: decoded_spec.concurrency.is_some(),
+            queue_labels: queue_labels(labels),
             created_at: metadata.creation_timestamp.map_or_else(Timestamp::now, |time| time.0),
             deleted_at: metadata.deletion_timestamp.map(|time| time.0),
             finalizers: metadata.finalizers.into(),
@@ -141,7 +150,9 @@ impl Stored {
             _ => Omitted::Nothing,
         };
         if stored.omitted != Omitted::Nothing {
-            fields.retain(|name, value| name != "template" && name.len() + value.get().len() <= FIELD_LIMIT);
+            fields.retain(|name, value| {
+                name == "onExitCodes" || (name != "template" && name.len() + value.get().len() <= FIELD_LIMIT)
+            });
             let mut spec: serde_json::Value = serde_json::to_value(fields).unwrap_or_default();
             // These say what kind of work it is, and must still do so.
             for (name, is_set, empty) in [
@@ -163,7 +174,7 @@ impl Stored {
         {
             parts.metadata = small_labels(&parts.metadata).into();
         }
-        // A final status is never written again, so its long messages are of no more use to us.
+        // No decision follows from a final status, so its long messages are of no more use to us.
         if let Some(status) = status.filter(|it| {
             it.is_final()
                 && stored.frontend.is_none()
@@ -196,6 +207,12 @@ impl Summary {
     }
 }
 
+/// No other label is passed on to a workload, where it could match a Service or a GitOps tool's tracking.
+fn queue_labels(labels: &str) -> Box<[(String, String)]> {
+    let labels: BTreeMap<String, String> = serde_json::from_str(labels).unwrap_or_default();
+    labels.into_iter().filter(|(key, _)| key.starts_with("kueue.x-k8s.io/")).take(16).collect()
+}
+
 /// A frontend reads only its own labels once the action has ended, and those have its API group's name.
 fn small_labels(metadata: &str) -> String {
     let mut labels = serde_json::from_str::<Metadata>(metadata).unwrap_or_default().labels;
@@ -204,6 +221,7 @@ fn small_labels(metadata: &str) -> String {
 }
 
 fn without_messages(mut status: TaskActionStatus) -> TaskActionStatus {
+    status.result = None;
     status.phase_history.clear();
     status.targets_tried.clear();
     let errors = status

@@ -5,8 +5,9 @@ use std::time::Duration;
 use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_cluster::Key;
 use taskaction_lifecycle::{
-    Decision, Effect, Failure, Fault, Observation, Observed, Rank, Run, Stage, decide,
+    Decision, Effect, Failure, Fault, Observation, Observed, Run, Stage, decide,
     reconcile::{Inputs, Runner, advance, fail, is_accepted},
+    refresh_health,
 };
 use taskaction_plugins::{Plugin, RunContext, Task};
 
@@ -45,6 +46,7 @@ impl Reconciler {
         let pending = pending.filter(|pending| pending.is_based_on(&action));
         self.report_frontends_warning(&action, stored);
         let (decision, plugin, action) = if stored.is_final() {
+            self.refresh_final_status(&action, stored, state).await?;
             (decide(&subject, stored, Observation::Absent, &self.policy, now()), NO_PLUGIN, action.clone())
         } else if let Some(ended) = pending.as_ref().filter(|pending| pending.status.is_final()) {
             (Decision::keeping(ended.status.clone()), ended.plugin, action.clone())
@@ -62,7 +64,7 @@ impl Reconciler {
             let status =
                 self.completed(&subject, pending.as_ref().map_or(stored, |pending| &pending.status), state);
             let (mut decision, plugin) = match planned {
-                Ok((plan, plugin)) => (self.run(&plan, plugin, &status, state).await, plugin.name()),
+                Ok((plan, plugin)) => (self.run(&action, &plan, plugin, &status, state).await, plugin.name()),
                 Err(failure) => {
                     (fail(&Inputs::new(&subject, &self.policy), &status, failure, now()), NO_PLUGIN)
                 }
@@ -70,6 +72,7 @@ impl Reconciler {
             if let Some((frontend, action)) = action.frontend(&self.targets) {
                 frontend.decorate(&action, &mut decision.status, now());
             }
+            refresh_health(&mut decision.status, action.generation);
             (decision, plugin, current)
         };
         let (effect, wake_at) = (decision.effect, decision.wake_at);
@@ -97,20 +100,22 @@ impl Reconciler {
 
     async fn run(
         &self,
+        action: &Action,
         plan: &Plan,
         plugin: &dyn Plugin,
         status: &TaskActionStatus,
         state: &mut State,
     ) -> Decision {
-        let Plan { task, rank, ignored_field, launch_blocker } = plan;
+        let Plan { task, ignored_field, launch_blocker } = plan;
         let inputs = Inputs {
             ignored_field: ignored_field.as_ref(),
             launch_blocker: launch_blocker.as_ref(),
             stores_handle: plugin.stores_handle(task),
+            controls: &action.controls,
+            has_slot: self.update_slot(&action.key),
             ..Inputs::new(&task.subject, &self.policy)
         };
-        let mut runner =
-            PluginRunner { plugin, task, queue: &self.queue, rank: *rank, status, retry_after: None };
+        let mut runner = PluginRunner { plugin, task, queue: &self.queue, action, status, retry_after: None };
         let decision = advance(&mut runner, &inputs, status, &mut state.lifecycle).await;
         state.hold_for(runner.retry_after);
         decision
@@ -121,7 +126,7 @@ struct PluginRunner<'a> {
     plugin: &'a dyn Plugin,
     task: &'a Task,
     queue: &'a Queue,
-    rank: Rank,
+    action: &'a Action,
     status: &'a TaskActionStatus,
     /// The server's `Retry-After` for a read that it refused.
     retry_after: Option<Duration>,
@@ -143,10 +148,16 @@ impl Runner for PluginRunner<'_> {
     }
 
     fn may_launch(&mut self) -> bool {
-        self.queue.may_launch(&self.task.key(), self.rank)
+        self.queue.may_launch(&self.task.key(), self.action.rank())
     }
 
     async fn launch(&mut self, run: &Run) -> Result<Observed, Fault> {
-        self.plugin.start(RunContext::new(self.task, run, None).with_rank(self.rank)).await
+        self.plugin
+            .start(
+                RunContext::new(self.task, run, None)
+                    .with_rank(self.action.rank())
+                    .with_inherited(&self.action.inherited),
+            )
+            .await
     }
 }

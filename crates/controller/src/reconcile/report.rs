@@ -12,7 +12,9 @@ impl Reconciler {
         match note {
             Note::Waiting { cause, message } => {
                 tracing::info!(%cause, why = message, "waiting");
-                self.events.warn(action, cause.0, message);
+                if !cause.is_routine() {
+                    self.events.warn(action, cause.0, message);
+                }
             }
             Note::Started { queued_for } => metrics.start_seconds.observe(queued_for.as_secs_f64()),
             Note::SystemFailure { cause, message } => {

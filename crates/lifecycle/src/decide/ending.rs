@@ -1,6 +1,8 @@
 //! How attempts and actions end.
 
-use taskaction_api::{Phase, Timestamp, condition, duration, reason};
+use std::time::Duration;
+
+use taskaction_api::{ExitCodeAction, Phase, Timestamp, condition, duration, reason};
 
 use super::{Note, Step};
 use crate::{Cause, Failure, code, policy::least_retry_pause, status};
@@ -25,6 +27,38 @@ impl Step<'_> {
         self.notes.push(resolution.map_or_else(Note::Failed, |_| Note::Succeeded));
     }
 
+    /// The task has exited with this code, which `onExitCodes` may give a meaning.
+    pub(super) fn exited(&mut self, at: Timestamp, exit_code: Option<i32>, failure: Failure) {
+        match exit_code.and_then(|code| self.controls.action_for(code)) {
+            Some(ExitCodeAction::Ignore) if failure.retryable => self.run_again(at, failure),
+            Some(ExitCodeAction::Fail) => self.attempt_failed(at, Failure { retryable: false, ..failure }),
+            _ => self.attempt_failed(at, failure),
+        }
+    }
+
+    fn run_again(&mut self, at: Timestamp, failure: Failure) {
+        self.reset_system_failures();
+        self.close_record(at, Some(&failure));
+        if self.status.relaunches >= self.policy.max_relaunches {
+            let message =
+                format!("failed again after {} relaunches: {}", self.status.relaunches, failure.message);
+            return self.fail(Failure::permanent(code::MAX_RELAUNCHES_EXCEEDED, message));
+        }
+        self.status.relaunches += 1;
+        let message = format!("running again, as onExitCodes says: {}", failure.message);
+        self.back_off(least_retry_pause(self.status.relaunches), &message, failure);
+    }
+
+    fn back_off(&mut self, pause: Duration, message: &str, failure: Failure) {
+        self.status.raised_memory.extend(failure.needs_memory.clone());
+        self.start_over();
+        self.pause(pause);
+        self.status.queued_at = self.status.next_attempt_at.clone();
+        self.announce_wait(Phase::Queued, Cause::RETRY_BACKOFF, message);
+        self.notes.push(Note::Retrying(failure));
+        self.wake_at(self.now);
+    }
+
     /// The task's own failure: it spends a retry, or ends the action.
     pub(super) fn attempt_failed(&mut self, at: Timestamp, failure: Failure) {
         self.reset_system_failures();
@@ -35,18 +69,12 @@ impl Step<'_> {
         }
         let pause = limits.retry_backoff.nth(attempt).max(least_retry_pause(attempt));
         self.status.attempts = attempt.saturating_add(1);
-        self.status.raised_memory.extend(failure.needs_memory.clone());
-        self.forget_targets();
-        self.pause(pause);
-        self.status.queued_at = self.status.next_attempt_at.clone();
         let message = format!(
             "attempt {attempt} failed, retrying after {}: {}",
             duration::format(pause),
             failure.message
         );
-        self.announce_wait(Phase::Queued, Cause::RETRY_BACKOFF, &message);
-        self.notes.push(Note::Retrying(failure));
-        self.wake_at(self.now);
+        self.back_off(pause, &message, failure);
     }
 
     pub(super) fn abort(&mut self) {
@@ -68,6 +96,7 @@ impl Step<'_> {
         self.mark_stopped();
         self.status.waiting = None;
         self.status.creating = None;
+        self.status.admitted = false;
         self.status.next_attempt_at = None;
         self.effect = None;
         self.wake_at = None;

@@ -11,8 +11,9 @@ pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 
 impl Step<'_> {
     pub(super) fn launch_when_due(&mut self) {
-        if self.pause_is_over() {
-            self.effect = Some(if self.choose_target() { Effect::ChooseTarget } else { Effect::Launch });
+        if !self.controls.suspend && self.pause_is_over() && !self.is_over_its_limit() {
+            let (took_slot, chose_target) = (self.take_slot(), self.choose_target());
+            self.effect = Some(if took_slot || chose_target { Effect::ChooseTarget } else { Effect::Launch });
         }
     }
 

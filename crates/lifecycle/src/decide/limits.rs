@@ -19,7 +19,7 @@ impl Step<'_> {
         match (current_run(self.subject, &self.status, self.policy, self.now).stage, self.timeout_began_at())
         {
             (Stage::Stopping { .. }, _) => {}
-            _ if self.status.reason() == reason::PAUSED => {}
+            _ if self.status.reason() == reason::PAUSED || self.is_held() => {}
             (Stage::Launched, Some(_)) if self.is_waiting_for(Cause::SUSPENDED) => {}
             (Stage::Launched, Some(started_at)) => {
                 if let Some(limit) = limits.timeout

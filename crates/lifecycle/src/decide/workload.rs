@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{AttemptRecord, Phase, Timestamp, duration, reason};
+use taskaction_api::{AttemptRecord, Phase, Timestamp, duration, reason, text};
 
 use super::{Note, Step, launch::DEFAULT_WAIT};
 use crate::{
@@ -12,6 +12,8 @@ use crate::{
 
 /// A time from a node is taken as ours if it is this close. Kubernetes stores it in whole seconds.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
+/// The kubelet keeps no more of a termination message.
+const RESULT_LIMIT: usize = 4096;
 
 impl Step<'_> {
     pub(super) fn absent(&mut self) {
@@ -27,7 +29,7 @@ impl Step<'_> {
 
     pub(super) fn seen(
         &mut self,
-        Observed { report, uid, handle, pods_started, obstacle, start_step }: Observed,
+        Observed { report, uid, handle, pods_started, obstacle, start_step, result }: Observed,
     ) {
         if let Some(pause) = report.recheck_after {
             self.wake_after(pause);
@@ -50,6 +52,9 @@ impl Step<'_> {
         if !matches!(report.state, State::Queued { cause: Some(Cause::SUSPENDED), .. }) {
             self.resume_timeout();
         }
+        if matches!(report.state, State::Ended { outcome: Outcome::Succeeded, .. }) {
+            self.status.result = result.map(|result| text::capped(&result, RESULT_LIMIT));
+        }
         self.follow(report.state, obstacle, start_step);
         if report.stopped {
             self.mark_stopped();
@@ -59,7 +64,7 @@ impl Step<'_> {
     fn follow(&mut self, state: State, obstacle: Option<(Cause, String)>, start_step: Option<Cause>) {
         match state {
             State::Queued { cause: None, message } => {
-                self.starting(Phase::Queued, Cause::PENDING, &message, obstacle)
+                self.starting(Phase::Queued, Cause::PENDING, &message, obstacle);
             }
             State::Queued { cause: Some(cause), message } => {
                 let since = self.wait(Phase::Queued, cause, &message);
@@ -71,7 +76,7 @@ impl Step<'_> {
                 self.starting(Phase::Initializing, start_step.unwrap_or(Cause::STARTING), &message, obstacle);
             }
             State::Blocked { cause, message, grace, retryable } => {
-                self.blocked(cause, message, grace, retryable)
+                self.blocked(cause, message, grace, retryable);
             }
             State::Refused(fault) => self.refused_after_launch(fault),
             State::Running { since } => {
@@ -89,8 +94,11 @@ impl Step<'_> {
                 self.edit_record(|record| record.exit_code = exit_code);
                 match outcome {
                     Outcome::Succeeded => self.succeed(at),
-                    Outcome::Failed(failure) => self.attempt_failed(at, failure),
+                    Outcome::Failed(failure) => self.exited(at, exit_code, failure),
                 }
+            }
+            State::Lost { at, cause: Cause::REQUEUED, message } => {
+                self.requeued(at.unwrap_or(self.now), &message);
             }
             State::Lost { at, cause, message } => self.lost(at.unwrap_or(self.now), cause, &message),
             State::Skipped => self.succeed(self.now),
@@ -154,10 +162,19 @@ impl Step<'_> {
             return self.fail(Failure::system(code::MAX_RELAUNCHES_EXCEEDED, cause, message));
         }
         self.status.relaunches += 1;
-        self.forget_targets();
+        self.start_over();
         if self.started_at().is_some() {
             self.status.queued_at = self.status.next_attempt_at.clone();
         }
+        self.wake_at(self.now);
+    }
+
+    /// Sharing a queue means giving way, so this spends nothing.
+    fn requeued(&mut self, at: Timestamp, message: &str) {
+        self.close_record(at, Some(&Failure::system(code::WORKLOAD_LOST, Cause::REQUEUED, message)));
+        self.start_over();
+        self.status.queued_at = Some(MicroTime(self.now));
+        self.show(Phase::Queued, message);
         self.wake_at(self.now);
     }
 
@@ -171,7 +188,7 @@ impl Step<'_> {
                 duration::format(tolerance)
             );
             self.fail(Failure::system(code::WORKLOAD_UNCONFIRMED, Cause::NODE_FAILURE, message));
-        } else if self.pause_is_over() {
+        } else if !self.controls.suspend && self.pause_is_over() {
             self.wait(Phase::Queued, Cause::PREVIOUS_WORKLOAD, &format!("waiting for {name} to stop"));
         }
     }

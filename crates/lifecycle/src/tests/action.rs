@@ -5,8 +5,8 @@ use std::time::Duration;
 use taskaction_api::{TaskActionStatus, Timestamp};
 
 use crate::{
-    Cause, Decision, Failure, Fault, Limits, Observation, Outcome, Policy, Report, State, Subject, Verdict,
-    after, decide,
+    Cause, Controls, Decision, Failure, Fault, Limits, Observation, Outcome, Policy, Report, State, Subject,
+    Verdict, after, decide::step, reconcile::Inputs,
 };
 
 #[derive(Default)]
@@ -15,6 +15,8 @@ pub struct Action {
     pub policy: Policy,
     pub status: TaskActionStatus,
     pub now: Timestamp,
+    pub controls: Controls,
+    pub has_slot: bool,
 }
 
 impl Action {
@@ -29,7 +31,12 @@ impl Action {
     }
 
     pub fn observe(&mut self, observation: Observation) -> Decision {
-        let decision = decide(&self.subject, &self.status, observation, &self.policy, self.now);
+        let inputs = Inputs {
+            controls: &self.controls,
+            has_slot: self.has_slot,
+            ..Inputs::new(&self.subject, &self.policy)
+        };
+        let decision = step(&inputs, &self.status, observation.into(), self.now);
         self.status = decision.status.clone();
         decision
     }

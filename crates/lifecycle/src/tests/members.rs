@@ -28,6 +28,7 @@ fn member(state: State) -> Member {
         start_step: None,
         is_primary: false,
         last_crash: None,
+        result: None,
     }
 }
 

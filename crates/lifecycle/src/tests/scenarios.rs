@@ -242,7 +242,7 @@ fn status_stays_small_whatever_the_errors_say() {
         action.end(Outcome::Failed(Failure::task("é".repeat(9999), "é\"".repeat(99_999))));
     }
     let size = |status: &TaskActionStatus| serde_json::to_string(status).unwrap().len();
-    assert!(size(&action.status) < 100_000 && size(&abridged(&action.status)) < 2000);
+    assert!(size(&action.status) < 100_000 && size(&abridged(&action.status)) < 2500);
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn mishaps(kinds: &'static [Mishap]) -> impl Strategy<Value = Vec<Mishap>> {
 /// Spans of any trouble. Half begin at once, since most can go wrong during a launch.
 fn troubles() -> impl Strategy<Value = Vec<(Trouble, Range<i64>)>> {
     let (kinds, span) = (
-        select([&FATAL[..], &SURVIVABLE].concat()),
+        select([&FATAL[..], &SURVIVABLE, &[Trouble::Suspended]].concat()),
         prop_oneof![(0..3i64, 0..9i64), (0..4000i64, 0..2000i64)],
     );
     vec((kinds, span).prop_map(|(kind, (from, length))| (kind, from..from + length)), 0..8)

@@ -10,8 +10,8 @@ use std::{
 use taskaction_api::{TaskActionStatus, Timestamp};
 
 use crate::{
-    Backoff, Cause, CreateOutcome, DeletionPolicy, Failure, Fault, LOCAL_TARGET, Observed, Outcome, Policy,
-    Report, Run, Stage, State, Subject, TargetChoice, Verdict, after,
+    Backoff, Cause, Controls, CreateOutcome, DeletionPolicy, Failure, Fault, LOCAL_TARGET, Observed, Outcome,
+    Policy, Report, Run, Stage, State, Subject, TargetChoice, Verdict, after,
     reconcile::{
         ActionView, Inputs, ReconcileState, Runner, WorkloadView, advance, cleanup_due, handles_to_cancel,
         needs_live_read, without_handle,
@@ -49,6 +49,8 @@ pub enum Trouble {
     PodsEvicted,
     NodeDead,
     TaskCrashes,
+    /// Somebody has set `spec.suspend`.
+    Suspended,
     /// The watch of actions brings nothing, so the cached action changes only by our own requests.
     ActionWatchLate,
     /// The watch of workloads brings nothing, so the cache has only those that a reply has shown.
@@ -109,7 +111,12 @@ impl World {
         if std::mem::take(&mut state.needs_live_read) && !self.skips_live_reads {
             self.cached = self.stored.clone();
         }
-        let inputs = Inputs { stores_handle: self.stores_handle, ..Inputs::new(&subject, &policy) };
+        let controls = Controls { suspend: self.suffers(Trouble::Suspended), ..Controls::default() };
+        let inputs = Inputs {
+            stores_handle: self.stores_handle,
+            controls: &controls,
+            ..Inputs::new(&subject, &policy)
+        };
         let status = state.complete(&inputs, &self.cached, &self.cached_workloads(), self.now).into_owned();
         let decision = ready(advance(self, &inputs, &status, &mut state));
         let mut pause = Duration::from_secs(1);
@@ -121,8 +128,12 @@ impl World {
             let is_stored = self.write(decision.status);
             if !self.clean_up() && is_stored && mishap != Mishap::EarlyWake {
                 let is_live = self.workloads.iter().any(|workload| workload.end.is_none());
-                let wake =
-                    decision.wake_at.into_iter().chain(is_live.then(|| after(self.now, WATCH_EVENTS))).min();
+                // The edit that resumes it will wake it too.
+                let wake = decision
+                    .wake_at
+                    .into_iter()
+                    .chain((is_live || controls.suspend).then(|| after(self.now, WATCH_EVENTS)))
+                    .min();
                 assert!(wake.is_some() || self.stored.is_final(), "nothing would wake {:?}", self.stored);
                 pause = pause
                     .max(wake.and_then(|at| at.duration_since(self.now).try_into().ok()).unwrap_or_default());

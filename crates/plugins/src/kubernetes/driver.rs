@@ -9,7 +9,7 @@ use taskaction_lifecycle::{Cause, CreateOutcome, DeletionPolicy, Fault, Run, Sta
 
 use super::entry::{Entry, View};
 use crate::{
-    LaunchContext, RunContext, TargetClient, Task, Work, classify_refusal, fault,
+    Inherited, LaunchContext, RunContext, TargetClient, Task, Work, classify_refusal, fault,
     fault::unwatchable,
     ownership::{self, Claim, Role},
     pod::StartGrace,
@@ -91,7 +91,9 @@ impl Driver {
     }
 
     /// Creates the run's object, unless the action must wait for its turn.
-    pub async fn launch(&self, RunContext { task, run, rank, .. }: RunContext<'_>) -> Result<Found, Fault> {
+    pub async fn launch(&self, context: RunContext<'_>) -> Result<Found, Fault> {
+        let RunContext { task, run, rank, inherited, .. } = context;
+        let claim = Claim { inherited, ..self.claim(task, run) };
         let key = self.key(task, run)?;
         if let Some(holder) = self.cache.get(&key).filter(|found| found.watched)
             && let Some(wait) = wait_for_predecessor(&holder.value, task, &key)
@@ -104,7 +106,7 @@ impl Driver {
         );
         queue.update_rank(applicant);
         self.check(task, &key.namespace)?;
-        let created = match self.build(task, run, &key).await {
+        let created = match self.build(task, claim, &key).await {
             Ok(object) if queue.could_jump_the_line(applicant) => {
                 match self.objects.dry_run(&key.namespace, &object).await {
                     Ok(admitted) => {
@@ -112,7 +114,7 @@ impl Driver {
                         let joined =
                             queue.join_line(applicant, &admitted.parse().unwrap_or_default(), &self.resource);
                         joined.map_err(|wait| Fault { residue: CreateOutcome::None, ..wait })?;
-                        self.create(task, run, &key, object).await
+                        self.create(task, claim, &key, object).await
                     }
                     Err(error) => {
                         let refusal = classify_refusal(&error, &self.client.shared.rules);
@@ -126,7 +128,7 @@ impl Driver {
                 }
             }
             Ok(object) => {
-                let created = self.create(task, run, &key, object).await;
+                let created = self.create(task, claim, &key, object).await;
                 self.client.record_launch(&key.namespace, created.as_ref().err());
                 created
             }
@@ -171,6 +173,7 @@ impl Driver {
             run,
             target: &self.client.target,
             installation: &self.client.shared.installation,
+            inherited: Inherited::NOTHING,
         }
     }
 
@@ -182,12 +185,12 @@ impl Driver {
         self.client.admission_queue.take_turn(namespace, &task.subject)
     }
 
-    async fn build(&self, task: &Task, run: &Run, key: &Key) -> Result<Value, Fault> {
+    async fn build(&self, task: &Task, claim: Claim<'_>, key: &Key) -> Result<Value, Fault> {
         let mut object = match &task.work {
             Work::Pod(source) => {
                 source
                     .pod(
-                        run,
+                        claim.run,
                         &LaunchContext {
                             namespace: key.namespace.to_string(),
                             client: self.client.client.clone(),
@@ -198,26 +201,26 @@ impl Driver {
             Work::Resource(resource) => resource.build(&task.subject.namespace).await?,
             _ => return Err(Fault::invalid_spec("this work is not a Kubernetes object")),
         };
-        task.claim_workload(&mut object, self.claim(task, run))?;
+        task.claim_workload(&mut object, claim)?;
         Ok(object)
     }
 
     async fn create(
         &self,
         task: &Task,
-        run: &Run,
+        claim: Claim<'_>,
         key: &Key,
         mut object: Value,
     ) -> Result<Arc<Entry>, Fault> {
         let answer = if let Work::Resource(resource) = &task.work {
             let mut labelled = object.clone();
-            resource.label_pods(&mut labelled, self.claim(task, run));
+            resource.label_pods(&mut labelled, claim);
             match self.objects.create(&key.namespace, &labelled).await {
                 // Some CRDs have no room for labels in their Pod templates. Their Pods then stay unseen.
                 Err(kube::Error::Api(refusal))
                     if refusal.code == 400 && is_about_our_additions(&refusal.message) =>
                 {
-                    self.claim(task, run).declare_members(&mut object, false);
+                    claim.declare_members(&mut object, false);
                     self.objects.create(&key.namespace, &object).await
                 }
                 answer => answer,

@@ -48,7 +48,9 @@ impl Entry {
             let (wake, action) =
                 (client.shared.wake.clone(), ownership.owner.as_ref().map(|owner| owner.action.clone()));
             View::Object(Box::new(ObjectView::new(kind, &resource.kind, &json, move || {
-                action.iter().for_each(|action| wake(action))
+                if let Some(action) = &action {
+                    wake(action);
+                }
             })))
         };
         Self { ownership, view }

@@ -70,7 +70,7 @@ impl<'a> Observer<'a> {
                 Ok(events) => state = pod.state_after_kill(&events),
                 // Without the permission, the exit code is all that can be known.
                 Err(refusal) if refusal.cause == Cause::RBAC => {
-                    tracing::warn!(error = refusal.message, "cannot list Events")
+                    tracing::warn!(error = refusal.message, "cannot list Events");
                 }
                 Err(fault) => return Err(fault),
             }
@@ -79,7 +79,8 @@ impl<'a> Observer<'a> {
         let report =
             Report { state, stopped: self.has_stopped(pod).await?, winding_down, recheck_after: None };
         let mut observed = Observed::from(report);
-        (observed.start_step, observed.obstacle) = (start_step, pod.obstacle());
+        (observed.start_step, observed.obstacle, observed.result) =
+            (start_step, pod.obstacle(), pod.result());
         Ok(observed)
     }
 
@@ -159,6 +160,7 @@ impl<'a> Observer<'a> {
                 start_step,
                 is_primary: object.primary_pod.as_deref() == Some(name),
                 last_crash: pod.last_crash(self.context.task.memory_growth.as_ref()),
+                result: pod.result(),
             });
         }
         Ok(members)

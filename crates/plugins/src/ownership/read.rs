@@ -8,8 +8,9 @@ use taskaction_cluster::{Key, RawObject};
 use taskaction_lifecycle::{DeletionPolicy, Subject, is_workload_name};
 
 use super::{
-    ACTION_ANNOTATION, ACTION_UID_LABEL, ADOPTED_ANNOTATION, FINALIZER, FINGERPRINT_ANNOTATION,
-    INSTALLATION_LABEL, MANAGED_LABEL, MEMBER_ANNOTATION, RUN_ANNOTATION, TARGET_LABEL, WORKLOAD_LABEL,
+    ACTION_ANNOTATION, ACTION_UID_LABEL, ADOPTED_ANNOTATION, CONCURRENCY_ANNOTATION, FINALIZER,
+    FINGERPRINT_ANNOTATION, INSTALLATION_LABEL, LONGEST_LABEL, MANAGED_LABEL, MEMBER_ANNOTATION,
+    RUN_ANNOTATION, TARGET_LABEL, WORKLOAD_LABEL,
 };
 use crate::{Shared, Target, resource::RULES_ANNOTATION};
 
@@ -32,6 +33,7 @@ pub struct Ownership {
     /// It was created from a `spec.resource`, and so has rules for its state.
     pub has_rules: bool,
     pub fingerprint: Option<u64>,
+    pub concurrency_key: Option<Box<str>>,
     /// Our finalizers, each with its index in the list.
     pub finalizers: Box<[(usize, &'static str)]>,
 }
@@ -76,6 +78,11 @@ impl Ownership {
                 .is_some_and(|owner| metadata.annotations.get(ADOPTED_ANNOTATION) == Some(&owner.uid)),
             has_rules: metadata.annotations.contains_key(RULES_ANNOTATION),
             fingerprint: metadata.annotations.get(FINGERPRINT_ANNOTATION).and_then(|text| text.parse().ok()),
+            concurrency_key: metadata
+                .annotations
+                .get(CONCURRENCY_ANNOTATION)
+                .filter(|key| key.len() <= LONGEST_LABEL)
+                .map(|key| key.as_str().into()),
             finalizers: metadata.finalizers.iter().enumerate().filter_map(ours).collect(),
             owner,
         }

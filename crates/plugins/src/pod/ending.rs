@@ -32,6 +32,14 @@ const OWN_STORAGE_LIMITS: [&str; 3] = [
     "exceeded its local ephemeral storage limit",
 ];
 
+/// The reasons for which Kueue stops a Pod that has done nothing wrong. Any other, such as running for longer
+/// than its queue allows, could recur for ever, and so counts as an eviction.
+const BACK_IN_THE_QUEUE: [&str; 3] = [
+    "WorkloadEvictedDueToPreempted",
+    "WorkloadEvictedDueToClusterQueueStopped",
+    "WorkloadEvictedDueToLocalQueueStopped",
+];
+
 /// `None` while the task may still run.
 pub fn state(pod: &Pod, exit: Option<Exit<'_>>) -> Option<State> {
     by_the_kubelet(pod)
@@ -83,15 +91,22 @@ pub fn storage_failure(pod: &str, message: &str) -> Option<Failure> {
 /// the cleanup after a dead node all add the condition `DisruptionTarget`, and then delete the Pod.
 fn by_a_delete(pod: &Pod, has_exited: bool) -> Option<State> {
     let condition = pod.condition("DisruptionTarget", "True");
+    let by_kueue = pod.condition("TerminationTarget", "True");
     let was_killed = match (pod.metadata.deletion_timestamp.is_some(), has_exited) {
         // A delete raises the generation, so the status shows whether the kubelet knew of it.
         (true, true) if let Some(observed) = pod.status.observed_generation => {
             observed >= pod.metadata.generation
         }
-        (true, _) => condition.is_some() || !pod.is_over(),
+        (true, _) => condition.or(by_kueue).is_some() || !pod.is_over(),
         // The delete may never come: the condition is then taken back.
         (false, _) => condition.is_some() && pod.is_over() && !has_exited,
     };
+    if let Some(by_kueue) = by_kueue.filter(|_| was_killed) {
+        let [reason, message] =
+            [&by_kueue.reason, &by_kueue.message].map(|it| it.as_deref().unwrap_or_default());
+        let cause = if BACK_IN_THE_QUEUE.contains(&reason) { Cause::REQUEUED } else { Cause::EVICTED };
+        return Some(lost(pod, cause, &format!("was stopped by Kueue: {}", explained(reason, message))));
+    }
     let Some(condition) = condition.filter(|_| was_killed) else {
         return was_killed.then(|| lost(pod, Cause::DELETED, "was deleted before its task ended"));
     };

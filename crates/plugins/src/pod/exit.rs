@@ -81,6 +81,12 @@ impl<'a> Exit<'a> {
         Some((owner.to_owned(), size.clone()))
     }
 
+    /// The termination message of a container that has succeeded.
+    pub fn result(self) -> Option<String> {
+        let message = self.state.message.as_deref().filter(|_| !has_failed(self.state))?.trim_end();
+        (!message.is_empty()).then(|| message.to_owned())
+    }
+
     pub fn is_out_of_memory(self) -> bool {
         is_out_of_memory(self.state)
     }

@@ -197,7 +197,7 @@ fn a_template_keeps_its_spec_and_only_its_labels_and_annotations() {
     assert_eq!((&metadata["namespace"], &metadata["name"]), (&json!("ml"), &json!("a-0")));
     assert_eq!(
         metadata["labels"],
-        json!({"a": "b", "flyte.org/managed": "true", "taskaction.flyte.org/uid": "u"})
+        json!({"a": "b", "flyte.org/managed": "true", "taskaction.flyte.org/name": "a", "taskaction.flyte.org/uid": "u"})
     );
     assert_eq!(metadata["finalizers"], json!([ownership::FINALIZER]));
     assert_eq!(metadata["annotations"]["primary_container_name"], "two");

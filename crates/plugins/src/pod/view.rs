@@ -56,6 +56,7 @@ struct Details {
     exhausted_memory: Option<(String, String)>,
     /// The deciding container, if it may have met a [`silent_kill`].
     may_have_been_killed: Option<String>,
+    result: Option<String>,
 }
 
 impl PodView {
@@ -84,6 +85,7 @@ impl PodView {
                 .map(Exit::container)
                 .filter(|name| silent_kill::is_possible(pod, name))
                 .map(str::to_owned),
+            result: exit.and_then(Exit::result),
         };
         let statuses = &pod.status.container_statuses;
         // The phase lags behind the containers. The kubelet stops native sidecars by itself.
@@ -134,6 +136,10 @@ impl PodView {
             Some(event) => starting::with_event(progress, event, self.has_sandbox, grace),
             None => progress,
         }
+    }
+
+    pub fn result(&self) -> Option<String> {
+        self.details.as_ref()?.result.clone()
     }
 
     pub fn obstacle(&self) -> Option<(Cause, String)> {

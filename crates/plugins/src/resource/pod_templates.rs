@@ -1,6 +1,6 @@
 //! Finds the Pod specs and Pod templates in a manifest of any kind.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 /// JSON pointers to the Pod templates below the manifest's root.
 pub fn find(manifest: &Value) -> Vec<String> {
@@ -70,6 +70,21 @@ pub fn report_logs_on_error(spec: &mut Map<String, Value>) {
     }
 }
 
+/// Gives every container these variables, unless it has them. They go first, so that its own can refer to them.
+pub fn add_variables(spec: &mut Map<String, Value>, variables: &[(&str, String)]) {
+    for container in containers(spec) {
+        let env = container.entry("env").or_insert(Value::Null);
+        if env.is_null() {
+            *env = json!([]);
+        }
+        // Anything but a list is left for the API server to refuse.
+        let Some(env) = env.as_array_mut() else { continue };
+        let missing = variables.iter().filter(|(name, _)| env.iter().all(|own| own["name"] != *name));
+        let missing: Vec<_> = missing.map(|(name, value)| json!({"name": name, "value": value})).collect();
+        env.splice(..0, missing);
+    }
+}
+
 /// The object at `pointer`, which is created if only its last step is missing.
 pub fn object_at<'a>(manifest: &'a mut Value, pointer: &str) -> Option<&'a mut Map<String, Value>> {
     let (parent, field) = pointer.rsplit_once('/')?;
@@ -82,8 +97,6 @@ pub fn object_at<'a>(manifest: &'a mut Value, pointer: &str) -> Option<&'a mut M
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

@@ -107,10 +107,11 @@ impl AdmissionQueue {
         let mut queues = self.queues.lock();
         let Some(queue) = queues.get_mut(applicant.namespace) else { return Ok(()) };
         let shared = queue.heads().find_map(|head| {
-            let (quota, theirs) = head
-                .needs
-                .as_ref()
-                .filter(|(quota, _)| queue.headroom.get(quota).is_some_and(|room| !room.is_scoped))?;
+            let (quota, theirs) = head.needs.as_ref().filter(|(quota, _)| {
+                self.quotas
+                    .get(&Key::new(applicant.namespace, quota))
+                    .is_some_and(|room| !room.value.is_scoped)
+            })?;
             let ours = theirs.keys().map(|resource| {
                 (resource.clone(), demand::of(admitted, count.trim_end_matches('.'), resource))
             });

@@ -48,6 +48,7 @@ pub struct Waiter {
 }
 
 struct Line {
+    is_for_a_quota: bool,
     probe_at: Instant,
     probes: u32,
     /// How many to wake without waiting for the next probe.
@@ -56,7 +57,7 @@ struct Line {
 
 #[derive(Default)]
 pub struct Waiters {
-    waiters: BTreeMap<(Rank, Key), Waiter>,
+    in_order: BTreeMap<(Rank, Key), Waiter>,
     rank_of: HashMap<Key, Rank>,
     lines: HashMap<String, Line>,
     pub headroom: HashMap<String, Headroom>,
@@ -70,24 +71,25 @@ impl Waiter {
 
 impl Waiters {
     pub fn is_empty(&self) -> bool {
-        self.waiters.is_empty()
+        self.in_order.is_empty()
     }
 
     pub fn get(&self, action: &Key) -> Option<&Waiter> {
-        self.waiters.get(&(*self.rank_of.get(action)?, action.clone()))
+        self.in_order.get(&(*self.rank_of.get(action)?, action.clone()))
     }
 
     /// The first waiter in the line of each quota.
     pub fn heads(&self) -> impl Iterator<Item = &Waiter> {
         let head = |quota: &String| {
-            self.waiters.values().find(|waiter| waiter.needs.as_ref().is_some_and(|(name, _)| name == quota))
+            self.in_order.values().find(|waiter| waiter.needs.as_ref().is_some_and(|(name, _)| name == quota))
         };
-        self.lines.keys().filter(|line| self.headroom.contains_key(*line)).filter_map(head)
+        self.lines.iter().filter(|(_, line)| line.is_for_a_quota).filter_map(move |(quota, _)| head(quota))
     }
 
     pub fn insert(&mut self, action: Key, rank: Rank, waiter: Waiter) {
         let first_pause = if waiter.needs.is_some() { WATCHED_PAUSE } else { UNWATCHED_PAUSE };
         let line = self.lines.entry(waiter.line().to_owned()).or_insert(Line {
+            is_for_a_quota: waiter.needs.is_some(),
             probe_at: waiter.refused_at + first_pause,
             probes: 0,
             followers: 0,
@@ -95,27 +97,31 @@ impl Waiters {
         line.probe_at = line.probe_at.max(waiter.refused_at + waiter.refusal.retry_after.unwrap_or_default());
         line.followers = 0;
         self.rank_of.insert(action.clone(), rank);
-        self.waiters.insert((rank, action), waiter);
+        self.in_order.insert((rank, action), waiter);
     }
 
     /// Moves a waiter whose priority has been edited.
     pub fn set_rank(&mut self, action: &Key, rank: Rank) {
         if let Some(earlier) = self.rank_of.get_mut(action).filter(|earlier| **earlier != rank)
-            && let Some(waiter) = self.waiters.remove(&(std::mem::replace(earlier, rank), action.clone()))
+            && let Some(waiter) = self.in_order.remove(&(std::mem::replace(earlier, rank), action.clone()))
         {
-            self.waiters.insert((rank, action.clone()), waiter);
+            self.in_order.insert((rank, action.clone()), waiter);
         }
     }
 
     pub fn remove(&mut self, action: &Key) -> Option<Waiter> {
-        self.waiters.remove(&(self.rank_of.remove(action)?, action.clone()))
+        self.in_order.remove(&(self.rank_of.remove(action)?, action.clone()))
     }
 
     /// The waiter's create has been accepted, so others in its line may be too.
     pub fn got_through(&mut self, waiter: &Waiter, now: Instant) {
         if let Some(line) = self.lines.get_mut(waiter.line()).filter(|_| waiter.needs.is_none()) {
-            *line =
-                Line { probe_at: now + UNWATCHED_PAUSE, probes: 0, followers: line.followers + FOLLOWERS };
+            *line = Line {
+                probe_at: now + UNWATCHED_PAUSE,
+                probes: 0,
+                followers: line.followers + FOLLOWERS,
+                ..*line
+            };
         }
     }
 
@@ -127,11 +133,13 @@ impl Waiters {
     /// Returns the waiters that may try now. Room in a quota is kept for them, the first in line first.
     pub fn wake_next(&mut self, now: Instant) -> Vec<Key> {
         let absent =
-            self.waiters.iter().filter(|(_, waiter)| waiter.woken_at.is_some_and(|at| at + ABSENCE <= now));
+            self.in_order.iter().filter(|(_, waiter)| waiter.woken_at.is_some_and(|at| at + ABSENCE <= now));
         let mut woken: Vec<_> = absent.map(|((_, action), _)| action.clone()).collect();
-        woken.iter().for_each(|action| drop(self.remove(action)));
+        for action in &woken {
+            self.remove(action);
+        }
         let mut headroom = self.headroom.clone();
-        for ((_, action), waiter) in &mut self.waiters {
+        for ((_, action), waiter) in &mut self.in_order {
             let may_try = match &waiter.needs {
                 Some((quota, needs)) => {
                     let room = headroom.get_mut(quota);
@@ -164,7 +172,7 @@ impl Waiters {
             if now < line.probe_at {
                 return true;
             }
-            let members = self.waiters.iter_mut().filter(|(_, waiter)| waiter.line() == name);
+            let members = self.in_order.iter_mut().filter(|(_, waiter)| waiter.line() == name);
             let Some(((_, action), waiter)) =
                 members.min_by_key(|(_, waiter)| waiter.needs.is_none().then_some(waiter.refused_at))
             else {

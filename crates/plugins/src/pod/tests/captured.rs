@@ -1,4 +1,5 @@
-//! Replays what a real kubelet wrote. The scenarios in `on_a_node::kubelet` capture these files.
+//! Replays what a real kubelet wrote. The scenarios in `on_a_node::kubelet` capture these files, and
+//! `tests/interop/test_kueue.py` those with what Kueue 0.19.2 wrote.
 
 use std::{fs, path::Path};
 
@@ -22,6 +23,8 @@ const CASES: &[(&str, &str)] = &[
     ("gated", "queued Gated"),
     ("init-failed", "failed NonZeroExit"),
     ("init-oom", "failed OOMKilled"),
+    ("kueue-gated", "queued Gated"),
+    ("kueue-preempted", "lost Requeued"),
     ("late-secret", "initializing PullingImage"),
     ("liveness", "failed ProbeFailed"),
     ("no-host-path", "blocked FailedMount"),

@@ -49,7 +49,7 @@ impl BareClient {
         let new = self
             .cluster
             .follow::<TaskAction>(namespace)
-            .filter(|(action, _)| ready(action["status"].is_null()));
+            .filter(|(action, _)| ready(action["status"]["conditions"].is_null()));
         let launch = new.take(count).map(Ok).try_for_each_concurrent(IN_FLIGHT, async |(action, _)| {
             let metadata = &action["metadata"];
             let pod = (self.pod.clone())

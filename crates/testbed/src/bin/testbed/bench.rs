@@ -27,16 +27,18 @@ const ROUNDS: usize = 3;
 const SETTLE: Duration = Duration::from_secs(8);
 
 /// `make bench` runs these. `large` takes half an hour, and `flyte` needs Flyte, so they run only when named.
-const PARTS: [&str; 7] = ["speed", "scale", "templates", "flyte-memory", "tenants", "strangers", "takeover"];
+const PARTS: [&str; 8] =
+    ["speed", "scale", "waiters", "templates", "flyte-memory", "tenants", "strangers", "takeover"];
 
 pub async fn run(only: Option<&str>) -> Result<()> {
     for part in only.as_ref().map_or(&PARTS[..], std::slice::from_ref) {
         // Each has a control plane of its own, so that the operator starts with nothing cached.
         let cluster = async || Cluster::private(true).await;
         match *part {
-            "speed" => speed(&Cluster::shared().await?).await,
+            "speed" => Box::pin(speed(&Cluster::shared().await?)).await,
             "scale" => scale::running(&cluster().await?, 10_000).await,
             "large" => scale::running(&cluster().await?, 100_000).await,
+            "waiters" => scale::waiters(&cluster().await?).await,
             "templates" => scale::large_templates(&cluster().await?).await,
             "flyte-memory" => scale::flyte_actions(&cluster().await?).await,
             "tenants" => tenants::run(&cluster().await?).await,

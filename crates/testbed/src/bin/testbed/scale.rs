@@ -84,6 +84,25 @@ async fn restart_and_relist(cluster: &Cluster) -> Result<()> {
     report("a forced relist", began).await
 }
 
+/// One action runs, and 10,000 wait for its concurrency key.
+pub async fn waiters(cluster: &Cluster) -> Result<()> {
+    let operator = leading(replica(cluster).await?).await?;
+    let (mut load, spec) = (
+        Load::new(cluster, Kind::Action).await?,
+        scripted("run").with("concurrency", json!({"key": "k", "limit": 1})),
+    );
+    load.run_spec(1, &spec, "Executing").await?;
+    let audit = Audit::from_now(cluster)?;
+    load.run_spec(10_000, &spec, "Queued").await?;
+    sleep(Duration::from_secs(70)).await;
+    let requests = audit.requests(OURS, None)?.counts;
+    println!(
+        "\n10,000 waiters, until 70 s after the last: {requests:?}, peak {:.1} MiB",
+        peak_memory(operator.pid)?
+    );
+    Ok(())
+}
+
 pub async fn large_templates(cluster: &Cluster) -> Result<()> {
     let mut load = Load::new(cluster, Kind::Action).await?;
     let spec = scripted("exit 0").with("template.spec.containers.0.args", ["x".repeat(1_000_000)]);

@@ -17,6 +17,8 @@ use tokio::time::{Instant, sleep};
 const ACTIONS: usize = 2000;
 /// Every tenth task fails by itself, twice. No other may fail.
 const FAILING_EVERY: usize = 10;
+/// Every fifth shares a concurrency limit, which the checker holds it to.
+const LIMITED_EVERY: usize = 5;
 const TROUBLE: Duration = Duration::from_secs(90);
 /// The default's two minutes of patience, in more and shorter pauses.
 const FLAGS: &str =
@@ -30,6 +32,11 @@ pub async fn run(seed: u64) -> Result<()> {
         for number in 0..ACTIONS {
             let script = format!("run {} exit {}", draw.u32(..4000), u8::from(number % FAILING_EVERY == 0));
             let spec = scripted(&script).with("retries", 1).with("retryBackoff", "200ms");
+            let spec = if number % LIMITED_EVERY == 0 {
+                spec.with("concurrency", json!({"key": "soak", "limit": 10}))
+            } else {
+                spec
+            };
             scenario.create(&format!("task-{number}"), &spec).await?;
             sleep(Duration::from_millis(25)).await;
         }

@@ -1,0 +1,55 @@
+//! The examples in each command's help.
+
+pub const PREVIEW: &str = "Examples:
+  kubectl taskaction preview -f train.yaml
+  kubectl taskaction preview -f manifests/ --offline";
+pub const RUN: &str = "Examples:
+  kubectl taskaction run --image busybox:1.35 -- echo hello
+  kubectl taskaction run train --image trainer:3 --retries 2 --fail-on-exit-codes 2 --abort-on-interrupt
+  kubectl taskaction run --image trainer:3 -e LR=0.1 --labels sweep=lr --concurrency lr=10 --detach
+  kubectl taskaction run -f train.yaml";
+pub const WAIT: &str = "Examples:
+  kubectl taskaction wait train evaluate
+  kubectl taskaction wait -l sweep=lr --timeout 2h";
+pub const WHY: &str = "Examples:
+  kubectl taskaction why train
+  kubectl taskaction why -l sweep=lr
+  kubectl taskaction why -A";
+pub const LOGS: &str = "Examples:
+  kubectl taskaction logs train -f
+  kubectl taskaction logs train -c sidecar --attempt 1
+  kubectl taskaction logs -l sweep=lr --tail 1";
+pub const RETRY: &str = "Examples:
+  kubectl taskaction retry train
+  kubectl taskaction retry -l sweep=lr --failed --dry-run";
+pub const ABORT: &str = "Examples:
+  kubectl taskaction abort train evaluate
+  kubectl taskaction abort -l sweep=lr";
+pub const SUSPEND: &str = "Examples:
+  kubectl taskaction suspend -l sweep=lr
+  kubectl taskaction resume -l sweep=lr";
+pub const SIGNAL: &str = "Examples:
+  kubectl taskaction signal approval true";
+pub const CONVERT: &str = "Examples:
+  kubectl taskaction convert -f job.yaml";
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use crate::arguments::Arguments;
+
+    #[test]
+    fn every_example_is_a_valid_command_line() {
+        let root = Arguments::command();
+        let help: Vec<_> = root
+            .get_subcommands()
+            .filter_map(|command| Some(command.get_after_help()?.to_string()))
+            .collect();
+        let examples: Vec<_> = help.iter().flat_map(|text| text.lines().skip(1)).collect();
+        assert!(examples.len() > 20);
+        for example in examples {
+            assert!(Arguments::try_parse_from(example.split_whitespace().skip(1)).is_ok(), "{example}");
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The actions that a command is about: by name, or by label.
+
+use kube::{ResourceExt, api::ListParams};
+use taskaction_api::{RawJson, TaskAction};
+
+use crate::{
+    Error,
+    arguments::Selection,
+    output,
+    session::{Session, decode},
+};
+
+/// On a copy that `retry` has made: the name of the original.
+pub const RETRY_OF: &str = "taskaction.flyte.org/retry-of";
+
+impl Selection {
+    /// Every name must exist, so that a typing mistake changes nothing. Actions that are found by label come
+    /// without their Pod templates and manifests.
+    pub async fn actions(&self, session: &Session) -> Result<Vec<TaskAction>, Error> {
+        let mut actions = Vec::new();
+        for name in &self.names {
+            actions.push(session.action(name).await?);
+        }
+        if let Some(selector) = &self.selector {
+            let keep = |object| match decode(&object) {
+                Ok(action) => actions.push(without_work(action)),
+                Err(why) => output::note(&format!("skipping: {why}")),
+            };
+            session
+                .actions
+                .for_each(&session.namespace, &ListParams::default().labels(selector), keep)
+                .await?;
+        }
+        Ok(actions)
+    }
+
+    /// Like [`Self::actions`], but a selector that matches nothing is a mistake.
+    pub async fn some_actions(&self, session: &Session) -> Result<Vec<TaskAction>, Error> {
+        let actions = self.actions(session).await?;
+        if actions.is_empty() { Err(self.nothing_matches(session)) } else { Ok(actions) }
+    }
+
+    pub fn nothing_matches(&self, session: &Session) -> Error {
+        let selector = self.selector.as_deref().unwrap_or_default();
+        Error::Input(format!("no TaskAction in namespace {} matches {selector}", session.namespace))
+    }
+}
+
+/// Keeps memory in step with the number of actions, and not with their size.
+pub fn without_work(mut action: TaskAction) -> TaskAction {
+    let empty = || serde_json::from_str::<RawJson>("{}").ok();
+    action.spec.template = action.spec.template.and_then(|_| empty());
+    if let Some((resource, manifest)) = action.spec.resource.as_mut().zip(empty()) {
+        resource.manifest = manifest;
+    }
+    action.metadata.managed_fields = None;
+    action.annotations_mut().retain(|key, _| key == RETRY_OF);
+    action
+}
+
+/// Whether `copy` reruns this very action, and not an earlier one of its name.
+pub fn is_retry_of(copy: &TaskAction, original: &TaskAction) -> bool {
+    copy.annotations().get(RETRY_OF) == original.metadata.name.as_ref()
+        && copy.creation_timestamp() >= original.creation_timestamp()
+}

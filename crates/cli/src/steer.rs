@@ -1,0 +1,76 @@
+//! `abort`, `suspend` and `resume`: edits of actions that are under way.
+
+use kube::ResourceExt;
+use serde_json::json;
+use taskaction_api::TaskAction;
+use taskaction_cluster::Key;
+use taskaction_flyte::is_flytes;
+
+use crate::{
+    Error,
+    arguments::Selection,
+    output,
+    session::{Session, has_ended},
+};
+
+#[derive(Clone, Copy)]
+pub enum Steer {
+    Abort,
+    Suspend,
+    Resume,
+}
+
+pub async fn selected(session: &Session, selection: &Selection, how: Steer) -> Result<(), Error> {
+    let mut actions = selection.some_actions(session).await?;
+    // Waiters go first. Otherwise each would start in the slot that another has just left.
+    if !matches!(how, Steer::Resume) {
+        actions.sort_by_key(|action| action.status.as_ref().is_none_or(|status| status.waiting.is_none()));
+    }
+    each(session, actions, how).await
+}
+
+/// A refusal does not keep the other actions from being changed.
+pub async fn each(session: &Session, actions: Vec<TaskAction>, how: Steer) -> Result<(), Error> {
+    let (mut changed, mut result) = (Vec::new(), Ok(()));
+    for action in actions {
+        match one(session, action, how).await {
+            Ok((action, _)) if session.format.is_some() => changed.push(action),
+            Ok((action, what_happened)) => session.confirm(&[action], what_happened),
+            Err(error) => {
+                if let Err(earlier) = std::mem::replace(&mut result, Err(error)) {
+                    output::note(&format!("error: {earlier}"));
+                }
+            }
+        }
+    }
+    if result.is_ok() || !changed.is_empty() {
+        session.confirm(&changed, "");
+    }
+    result
+}
+
+async fn one(session: &Session, action: TaskAction, how: Steer) -> Result<(TaskAction, &'static str), Error> {
+    let (key, uid) = (
+        Key::new(action.namespace().unwrap_or_default(), action.name_any()),
+        action.uid().unwrap_or_default(),
+    );
+    let set = async |field: &str, value: bool| {
+        let operation = json!({"op": "add", "path": format!("/spec/{field}"), "value": value});
+        session.actions.patch(&key, &uid, vec![operation]).await
+    };
+    let is_suspended = action.spec.suspend == Some(true);
+    let (changed, what_happened) = match how {
+        _ if has_ended(&action) => (session.actions.get(&key).await?, "had already ended"),
+        // That is how Flyte tells an abort from a failure.
+        Steer::Abort if is_flytes(&action.spec) => {
+            (session.actions.delete(&key, &uid, "Background").await?, "deleted")
+        }
+        Steer::Abort => (set("abort", true).await?, "aborted"),
+        Steer::Suspend => {
+            (set("suspend", true).await?, if is_suspended { "was already suspended" } else { "suspended" })
+        }
+        Steer::Resume if is_suspended => (set("suspend", false).await?, "resumed"),
+        Steer::Resume => (session.actions.get(&key).await?, "was not suspended"),
+    };
+    Ok((changed.and_then(|object| object.parse().ok()).unwrap_or(action), what_happened))
+}

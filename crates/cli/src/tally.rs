@@ -1,0 +1,69 @@
+//! How many actions of a set are in each state.
+
+use std::fmt;
+
+use serde::Serialize;
+use taskaction_api::{TaskAction, condition, reason};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Succeeded,
+    Failed,
+    Aborted,
+    Running,
+    Waiting,
+}
+
+#[derive(Default, Serialize)]
+pub struct Tally {
+    total: usize,
+    succeeded: usize,
+    failed: usize,
+    aborted: usize,
+    running: usize,
+    waiting: usize,
+}
+
+impl Standing {
+    pub fn of(action: &TaskAction) -> Self {
+        match &action.status {
+            Some(status) if status.holds(condition::SUCCEEDED).is_some() => Self::Succeeded,
+            Some(status) if status.reason() == reason::ABORTED => Self::Aborted,
+            Some(status) if status.is_final() => Self::Failed,
+            Some(status) if status.reason() == reason::EXECUTING => Self::Running,
+            _ => Self::Waiting,
+        }
+    }
+}
+
+impl Tally {
+    pub fn add(&mut self, action: &TaskAction) {
+        self.total += 1;
+        *match Standing::of(action) {
+            Standing::Succeeded => &mut self.succeeded,
+            Standing::Failed => &mut self.failed,
+            Standing::Aborted => &mut self.aborted,
+            Standing::Running => &mut self.running,
+            Standing::Waiting => &mut self.waiting,
+        } += 1;
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { total, succeeded, failed, aborted, running, waiting } = *self;
+        let counts = [
+            (succeeded, "succeeded"),
+            (failed, "failed"),
+            (aborted, "aborted"),
+            (running, "running"),
+            (waiting, "waiting"),
+        ];
+        let parts: Vec<_> = counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, state)| format!("{count} {state}"))
+            .collect();
+        write!(f, "{total} {}: {}", if total == 1 { "action" } else { "actions" }, parts.join(", "))
+    }
+}

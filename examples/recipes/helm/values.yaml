@@ -1,0 +1,3 @@
+migration: echo migrated
+# As a hook, the migration ends before the rest of the release is applied.
+hook: true

@@ -1,0 +1,142 @@
+//! Commands on several actions at once, `convert`, and completion.
+
+use serde_json::{Value, json};
+use taskaction_testbed::{
+    process::{built, run},
+    repository,
+    scenario::Scenario,
+    spec::{Edit, manifest, scripted},
+};
+
+use super::{plugin, taskaction, with_plugin};
+use crate::{Test, chart::helm};
+
+async fn submit(scenario: &Scenario, name: &str, spec: Value) -> Test {
+    let labels = json!({"sweep": "lr", "app.kubernetes.io/instance": "argo"});
+    let action = manifest(name, &spec).with("metadata.labels", labels);
+    scenario.cluster.call("POST", scenario.action_path("").trim_end_matches('/'), &action).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_sweep_is_explained_suspended_resumed_and_aborted() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    for (name, priority, state) in [("a", 0, "Executing"), ("b", 0, "Queued"), ("c", 5, "Queued")] {
+        submit(
+            &scenario,
+            name,
+            scripted("run").with("priority", priority).with("concurrency", json!({"key": "k", "limit": 1})),
+        )
+        .await?;
+        scenario.reaches(name, state).await?;
+    }
+    let why = taskaction(&scenario, 0, "why -l sweep=lr", "").await?.out;
+    assert!(
+        why.starts_with("3 actions: 1 running, 2 waiting\n") && why.contains("next is c, 1 of 2 in line"),
+        "{why}"
+    );
+    assert!(
+        taskaction(&scenario, 0, "why a b", "")
+            .await?
+            .out
+            .contains("2 of 2 in line for the concurrency key k")
+    );
+    taskaction(&scenario, 4, "wait -l sweep=lr --timeout=1s", "").await?;
+    taskaction(&scenario, 2, "wait -l sweep=typo", "").await?;
+    taskaction(&scenario, 2, "abort a typo", "").await?;
+
+    taskaction(&scenario, 0, "suspend -l sweep=lr", "").await?;
+    for name in ["a", "b", "c"] {
+        assert_eq!(
+            scenario.waits_for(name, "Suspended").await?.attempt_history.len(),
+            usize::from(name == "a")
+        );
+    }
+    assert!(taskaction(&scenario, 0, "why b", "").await?.out.contains("kubectl taskaction resume b"));
+    taskaction(&scenario, 0, "resume b", "").await?;
+    let (waited, ()) = tokio::try_join!(taskaction(&scenario, 0, "wait b", ""), async {
+        scenario.exit(&scenario.running_pod("b").await?, 0).await
+    })?;
+    assert_eq!(waited.out, "1 action: 1 succeeded\n");
+    taskaction(&scenario, 0, "abort -l sweep=lr", "").await?;
+    assert_eq!(taskaction(&scenario, 1, "wait a b c", "").await?.out, "3 actions: 1 succeeded, 2 aborted\n");
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn only_failures_are_retried_and_only_once() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    submit(&scenario, "good", scripted("exit 0")).await?;
+    submit(&scenario, "flaky", scripted("run")).await?;
+    scenario.exit(&scenario.running_pod("flaky").await?, 1).await?;
+    taskaction(&scenario, 1, "wait -l sweep=lr", "").await?;
+    let all = taskaction(&scenario, 0, "retry -l sweep=lr --dry-run", "").await?;
+    assert!(all.out.lines().count() == 2 && all.err.contains("reruns 1 that succeeded"), "{all:?}");
+
+    let by_tracking_label = "retry -l app.kubernetes.io/instance=argo --failed -o json";
+    let copy: Value = serde_json::from_str(&taskaction(&scenario, 0, by_tracking_label, "").await?.out)?;
+    assert_eq!(copy["metadata"]["labels"], json!({"sweep": "lr"}));
+    assert!(taskaction(&scenario, 0, by_tracking_label, "").await?.err.contains("no failed action"));
+    scenario.exit(&scenario.running_pod(copy["metadata"]["name"].as_str().unwrap()).await?, 0).await?;
+    assert_eq!(taskaction(&scenario, 0, "wait -l sweep=lr", "").await?.out, "2 actions: 2 succeeded\n");
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_job_from_the_cluster_converts_to_an_action_that_runs() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    for (name, completions) in [("one", 1), ("three", 3)] {
+        let spec = scripted("exit 0")
+            .with("template.spec.restartPolicy", "OnFailure")
+            .with("completions", completions);
+        let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec});
+        let stored = scenario.kubectl_with("create -o yaml -f -", &job.to_string()).await?;
+        let converted = taskaction(&scenario, 0, "convert -f -", &stored).await?;
+        assert!(
+            converted.err.contains(if completions == 1 { "a new Pod" } else { "stays a Job" }),
+            "{converted:?}"
+        );
+        scenario.kubectl_with("apply -f -", &converted.out).await?;
+        scenario.reaches(name, "Completed").await?;
+    }
+    let wrong = "apiVersion: batch/v1\nkind: Job\nspec:\n  backoffLimit: many\n  template: {}\n";
+    let said = plugin("/nonexistent", &["convert", "-f", "-"], wrong.as_bytes()).await?;
+    assert!(
+        said.code == 2 && said.err.contains("<stdin>:4") && said.err.contains("backoffLimit"),
+        "{said:?}"
+    );
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn kubectl_completes_commands_flags_and_names() -> Test {
+    let scenario = Scenario::new().await?;
+    scenario.create("train", &scripted("run")).await?;
+    built("kubectl_complete-taskaction")?;
+    for (words, expected) in [
+        (&["su"][..], "suspend\t"),
+        (&["retry", "--f"], "--failed\n"),
+        (&["why", "-n", &scenario.namespace, ""], "train\n:4"),
+    ] {
+        let offered =
+            run(with_plugin(&scenario, "kubectl")?.args(["__complete", "taskaction"]).args(words), "")
+                .await?;
+        assert!(offered.starts_with(expected), "{words:?}: {offered}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn preview_finds_the_installed_targets() -> Test {
+    let scenario = Scenario::new().await?;
+    let (namespace, values) = (&scenario.namespace, repository("examples/values/targets.yaml"));
+    let render = format!(
+        "template op CHART -n {namespace} -s templates/config.yaml --set=namespaces={{{namespace}}} -f {}",
+        values.display()
+    );
+    scenario.kubectl_with("apply -f -", &helm(scenario.cluster.tool("helm"), &render).await?).await?;
+    let said = taskaction(&scenario, 0, "preview -f examples/failover.yaml", "").await?;
+    assert!(said.err.contains("from ConfigMap") && said.out.matches("kind: Pod").count() == 2, "{said:?}");
+    let said = taskaction(&scenario, 2, "preview -f examples/failover.yaml --as nobody", "").await?;
+    assert!(said.err.contains("--config can give"), "{said:?}");
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! The files of `examples/recipes`. Kueue's runs in `make interop`.
+
+use std::fs;
+
+use serde_json::json;
+use taskaction_testbed::{
+    process::{Signal, output, run, signal},
+    repository,
+    scenario::Scenario,
+    spec::{Edit, as_job, shell},
+};
+
+use super::images;
+use crate::{
+    Test,
+    cli::{taskaction, with_plugin},
+    counters,
+};
+
+#[tokio::test]
+async fn a_sweep_with_a_limit() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    let printed = run(&mut with_plugin(&scenario, repository("examples/recipes/sweep.sh"))?, "").await?;
+    assert!(printed.contains("6 actions: 6 succeeded\n") && printed.contains("rate=0.003\n"), "{printed}");
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_task_in_ci() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    let ci = || with_plugin(&scenario, repository("examples/recipes/ci.sh"));
+    let done = output(ci()?.args(["sh", "-c", "echo attempt $TASKACTION_ATTEMPT; exit 2"]), b"").await?;
+    assert_eq!((done.status.code(), done.stdout.as_slice()), (Some(1), &b"attempt 1\n"[..]));
+
+    let mut cancelled = ci()?.args(["sleep", "600"]).kill_on_drop(true).spawn()?;
+    let running = format!(
+        "{}?fieldSelector=status.pluginPhase=PhaseRunning",
+        scenario.action_path("").trim_end_matches('/')
+    );
+    let running = scenario.object(&running, |list| list["items"][0].is_object()).await?;
+    // kubectl has replaced itself with the plugin.
+    signal(cancelled.id().unwrap(), Signal::TERM)?;
+    assert_eq!(cancelled.wait().await?.code(), Some(143));
+    scenario.reaches(running["items"][0]["metadata"]["name"].as_str().unwrap(), "Aborted").await?;
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn helm_waits_for_the_outcome() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    images::load_kubectl().await?;
+    for (release, is_hook, code) in
+        [("good", false, 0), ("bad", false, 3), ("good-hook", true, 0), ("bad-hook", true, 3)]
+    {
+        let mut helm = scenario.cluster.tool("helm");
+        helm.args(["install", release, "--wait", "--timeout=100s", "-n", &scenario.namespace])
+            .arg(repository("examples/recipes/helm"));
+        let done =
+            output(helm.arg(format!("--set=hook={is_hook},migration=sleep 2; exit {code}")), b"").await?;
+        let said = String::from_utf8_lossy(&done.stderr);
+        assert!(
+            scenario.status(&format!("{release}-migrate-1")).await?.is_final(),
+            "{release} was not waited for: {said}"
+        );
+        assert!(
+            done.status.success() == (code == 0) && !said.contains("deadline exceeded"),
+            "{release}: {said}"
+        );
+    }
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_nightly_run() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    let recipe = fs::read_to_string(repository("examples/recipes/nightly.yaml"))?;
+    images::load_kubectl().await?;
+    scenario.kubectl_with("apply -f -", &recipe).await?;
+    scenario.kubectl("create job tonight --from=cronjob/nightly").await?;
+    scenario.kubectl("wait --for=condition=Complete --timeout=2m job/tonight").await?;
+    taskaction(&scenario, 0, "wait -l schedule=nightly", "").await?;
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn exit_codes_results_and_variables_work_for_a_pod_and_a_job() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    let script = "echo one; echo two; case $HOSTNAME in pod-0|job-0-?????) exit 75;; esac; echo $TASKACTION_NAME.$TASKACTION_ATTEMPT >/dev/termination-log";
+    let helper = json!([{"name": "helper", "image": "busybox:1.35", "command": ["echo", "helping"]}]);
+    let pod = shell(script).with("template.spec.initContainers", helper);
+    for (name, spec) in [("pod", pod.clone()), ("job", as_job(pod))] {
+        scenario
+            .create(name, &spec.with("onExitCodes", json!([{"values": [75], "action": "Ignore"}])))
+            .await?;
+    }
+    for name in ["pod", "job"] {
+        let status = scenario.reaches(name, "Completed").await?;
+        assert_eq!((counters(&status), status.result), ([1, 0, 1], Some(format!("{name}.1"))));
+    }
+    assert_eq!(taskaction(&scenario, 0, "logs pod job --tail 1", "").await?.out, "[pod] two\n[job] two\n");
+    assert_eq!(taskaction(&scenario, 0, "logs job -c helper", "").await?.out, "helping\n");
+    scenario.check().await.map(drop)
+}
