@@ -84,7 +84,7 @@ async fn kubectl_shows_the_state_and_explains_the_fields() -> Test {
     let words = |table: String| table.split_whitespace().collect::<Vec<_>>().join(" ");
     let table = words(scenario.kubectl("get ta").await?);
     assert!(
-        table.starts_with("NAME RUN ACTION TASKTYPE STATUS ATTEMPTS AGE task PermanentFailure 1 "),
+        table.starts_with("NAME RUN ACTION TASKTYPE STATUS ATTEMPTS AGE REASON task PermanentFailure 1 "),
         "{table}"
     );
     let wide = words(scenario.kubectl("get ta -o wide").await?);

@@ -130,9 +130,9 @@ impl Queue {
     }
 
     /// Whether the running reconcile of `key` may launch. If not, the key is added again when it may.
-    pub(crate) fn may_launch(&self, key: &Key, rank: Rank) -> bool {
+    pub(crate) fn may_launch(&self, key: &Key, target: &str, rank: Rank) -> bool {
         let mut state = self.state.lock();
-        let is_granted = state.launches.request(key, rank);
+        let is_granted = state.launches.request(key, target, rank);
         if is_granted && state.launching.insert(key.clone()) && !state.slow.remove(key) {
             state.free_slot(key);
             self.changed.notify_one();

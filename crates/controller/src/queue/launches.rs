@@ -3,26 +3,29 @@
 //! A launch can take half a minute behind a slow webhook. It therefore holds none of the places in which
 //! results, aborts and time limits are served, and is counted here instead.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use smol_str::SmolStr;
 use taskaction_cluster::Key;
 use taskaction_lifecycle::Rank;
+
+/// A namespace and a target. Either can be slow by itself, so each pair has a lane.
+type LaneId = (SmolStr, SmolStr);
 
 #[derive(Default)]
 pub struct Launches {
     /// The setting `--concurrency`.
     limit: usize,
     /// The actions that may launch, whether or not they have begun.
-    granted: HashSet<Key>,
-    namespaces: HashMap<SmolStr, Namespace>,
-    rank_of: HashMap<Key, Rank>,
-    /// The namespaces that have actions waiting, next to be served first.
-    rotation: VecDeque<SmolStr>,
+    granted: HashMap<Key, LaneId>,
+    waiting: HashMap<Key, (LaneId, Rank)>,
+    lanes: HashMap<LaneId, Lane>,
+    /// The lanes that have actions waiting, next to be served first.
+    rotation: VecDeque<LaneId>,
 }
 
 #[derive(Default)]
-struct Namespace {
+struct Lane {
     granted: usize,
     waiting: BTreeSet<(Rank, SmolStr)>,
 }
@@ -33,71 +36,80 @@ impl Launches {
     }
 
     /// Whether the action may launch now. If not, [`Self::next`] returns it when it may.
-    pub fn request(&mut self, key: &Key, rank: Rank) -> bool {
-        if self.granted.contains(key) {
+    pub fn request(&mut self, key: &Key, target: &str, rank: Rank) -> bool {
+        let id = (key.namespace.clone(), SmolStr::new(target));
+        if self.granted.get(key) == Some(&id) {
             return true;
         }
-        let namespace = self.namespaces.entry(key.namespace.clone()).or_default();
-        if namespace.waiting.is_empty() && has_room(namespace.granted, self.granted.len(), self.limit) {
-            namespace.granted += 1;
-            return self.granted.insert(key.clone());
+        self.release(key);
+        self.withdraw(key);
+        let lane = self.lanes.entry(id.clone()).or_default();
+        if lane.waiting.is_empty() && has_room(lane.granted, self.granted.len(), self.limit) {
+            lane.granted += 1;
+            self.granted.insert(key.clone(), id);
+            return true;
         }
-        if namespace.waiting.is_empty() {
-            self.rotation.push_back(key.namespace.clone());
+        if lane.waiting.is_empty() {
+            self.rotation.push_back(id.clone());
         }
-        if let Some(earlier) = self.rank_of.insert(key.clone(), rank) {
-            namespace.waiting.remove(&(earlier, key.name.clone()));
-        }
-        namespace.waiting.insert((rank, key.name.clone()));
+        lane.waiting.insert((rank, key.name.clone()));
+        self.waiting.insert(key.clone(), (id, rank));
         false
     }
 
     pub fn is_granted(&self, key: &Key) -> bool {
-        self.granted.contains(key)
+        self.granted.contains_key(key)
     }
 
     pub fn waiting(&self) -> usize {
-        self.rank_of.len()
+        self.waiting.len()
     }
 
     pub fn release(&mut self, key: &Key) {
-        if self.granted.remove(key)
-            && let Some(namespace) = self.namespaces.get_mut(&key.namespace)
-        {
-            namespace.granted -= 1;
-            if namespace.granted == 0 && namespace.waiting.is_empty() {
-                self.namespaces.remove(&key.namespace);
-            }
+        if let Some(id) = self.granted.remove(key) {
+            self.edit_lane(&id, |lane| lane.granted -= 1);
         }
     }
 
     /// The next action that has waited and may launch now.
     pub fn next(&mut self) -> Option<Key> {
-        let may_launch = |name| {
-            self.namespaces
-                .get(name)
-                .is_some_and(|it: &Namespace| has_room(it.granted, self.granted.len(), self.limit))
-        };
-        let name = self.rotation.remove(self.rotation.iter().position(may_launch)?)?;
-        let namespace = self.namespaces.get_mut(&name)?;
-        let key = Key { name: namespace.waiting.pop_first()?.1, namespace: name };
-        namespace.granted += 1;
-        if !namespace.waiting.is_empty() {
-            self.rotation.push_back(key.namespace.clone());
+        let may_launch = |id| self.lanes.get(id).is_some_and(|it: &Lane| has_room(it.granted, self.granted.len(), self.limit));
+        let id = self.rotation.remove(self.rotation.iter().position(may_launch)?)?;
+        let lane = self.lanes.get_mut(&id)?;
+        let key = Key { name: lane.waiting.pop_first()?.1, namespace: id.0.clone() };
+        lane.granted += 1;
+        if !lane.waiting.is_empty() {
+            self.rotation.push_back(id.clone());
         }
-        self.rank_of.remove(&key);
-        self.granted.insert(key.clone());
+        self.waiting.remove(&key);
+        self.granted.insert(key.clone(), id);
         Some(key)
+    }
+
+    fn withdraw(&mut self, key: &Key) {
+        let Some((id, rank)) = self.waiting.remove(key) else { return };
+        self.edit_lane(&id, |lane| drop(lane.waiting.take(&(rank, key.name.clone()))));
+        if self.lanes.get(&id).is_none_or(|lane| lane.waiting.is_empty()) {
+            self.rotation.retain(|other| *other != id);
+        }
+    }
+
+    fn edit_lane(&mut self, id: &LaneId, edit: impl FnOnce(&mut Lane)) {
+        let Some(lane) = self.lanes.get_mut(id) else { return };
+        edit(lane);
+        if lane.granted == 0 && lane.waiting.is_empty() {
+            self.lanes.remove(id);
+        }
     }
 }
 
-/// A namespace with no launch in flight may start one, however many others are stuck. The overall limit on
+/// A lane with no launch in flight may start one, however many others are stuck. The overall limit on
 /// that stays below the number of requests that an API server serves at once.
-fn has_room(in_namespace: usize, in_all: usize, limit: usize) -> bool {
-    if in_namespace == 0 {
+fn has_room(in_lane: usize, in_all: usize, limit: usize) -> bool {
+    if in_lane == 0 {
         in_all < limit.saturating_mul(16)
     } else {
-        in_namespace < limit - limit / 4 && in_all < limit.saturating_mul(2)
+        in_lane < limit - limit / 4 && in_all < limit.saturating_mul(2)
     }
 }
 
@@ -115,7 +127,7 @@ mod tests {
     fn forty_stuck_namespaces_leave_room_for_another() {
         let mut launches = Launches::new(16);
         let mut request = |namespace: u8, name: u8| {
-            launches.request(&Key::new(namespace.to_string(), name.to_string()), rank(0, 0))
+            launches.request(&Key::new(namespace.to_string(), name.to_string()), "local", rank(0, 0))
         };
         let granted = (0..40)
             .flat_map(|namespace| (0..50).map(move |name| (namespace, name)))
@@ -134,7 +146,7 @@ mod tests {
             ("urgent", rank(0, 7)),
             ("urgent", rank(1, 7)),
         ] {
-            assert_eq!(launches.request(&Key::new("a", name), rank), name == "first");
+            assert_eq!(launches.request(&Key::new("a", name), "local", rank), name == "first");
         }
         let order = std::iter::successors(Some(Key::new("a", "first")), |done| {
             assert_eq!(launches.next(), None);
@@ -142,6 +154,6 @@ mod tests {
             launches.next()
         });
         assert_eq!(order.map(|key| key.name).collect::<Vec<_>>(), ["first", "urgent", "old", "young"]);
-        assert!(launches.namespaces.is_empty() && launches.waiting() == 0);
+        assert!(launches.lanes.is_empty() && launches.waiting() == 0);
     }
 }

@@ -147,8 +147,8 @@ impl Runner for PluginRunner<'_> {
         self.plugin.precheck(self.task, run)
     }
 
-    fn may_launch(&mut self) -> bool {
-        self.queue.may_launch(&self.task.key(), self.action.rank())
+    fn may_launch(&mut self, run: &Run) -> bool {
+        self.queue.may_launch(&self.task.key(), &run.target, self.action.rank())
     }
 
     async fn launch(&mut self, run: &Run) -> Result<Observed, Fault> {

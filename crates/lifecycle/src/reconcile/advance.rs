@@ -1,15 +1,18 @@
 //! Observes, decides, launches and fails over, until the next step needs status to be stored first.
 
-use std::mem;
+use std::{mem, time::Duration};
 
 use taskaction_api::{TaskActionStatus, Timestamp};
 
 use super::{Inputs, ReconcileState};
 use crate::{
-    Cause, CreateOutcome, Decision, Effect, Failure, Fault, Observed, Report, Run, Stage, State, code,
+    Cause, CreateOutcome, Decision, Effect, Failure, Fault, Observed, Report, Run, Stage, State, after, code,
     current_run,
     decide::{Input, step},
 };
+
+/// How often an action that waits for its turn to launch asks whether its target still answers.
+const TARGET_RECHECK: Duration = Duration::from_secs(2);
 
 /// What [`advance`] needs from the outside world: a plugin in the controller, a model in the simulation.
 pub trait Runner {
@@ -22,7 +25,7 @@ pub trait Runner {
     fn precheck(&mut self, run: &Run) -> Result<(), Fault>;
 
     /// False if the launch must wait for its turn. The runner then sees to it that the action is woken.
-    fn may_launch(&mut self) -> bool {
+    fn may_launch(&mut self, _run: &Run) -> bool {
         true
     }
 
@@ -47,14 +50,18 @@ pub async fn advance(
         let answer = match (decision.effect, inputs.launch_blocker) {
             (Some(Effect::DeleteAction) | None, _) => return decision,
             (_, Some(blocker)) => refused_without_create(blocker.clone()),
-            (Some(Effect::Launch), None) if !must_announce && !runner.may_launch() => {
-                state.is_first_create = is_first_create;
-                // A wait for a turn is short, and not worth a first write of status.
-                return if decision.status.conditions.is_empty() {
-                    Decision { status: status.clone(), ..decision }
+            (Some(Effect::Launch), None) if !must_announce && !runner.may_launch(&run) => {
+                // The launches ahead of it may be stuck on a target that has gone dark.
+                let can_leave = is_first_create && subject.targets.len() > 1;
+                if let Some(fault) = can_leave.then(|| runner.precheck(&run).err()).flatten() {
+                    refused_without_create(fault)
                 } else {
-                    decision
-                };
+                    state.is_first_create = is_first_create;
+                    let wake_at = decision.wake_at.into_iter().chain(can_leave.then(|| after(began, TARGET_RECHECK))).min();
+                    // A wait for a turn is short, and not worth a first write of status.
+                    let status = if decision.status.conditions.is_empty() { status.clone() } else { decision.status };
+                    return Decision { status, wake_at, ..decision };
+                }
             }
             (Some(Effect::Launch), None) if !must_announce => {
                 launch(runner, &run, &mut decision.status, is_first_create, state).await

@@ -1,6 +1,3 @@
-{{- if .Values.hook }}
-{{- /* Among hooks, Helm waits only for Jobs and Pods. So a Pod waits for the action, and fails if that fails. */}}
-{{- $action := printf "%s-migrate-%d" .Release.Name .Release.Revision }}
 {{- define "hook" }}
   name: {{ .name }}-wait
   annotations:
@@ -8,6 +5,9 @@
     helm.sh/hook-weight: {{ .weight | quote }}
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
+{{- if .Values.hook }}
+{{- /* Among hooks, Helm waits only for Jobs and Pods. So a Pod waits for the action, and fails if that fails. */}}
+{{- $action := printf "%s-migrate-%d" .Release.Name .Release.Revision }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{ include "hook" (dict "name" $action "weight" 0) }}
