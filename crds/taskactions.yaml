@@ -52,12 +52,12 @@ spec:
       name: Error
       priority: 1
       type: string
+    - jsonPath: .status['errorState.code','waiting.cause']
+      name: Reason
+      type: string
     - jsonPath: .status.conditions[?(@.type=='Progressing')].message
       name: Message
       priority: 1
-      type: string
-    - jsonPath: .status['errorState.code','waiting.cause']
-      name: Reason
       type: string
     name: v1
     schema:

@@ -88,8 +88,11 @@ async fn kubectl_shows_the_state_and_explains_the_fields() -> Test {
         "{table}"
     );
     let wide = words(scenario.kubectl("get ta -o wide").await?);
-    assert!(wide.contains("AGE PROGRESSING SUCCEEDED FAILED SYSTEMFAILURES ERROR MESSAGE"), "{wide}");
-    assert!(wide.ends_with("False True 0 NonZeroExit container main exited with code 3"), "{wide}");
+    assert!(wide.contains("AGE PROGRESSING SUCCEEDED FAILED SYSTEMFAILURES ERROR REASON MESSAGE"), "{wide}");
+    assert!(
+        wide.ends_with("False True 0 NonZeroExit NonZeroExit container main exited with code 3"),
+        "{wide}"
+    );
     let explained = scenario.kubectl("explain taskaction.spec").await?
         + &scenario.kubectl("explain taskaction.status").await?;
     assert!(explained.contains("Further attempts") && !explained.contains("<no description>"), "{explained}");

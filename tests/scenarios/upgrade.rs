@@ -230,6 +230,11 @@ async fn actions_in_every_state_go_on_to_their_ends_after_an_upgrade() -> Test {
     assert_eq!(rig.status("second-target").await?.target.as_deref(), Some("open"));
     assert!(rig.status("pausing").await?.attempt_history[0].launched_at >= pause);
     assert_eq!(rig.status("finished").await?, finished);
+    // kstatus would take a failure without this condition for a success.
+    let failed = rig
+        .object(&rig.action_path("failed"), |it| it["status"]["conditions"].to_string().contains("Stalled"))
+        .await?;
+    assert_eq!(failed["status"]["errorState"]["message"], "container main exited with code 3");
     rig.event_of("flyte", 1, "SUCCEEDED").await?;
     assert_eq!(rig.kubectl("get jobs -o name").await?.lines().count(), 3, "finished Jobs keep their logs");
     assert_eq!(rig.proxy.count("POST jobs"), 3);

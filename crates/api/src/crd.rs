@@ -48,9 +48,9 @@ const COLUMNS: [(&str, &str, &str, bool); 13] = [
     ("Failed", "string", ".status.conditions[?(@.type=='Failed')].status", true),
     ("SystemFailures", "integer", ".status.systemFailures", true),
     ("Error", "string", ".status.errorState.code", true),
-    ("Message", "string", ".status.conditions[?(@.type=='Progressing')].message", true),
     // The API server shows the first of these that is set.
     ("Reason", "string", ".status['errorState.code','waiting.cause']", false),
+    ("Message", "string", ".status.conditions[?(@.type=='Progressing')].message", true),
 ];
 
 pub fn crd() -> CustomResourceDefinition {
