@@ -27,6 +27,10 @@ defaultTargets: []
 allowedKinds:
   - {apiVersion: batch/v1, kind: Job}
 
+# Each allows its kind, for Flyte's tasks and for spec.resource. Its own operator must be installed.
+engines:
+  dask: false
+
 # For replacing Flyte's executor: see docs/flyte.md.
 flyte:
   enabled: false

@@ -8,6 +8,7 @@ client.py result OUTPUTS_URI         prints an output of `double`, read by the S
 
 import asyncio
 import base64
+import importlib
 import json
 import string
 import sys
@@ -22,12 +23,13 @@ from flyte.storage import S3
 
 
 def template_of(name):
+    """`name` is that of a task in tasks.py, or MODULE.TASK."""
+    module, _, name = name.rpartition(".")
+    task = getattr(importlib.import_module(module or "tasks"), name)
     context = SerializationContext(
         version="v1", project="p", domain="d", org="", root_dir=Path(__file__).resolve().parent
     )
-    return base64.b64encode(
-        translate_task_to_wire(getattr(tasks, name), context).task_template.SerializeToString()
-    ).decode()
+    return base64.b64encode(translate_task_to_wire(task, context).task_template.SerializeToString()).decode()
 
 
 def shard_of(namespace, name):

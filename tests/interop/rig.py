@@ -20,7 +20,9 @@ PATIENCE_SECONDS = 300
 
 
 def shell(*command, stdin=None, **options):
-    done = subprocess.run([str(word) for word in command], input=stdin, text=True, capture_output=True, check=False, **options)
+    done = subprocess.run(
+        [str(word) for word in command], input=stdin, text=True, capture_output=True, check=False, **options
+    )
     assert done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
     return done.stdout
 

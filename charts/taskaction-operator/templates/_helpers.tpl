@@ -65,12 +65,20 @@ subjects:
 {{- end }}
 {{- end -}}
 
+{{/* allowedKinds, and the kind of each engine that is turned on. */}}
+{{- define "taskaction.allowedKinds" -}}
+{{- $ofEngine := dict "dask" (dict "apiVersion" "kubernetes.dask.org/v1" "kind" "DaskJob") -}}
+{{- $kinds := .Values.allowedKinds | default list -}}
+{{- range $engine, $isOn := .Values.engines }}{{ if $isOn }}{{ $kinds = append $kinds (get $ofEngine $engine) }}{{ end }}{{ end -}}
+{{- toYaml (uniq $kinds) -}}
+{{- end -}}
+
 {{- define "taskaction.config" -}}
 {{- $config := deepCopy .Values.config -}}
 {{- $_ := set $config "namespaces" .Values.namespaces -}}
 {{- $_ := set $config "leaderElect" .Values.leaderElect -}}
 {{- $_ := set $config "leaseName" (include "taskaction.fullname" .) -}}
-{{- $_ := set $config "allowedKinds" .Values.allowedKinds -}}
+{{- $_ := set $config "allowedKinds" (include "taskaction.allowedKinds" . | fromYamlArray) -}}
 {{- $_ := set $config "targets" .Values.targets -}}
 {{- $_ := set $config "defaultTargets" .Values.defaultTargets -}}
 {{- if .Values.flyte.enabled -}}

@@ -8,7 +8,7 @@
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [list, create]}
-{{- range .Values.allowedKinds }}
+{{- range include "taskaction.allowedKinds" . | fromYamlArray }}
 - apiGroups: [{{ contains "/" .apiVersion | ternary (splitList "/" .apiVersion | first) "" | quote }}]
   resources: [{{ .resource | default (printf "%ss" (lower .kind)) | quote }}]
   verbs: [get, list, watch, create, patch, delete]

@@ -12,6 +12,11 @@ use serde_json::{Map, Value};
 pub struct RawJson(Arc<str>);
 
 impl RawJson {
+    /// An object with no fields.
+    pub fn empty() -> Self {
+        Self("{}".into())
+    }
+
     pub fn to_object(&self) -> Map<String, Value> {
         // The text was written from an object, so it parses as one.
         serde_json::from_str(&self.0).unwrap_or_default()

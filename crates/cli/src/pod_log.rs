@@ -34,7 +34,7 @@ pub async fn print(
 ) -> Result<(), Error> {
     let mut pods = pods::of(session, action, record).await?;
     let (mut printed, mut result) = (HashSet::new(), Ok(()));
-    if let Some(ended) = follow.filter(|ended| action.spec.resource.is_some() && !ended.is_cancelled()) {
+    if let Some(ended) = follow.filter(|ended| pods::has_members(action) && !ended.is_cancelled()) {
         let namespace =
             pods.first().and_then(ResourceExt::namespace).or(action.namespace()).unwrap_or_default();
         let config = watcher::Config::default().labels(&pods::member_selector(action, record));

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::ListParams};
 use taskaction_api::{AttemptRecord, TaskAction};
-use taskaction_flyte::is_flytes_sleep;
+use taskaction_flyte::{is_flytes_sleep, runs_on_an_engine};
 use taskaction_lifecycle::LOCAL_TARGET;
 use taskaction_plugins::ownership::{ACTION_UID_LABEL, WORKLOAD_LABEL};
 
@@ -17,6 +17,11 @@ pub fn has_pods(action: &TaskAction) -> bool {
         || (spec.task_template.is_some() && !is_flytes_sleep(spec))
 }
 
+/// Whether its workload is not a Pod itself, but has member Pods.
+pub fn has_members(action: &TaskAction) -> bool {
+    action.spec.resource.is_some() || runs_on_an_engine(&action.spec)
+}
+
 /// The label selector for the member Pods of a workload.
 pub fn member_selector(action: &TaskAction, record: &AttemptRecord) -> String {
     format!("{ACTION_UID_LABEL}={},{WORKLOAD_LABEL}={}", action.uid().unwrap_or_default(), record.workload)
@@ -25,7 +30,7 @@ pub fn member_selector(action: &TaskAction, record: &AttemptRecord) -> String {
 /// The Pods that exist now, oldest first. Another Pod that has taken the name is not among them.
 pub async fn of(session: &Session, action: &TaskAction, record: &AttemptRecord) -> Result<Vec<Pod>, Error> {
     let uid = action.uid().unwrap_or_default();
-    let params = if action.spec.resource.is_some() {
+    let params = if has_members(action) {
         ListParams::default().labels(&member_selector(action, record))
     } else {
         ListParams::default().fields(&format!("metadata.name={}", record.workload))
@@ -47,7 +52,7 @@ pub async fn of(session: &Session, action: &TaskAction, record: &AttemptRecord) 
 
 /// Why [`of`] found none.
 pub fn none_found(action: &TaskAction, record: &AttemptRecord) -> Error {
-    let (name, has_members) = (&record.workload, action.spec.resource.is_some());
+    let (name, has_members) = (&record.workload, has_members(action));
     if record.target != LOCAL_TARGET {
         let pods = if has_members { format!("-l {WORKLOAD_LABEL}={name}") } else { name.clone() };
         Error::Cluster(format!(

@@ -48,10 +48,9 @@ impl Selection {
 
 /// Keeps memory in step with the number of actions, and not with their size.
 pub fn without_work(mut action: TaskAction) -> TaskAction {
-    let empty = || serde_json::from_str::<RawJson>("{}").ok();
-    action.spec.template = action.spec.template.and_then(|_| empty());
-    if let Some((resource, manifest)) = action.spec.resource.as_mut().zip(empty()) {
-        resource.manifest = manifest;
+    action.spec.template = action.spec.template.map(|_| RawJson::empty());
+    if let Some(resource) = &mut action.spec.resource {
+        resource.manifest = RawJson::empty();
     }
     action.metadata.managed_fields = None;
     action.annotations_mut().retain(|key, _| key == RETRY_OF);

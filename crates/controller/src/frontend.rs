@@ -57,6 +57,11 @@ pub trait Frontend: Send + Sync {
         status: &TaskActionStatus,
     ) -> Result<Translation, Failure>;
 
+    /// The longest name that the workloads of this spec may have, if that is less than an object's.
+    fn name_limit(&self, _spec: &TaskActionSpec) -> Option<usize> {
+        None
+    }
+
     /// The work whose object `preview` shows, given the translated work.
     fn work_to_preview(&self, work: Work) -> Result<Work, Fault>;
 

@@ -8,11 +8,13 @@ use k8s_openapi::jiff::SignedDuration;
 use taskaction_api::{
     AttemptRecord, ErrorKind, ErrorState, Phase, TaskActionStatus, Timestamp, condition, reason,
 };
+use taskaction_cluster::Key;
 use taskaction_lifecycle::code;
 use taskaction_plugins::Workload;
 
 use crate::{
     action::Names,
+    connector::Connectors,
     messages::{
         common::{ActionIdentifier, ActionPhase, RunIdentifier},
         core::task_log::LinkType,
@@ -33,6 +35,9 @@ pub struct Source<'a> {
     pub task: Option<&'a FlyteTask>,
     pub status: &'a TaskActionStatus,
     pub workloads: &'a [Workload],
+    /// The member Pods of those.
+    pub members: &'a [Workload],
+    pub connectors: Option<&'a Connectors>,
     /// The current Pod passes its readiness probe.
     pub is_ready: bool,
     pub now: Timestamp,
@@ -126,8 +131,13 @@ impl Source<'_> {
             let [output_uri, report_uri] =
                 ["outputs.pb", "report.html"].map(|file| task.directory(attempt).join(file).to_string());
             event.outputs = Some(OutputReferences { output_uri, report_uri });
-            if let Some(pod) = record.and_then(|record| links::Pod::of(task, record, self.workloads)) {
+            if let Some(pod) =
+                record.and_then(|record| links::Pod::of(task, record, self.workloads, self.members))
+            {
                 (event.log_info, event.log_context) = (pod.links(self.is_ready, self.now), pod.context());
+            } else if let Some((connectors, record)) = self.connectors.zip(record) {
+                (event.log_info, event.log_context) =
+                    connectors.logs(&Key::new(&task.subject.namespace, &task.subject.name), record);
             }
         }
         event

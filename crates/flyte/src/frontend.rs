@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp};
 use taskaction_cluster::Key;
 use taskaction_controller::{Frontend, Translation};
-use taskaction_lifecycle::{Failure, Fault, Limits, code, reconcile::is_accepted};
+use taskaction_lifecycle::{Cause, Failure, Fault, Limits, code, reconcile::is_accepted};
 use taskaction_plugins::{Plugin, Registry, Waker, Work, Workload};
 use tokio::time::Instant;
 
@@ -22,12 +22,14 @@ use crate::{
     Condition, FlyteAction, FollowUp, Settings,
     cache::Cache,
     condition::ConditionPlugin,
+    connector::{Connectors, Job},
+    engine,
     events::outbox::Outbox,
     is_flytes,
     plugin::FlytePlugin,
     pod::PodTemplates,
     storage::Storage,
-    task::{FlyteTask, check_required_fields},
+    task::{FlyteTask, Runner, check_required_fields},
     uri::Uri,
 };
 
@@ -43,6 +45,7 @@ pub struct Flyte {
     /// When we last warned that another executor is at work.
     warned_at: Mutex<Option<Instant>>,
     cache: Option<Arc<Cache>>,
+    connectors: Option<Arc<Connectors>>,
     outbox: Option<Outbox>,
     /// The UIDs of the actions that the cache or the outbox may be keeping something for.
     active: Mutex<HashMap<Key, String>>,
@@ -58,6 +61,15 @@ impl Flyte {
         }
     }
 
+    /// Lets it run tasks on the connectors of Flyte's config. `cluster` has the Secrets that they need.
+    pub fn with_connectors(self, cluster: kube::Client, wake: Waker) -> Self {
+        let has_any = self.settings.files.plugins.connectors.has_endpoints();
+        Self {
+            connectors: has_any.then(|| Arc::new(Connectors::start(self.settings.clone(), cluster, wake))),
+            ..self
+        }
+    }
+
     /// Translates specs, but has no cache and sends no events.
     #[doc(hidden)]
     pub fn offline(settings: Arc<Settings>) -> Self {
@@ -68,6 +80,7 @@ impl Flyte {
             foreign_states: Mutex::default(),
             warned_at: Mutex::default(),
             cache: None,
+            connectors: None,
             outbox: None,
             active: Mutex::default(),
             settings,
@@ -75,7 +88,10 @@ impl Flyte {
     }
 
     /// The plugin for Flyte's tasks, which hands their workloads to the plugins of `inner`.
-    pub fn plugin(&self, inner: Registry) -> Arc<dyn Plugin> {
+    pub fn plugin(&self, mut inner: Registry) -> Arc<dyn Plugin> {
+        if let Some(connectors) = &self.connectors {
+            inner.add(connectors.clone());
+        }
         self.inner.get_or_init(|| inner.clone());
         Arc::new(FlytePlugin { inner, cache: self.cache.clone() })
     }
@@ -87,7 +103,15 @@ impl Flyte {
 
     /// The action's work and the limits of its template, or why it cannot run.
     pub fn work(&self, action: &FlyteAction<'_>) -> Result<(Work, Limits), Fault> {
-        let task = self.decode(action)?;
+        self.work_given(action, &TaskActionStatus::default())
+    }
+
+    fn work_given(
+        &self,
+        action: &FlyteAction<'_>,
+        status: &TaskActionStatus,
+    ) -> Result<(Work, Limits), Fault> {
+        let task = self.with_runner(self.decode(action)?, status);
         task.check_type()?;
         let limits = task.limits();
         Ok((Work::Custom(Arc::new(task)), limits))
@@ -96,8 +120,30 @@ impl Flyte {
     /// The work that a Flyte task hands on to another plugin. Any other work is returned as it is. The
     /// length of a sleep is in storage, and is left at zero.
     pub fn inner_work(work: Work) -> Work {
-        work.custom::<FlyteTask>()
-            .map_or(work, |task| if task.is_sleep() { Work::Sleep(Duration::ZERO) } else { Work::Pod(task) })
+        let Some(task) = work.custom::<FlyteTask>() else { return work };
+        match task.runner {
+            Runner::Pod => Work::Pod(task),
+            Runner::Sleep => Work::Sleep(Duration::ZERO),
+            Runner::Engine(engine) => engine.work(task),
+            Runner::Connector => Work::Custom(Arc::new(Job(task))),
+        }
+    }
+
+    /// A connector may list a type that the config does not name. Work that is under way stays where it is.
+    fn with_runner(&self, mut task: FlyteTask, status: &TaskActionStatus) -> FlyteTask {
+        let last = status.attempt_history.last();
+        let has_job = status.creating.is_some() || last.is_some_and(|record| record.handle.is_some());
+        let has_pod = last.is_some_and(|record| record.uid.is_some());
+        let is_listed = self.connectors.as_ref().is_some_and(|connectors| connectors.routes.is_listed(&task));
+        match task.runner {
+            _ if has_job => task.runner = Runner::Connector,
+            Runner::Pod if is_listed && !has_pod && self.settings.plugin_for(&task.task_type) != "pod" => {
+                task.runner = Runner::Connector;
+            }
+            Runner::Connector if has_pod => task.runner = Runner::Pod,
+            _ => {}
+        }
+        task
     }
 
     pub fn condition(&self, action: &FlyteAction<'_>) -> Result<Condition, Fault> {
@@ -138,6 +184,12 @@ impl Flyte {
     }
 }
 
+/// Flyte's executor keeps its reference to a connector's job in `pluginState`, in a form that only Go reads.
+fn is_job_of_flytes_executor(work: &Work, status: &TaskActionStatus) -> bool {
+    status.plugin_state.is_some()
+        && work.custom::<FlyteTask>().is_some_and(|task| matches!(task.runner, Runner::Connector))
+}
+
 impl Frontend for Flyte {
     fn claims(&self, spec: &TaskActionSpec) -> bool {
         is_flytes(spec)
@@ -149,11 +201,16 @@ impl Frontend for Flyte {
             let work = Work::Custom(Arc::new(condition.with_signal_from(status)));
             return Ok(Translation { work, limits: Limits::default(), launch_blocker: None });
         }
-        match self.work(action) {
+        match self.work_given(action, status) {
+            Ok((work, _)) if is_job_of_flytes_executor(&work, status) => Err(Failure::system(
+                code::WORKLOAD_UNCONFIRMED,
+                Cause::CONNECTOR,
+                "Flyte's executor may have started this task on its connector, so starting it again could run it twice",
+            )),
             Ok((work, limits)) => Ok(Translation { work, limits, launch_blocker: None }),
             // It has been launched, so its spec is valid and the settings must have changed.
             Err(fault) if !status.attempt_history.is_empty() => {
-                let task = self.decode_launched(action)?;
+                let task = self.with_runner(self.decode_launched(action)?, status);
                 Ok(Translation {
                     limits: task.limits(),
                     work: Work::Custom(Arc::new(task)),
@@ -166,6 +223,11 @@ impl Frontend for Flyte {
             }
             Err(fault) => Err(fault.into()),
         }
+    }
+
+    fn name_limit(&self, spec: &TaskActionSpec) -> Option<usize> {
+        let task_type = spec.task_type.as_deref().filter(|_| spec.task_template.is_some())?;
+        Some(engine::named(self.settings.plugin_for(task_type))?.name_limit)
     }
 
     fn work_to_preview(&self, work: Work) -> Result<Work, Fault> {

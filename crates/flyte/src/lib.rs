@@ -5,14 +5,16 @@
 //! which translates such a spec into ordinary work, sets the status fields that only Flyte reads, and
 //! sends the events.
 //!
-//! The work is run by two plugins. [`Flyte::plugin`] takes tasks: it asks Flyte's cache, hands the Pod
-//! or the sleep to the built-in plugins, and afterwards reads the task's `error.pb`.
+//! The work is run by two plugins. [`Flyte::plugin`] takes tasks: it asks Flyte's cache, hands the Pod, the
+//! sleep or an engine's object to the built-in plugins, or the job to a connector, and afterwards reads the task's `error.pb`.
 //! [`Flyte::condition_plugin`] takes conditions, which only wait for a signal.
 
 mod action;
 mod cache;
 mod condition;
+mod connector;
 mod deprecated;
+mod engine;
 mod error_file;
 mod events;
 mod frontend;
@@ -28,7 +30,7 @@ mod task;
 mod tests;
 mod uri;
 
-pub use action::{is_flytes, is_flytes_sleep};
+pub use action::{is_flytes, is_flytes_sleep, runs_on_an_engine};
 pub use condition::{Condition, signal_value};
 pub use frontend::{FINALIZER, Flyte};
 pub use settings::{Options, Settings, SettingsError};

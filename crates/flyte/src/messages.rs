@@ -22,9 +22,13 @@ static POOL: LazyLock<DescriptorPool> =
 
 /// The message in proto3's JSON form.
 pub fn to_json<M: Message + Name>(message: &M) -> Result<Value, String> {
+    serde_json::to_value(reflect::<M>(&message.encode_to_vec())?).map_err(|error| error.to_string())
+}
+
+/// Decodes a message in a form that keeps the fields which we have not declared.
+pub(crate) fn reflect<M: Name>(bytes: &[u8]) -> Result<DynamicMessage, String> {
     let descriptor = POOL.get_message_by_name(&M::full_name()).ok_or("its type is not declared")?;
-    let dynamic = DynamicMessage::decode(descriptor, message.encode_to_vec().as_slice());
-    serde_json::to_value(dynamic.map_err(|error| error.to_string())?).map_err(|error| error.to_string())
+    DynamicMessage::decode(descriptor, bytes).map_err(|error| error.to_string())
 }
 
 pub fn from_json<M: Message + Name + Default>(json: Value) -> Result<M, String> {

@@ -11,7 +11,7 @@ use crate::{
     cache::Cache,
     error_file::{Ending, ending},
     pod::Draft,
-    task::FlyteTask,
+    task::{FlyteTask, Runner},
 };
 
 pub struct FlytePlugin {
@@ -25,7 +25,7 @@ impl FlytePlugin {
         let work = if flyte.is_sleep() {
             Work::Sleep(flyte.sleep_length().await?)
         } else {
-            Work::Pod(flyte.clone())
+            Flyte::inner_work(task.work.clone())
         };
         Ok((flyte, Task { work, ..task.clone() }))
     }
@@ -49,6 +49,7 @@ impl FlytePlugin {
         if succeeded
             && !report.stopped
             && report.winding_down
+            && matches!(task.runner, Runner::Pod)
             && Draft::new(task, run.attempt)?.copilot.is_some()
         {
             // Copilot uploads the outputs after the task's container has ended.
@@ -103,6 +104,23 @@ impl Plugin for FlytePlugin {
     fn precheck(&self, task: &Task, run: &Run) -> Result<(), Fault> {
         let inner = Task { work: Flyte::inner_work(task.work.clone()), ..task.clone() };
         self.inner.plugin_for(&inner.work)?.precheck(&inner, run)
+    }
+
+    fn stores_handle(&self, task: &Task) -> bool {
+        task.work.custom::<FlyteTask>().is_some_and(|task| matches!(task.runner, Runner::Connector))
+    }
+
+    async fn cancel(&self, task: &Task, handle: &str) -> Result<(), Fault> {
+        let (_, inner) = Self::unwrap(task).await?;
+        self.inner.plugin_for(&inner.work)?.cancel(&inner, handle).await
+    }
+
+    fn is_synced(&self, target: &str) -> bool {
+        self.inner.is_synced(target)
+    }
+
+    async fn synced(&self, target: &str) {
+        self.inner.synced(target).await;
     }
 
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {

@@ -3,7 +3,7 @@
 mod accelerator;
 mod base;
 mod copilot;
-mod environment;
+pub mod environment;
 mod literals;
 mod lookups;
 mod metadata;
@@ -22,7 +22,12 @@ use taskaction_api::quantity;
 use taskaction_lifecycle::Fault;
 
 use self::{accelerator::Accelerator, metadata::metadata, variables::Variables};
-pub use self::{base::Draft, lookups::Lookups, pod_templates::PodTemplates};
+pub use self::{
+    base::{Draft, requirements},
+    lookups::Lookups,
+    metadata::execution_labels,
+    pod_templates::PodTemplates,
+};
 use crate::{
     messages::core::SharedMemory,
     task::{FlyteTask, bad_task},

@@ -1,5 +1,6 @@
 //! Flyte's own config files, and the few settings that we add to them.
 
+mod connectors;
 mod files;
 mod k8s;
 mod lenient;
@@ -13,12 +14,15 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use self::{files::Files, lenient::Span};
 pub(crate) use self::{
+    connectors::{Connectors, Deployment},
+    files::Plugins,
     k8s::{Copilot, DeviceClass, K8s},
+    lenient::read as read_leniently,
     logs::{LinkTemplate, Logs},
     store::Store,
 };
+use self::{files::Files, lenient::Span};
 use crate::uri::Uri;
 
 /// The `flyte` key of the operator's own settings.
@@ -155,6 +159,11 @@ impl Settings {
     /// Where Flyte creates its actions, if its config says.
     pub(crate) fn flytes_namespace(&self) -> Option<&String> {
         self.files.actions.kubernetes.namespace.as_ref()
+    }
+
+    /// Flyte's name for the plugin of a task type. Unless its config says otherwise, that is the type itself.
+    pub(crate) fn plugin_for<'a>(&'a self, task_type: &'a str) -> &'a str {
+        self.files.tasks.task_plugins.default_for_task_types.get(task_type).map_or(task_type, String::as_str)
     }
 
     pub(crate) fn k8s(&self) -> &K8s {

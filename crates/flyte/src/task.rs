@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use prost::Message;
 use taskaction_api::TaskActionSpec;
 use taskaction_lifecycle::{Backoff, Cause, Fault, Limits, Subject, Verdict, code};
@@ -9,6 +10,8 @@ use taskaction_lifecycle::{Backoff, Cause, Fault, Limits, Subject, Verdict, code
 use crate::{
     FlyteAction, Metadata, Settings,
     action::{Names, SLEEP_TYPE},
+    connector::routes::no_connector,
+    engine::{self, Engine},
     messages::{
         brief,
         core::{
@@ -24,21 +27,21 @@ use crate::{
 
 pub const TEMPLATE_LIMIT: usize = 2 << 20;
 
-/// Plugins of Flyte's that we lack, and the task types of the SDK's own connectors.
-const UNSUPPORTED: [&str; 11] = [
-    "ray",
-    "spark",
-    "dask",
-    "pytorch",
-    "tensorflow",
-    "mpi",
-    "clustered-task",
-    "connector-service",
-    "bigquery_query_job_task",
-    "snowflake",
-    "databricks",
-];
+/// Plugins of Flyte's that we lack.
+const UNSUPPORTED: [&str; 6] = ["clustered-task", "ray", "spark", "pytorch", "tensorflow", "mpi"];
+/// The task types of the SDK's own connectors.
+const FOR_CONNECTORS: [&str; 4] = ["connector-service", "bigquery_query_job_task", "snowflake", "databricks"];
 
+/// What runs a task.
+#[derive(Clone, Copy)]
+pub enum Runner {
+    Pod,
+    Sleep,
+    Engine(&'static Engine),
+    Connector,
+}
+
+#[derive(Clone)]
 pub struct FlyteTask {
     pub settings: Arc<Settings>,
     pub storage: Arc<Storage>,
@@ -48,6 +51,9 @@ pub struct FlyteTask {
     pub metadata: Metadata,
     pub task_type: String,
     pub template: TaskTemplate,
+    pub runner: Runner,
+    /// For a connector, which may read fields of the template that we do not know.
+    pub encoded_template: Bytes,
     /// The template's own metadata.
     pub options: TaskMetadata,
     pub env_vars: BTreeMap<String, String>,
@@ -90,6 +96,8 @@ impl FlyteTask {
                 .interruptible
                 .unwrap_or(options.interruptible_value == Some(InterruptibleValue::Interruptible(true))),
             pod_templates: Arc::default(),
+            runner: Runner::by_config(&settings, &task_type, &template),
+            encoded_template: spec.task_template.clone().map(|bytes| bytes.0).unwrap_or_default().into(),
             metadata: action.metadata.clone(),
             env_vars: spec.env_vars.clone(),
             cache_key: spec.cache_key.clone().unwrap_or_default(),
@@ -109,18 +117,14 @@ impl FlyteTask {
     /// A task that is meant for another engine would do harm, or nothing, as a plain Pod.
     pub fn check_type(&self) -> Result<(), Fault> {
         let (files, task_type) = (&self.settings.files, &self.task_type);
-        let routed = files.tasks.task_plugins.default_for_task_types.get(task_type).map(String::as_str);
-        let connectors = &files.plugins.connectors;
-        let lacking = routed.is_some_and(|plugin| UNSUPPORTED.contains(&plugin))
-            || (routed != Some("pod")
-                && (UNSUPPORTED.contains(&task_type.as_str())
-                    || connectors.supported_task_types.contains(task_type)
-                    || connectors.connector_for_task_types.contains_key(task_type)));
-        if lacking {
+        if UNSUPPORTED.contains(&self.settings.plugin_for(task_type)) {
             let message = format!(
                 "task type \"{task_type}\" needs a plugin of Flyte's that this operator does not have"
             );
             return Err(Fault::new(Verdict::Invalid, Cause(code::PLUGIN_NOT_FOUND), message));
+        }
+        if matches!(self.runner, Runner::Connector) && !files.plugins.connectors.has_endpoints() {
+            return Err(no_connector(self));
         }
         Ok(())
     }
@@ -179,7 +183,7 @@ impl FlyteTask {
     }
 
     pub fn is_sleep(&self) -> bool {
-        self.task_type == SLEEP_TYPE
+        matches!(self.runner, Runner::Sleep)
     }
 
     pub async fn sleep_length(&self) -> Result<Duration, Fault> {
@@ -200,14 +204,39 @@ impl FlyteTask {
 
     pub async fn inputs(&self) -> Result<LiteralMap, Fault> {
         let uri = self.input_prefix.join("inputs.pb");
+        LiteralMap::decode(self.input_bytes().await?)
+            .map_err(|error| bad_task(format!("{uri}: {}", brief(&error))))
+    }
+
+    pub async fn input_bytes(&self) -> Result<Bytes, Fault> {
+        let uri = self.input_prefix.join("inputs.pb");
         match self.storage.read(&uri).await? {
-            Content::Bytes(bytes) => {
-                LiteralMap::decode(bytes).map_err(|error| bad_task(format!("{uri}: {}", brief(&error))))
-            }
+            Content::Bytes(bytes) => Ok(bytes),
             Content::TooLarge { limit_mib } => {
                 Err(bad_task(format!("{uri} is larger than the limit of {limit_mib} MiB")))
             }
             Content::Absent => Err(Fault::system(Cause::STORAGE, format!("{uri} does not exist"))),
+        }
+    }
+}
+
+impl Runner {
+    fn by_config(settings: &Settings, task_type: &str, template: &TaskTemplate) -> Self {
+        let (plugin, connectors) = (settings.plugin_for(task_type), &settings.files.plugins.connectors);
+        let is_assigned = connectors
+            .supported_task_types
+            .iter()
+            .chain(connectors.connector_for_task_types.keys())
+            .any(|it| it == task_type);
+        // Nothing else could run a task that has neither a container nor a Pod.
+        let has_no_pod = template.target.is_none() && task_type != "sidecar" && connectors.has_endpoints();
+        match engine::named(plugin) {
+            _ if task_type == SLEEP_TYPE => Self::Sleep,
+            Some(engine) => Self::Engine(engine),
+            None if plugin != "pod" && (FOR_CONNECTORS.contains(&plugin) || is_assigned || has_no_pod) => {
+                Self::Connector
+            }
+            None => Self::Pod,
         }
     }
 }

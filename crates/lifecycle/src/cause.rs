@@ -90,6 +90,7 @@ impl Cause {
     pub const PREEMPTED: Self = Self("Preempted");
     pub const NODE_FAILURE: Self = Self("NodeFailure");
     pub const STORAGE: Self = Self("Storage");
+    pub const CONNECTOR: Self = Self("Connector");
     pub const UNKNOWN: Self = Self("Unknown");
 
     pub const ADMISSION_CHECKS: &[Self] = &[
@@ -122,6 +123,7 @@ impl Cause {
         Self::PREEMPTED,
         Self::NODE_FAILURE,
         Self::STORAGE,
+        Self::CONNECTOR,
         Self::UNKNOWN,
     ];
 

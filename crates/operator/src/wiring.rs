@@ -68,7 +68,8 @@ impl Wiring {
         let mut plugins = Registry::built_in(&environment);
         (self.extend)(&mut plugins, &environment);
 
-        let flyte = Flyte::start(config.flyte.clone(), queue.waker());
+        let flyte = Flyte::start(config.flyte.clone(), queue.waker())
+            .with_connectors(self.connection.client(fence.clone()), queue.waker());
         plugins.add(flyte.plugin(plugins.clone()));
         plugins.add(Flyte::condition_plugin());
 

@@ -21,17 +21,17 @@ mod observe;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use taskaction_cluster::{Key, WatchError};
+use taskaction_cluster::{Cached, Key, WatchError};
 use taskaction_lifecycle::{Fault, Observed, Report, Run, Stage};
 
-use self::{driver::Driver, drivers::Drivers};
+use self::{driver::Driver, drivers::Drivers, members::Members};
 pub use self::{
     events::{EventProbe, EventSummary},
     members::MemberMemory,
 };
 use crate::{
-    Environment, LiveWork, Plugin, RunContext, Task, Work, Workload, ownership::Role, resource::AllowedKind,
-    target_client::no_such_target,
+    Environment, LiveWork, Plugin, RunContext, Task, Work, Workload, ownership::Role, pod::PodView,
+    resource::AllowedKind, target_client::no_such_target,
 };
 
 pub struct KubernetesPlugin {
@@ -171,6 +171,22 @@ impl Plugin for KubernetesPlugin {
 
     fn forget(&self, action: &Key) {
         self.targets.values().for_each(|drivers| drivers.client.admission_queue.forget(action));
+    }
+
+    fn member_pods(&self, workload: &Workload) -> Vec<Workload> {
+        let Some((drivers, driver)) = self.driver_of(workload) else { return Vec::new() };
+        let action = driver.cache.get(&workload.key).and_then(|found| found.value.owner().cloned());
+        let members = action
+            .map(|action| Members::cached(drivers, &action, &workload.key.name, &workload.action_uid))
+            .unwrap_or_default();
+        let describe = |(name, uid, pod): (&str, &str, &PodView)| Workload {
+            key: Key::new(&workload.key.namespace, name),
+            uid: uid.to_owned(),
+            containers: pod.containers.clone(),
+            stopped: pod.stopped,
+            ..workload.clone()
+        };
+        members.iter().map(describe).collect()
     }
 
     fn is_ready(&self, workload: &Workload) -> bool {

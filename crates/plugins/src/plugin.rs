@@ -141,6 +141,11 @@ pub trait Plugin: Send + Sync {
     /// The action of this name is suspended, has ended or is gone, so it no longer needs a place in any line.
     fn forget(&self, _action: &Key) {}
 
+    /// The member Pods of a workload such as a Job, each with its own name and containers. It makes no request.
+    fn member_pods(&self, _workload: &Workload) -> Vec<Workload> {
+        Vec::new()
+    }
+
     /// Whether a workload passes its readiness probe. It makes no request.
     fn is_ready(&self, _workload: &Workload) -> bool {
         false

@@ -92,7 +92,7 @@ impl Work {
     pub(crate) fn fingerprint(&self) -> Option<u64> {
         match self {
             Self::Pod(source) => source.fingerprint(),
-            Self::Resource(resource) => Some(resource.fingerprint()),
+            Self::Resource(resource) => resource.fingerprint(),
             Self::Sleep(_) | Self::Custom(_) => None,
         }
     }
@@ -114,8 +114,7 @@ impl Work {
         Ok(match self {
             Self::Pod(source) => Some((pod::kind(), source.preview(run, context, skipped).await)),
             Self::Resource(resource) => {
-                skipped.extend(resource.ignored_metadata());
-                Some((resource.kind_among(allowed)?, resource.build("").await))
+                Some((resource.kind_among(allowed)?, resource.preview(run, context, skipped).await))
             }
             Self::Sleep(_) | Self::Custom(_) => None,
         })

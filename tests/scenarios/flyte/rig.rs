@@ -102,8 +102,15 @@ impl Rig {
     }
 
     pub async fn start(&self, flags: &str) -> Result<Operator> {
-        let (ours, flytes) =
-            (self.write("ours", &json!({"flyte": self.options}))?, self.write("flytes", &self.config)?);
+        self.start_with(json!({}), flags).await
+    }
+
+    /// With more of the operator's own settings.
+    pub async fn start_with(&self, settings: Value, flags: &str) -> Result<Operator> {
+        let (ours, flytes) = (
+            self.write("ours", &settings.with("flyte", &self.options))?,
+            self.write("flytes", &self.config)?,
+        );
         self.operator(&format!("--config={ours} --flyte-config={flytes} {flags}")).await
     }
 

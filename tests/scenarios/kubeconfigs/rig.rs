@@ -121,7 +121,9 @@ impl Rig {
     pub async fn ours(&self, file: &Value, variable: (&str, &str)) -> Result<Outcome> {
         let mut command = Command::new(built("kubectl-taskaction")?);
         self.run(
-            command.args(["preview", "--require-cluster", "--config=/dev/null", "-f"]).arg(repository("examples/sleep.yaml")),
+            command
+                .args(["preview", "--require-cluster", "--config=/dev/null", "-f"])
+                .arg(repository("examples/sleep.yaml")),
             file,
             variable,
         )

@@ -7,8 +7,13 @@ use serde_json::{Value, json};
 use taskaction_testbed::{process::run, scenario::Scenario, spec::Edit, wait::eventually};
 use tokio::process::{Child, Command};
 
-use super::python::pod_with_python;
-use crate::{Test, cli::taskaction, counters, flyte::rig::sdk};
+use super::{python::pod_with_python, sdk::Store};
+use crate::{
+    Test,
+    cli::taskaction,
+    counters,
+    flyte::rig::{Rig, sdk},
+};
 
 const SUM_ON_A_WORKER: &str = "
 import socket
@@ -65,4 +70,38 @@ async fn a_dask_job_computes_its_result_on_a_worker() -> Test {
     assert!(log.contains("45 task-0-default-worker-"), "{log}");
     assert_eq!(scenario.proxy.count("DELETE pods") + scenario.proxy.count("PATCH pods"), 0);
     Ok(())
+}
+
+#[tokio::test]
+async fn tasks_of_the_sdk_compute_raise_and_leave_no_pod_running() -> Test {
+    let mut rig = Rig::new().await?;
+    let (_dask, store) = (start_dask_operator(&rig).await?, Store::start(&mut rig).await?);
+    let submit = ["submit", "s3://flyte/in/inputs.pb", "engines.dask_doubles", "engines.dask_raises"];
+    let templates: Value = serde_json::from_str(&eventually(async || store.client(&submit).await).await?)?;
+    let spec = |run: &str, task: &str| rig.spec(run, &templates[task]).with("taskType", "dask");
+
+    let operator = rig.start("").await?;
+    rig.create("early", &spec("early", submit[2])).await?;
+    rig.fails("early", "PluginNotFound", "engines.dask=true").await?;
+    drop(operator);
+
+    rig.allow("get,list,watch,create,patch,delete", "daskjobs").await?;
+    let _operator = rig
+        .start_with(
+            json!({"allowedKinds": [{"apiVersion": "kubernetes.dask.org/v1", "kind": "DaskJob"}]}),
+            "",
+        )
+        .await?;
+    rig.create("doubles", &spec("doubles", submit[2])).await?;
+    assert_eq!(store.result(&rig, "doubles").await?, "42\n");
+    assert_eq!(
+        rig.event_of("doubles", 1, "SUCCEEDED").await?["logContext"]["primaryPodName"],
+        "doubles-0-runner"
+    );
+    assert!(
+        taskaction(&rig, 0, "logs doubles", "").await?.out.contains("computed on doubles-0-default-worker-")
+    );
+    rig.create("raises", &spec("raises", submit[3])).await?;
+    assert_eq!(counters(&rig.fails("raises", "ValueError", "no partition 21").await?), [1, 0, 0]);
+    rig.check().await.map(drop)
 }

@@ -5,7 +5,10 @@ use std::{fs, process::Stdio};
 use anyhow::Result;
 use serde_json::{Value, json};
 use taskaction_testbed::{process::run, spec::Edit, wait::eventually};
-use tokio::process::{Child, Command};
+use tokio::{
+    process::{Child, Command},
+    sync::{Mutex, MutexGuard},
+};
 
 use super::python::pod_with_python;
 use crate::{
@@ -13,6 +16,7 @@ use crate::{
     flyte::rig::{Rig, python},
 };
 
+pub const TOKEN: &str = "7654300";
 const ENTRY: &str = "u__org__flyte__domain__d__project____key__token";
 const MD5_OF_ENTRY: &str = "de8d30ea371e6e94e8d3a1370ade1824";
 
@@ -41,56 +45,83 @@ fn start_s3(rig: &Rig, address: &str) -> Result<Child> {
         .spawn()?)
 }
 
+pub async fn create_token(rig: &Rig) -> Test {
+    rig.allow("get", "secrets").await?;
+    rig.kubectl(&format!("create secret generic {MD5_OF_ENTRY} --from-literal={ENTRY}={TOKEN}"))
+        .await
+        .map(drop)
+}
+
+/// An S3 server, which the rig's operator and Pods are set up to use.
+pub struct Store {
+    variables: [(&'static str, String); 3],
+    _server: Child,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Store {
+    pub async fn start(rig: &mut Rig) -> Result<Self> {
+        // It has many ports, all fixed.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+        let (turn, address) = (ONE_AT_A_TIME.lock().await, std::env::var("NODE_IP")?);
+        let (server, endpoint) = (start_s3(rig, &address)?, format!("http://{address}:8333"));
+        let variables = [
+            ("FLYTE_AWS_ENDPOINT", endpoint.clone()),
+            ("FLYTE_AWS_ACCESS_KEY_ID", "key".to_owned()),
+            ("FLYTE_AWS_SECRET_ACCESS_KEY", "secret".to_owned()),
+        ];
+        let stow = json!({"endpoint": endpoint, "auth_type": "accesskey", "access_key_id": "key", "secret_key": "secret", "region": "us-east-1"});
+        "s3://flyte".clone_into(&mut rig.bucket);
+        rig.config["storage"] =
+            json!({"type": "stow", "container": "flyte", "stow": {"kind": "s3", "config": stow}});
+        rig.config["plugins"]["k8s"]["default-env-vars"] =
+            variables.iter().map(|(name, value)| json!({*name: value})).collect();
+        rig.options = rig.options.take().with("secrets", "native").with("storagePrefixes", Value::Null);
+        rig.pod_template(pod_with_python().await?).await?;
+        let create_bucket = "--fail --noproxy * --request PUT --aws-sigv4 aws:amz:us-east-1:s3 --user key:secret \
+            --header x-amz-content-sha256:UNSIGNED-PAYLOAD";
+        eventually(async || {
+            run(Command::new("curl").args(create_bucket.split(' ')).arg(format!("{endpoint}/flyte")), "")
+                .await
+        })
+        .await?;
+        Ok(Self { variables, _server: server, _turn: turn })
+    }
+
+    pub async fn client(&self, arguments: &[&str]) -> Result<String> {
+        run(python("client.py")?.envs(self.variables.clone()).args(arguments), "").await
+    }
+
+    /// Waits for the run's success, and returns its output as the SDK reads it.
+    pub async fn result(&self, rig: &Rig, run: &str) -> Result<String> {
+        rig.reaches(run, "Completed").await?;
+        let event = rig.event_of(run, 1, "SUCCEEDED").await?;
+        self.client(&["result", event["outputs"]["outputUri"].as_str().unwrap_or_default()]).await
+    }
+}
+
 #[tokio::test]
 async fn five_tasks_of_the_sdk() -> Test {
     let mut rig = Rig::new().await?;
-    let address = std::env::var("NODE_IP")?;
-    let (_s3, endpoint) = (start_s3(&rig, &address)?, format!("http://{address}:8333"));
-    let store = [
-        ("FLYTE_AWS_ENDPOINT", endpoint.as_str()),
-        ("FLYTE_AWS_ACCESS_KEY_ID", "key"),
-        ("FLYTE_AWS_SECRET_ACCESS_KEY", "secret"),
-    ];
-    let stow = json!({"endpoint": endpoint, "auth_type": "accesskey", "access_key_id": "key", "secret_key": "secret", "region": "us-east-1"});
-    rig.bucket = "s3://flyte".to_owned();
-    rig.config["storage"] =
-        json!({"type": "stow", "container": "flyte", "stow": {"kind": "s3", "config": stow}});
-    rig.config["plugins"]["k8s"]["default-env-vars"] =
-        store.iter().map(|(name, value)| json!({*name: value})).collect();
-    rig.options = rig.options.take().with("secrets", "native").with("storagePrefixes", Value::Null);
-    rig.pod_template(pod_with_python().await?).await?;
-    rig.allow("get", "secrets").await?;
-    rig.kubectl(&format!("create secret generic {MD5_OF_ENTRY} --from-literal={ENTRY}=7654300")).await?;
+    let store = Store::start(&mut rig).await?;
+    create_token(&rig).await?;
     let operator = rig.start("").await?;
 
-    let client = async |arguments: &[&str]| run(python("client.py")?.envs(store).args(arguments), "").await;
-    eventually(async || tokio::net::TcpStream::connect((address.as_str(), 8333)).await.map_err(Into::into))
-        .await?;
-    let create_bucket = "--fail --noproxy * --request PUT --aws-sigv4 aws:amz:us-east-1:s3 --user key:secret \
-        --header x-amz-content-sha256:UNSIGNED-PAYLOAD";
-    run(Command::new("curl").args(create_bucket.split(' ')).arg(format!("http://{address}:8333/flyte")), "")
-        .await?;
     let submit =
         ["submit", "s3://flyte/in/inputs.pb", "double", "raises", "reads_secret", "lacks_secret", "overruns"];
-    let templates: Value = serde_json::from_str(&eventually(async || client(&submit).await).await?)?;
+    let templates: Value = serde_json::from_str(&eventually(async || store.client(&submit).await).await?)?;
     for task in &submit[2..] {
         let run = task.replace('_', "-");
         rig.create(&run, &rig.spec(&run, &templates[task])).await?;
     }
-    let result = async |run| {
-        rig.reaches(run, "Completed").await?;
-        let event = rig.event_of(run, 1, "SUCCEEDED").await?;
-        client(&["result", event["outputs"]["outputUri"].as_str().unwrap_or_default()]).await
-    };
+    let result = async |run| store.result(&rig, run).await;
 
     let lacking =
         rig.fails("lacks-secret", "SecretNotFound", "\"test1\" does not exist; looked in namespace").await?;
     assert_eq!((counters(&lacking), lacking.attempt_history.len()), ([1, 0, 0], 0));
     assert_eq!(result("double").await?, "42\n");
     assert_eq!(result("reads-secret").await?, "7654321\n");
-    assert!(
-        !(rig.kubectl("get pods,taskactions,events -o json").await? + &operator.log()).contains("7654300")
-    );
+    assert!(!(rig.kubectl("get pods,taskactions,events -o json").await? + &operator.log()).contains(TOKEN));
     let raised = rig.fails("raises", "ValueError", "attempt 1 cannot use 21").await?;
     assert_eq!((counters(&raised), raised.attempt_history[0].exit_code), ([2, 0, 0], Some(0)));
     assert_eq!(rig.fails("overruns", "Timeout", "3s").await?.reason(), "TimedOut");

@@ -52,7 +52,8 @@ impl Action {
             finalizers: stored.finalizers.to_vec(),
             ttl: spec.ttl(),
             abort: spec.abort == Some(true),
-            name_limit: spec.resource.as_ref().map(|_| resource::NAME_LIMIT),
+            name_limit: (spec.resource.as_ref().map(|_| resource::NAME_LIMIT))
+                .or_else(|| frontends.iter().find_map(|frontend| frontend.name_limit(&spec))),
             targets: spec.targets.clone(),
             lacks_parts: source.omitted == Omitted::LargeParts,
             form: match (frontends.iter().find(|frontend| frontend.claims(&spec)), &source.frontend) {

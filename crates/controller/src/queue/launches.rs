@@ -73,7 +73,9 @@ impl Launches {
 
     /// The next action that has waited and may launch now.
     pub fn next(&mut self) -> Option<Key> {
-        let may_launch = |id| self.lanes.get(id).is_some_and(|it: &Lane| has_room(it.granted, self.granted.len(), self.limit));
+        let may_launch = |id| {
+            self.lanes.get(id).is_some_and(|it: &Lane| has_room(it.granted, self.granted.len(), self.limit))
+        };
         let id = self.rotation.remove(self.rotation.iter().position(may_launch)?)?;
         let lane = self.lanes.get_mut(&id)?;
         let key = Key { name: lane.waiting.pop_first()?.1, namespace: id.0.clone() };

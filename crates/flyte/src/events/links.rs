@@ -17,32 +17,60 @@ use crate::{
     placeholders::fill,
     pod::{Draft, is_debuggable},
     settings::LinkTemplate,
-    task::FlyteTask,
+    task::{FlyteTask, Runner},
 };
+
+/// An event must stay small, however many workers a task has.
+const MOST_PODS: usize = 64;
 
 pub struct Pod<'a> {
     task: &'a FlyteTask,
     record: &'a AttemptRecord,
     /// Absent once it has been deleted.
     live: Option<&'a Workload>,
+    /// The other Pods of an engine's workload that have a log.
+    others: Vec<&'a Workload>,
     primary: String,
     debuggable: bool,
 }
 
 impl<'a> Pod<'a> {
-    /// `None` for a task that has no Pod.
-    pub fn of(task: &'a FlyteTask, record: &'a AttemptRecord, workloads: &'a [Workload]) -> Option<Self> {
-        let draft = Draft::new(task, record.attempt).ok().filter(|_| !task.is_sleep())?;
-        let live = workloads
-            .iter()
-            .find(|pod| pod.key.name == record.workload && pod.action_uid == task.subject.uid);
+    /// The Pod that has the task's own log. `None` for a task that has no Pod, or none yet.
+    pub fn of(
+        task: &'a FlyteTask,
+        record: &'a AttemptRecord,
+        workloads: &'a [Workload],
+        members: &'a [Workload],
+    ) -> Option<Self> {
+        let draft = Draft::new(task, record.attempt).ok()?;
+        let is_ours = |it: &&Workload| it.run.name == record.workload && it.action_uid == task.subject.uid;
+        let (mut primary, mut others) = (draft.primary.clone(), Vec::new());
+        let live = match task.runner {
+            Runner::Sleep | Runner::Connector => return None,
+            Runner::Pod => workloads.iter().find(is_ours),
+            Runner::Engine(engine) => {
+                others.extend(members.iter().filter(is_ours));
+                let mains = others.iter().filter(|pod| (engine.is_main_pod)(&record.workload, &pod.key.name));
+                let main = *mains.min_by_key(|pod| pod.stopped)?;
+                others.retain(|pod| {
+                    pod.uid != main.uid && pod.containers.iter().any(|it| it.started_at.is_some())
+                });
+                primary = engine.main_container.map_or(primary, str::to_owned);
+                Some(main)
+            }
+        };
         Some(Self {
             task,
             record,
             live,
-            primary: draft.primary.clone(),
+            others,
+            primary,
             debuggable: is_debuggable(task, record.attempt, draft),
         })
+    }
+
+    fn name(&self) -> String {
+        self.live.map_or(self.record.workload.clone(), |pod| pod.key.name.to_string())
     }
 
     /// The SDK takes a context to mean that logs are ready, so there is none until a container has started.
@@ -67,16 +95,39 @@ impl<'a> Pod<'a> {
         }
         let pod = PodLogContext {
             namespace: self.namespace().to_owned(),
-            pod_name: self.record.workload.clone(),
+            pod_name: self.name(),
             containers,
             init_containers: listed(true),
             primary_container_name: self.primary.clone(),
         };
-        Some(LogContext { pods: vec![pod], primary_pod_name: self.record.workload.clone() })
+        let others = self.others.iter().take(MOST_PODS).map(|other| {
+            let containers = other.containers.iter().filter(|it| !it.is_init);
+            PodLogContext {
+                namespace: pod.namespace.clone(),
+                pod_name: other.key.name.to_string(),
+                primary_container_name: containers
+                    .clone()
+                    .next()
+                    .map(|it| it.name.clone())
+                    .unwrap_or_default(),
+                containers: containers.map(|it| describe(&it.name, it.started_at, it.finished_at)).collect(),
+                init_containers: Vec::new(),
+            }
+        });
+        Some(LogContext {
+            pods: [pod.clone()].into_iter().chain(others).collect(),
+            primary_pod_name: self.name(),
+            connector: None,
+        })
     }
 
     pub fn links(&self, is_ready: bool, now: Timestamp) -> Vec<TaskLog> {
-        let logs = &self.task.settings.files.plugins.logs;
+        let plugins = &self.task.settings.files.plugins;
+        let logs = if let Runner::Engine(engine) = self.task.runner {
+            (engine.logs)(plugins)
+        } else {
+            &plugins.logs
+        };
         let own = self
             .task
             .options
@@ -138,7 +189,10 @@ impl<'a> Pod<'a> {
             )
         };
         Some(match name.to_lowercase().as_str() {
-            "podname" => record.workload.clone(),
+            "podname" => self.name(),
+            "daskschedulername" => {
+                self.others.iter().find(|pod| pod.key.name.contains("-scheduler-"))?.key.name.to_string()
+            }
             "poduid" => self.live?.uid.clone(),
             "namespace" => self.namespace().to_owned(),
             "containername" => self.primary.clone(),

@@ -102,13 +102,17 @@ impl Flyte {
             return true;
         }
         let pods = self.inner.get().map(|plugins| plugins.workloads(&key)).unwrap_or_default();
-        let task = self.decode(action).ok();
+        let members: Vec<_> =
+            pods.iter().flat_map(|(plugin, workload)| plugin.member_pods(workload)).collect();
+        let task = self.decode(action).ok().map(|task| self.with_runner(task, status));
         let source = Source {
             names: Names::of(action.spec),
             cluster: &self.settings.files.executor.cluster,
             task: task.as_ref(),
             status,
             workloads,
+            members: &members,
+            connectors: self.connectors.as_deref(),
             is_ready: pods.iter().any(|(plugin, pod)| plugin.is_ready(pod)),
             now,
         };
@@ -118,6 +122,7 @@ impl Flyte {
     /// Drops what we keep in memory for the action of this name.
     pub fn forget(&self, action: &Key) {
         self.foreign_states.lock().remove(action);
+        self.connectors.as_ref().inspect(|connectors| connectors.drop_state(action));
         self.active.lock().remove(action).inspect(|uid| self.drop_state(uid));
     }
 

@@ -104,7 +104,6 @@ impl Draft {
         let generated = task.generated_name(attempt);
         let primary =
             if generated.len() <= 63 && !generated.contains('.') { generated } else { "primary".to_owned() };
-        let resources = source.resources.clone().unwrap_or_default();
         let container = Container {
             name: primary.clone(),
             image: Some(source.image.clone()),
@@ -112,11 +111,7 @@ impl Draft {
             command: Some(source.command.clone()).filter(|words| !words.is_empty()),
             args: Some(source.args.clone()).filter(|words| !words.is_empty()),
             env: Some(source.env.iter().map(|pair| variable(&pair.key, &pair.value)).collect()),
-            resources: Some(ResourceRequirements {
-                requests: Some(quantities(&resources.requests)),
-                limits: Some(quantities(&resources.limits)),
-                ..ResourceRequirements::default()
-            }),
+            resources: Some(requirements(&source.resources.clone().unwrap_or_default())),
             ..Container::default()
         };
         let spec = PodSpec { containers: vec![container], ..PodSpec::default() };
@@ -152,6 +147,14 @@ impl Draft {
 
 fn parse<T: DeserializeOwned>(what: &str, value: Value) -> Result<T, Fault> {
     serde_path_to_error::deserialize(value).map_err(|error| bad_task(format!("cannot read {what}: {error}")))
+}
+
+pub fn requirements(resources: &core::Resources) -> ResourceRequirements {
+    ResourceRequirements {
+        requests: Some(quantities(&resources.requests)),
+        limits: Some(quantities(&resources.limits)),
+        ..ResourceRequirements::default()
+    }
 }
 
 fn quantities(entries: &[ResourceEntry]) -> BTreeMap<String, Quantity> {

@@ -1,5 +1,7 @@
 //! The variables that tell a task who it is.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::{
     ConfigMapEnvSource, Container, EnvFromSource, EnvVar, EnvVarSource, ObjectFieldSelector, SecretEnvSource,
 };
@@ -36,15 +38,9 @@ pub fn append(container: &mut Container, task: &FlyteTask, attempt: i32) {
             env.extend(parts.map(|(part, value)| variable(&format!("{prefix}_{part}"), value)));
         }
     }
-    let mut of_the_run = task.env_vars.clone();
-    let fixed = [
-        ("ACTION_NAME", names.action.as_str()),
-        ("RUN_NAME", &names.run),
-        ("_U_RUN_BASE", &task.run_output_base),
-        ("_U_ORG_NAME", "local"),
-    ];
-    of_the_run.extend(fixed.map(|(name, value)| (name.to_owned(), value.to_owned())));
-    env.extend(of_the_run.iter().chain(&config.default_env_vars).map(|(name, value)| variable(name, value)));
+    env.extend(
+        of_the_run(task).iter().chain(&config.default_env_vars).map(|(name, value)| variable(name, value)),
+    );
     let from_ours =
         |(name, ours): (&String, &String)| variable(name, &std::env::var(ours).unwrap_or_default());
     env.extend(config.default_env_vars_from_env.iter().map(from_ours));
@@ -60,4 +56,17 @@ pub fn append(container: &mut Container, task: &FlyteTask, attempt: i32) {
     for source in secrets.chain(config_maps) {
         container.env_from.get_or_insert_default().push(source);
     }
+}
+
+pub fn of_the_run(task: &FlyteTask) -> BTreeMap<String, String> {
+    let names = &task.names;
+    let mut variables = task.env_vars.clone();
+    let fixed = [
+        ("ACTION_NAME", names.action.as_str()),
+        ("RUN_NAME", &names.run),
+        ("_U_RUN_BASE", &task.run_output_base),
+        ("_U_ORG_NAME", "local"),
+    ];
+    variables.extend(fixed.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    variables
 }

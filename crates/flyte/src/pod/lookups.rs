@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::{Pod, PodTemplate, PodTemplateSpec};
+use kube::api::ApiResource;
 use serde_json::Value;
 use taskaction_cluster::{Collection, Key};
 use taskaction_lifecycle::{Fault, Run, Verdict};
@@ -31,17 +32,9 @@ pub struct Lookups {
 #[async_trait]
 impl PodSource for FlyteTask {
     async fn pod(&self, run: &Run, context: &LaunchContext) -> Result<Value, Fault> {
-        let draft = Draft::new(self, run.attempt)?;
-        let mut lookups =
-            Lookups { pod_template: self.pod_template(run, context).await?, ..Lookups::default() };
-        if variables::names_an_input(&draft.spec) && !self.input_variables().is_empty() {
-            lookups.inputs = Some(self.inputs().await?);
-        }
-        if self.settings.secret_mode == SecretMode::Native {
-            lookups.secrets = secrets::locate(self, context).await?;
-        }
-        let pod = build(self, run.attempt, draft, &lookups)?;
-        self.remove_stale_error(run, context).await?;
+        let pod =
+            build(self, run.attempt, Draft::new(self, run.attempt)?, &self.look_up(run, context).await?)?;
+        self.remove_stale_error(run, &ApiResource::erase::<Pod>(&()), context).await?;
         Ok(pod)
     }
 
@@ -51,6 +44,35 @@ impl PodSource for FlyteTask {
         context: Option<&LaunchContext>,
         skipped: &mut Vec<String>,
     ) -> Result<Value, Fault> {
+        build(
+            self,
+            run.attempt,
+            Draft::new(self, run.attempt)?,
+            &self.look_up_for_preview(run, context, skipped).await?,
+        )
+    }
+}
+
+impl FlyteTask {
+    pub async fn look_up(&self, run: &Run, context: &LaunchContext) -> Result<Lookups, Fault> {
+        let draft = Draft::new(self, run.attempt)?;
+        let mut lookups =
+            Lookups { pod_template: self.pod_template(run, context).await?, ..Lookups::default() };
+        if variables::names_an_input(&draft.spec) && !self.input_variables().is_empty() {
+            lookups.inputs = Some(self.inputs().await?);
+        }
+        if self.settings.secret_mode == SecretMode::Native {
+            lookups.secrets = secrets::locate(self, context).await?;
+        }
+        Ok(lookups)
+    }
+
+    pub async fn look_up_for_preview(
+        &self,
+        run: &Run,
+        context: Option<&LaunchContext>,
+        skipped: &mut Vec<String>,
+    ) -> Result<Lookups, Fault> {
         let (draft, mut lookups) = (Draft::new(self, run.attempt)?, Lookups::default());
         if variables::names_an_input(&draft.spec) {
             skipped.push("the inputs on the command line: they are in storage".to_owned());
@@ -64,24 +86,9 @@ impl PodSource for FlyteTask {
             let found = unless_skipped("the search for secrets", looked_up, skipped)?;
             lookups.secrets = found.map_or_else(|| secrets::likeliest(self), Ok)?;
         }
-        build(self, run.attempt, draft, &lookups)
+        Ok(lookups)
     }
-}
 
-fn unless_skipped<T>(
-    what: &str,
-    looked_up: Option<Result<T, Fault>>,
-    skipped: &mut Vec<String>,
-) -> Result<Option<T>, Fault> {
-    match looked_up {
-        None => skipped.push(format!("{what}: there is no cluster to ask")),
-        Some(Err(fault)) if fault.verdict == Verdict::System => skipped.push(format!("{what}: {fault}")),
-        Some(answer) => return answer.map(Some),
-    }
-    Ok(None)
-}
-
-impl FlyteTask {
     fn pod_template_name(&self) -> Option<&String> {
         [&self.options.pod_template_name, &self.settings.k8s().default_pod_template_name]
             .into_iter()
@@ -122,17 +129,36 @@ impl FlyteTask {
     }
 
     /// A relaunch shares its attempt's directory, and an old `error.pb` would fail it.
-    async fn remove_stale_error(&self, run: &Run, context: &LaunchContext) -> Result<(), Fault> {
+    pub async fn remove_stale_error(
+        &self,
+        run: &Run,
+        kind: &ApiResource,
+        context: &LaunchContext,
+    ) -> Result<(), Fault> {
         let error_file = self.directory(run.attempt).join("error.pb");
         if !self.storage.exists(&error_file).await? {
             return Ok(());
         }
-        // If the Pod exists already, because the reply to its create was lost, the file is its own.
-        let own =
-            Collection::of::<Pod>(context.client.clone()).get(&Key::new(&context.namespace, &run.name)).await;
+        // If the workload exists already, because the reply to its create was lost, the file is its own.
+        let own = Collection::new(context.client.clone(), kind.clone())
+            .get(&Key::new(&context.namespace, &run.name))
+            .await;
         match own.map_err(|error| fault(&error))? {
             Some(_) => Ok(()),
             None => self.storage.delete(&error_file).await,
         }
     }
+}
+
+fn unless_skipped<T>(
+    what: &str,
+    looked_up: Option<Result<T, Fault>>,
+    skipped: &mut Vec<String>,
+) -> Result<Option<T>, Fault> {
+    match looked_up {
+        None => skipped.push(format!("{what}: there is no cluster to ask")),
+        Some(Err(fault)) if fault.verdict == Verdict::System => skipped.push(format!("{what}: {fault}")),
+        Some(answer) => return answer.map(Some),
+    }
+    Ok(None)
 }

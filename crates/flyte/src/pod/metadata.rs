@@ -10,12 +10,26 @@ use super::{Draft, webhook};
 use crate::task::FlyteTask;
 
 pub fn metadata(task: &FlyteTask, attempt: i32, draft: &Draft, template: Option<&PodTemplateSpec>) -> Value {
-    let (config, names) = (task.settings.k8s(), &task.names);
+    let config = task.settings.k8s();
     let template = template.and_then(|template| template.metadata.clone()).unwrap_or_default();
     let mut labels = config.default_labels.clone();
-    labels.extend(
-        template.labels.into_iter().flatten().chain(draft.labels.clone()).chain(task.metadata.labels.clone()),
-    );
+    labels.extend(template.labels.into_iter().flatten().chain(draft.labels.clone()));
+    labels.extend(execution_labels(task, attempt));
+
+    let not_evictable =
+        || BTreeMap::from([("cluster-autoscaler.kubernetes.io/safe-to-evict".into(), "false".into())]);
+    let mut annotations = config.default_annotations.clone().unwrap_or_else(not_evictable);
+    annotations.extend(template.annotations.into_iter().flatten().chain(draft.annotations.clone()));
+    annotations.extend(task.metadata.annotations.clone());
+    annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    annotations.insert(PRIMARY_ANNOTATION.to_owned(), draft.primary.clone());
+    webhook::mark(task, &mut labels, &mut annotations);
+    json!({"labels": labels, "annotations": annotations})
+}
+
+/// The action's own labels, and those that say whose Pod it is.
+pub fn execution_labels(task: &FlyteTask, attempt: i32) -> BTreeMap<String, String> {
+    let (names, mut labels) = (&task.names, task.metadata.labels.clone());
     let task_name = task.template.id.as_ref().map_or("", |id| &id.name);
     let injected = [
         ("organization", "flyte"),
@@ -32,16 +46,7 @@ pub fn metadata(task: &FlyteTask, attempt: i32, draft: &Draft, template: Option<
             .filter(|(_, value)| !value.is_empty())
             .map(|(key, value)| ((*key).into(), (*value).into())),
     );
-
-    let not_evictable =
-        || BTreeMap::from([("cluster-autoscaler.kubernetes.io/safe-to-evict".into(), "false".into())]);
-    let mut annotations = config.default_annotations.clone().unwrap_or_else(not_evictable);
-    annotations.extend(template.annotations.into_iter().flatten().chain(draft.annotations.clone()));
-    annotations.extend(task.metadata.annotations.clone());
-    annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-    annotations.insert(PRIMARY_ANNOTATION.to_owned(), draft.primary.clone());
-    webhook::mark(task, &mut labels, &mut annotations);
-    json!({"labels": labels, "annotations": annotations})
+    labels
 }
 
 fn label_value(text: &str) -> String {

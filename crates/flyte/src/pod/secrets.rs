@@ -1,5 +1,5 @@
 //! A task's secrets in native mode, referred to where they are. No value passes through a Pod's
-//! spec, or stays in the operator.
+//! spec, or stays in the operator. Only a connector is sent values.
 
 use std::collections::BTreeMap;
 
@@ -76,6 +76,31 @@ pub async fn locate(task: &FlyteTask, context: &LaunchContext) -> Result<Vec<Loc
         return Err(Fault::new(Verdict::Invalid, Cause::SECRET_NOT_FOUND, message));
     }
     Ok(located)
+}
+
+/// The value of a secret that a connector needs. Unlike a Pod, it cannot be given a reference.
+pub async fn value(task: &FlyteTask, name: &str, cluster: &kube::Client) -> Result<String, Fault> {
+    let objects = Collection::of::<k8s::Secret>(cluster.clone());
+    for place in embedded(task, &Secret { key: name.to_owned(), ..Secret::default() }) {
+        let found =
+            objects.get(&Key::new(&task.subject.namespace, &place.object)).await.map_err(|error| {
+                let (fault, remedy) =
+                    (fault(&error), "the chart's value flyte.secrets=native lets the operator read Secrets");
+                Fault::system(
+                    fault.cause,
+                    format!("cannot read the connector's secret \"{name}\": {fault}; {remedy}"),
+                )
+            })?;
+        if let Some(bytes) =
+            found.and_then(|object| object.parse::<k8s::Secret>().ok()?.data?.remove(&place.entry))
+        {
+            return String::from_utf8(bytes.0)
+                .map_err(|_| bad_task(format!("the secret \"{name}\" is not text")));
+        }
+    }
+    let message =
+        format!("the secret \"{name}\" does not exist for the task's project, for its domain, or globally");
+    Err(Fault::new(Verdict::Invalid, Cause::SECRET_NOT_FOUND, message))
 }
 
 /// For each secret, the first place to look.

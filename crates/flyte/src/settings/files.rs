@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{K8s, Logs, Span, Store};
+use super::{Connectors, K8s, Logs, Span, Store};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -62,6 +62,7 @@ pub struct Collection {
 pub struct Plugins {
     pub k8s: K8s,
     pub logs: Logs,
+    pub dask: Dask,
     pub catalog_cache: CatalogCache,
     #[serde(rename = "connector-service")]
     pub connectors: Connectors,
@@ -74,10 +75,9 @@ pub struct CatalogCache {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Connectors {
-    pub supported_task_types: Vec<String>,
-    pub connector_for_task_types: BTreeMap<String, String>,
+#[serde(default)]
+pub struct Dask {
+    pub logs: Logs,
 }
 
 #[derive(Default, Deserialize)]

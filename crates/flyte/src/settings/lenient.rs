@@ -156,9 +156,9 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         visitor.visit_map(MapDeserializer::new(known))
     }
 
-    also_from_text!(deserialize_bool deserialize_u8 deserialize_u16 deserialize_u64 deserialize_i32 deserialize_i64);
+    also_from_text!(deserialize_bool deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_i32 deserialize_i64);
 
     forward_to_deserialize_any! {
-        i8 i16 i128 u32 u128 f32 f64 char str bytes byte_buf unit unit_struct seq tuple tuple_struct enum identifier ignored_any
+        i8 i16 i128 u128 f32 f64 char str bytes byte_buf unit unit_struct seq tuple tuple_struct enum identifier ignored_any
     }
 }

@@ -57,9 +57,14 @@ pub async fn advance(
                     refused_without_create(fault)
                 } else {
                     state.is_first_create = is_first_create;
-                    let wake_at = decision.wake_at.into_iter().chain(can_leave.then(|| after(began, TARGET_RECHECK))).min();
+                    let wake_at = decision
+                        .wake_at
+                        .into_iter()
+                        .chain(can_leave.then(|| after(began, TARGET_RECHECK)))
+                        .min();
                     // A wait for a turn is short, and not worth a first write of status.
-                    let status = if decision.status.conditions.is_empty() { status.clone() } else { decision.status };
+                    let status =
+                        if decision.status.conditions.is_empty() { status.clone() } else { decision.status };
                     return Decision { status, wake_at, ..decision };
                 }
             }

@@ -133,7 +133,10 @@ impl Driver {
                 created
             }
             // A spec that is invalid now was so before, and so no earlier create can have worked.
-            Err(fault) if matches!(task.work, Work::Resource(_)) && fault.verdict == Verdict::Invalid => {
+            Err(fault)
+                if matches!(&task.work, Work::Resource(it) if !it.is_generated())
+                    && fault.verdict == Verdict::Invalid =>
+            {
                 Err(fault)
             }
             // An earlier create may have worked, before something that the build needs went missing.
@@ -186,19 +189,13 @@ impl Driver {
     }
 
     async fn build(&self, task: &Task, claim: Claim<'_>, key: &Key) -> Result<Value, Fault> {
+        let context =
+            LaunchContext { namespace: key.namespace.to_string(), client: self.client.client.clone() };
         let mut object = match &task.work {
-            Work::Pod(source) => {
-                source
-                    .pod(
-                        claim.run,
-                        &LaunchContext {
-                            namespace: key.namespace.to_string(),
-                            client: self.client.client.clone(),
-                        },
-                    )
-                    .await?
+            Work::Pod(source) => source.pod(claim.run, &context).await?,
+            Work::Resource(resource) => {
+                resource.build(&task.subject.namespace, claim.run, &self.resource, &context).await?
             }
-            Work::Resource(resource) => resource.build(&task.subject.namespace).await?,
             _ => return Err(Fault::invalid_spec("this work is not a Kubernetes object")),
         };
         task.claim_workload(&mut object, claim)?;
@@ -239,6 +236,9 @@ impl Driver {
             let ApiResource { api_version, kind, .. } = &self.resource;
             refusal.message =
                 format!("the cluster has no namespaced kind {api_version} {kind}: is its CRD installed?");
+        }
+        if matches!(task.work, Work::Resource(_)) && refusal.cause == Cause::RBAC {
+            refusal.message += "; the chart grants this for each kind in its values allowedKinds and engines";
         }
         // Admission runs before the check of the name, so any refusal may hide an earlier create that worked.
         self.unless_it_exists(task, key, refusal).await

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     kind::{EventSource, WorkloadKind},
     kubernetes::MemberMemory,
-    ownership::{FINALIZER, PODS_ANNOTATION},
+    ownership::{ACTION_ANNOTATION, FINALIZER, PODS_ANNOTATION},
 };
 
 const EXPLANATION_LIMIT: usize = 4096;
@@ -76,6 +76,8 @@ impl ObjectView {
         let rules = annotations[RULES_ANNOTATION]
             .as_str()
             .and_then(|rules| serde_json::from_str::<Rules>(rules).ok());
+        // Flyte's executor stores no rules, and creates only kinds that have them built in.
+        let rules = rules.or_else(|| kind.rules().filter(|_| annotations[ACTION_ANNOTATION].is_null()));
         let (judgement, evaluation) = match rules {
             None => (Some((Err(format!("{title} has lost its annotation {RULES_ANNOTATION}")), now)), None),
             Some(rules) if kind.rules().as_ref() == Some(&rules) => {

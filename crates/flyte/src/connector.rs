@@ -1,0 +1,225 @@
+//! Tasks that a connector runs: a gRPC service that starts a job elsewhere, as in BigQuery.
+//!
+//! A create is not safe to repeat, so the controller announces it in status first, and stores the handle
+//! that it returns. Jobs are polled in the background, and a reconcile only reads the latest answer.
+
+mod client;
+mod messages;
+mod polls;
+mod request;
+pub mod routes;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use data_encoding::BASE64;
+use kube::Client;
+use serde::{Deserialize, Serialize};
+use taskaction_api::{AttemptRecord, Timestamp};
+use taskaction_cluster::Key;
+use taskaction_lifecycle::{Cause, CreateOutcome, Failure, Fault, Observed, Outcome, Report, Run, State};
+use taskaction_plugins::{Plugin, RunContext, Task, Waker};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::{
+    client::Endpoint,
+    messages::{Phase, Resource},
+    polls::Polls,
+    routes::Routes,
+};
+use crate::{
+    Settings,
+    messages::core::{ConnectorLogContext, LogContext, TaskLog},
+    task::FlyteTask,
+};
+
+/// The most of a connector's own reference to a job that status has room for.
+const REFERENCE_LIMIT: usize = 32 << 10;
+
+/// The work of such a task.
+pub struct Job(pub Arc<FlyteTask>);
+
+pub struct Connectors {
+    pub routes: Arc<Routes>,
+    polls: Polls,
+    /// For the Secrets that a task's connection names.
+    cluster: Client,
+    has_discovered: watch::Receiver<bool>,
+    _discovery: AbortOnDropHandle<()>,
+}
+
+/// What status stores. It names the endpoint, so that a change of routes cannot send a call to another.
+#[derive(Serialize, Deserialize)]
+struct Handle {
+    endpoint: String,
+    job: String,
+}
+
+impl Connectors {
+    pub fn start(settings: Arc<Settings>, cluster: Client, wake: Waker) -> Self {
+        let polls = Polls::new(wake, settings.files.plugins.connectors.poll_interval());
+        let (routes, (done, has_discovered)) = (Arc::new(Routes::new(settings)), watch::channel(false));
+        let discovery = AbortOnDropHandle::new(tokio::spawn(routes.clone().keep_discovering(done)));
+        Self { routes, polls, cluster, has_discovered, _discovery: discovery }
+    }
+
+    /// Where the logs of an attempt are, as far as its connector has said.
+    pub fn logs(&self, action: &Key, record: &AttemptRecord) -> (Vec<TaskLog>, Option<LogContext>) {
+        let Some(handle) = &record.handle else { return Default::default() };
+        let endpoint = self
+            .open(handle)
+            .ok()
+            .map(|(endpoint, _)| ConnectorLogContext { endpoint: endpoint.address().to_owned() });
+        (self.polls.links(action, handle), Some(LogContext { connector: endpoint, ..LogContext::default() }))
+    }
+
+    pub fn drop_state(&self, action: &Key) {
+        self.polls.forget(action);
+    }
+
+    fn open(&self, handle: &str) -> Result<(Arc<Endpoint>, Vec<u8>), Fault> {
+        let unusable = |why: String| {
+            Fault::system(Cause::CONNECTOR, format!("the job's handle in status cannot be used: {why}"))
+        };
+        let Handle { endpoint, job } =
+            serde_json::from_str(handle).map_err(|error| unusable(error.to_string()))?;
+        let job = BASE64.decode(job.as_bytes()).map_err(|error| unusable(error.to_string()))?;
+        Ok((
+            self.routes.at(&endpoint).ok_or_else(|| {
+                unusable(format!("the connector {endpoint} is no longer in Flyte's config"))
+            })?,
+            job,
+        ))
+    }
+}
+
+fn flyte_task(task: &Task) -> Result<Arc<FlyteTask>, Fault> {
+    Ok(task.work.custom::<Job>().ok_or_else(|| Fault::invalid_spec("not a connector's task"))?.0.clone())
+}
+
+fn nothing_created(fault: Fault) -> Fault {
+    Fault { residue: CreateOutcome::None, ..fault }
+}
+
+fn submitted() -> State {
+    State::Queued { cause: None, message: "the job was submitted to its connector".to_owned() }
+}
+
+#[async_trait]
+impl Plugin for Connectors {
+    fn name(&self) -> &'static str {
+        "connector"
+    }
+
+    fn accepts(&self, work: &taskaction_plugins::Work) -> bool {
+        work.custom::<Job>().is_some()
+    }
+
+    fn stores_handle(&self, _: &Task) -> bool {
+        true
+    }
+
+    fn precheck(&self, task: &Task, _: &Run) -> Result<(), Fault> {
+        self.routes.endpoint_for(&*flyte_task(task)?)?.turn_to_create().map(drop)
+    }
+
+    async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
+        Ok(self.start(RunContext::new(task, run, None)).await?.report)
+    }
+
+    async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
+        Ok(self.observe(RunContext::new(task, run, None)).await?.map(|observed| observed.report))
+    }
+
+    async fn start(&self, RunContext { task, run, .. }: RunContext<'_>) -> Result<Observed, Fault> {
+        let task = flyte_task(task)?;
+        let endpoint = self.routes.endpoint_for(&task).map_err(nothing_created)?;
+        let _turn = endpoint.turn_to_create()?;
+        let request = request::create(&task, run.attempt, &self.cluster).await.map_err(nothing_created)?;
+        let job = endpoint.create(request).await?;
+        if job.len() > REFERENCE_LIMIT {
+            let too_long =
+                format!("its reference to the job is longer than the limit of {} KiB", REFERENCE_LIMIT >> 10);
+            return Err(Fault {
+                residue: CreateOutcome::Possible,
+                ..Fault::system(Cause::CONNECTOR, too_long)
+            });
+        }
+        let handle = Handle { endpoint: endpoint.address().to_owned(), job: BASE64.encode(&job) };
+        let mut observed = Observed::from(Report {
+            recheck_after: Some(std::time::Duration::ZERO),
+            ..Report::new(submitted())
+        });
+        observed.handle = Some(serde_json::json!(handle).to_string());
+        Ok(observed)
+    }
+
+    async fn observe(
+        &self,
+        RunContext { task, run, record, .. }: RunContext<'_>,
+    ) -> Result<Option<Observed>, Fault> {
+        let Some(handle) = record.and_then(|record| record.handle.as_deref()) else { return Ok(None) };
+        let (flyte, (endpoint, job)) = (flyte_task(task)?, self.open(handle)?);
+        let (cluster, attempt) = (self.cluster.clone(), run.attempt);
+        let (latest, next_in) = self.polls.latest(&task.key(), handle, async move {
+            let _turn = endpoint.turn_to_poll().await;
+            let mut resource = endpoint.get(request::about(&flyte, attempt, job, &cluster).await?).await?;
+            if let Some(outputs) =
+                resource.outputs.take().filter(|it| resource.phase() == Phase::Succeeded && !it.is_empty())
+            {
+                flyte.storage.write(&flyte.directory(attempt).join("outputs.pb"), outputs).await?;
+            }
+            Ok(resource)
+        });
+        let state = match latest.transpose()? {
+            Some(resource) => state_of(&resource, run.started_at)?,
+            None => run.started_at.map_or_else(submitted, |since| State::Running { since }),
+        };
+        Ok(Some(Report { recheck_after: next_in, ..Report::new(state) }.into()))
+    }
+
+    async fn cancel(&self, task: &Task, handle: &str) -> Result<(), Fault> {
+        let (flyte, (endpoint, job)) = (flyte_task(task)?, self.open(handle)?);
+        let request = request::about(&flyte, 1, job, &self.cluster).await?;
+        let Err(refusal) = endpoint.delete(request.clone()).await else { return Ok(()) };
+        // Some services refuse to cancel a job that has ended.
+        let has_ended = self.polls.has_ended(&task.key(), handle)
+            || endpoint.get(request).await.is_ok_and(|job| job.has_ended());
+        if has_ended { Ok(()) } else { Err(refusal) }
+    }
+
+    fn is_synced(&self, _target: &str) -> bool {
+        *self.has_discovered.borrow()
+    }
+
+    async fn synced(&self, _target: &str) {
+        let _ = self.has_discovered.clone().wait_for(|is_done| *is_done).await;
+    }
+}
+
+fn state_of(resource: &Resource, started_at: Option<Timestamp>) -> Result<State, Fault> {
+    let (now, phase) = (Timestamp::now(), resource.phase());
+    let or =
+        |usual: &str| if resource.message.is_empty() { usual.to_owned() } else { resource.message.clone() };
+    let failed = |retryable, usual| {
+        State::ended(
+            now,
+            Outcome::Failed(Failure { retryable, ..Failure::task("TaskFailedWithError", or(usual)) }),
+        )
+    };
+    Ok(match phase {
+        Phase::Succeeded => State::ended(now, Outcome::Succeeded),
+        Phase::Failed => failed(false, "the job failed"),
+        Phase::Aborted => failed(false, "the job was aborted where it ran"),
+        Phase::RetryableFailed => failed(true, "the job failed"),
+        Phase::Running => State::Running { since: started_at.unwrap_or(now) },
+        Phase::Queued | Phase::WaitingForResources => {
+            State::Queued { cause: None, message: or("the job is queued") }
+        }
+        Phase::Initializing => State::Initializing { message: or("the job is starting") },
+        Phase::Undefined => {
+            return Err(Fault::system(Cause::CONNECTOR, "the connector gave the job no phase"));
+        }
+    })
+}

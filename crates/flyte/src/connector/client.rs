@@ -1,0 +1,217 @@
+//! The calls to one connector, the limits on them, and what their errors mean.
+
+use std::{error::Error, time::Duration};
+
+use parking_lot::Mutex;
+use prost::Message;
+use taskaction_api::text;
+use taskaction_lifecycle::{Cause, CreateOutcome, Fault, Verdict};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::{Instant, sleep_until, timeout},
+};
+use tonic::{
+    Code, Status,
+    client::Grpc,
+    transport::{Channel, ClientTlsConfig},
+};
+use tonic_prost::ProstCodec;
+
+use super::messages::{
+    Category, Connection, CreateRequest, CreateResponse, GetResponse, JobRequest, ListResponse, Resource,
+};
+use crate::settings::Deployment;
+
+/// Fewer than a namespace's launches, so that a slow connector leaves room for Pods and for other connectors.
+const CREATES_IN_FLIGHT: usize = 4;
+const KEEPALIVE: Duration = Duration::from_secs(30);
+const REPLY_LIMIT: usize = 10 << 20;
+
+pub struct Endpoint {
+    pub settings: Deployment,
+    channel: Result<Channel, String>,
+    creates: Semaphore,
+    polls: Semaphore,
+    between_polls: Duration,
+    next_poll: Mutex<Instant>,
+}
+
+impl Endpoint {
+    /// It connects at the first call.
+    pub fn new(settings: Deployment, is_insecure: bool, (workers, between_polls): (usize, Duration)) -> Self {
+        let channel = || {
+            // gRPC's own forms, such as dns:///host:8000, end in the address.
+            let address = settings.endpoint.rsplit('/').next().unwrap_or_default();
+            let endpoint =
+                Channel::from_shared(format!("{}://{address}", if is_insecure { "http" } else { "https" }))?;
+            let endpoint = if is_insecure {
+                endpoint
+            } else {
+                endpoint.tls_config(ClientTlsConfig::new().with_native_roots())?
+            };
+            Ok::<_, Box<dyn Error>>(endpoint.tcp_keepalive(Some(KEEPALIVE)).connect_lazy())
+        };
+        Self {
+            channel: channel().map_err(|error| text::error_chain(&*error)),
+            creates: Semaphore::new(CREATES_IN_FLIGHT),
+            polls: Semaphore::new(workers),
+            between_polls,
+            next_poll: Mutex::new(Instant::now()),
+            settings,
+        }
+    }
+
+    pub fn address(&self) -> &str {
+        &self.settings.endpoint
+    }
+
+    pub fn turn_to_create(&self) -> Result<SemaphorePermit<'_>, Fault> {
+        self.creates.try_acquire().map_err(|_| Fault {
+            retry_after: Some(Duration::from_secs(1)),
+            residue: CreateOutcome::None,
+            ..Fault::new(
+                Verdict::Wait,
+                Cause::THROTTLED,
+                format!("the connector {} is busy creating other jobs", self.address()),
+            )
+        })
+    }
+
+    pub async fn turn_to_poll(&self) -> Option<SemaphorePermit<'_>> {
+        let permit = self.polls.acquire().await.ok();
+        let due = {
+            let mut next = self.next_poll.lock();
+            let due = Instant::now().max(*next);
+            *next = due + self.between_polls;
+            due
+        };
+        sleep_until(due).await;
+        permit
+    }
+
+    pub async fn categories(&self) -> Result<Vec<Category>, Fault> {
+        let listed: ListResponse = self.list().await.map_err(|status| self.outage(&status, None))?;
+        Ok(listed.connectors.into_iter().flat_map(|connector| connector.categories).collect())
+    }
+
+    /// Returns the connector's reference to the job.
+    pub async fn create(&self, request: CreateRequest) -> Result<Vec<u8>, Fault> {
+        // An outage that shows in this call cannot have hidden a job. One that showed in the create could.
+        if let Some(status) = self.list().await.err().filter(|status| status.code() != Code::Unimplemented) {
+            return Err(Fault { residue: CreateOutcome::None, ..self.outage(&status, None) });
+        }
+        let connection = request.connection.clone();
+        let created = self.call::<_, CreateResponse>("AsyncConnectorService", "CreateTask", request).await;
+        created
+            .map(|created| created.resource_meta)
+            .map_err(|status| verdict_on_create(&status, self.outage(&status, connection.as_ref())))
+    }
+
+    pub async fn get(&self, request: JobRequest) -> Result<Resource, Fault> {
+        let connection = request.connection.clone();
+        let answer = self.call::<_, GetResponse>("AsyncConnectorService", "GetTask", request).await;
+        let mut resource =
+            answer.map_err(|status| self.outage(&status, connection.as_ref()))?.resource.unwrap_or_default();
+        resource.message = text::capped(&without_secrets(&resource.message, connection.as_ref()), 8192);
+        resource.log_links.truncate(16);
+        resource
+            .log_links
+            .iter_mut()
+            .for_each(|link| link.uri = without_secrets(&link.uri, connection.as_ref()));
+        Ok(resource)
+    }
+
+    pub async fn delete(&self, request: JobRequest) -> Result<(), Fault> {
+        let connection = request.connection.clone();
+        self.call("AsyncConnectorService", "DeleteTask", request)
+            .await
+            .map_err(|status| self.outage(&status, connection.as_ref()))
+    }
+
+    async fn list(&self) -> Result<ListResponse, Status> {
+        self.call("ConnectorMetadataService", "ListConnectors", ()).await
+    }
+
+    async fn call<Request, Reply>(
+        &self,
+        service: &str,
+        method: &str,
+        request: Request,
+    ) -> Result<Reply, Status>
+    where
+        Request: Message + 'static,
+        Reply: Message + Default + 'static,
+    {
+        let mut grpc = Grpc::new(self.channel.clone().map_err(Status::unavailable)?)
+            .max_decoding_message_size(REPLY_LIMIT);
+        let path = format!("/flyteidl2.connector.{service}/{method}")
+            .parse()
+            .map_err(|_| Status::unimplemented(method))?;
+        let call = async {
+            grpc.ready().await.map_err(|error| Status::unavailable(text::error_chain(&error)))?;
+            Ok(grpc.unary(tonic::Request::new(request), path, ProstCodec::default()).await?.into_inner())
+        };
+        let limit = self.settings.timeout(method);
+        timeout(limit, call).await.unwrap_or_else(|_| {
+            Err(Status::deadline_exceeded(format!("no answer to {method} within {limit:?}")))
+        })
+    }
+
+    fn outage(&self, status: &Status, connection: Option<&Connection>) -> Fault {
+        let words = status.source().map_or(status.message().to_owned(), text::error_chain);
+        Fault::system(
+            Cause::CONNECTOR,
+            format!("the connector {}: {}", self.address(), without_secrets(&words, connection)),
+        )
+    }
+}
+
+/// The SDK's server answers `INTERNAL` for whatever a connector raises, so that too is a refusal.
+fn verdict_on_create(status: &Status, fault: Fault) -> Fault {
+    let is_the_connectors_own = status.source().is_none();
+    match status.code() {
+        Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => {
+            Fault { residue: CreateOutcome::Possible, ..fault }
+        }
+        _ if !is_the_connectors_own => Fault { residue: CreateOutcome::Possible, ..fault },
+        Code::ResourceExhausted => {
+            Fault { verdict: Verdict::Wait, cause: Cause::THROTTLED, residue: CreateOutcome::None, ..fault }
+        }
+        _ => Fault {
+            verdict: Verdict::Invalid,
+            cause: Cause("ConnectorRefused"),
+            residue: CreateOutcome::None,
+            ..fault
+        },
+    }
+}
+
+/// A connector may quote what it was given.
+fn without_secrets(words: &str, connection: Option<&Connection>) -> String {
+    let secrets =
+        connection.iter().flat_map(|connection| connection.secrets.values()).map(|secret| secret.trim());
+    secrets
+        .filter(|secret| !secret.is_empty())
+        .fold(words.to_owned(), |words, secret| words.replace(secret, "[secret]"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answer_of_the_connectors_own_proves_that_no_job_exists() {
+        let broken = Status::from_error(Box::new(std::io::Error::other("connection reset")));
+        for (status, verdict, residue) in [
+            (Status::internal("no such table"), Verdict::Invalid, CreateOutcome::None),
+            (Status::not_found("no connector for it"), Verdict::Invalid, CreateOutcome::None),
+            (Status::resource_exhausted("slow down"), Verdict::Wait, CreateOutcome::None),
+            (Status::unavailable("upstream reset"), Verdict::System, CreateOutcome::Possible),
+            (Status::deadline_exceeded(""), Verdict::System, CreateOutcome::Possible),
+            (broken, Verdict::System, CreateOutcome::Possible),
+        ] {
+            let fault = verdict_on_create(&status, Fault::system(Cause::CONNECTOR, ""));
+            assert_eq!((fault.verdict, fault.residue), (verdict, residue), "{status}");
+        }
+    }
+}
