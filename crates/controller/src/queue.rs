@@ -52,8 +52,6 @@ struct State {
     /// Reconciles that have gone on to launch. They count in `launches` instead.
     launching: HashSet<Key>,
     launches: Launches,
-    /// When an action last got a turn to launch that it had waited for.
-    backlog_moved_at: Option<Instant>,
     keys: HashMap<Key, KeyState>,
     lanes: HashMap<SmolStr, Lane>,
     /// The namespaces with keys waiting, next to be served first.
@@ -149,11 +147,6 @@ impl Queue {
         }
     }
 
-    /// Whether launches have been queueing up, and getting through, within this time.
-    pub(crate) fn is_in_a_burst(&self, within: Duration) -> bool {
-        self.state.lock().backlog_moved_at.is_some_and(|at| at.elapsed() < within)
-    }
-
     pub(crate) fn keys(&self) -> Vec<Key> {
         self.state.lock().keys.keys().cloned().collect()
     }
@@ -239,7 +232,6 @@ impl State {
         }
         while let Some(next) = self.launches.next() {
             self.add(&next);
-            self.backlog_moved_at = Some(Instant::now());
         }
         // After a restart every action has passed through here, and that room is not needed again.
         if self.keys.capacity() > 1024 && self.keys.len() < self.keys.capacity() / 16 {

@@ -142,3 +142,16 @@ async fn finished_actions_are_labelled_and_collected_once_flyte_has_recorded_the
     assert!(rig.events("r", |_| true).await?.iter().all(|event| event["phase"] != "ACTION_PHASE_ABORTED"));
     rig.check().await.map(drop)
 }
+
+#[tokio::test]
+async fn waiting_for_a_turn_to_launch_costs_no_write() -> Test {
+    let rig = Rig::new().await?;
+    let operator = rig.start("--concurrency=1 --request-timeout=10m").await?;
+    rig.proxy.spoil("POST pods", [taskaction_testbed::proxy::Fault::Hang]);
+    for run in ["first", "second", "third"] {
+        rig.submit(run, template(), "exit 0").await?;
+    }
+    operator.shows("taskaction_reconcile_seconds_count 2").await?;
+    assert_eq!(rig.proxy.count("PUT taskactions/status") + rig.proxy.count("PATCH taskactions"), 0);
+    Ok(())
+}

@@ -69,7 +69,9 @@ impl Reconciler {
                     (fail(&Inputs::new(&subject, &self.policy), &status, failure, now()), NO_PLUGIN)
                 }
             };
-            if let Some((frontend, action)) = action.frontend(&self.targets) {
+            // An action that only waits for its turn to launch has nothing to write yet.
+            let has_news = !decision.status.conditions.is_empty() || decision.status != *stored;
+            if let Some((frontend, action)) = action.frontend(&self.targets).filter(|_| has_news) {
                 frontend.decorate(&action, &mut decision.status, now());
             }
             refresh_health(&mut decision.status, action.generation);

@@ -13,8 +13,6 @@ use crate::action::Action;
 
 /// How long routine progress waits for the next change, so that both share one write.
 const WRITE_DELAY: Duration = Duration::from_secs(1);
-/// The same in a burst of launches, when the API server is the bottleneck and every change takes longer.
-const WRITE_DELAY_IN_A_BURST: Duration = Duration::from_secs(10);
 
 /// A status that has been decided, but not yet written.
 pub struct PendingStatus {
@@ -56,11 +54,9 @@ impl Reconciler {
         notes.extend(new_notes);
         let delay = self.delay(action, stored, &status).saturating_sub(since.elapsed());
         if !delay.is_zero() {
-            // A burst may be over sooner.
-            let look_again = if status.is_final() { delay } else { delay.min(WRITE_DELAY) };
             state.pending =
                 Some(Box::new(PendingStatus { base: action.clone(), status, plugin, notes, since }));
-            return Ok(Some(look_again));
+            return Ok(Some(delay));
         }
         // An action that ends with its first write never needs its frontend's finalizer.
         let needs_finalizer = !status.is_final() && stored.conditions.is_empty();
@@ -92,9 +88,7 @@ impl Reconciler {
                 self.policy.outage_tolerance
             }
             // A write may wait only if a new leader would learn the same from the workload's own object.
-            None if is_routine(stored, status) && !workloads.is_empty() => {
-                if self.queue.is_in_a_burst(2 * WRITE_DELAY) { WRITE_DELAY_IN_A_BURST } else { WRITE_DELAY }
-            }
+            None if is_routine(stored, status) && !workloads.is_empty() => WRITE_DELAY,
             _ => Duration::ZERO,
         }
     }
