@@ -31,6 +31,7 @@ pub struct Action {
     targets: Vec<String>,
     /// Large parts of its spec are missing, so it cannot be planned.
     pub lacks_parts: bool,
+    pub is_large: bool,
     form: Form,
     /// The first field of the spec that could not be decoded, and was left out.
     undecodable_field: Option<Box<Fault>>,

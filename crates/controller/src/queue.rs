@@ -22,6 +22,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+pub(crate) use self::launches::LaneId;
 use self::launches::Launches;
 
 /// A longer timer fires after this long and is set again, in case the wall clock has jumped.
@@ -130,9 +131,9 @@ impl Queue {
     }
 
     /// Whether the running reconcile of `key` may launch. If not, the key is added again when it may.
-    pub(crate) fn may_launch(&self, key: &Key, target: &str, rank: Rank) -> bool {
+    pub(crate) fn may_launch(&self, key: &Key, lane: LaneId, rank: Rank) -> bool {
         let mut state = self.state.lock();
-        let is_granted = state.launches.request(key, target, rank);
+        let is_granted = state.launches.request(key, lane, rank);
         if is_granted && state.launching.insert(key.clone()) && !state.slow.remove(key) {
             state.free_slot(key);
             self.changed.notify_one();

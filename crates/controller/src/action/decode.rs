@@ -55,6 +55,7 @@ impl Action {
             name_limit: (spec.resource.as_ref().map(|_| resource::NAME_LIMIT))
                 .or_else(|| frontends.iter().find_map(|frontend| frontend.name_limit(&spec))),
             targets: spec.targets.clone(),
+            is_large: stored.is_large,
             lacks_parts: source.omitted == Omitted::LargeParts,
             form: match (frontends.iter().find(|frontend| frontend.claims(&spec)), &source.frontend) {
                 (Some(frontend), Some(parts)) => {

@@ -18,7 +18,9 @@ use crate::Metadata;
 
 /// The most that is kept of a spec, together with the labels and annotations of a frontend's action.
 const SPEC_LIMIT: usize = 16 << 10;
-/// Of a larger spec, only fields up to this size are kept, and `onExitCodes`, which the CRD bounds. That
+/// From this size a spec is costly for the API server to handle.
+const LARGE_SPEC: usize = 256 << 10;
+/// Of a spec above `SPEC_LIMIT`, only fields up to this size are kept, and `onExitCodes`, which the CRD bounds. That
 /// includes all that can be edited.
 const FIELD_LIMIT: usize = 1200;
 
@@ -33,6 +35,7 @@ pub struct Stored {
     pub status: Box<str>,
     pub omitted: Omitted,
     pub has_concurrency: bool,
+    pub is_large: bool,
     /// Its labels for Kueue.
     pub queue_labels: Box<[(String, String)]>,
     /// Present for an action that a frontend wrote.
@@ -118,6 +121,7 @@ impl Stored {
             uid: object.uid().into(),
             resource_version: object.resource_version().into(),
             generation: metadata.generation,
+            is_large: spec.len() > LARGE_SPEC,
             has_concurrency: decoded_spec.concurrency.is_some(),
             queue_labels: queue_labels(labels),
             created_at: metadata.creation_timestamp.map_or_else(Timestamp::now, |time| time.0),

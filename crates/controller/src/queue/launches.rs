@@ -9,8 +9,15 @@ use smol_str::SmolStr;
 use taskaction_cluster::Key;
 use taskaction_lifecycle::Rank;
 
-/// A namespace and a target. Either can be slow by itself, so each pair has a lane.
-type LaneId = (SmolStr, SmolStr);
+/// A namespace or a target can be slow by itself, so each pair has lanes of its own.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct LaneId {
+    pub namespace: SmolStr,
+    pub target: SmolStr,
+    /// Each request for a large action costs the API server about a second, and delays every watch. Such
+    /// actions are launched one at a time.
+    pub is_for_large_specs: bool,
+}
 
 #[derive(Default)]
 pub struct Launches {
@@ -36,15 +43,14 @@ impl Launches {
     }
 
     /// Whether the action may launch now. If not, [`Self::next`] returns it when it may.
-    pub fn request(&mut self, key: &Key, target: &str, rank: Rank) -> bool {
-        let id = (key.namespace.clone(), SmolStr::new(target));
+    pub fn request(&mut self, key: &Key, id: LaneId, rank: Rank) -> bool {
         if self.granted.get(key) == Some(&id) {
             return true;
         }
         self.release(key);
         self.withdraw(key);
         let lane = self.lanes.entry(id.clone()).or_default();
-        if lane.waiting.is_empty() && has_room(lane.granted, self.granted.len(), self.limit) {
+        if lane.waiting.is_empty() && has_room(&id, lane.granted, self.granted.len(), self.limit) {
             lane.granted += 1;
             self.granted.insert(key.clone(), id);
             return true;
@@ -74,11 +80,13 @@ impl Launches {
     /// The next action that has waited and may launch now.
     pub fn next(&mut self) -> Option<Key> {
         let may_launch = |id| {
-            self.lanes.get(id).is_some_and(|it: &Lane| has_room(it.granted, self.granted.len(), self.limit))
+            self.lanes
+                .get(id)
+                .is_some_and(|it: &Lane| has_room(id, it.granted, self.granted.len(), self.limit))
         };
         let id = self.rotation.remove(self.rotation.iter().position(may_launch)?)?;
         let lane = self.lanes.get_mut(&id)?;
-        let key = Key { name: lane.waiting.pop_first()?.1, namespace: id.0.clone() };
+        let key = Key { name: lane.waiting.pop_first()?.1, namespace: id.namespace.clone() };
         lane.granted += 1;
         if !lane.waiting.is_empty() {
             self.rotation.push_back(id.clone());
@@ -107,11 +115,11 @@ impl Launches {
 
 /// A lane with no launch in flight may start one, however many others are stuck. The overall limit on
 /// that stays below the number of requests that an API server serves at once.
-fn has_room(in_lane: usize, in_all: usize, limit: usize) -> bool {
+fn has_room(lane: &LaneId, in_lane: usize, in_all: usize, limit: usize) -> bool {
     if in_lane == 0 {
         in_all < limit.saturating_mul(16)
     } else {
-        in_lane < limit - limit / 4 && in_all < limit.saturating_mul(2)
+        !lane.is_for_large_specs && in_lane < limit - limit / 4 && in_all < limit.saturating_mul(2)
     }
 }
 
@@ -125,11 +133,28 @@ mod tests {
         Rank::new(priority, Timestamp::from_second(second).unwrap())
     }
 
+    fn lane(namespace: &str, is_for_large_specs: bool) -> LaneId {
+        LaneId { namespace: namespace.into(), target: "local".into(), is_for_large_specs }
+    }
+
+    #[test]
+    fn large_specs_go_one_at_a_time_and_hold_up_no_small_one() {
+        let mut launches = Launches::new(16);
+        let granted = [("a", true), ("b", true), ("c", false), ("d", false)].map(|(name, is_large)| {
+            launches.request(&Key::new("ml", name), lane("ml", is_large), rank(0, 0))
+        });
+        assert_eq!(granted, [true, false, true, true]);
+    }
+
     #[test]
     fn forty_stuck_namespaces_leave_room_for_another() {
         let mut launches = Launches::new(16);
         let mut request = |namespace: u8, name: u8| {
-            launches.request(&Key::new(namespace.to_string(), name.to_string()), "local", rank(0, 0))
+            launches.request(
+                &Key::new(namespace.to_string(), name.to_string()),
+                lane(&namespace.to_string(), false),
+                rank(0, 0),
+            )
         };
         let granted = (0..40)
             .flat_map(|namespace| (0..50).map(move |name| (namespace, name)))
@@ -148,7 +173,7 @@ mod tests {
             ("urgent", rank(0, 7)),
             ("urgent", rank(1, 7)),
         ] {
-            assert_eq!(launches.request(&Key::new("a", name), "local", rank), name == "first");
+            assert_eq!(launches.request(&Key::new("a", name), lane("a", false), rank), name == "first");
         }
         let order = std::iter::successors(Some(Key::new("a", "first")), |done| {
             assert_eq!(launches.next(), None);

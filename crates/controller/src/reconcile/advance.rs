@@ -15,6 +15,7 @@ use super::{AT_ONCE, Next, Reconciler, State, now, time_until};
 use crate::{
     Queue,
     action::{Action, Plan},
+    queue::LaneId,
 };
 
 /// The label `plugin` in metrics, for an action that no plugin was asked about.
@@ -150,7 +151,13 @@ impl Runner for PluginRunner<'_> {
     }
 
     fn may_launch(&mut self, run: &Run) -> bool {
-        self.queue.may_launch(&self.task.key(), &run.target, self.action.rank())
+        let Action { key, is_large, .. } = self.action;
+        let lane = LaneId {
+            namespace: key.namespace.clone(),
+            target: run.target.as_str().into(),
+            is_for_large_specs: *is_large,
+        };
+        self.queue.may_launch(key, lane, self.action.rank())
     }
 
     async fn launch(&mut self, run: &Run) -> Result<Observed, Fault> {

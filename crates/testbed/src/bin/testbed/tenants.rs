@@ -9,7 +9,7 @@ use taskaction_testbed::{
     cluster::Cluster,
     node,
     spec::{Edit, as_job, scripted},
-    webhook::{Answer, Webhook},
+    webhook::{Answer, Webhook, await_refusal},
 };
 use tokio::{
     net::TcpStream,
@@ -52,9 +52,11 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
     tenant.until(&names, "PermanentFailure").await?;
 
     let large = scripted("exit 0").with("template.spec.containers.0.args", ["x".repeat(1_000_000)]);
-    let names = tenant.submit(100, &large).await?;
-    neighbour.beside("100 templates of 1 MB").await?;
+    let names = tenant.submit(30, &large).await?;
+    neighbour.beside("30 templates of 1 MB that are being launched").await?;
     tenant.until(&names, "Completed").await?;
+    sleep(Duration::from_secs(5)).await;
+    neighbour.beside("those, finished").await?;
 
     tenant.submit(1, &scripted("exit 1").with("retries", 1_000_000).with("retryBackoff", "0s")).await?;
     neighbour.beside("a million retries with no back-off").await?;
@@ -70,7 +72,8 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
 async fn behind_a_quota(cluster: &Cluster, neighbour: &mut Neighbour) -> Result<()> {
     let mut tenant = Load::new(cluster, Kind::Action).await?;
     cluster.kubectl(&format!("create quota full --hard=pods=0 --namespace={}", tenant.namespace)).await?;
-    sleep(Duration::from_secs(1)).await;
+    let probe = json!({"metadata": {"name": "probe"}, "spec": scripted("")["template"]["spec"]});
+    await_refusal(cluster, &tenant.namespace, &probe, "exceeded quota").await?;
     let names = tenant.submit(2000, &scripted("run")).await?;
     neighbour.beside("2,000 actions that meet a full quota").await?;
     tenant.until(&names, "Queued").await?;
