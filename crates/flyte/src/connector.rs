@@ -28,11 +28,7 @@ use self::{
     polls::Polls,
     routes::Routes,
 };
-use crate::{
-    Settings,
-    messages::core::{ConnectorLogContext, LogContext, TaskLog},
-    task::FlyteTask,
-};
+use crate::{Settings, messages::core::TaskLog, task::FlyteTask};
 
 /// The most of a connector's own reference to a job that status has room for.
 const REFERENCE_LIMIT: usize = 32 << 10;
@@ -65,13 +61,8 @@ impl Connectors {
     }
 
     /// Where the logs of an attempt are, as far as its connector has said.
-    pub fn logs(&self, action: &Key, record: &AttemptRecord) -> (Vec<TaskLog>, Option<LogContext>) {
-        let Some(handle) = &record.handle else { return Default::default() };
-        let endpoint = self
-            .open(handle)
-            .ok()
-            .map(|(endpoint, _)| ConnectorLogContext { endpoint: endpoint.address().to_owned() });
-        (self.polls.links(action, handle), Some(LogContext { connector: endpoint, ..LogContext::default() }))
+    pub fn links(&self, action: &Key, record: &AttemptRecord) -> Vec<TaskLog> {
+        record.handle.as_ref().map(|handle| self.polls.links(action, handle)).unwrap_or_default()
     }
 
     pub fn drop_state(&self, action: &Key) {

@@ -136,8 +136,8 @@ impl Source<'_> {
             {
                 (event.log_info, event.log_context) = (pod.links(self.is_ready, self.now), pod.context());
             } else if let Some((connectors, record)) = self.connectors.zip(record) {
-                (event.log_info, event.log_context) =
-                    connectors.logs(&Key::new(&task.subject.namespace, &task.subject.name), record);
+                event.log_info =
+                    connectors.links(&Key::new(&task.subject.namespace, &task.subject.name), record);
             }
         }
         event

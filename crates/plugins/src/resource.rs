@@ -8,7 +8,7 @@ pub(crate) mod pod_templates;
 mod rules;
 mod view;
 
-use std::sync::Arc;
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use async_trait::async_trait;
 use kube::api::ApiResource;
@@ -34,7 +34,8 @@ pub struct Resource {
     pub kind: String,
     work: ResourceWork,
     /// If the manifest is built for each run: by whom, and what to do if its kind is not allowed.
-    source: Option<(Arc<dyn ManifestSource>, String)>,
+    /// The wrapper keeps this type `UnwindSafe`, as it was released.
+    source: Option<(AssertUnwindSafe<Arc<dyn ManifestSource>>, String)>,
 }
 
 /// Builds the object for each run, for a kind that has built-in rules.
@@ -73,7 +74,7 @@ impl Resource {
             api_version: api_version.to_owned(),
             kind: kind.to_owned(),
             work,
-            source: Some((source, remedy)),
+            source: Some((AssertUnwindSafe(source), remedy)),
         }
     }
 

@@ -117,7 +117,6 @@ impl<'a> Pod<'a> {
         Some(LogContext {
             pods: [pod.clone()].into_iter().chain(others).collect(),
             primary_pod_name: self.name(),
-            connector: None,
         })
     }
 
