@@ -109,7 +109,11 @@ async fn await_all(
         condition["reason"] == reason || (reason == "Completed" && condition["type"] == "Complete")
     };
     while !left.is_empty() {
-        let (task, _) = timeout(LIMIT, events.next()).await?.context("the watch ended")?;
+        let silence = || {
+            format!("{} are not {reason}, such as {:?}, and nothing happens", left.len(), left.iter().next())
+        };
+        let (task, _) =
+            timeout(LIMIT, events.next()).await.with_context(silence)?.context("the watch ended")?;
         if task["status"]["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(is_goal)) {
             left.remove(task["metadata"]["name"].as_str().unwrap_or_default());
         }

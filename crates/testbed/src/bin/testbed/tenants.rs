@@ -71,7 +71,8 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
 
 async fn behind_a_quota(cluster: &Cluster, neighbour: &mut Neighbour) -> Result<()> {
     let mut tenant = Load::new(cluster, Kind::Action).await?;
-    cluster.kubectl(&format!("create quota full --hard=pods=0 --namespace={}", tenant.namespace)).await?;
+    tenant.run(1, "run").await?;
+    cluster.kubectl(&format!("create quota full --hard=pods=1 --namespace={}", tenant.namespace)).await?;
     let probe = json!({"metadata": {"name": "probe"}, "spec": scripted("")["template"]["spec"]});
     await_refusal(cluster, &tenant.namespace, &probe, "exceeded quota").await?;
     let names = tenant.submit(2000, &scripted("run")).await?;
