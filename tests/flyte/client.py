@@ -10,6 +10,7 @@ import asyncio
 import base64
 import importlib
 import json
+import os
 import string
 import sys
 from pathlib import Path
@@ -79,3 +80,6 @@ async def main(command, *arguments):
 
 
 asyncio.run(main(*sys.argv[1:]))
+# The process has been seen to die while Python shut down, with the native threads of the SDK's libraries still running.
+sys.stdout.flush()
+os._exit(0)
