@@ -4,10 +4,9 @@ mod job;
 
 use std::path::PathBuf;
 
-use serde_json::json;
 use taskaction_documents::Document;
 
-use crate::{Error, arguments::Format, manifests, output, schema, session::Session};
+use crate::{Error, manifests, output, schema, session::Session};
 
 pub fn convert(session: &Session, files: &[PathBuf]) -> Result<(), Error> {
     let mut actions = Vec::new();
@@ -27,12 +26,10 @@ pub fn convert(session: &Session, files: &[PathBuf]) -> Result<(), Error> {
             kind => note(&document, "kind", &format!("skipping a {}", kind.unwrap_or_default())),
         }
     }
-    match (session.format, actions.as_slice()) {
-        (_, []) => return Err(manifests::none_in("Job", files)),
-        (Some(Format::Json), [action]) => output::data(Format::Json, action),
-        (Some(Format::Json), _) => output::data(Format::Json, &output::list(json!(actions))),
-        _ => output::documents(&actions),
+    if actions.is_empty() {
+        return Err(manifests::none_in("Job", files));
     }
+    output::manifests(session.format, &actions);
     Ok(())
 }
 

@@ -78,6 +78,15 @@ pub fn data(format: Format, value: &Value) {
     write(clean(&text).as_bytes());
 }
 
+/// In a form that `kubectl apply` reads.
+pub fn manifests(format: Option<Format>, values: &[Value]) {
+    match (format, values) {
+        (Some(Format::Json), [only]) => data(Format::Json, only),
+        (Some(Format::Json), _) => data(Format::Json, &list(json!(values))),
+        _ => documents(values),
+    }
+}
+
 /// As a YAML stream.
 pub fn documents(values: &[Value]) {
     for value in values {

@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     Error,
-    arguments::{Container, Format, LogPart, Run},
+    arguments::{Container, LogPart, Run},
     follow::{Watch, follow},
     manifests, output, schema,
     session::{Session, decode},
@@ -27,11 +27,7 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
         }
     }
     if options.only_print {
-        match (session.format, wanted.as_slice()) {
-            (Some(Format::Json), [action]) => output::data(Format::Json, action),
-            (Some(Format::Json), _) => output::data(Format::Json, &output::list(json!(wanted))),
-            _ => output::documents(&wanted),
-        }
+        output::manifests(session.format, &wanted);
         return Ok(());
     }
     // Listening starts before the first create, so that no signal leaves an action behind.
