@@ -140,3 +140,15 @@ async fn preview_finds_the_installed_targets() -> Test {
     assert!(said.err.contains("--config can give"), "{said:?}");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_dry_run_prints_the_action_that_the_flags_describe() -> Test {
+    let flags =
+        "run --image r.io/ml/Trainer:3 --dry-run -o json --suspend --priority -3 --ignore-exit-codes 75";
+    let said = plugin("/nonexistent", &flags.split(' ').collect::<Vec<_>>(), b"").await?;
+    let action: Value = serde_json::from_str(&said.out)?;
+    assert_eq!((said.code, &action["metadata"]["generateName"]), (0, &json!("trainer-")));
+    assert_eq!((&action["spec"]["suspend"], &action["spec"]["priority"]), (&json!(true), &json!(-3)));
+    assert_eq!(action["spec"]["onExitCodes"], json!([{"values": [75], "action": "Ignore"}]));
+    Ok(())
+}
