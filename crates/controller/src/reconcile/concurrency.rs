@@ -26,13 +26,14 @@ impl Reconciler {
 
     /// Its group is the namespace with the concurrency key.
     fn claim(&self, key: &Key) -> Option<Claim<Key>> {
-        let live_work = self.plugins.iter().find_map(|plugin| plugin.live_work(key));
+        let live_work = || self.plugins.iter().find_map(|plugin| plugin.live_work(key));
         let group = |name: &str| Key::new(&key.namespace, name);
         let Some(stored) = self.actions.cache.get(key) else {
-            return Some(Claim::Holds(group(&live_work?.concurrency_key?)));
+            return Some(Claim::Holds(group(&live_work()?.concurrency_key?)));
         };
         let action = stored.value.has_concurrency.then(|| self.actions.get(key))??;
         let concurrency = action.controls.concurrency.as_ref()?;
+        let live_work = live_work();
         let status = action.status.as_ref().ok().filter(|_| action.deleted_at.is_none());
         let (group, limit) = (group(&concurrency.key), concurrency.limit.try_into().unwrap_or(1));
         match status.map_or(Standing::Neither, |status| action.controls.standing(status, now())) {
