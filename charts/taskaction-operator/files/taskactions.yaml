@@ -415,18 +415,18 @@ spec:
             x-kubernetes-validations:
             - message: "what runs cannot be changed: create a new TaskAction"
               rule: >-
-                has(self.template) == has(oldSelf.template) && has(self.taskTemplate) ==
-                has(oldSelf.taskTemplate) && has(self.resource) == has(oldSelf.resource) &&
-                has(self.sleep) == has(oldSelf.sleep) && has(self.conditionSpec) ==
-                has(oldSelf.conditionSpec) && has(self.primaryContainer) == has(oldSelf.primaryContainer) &&
-                has(self.targets) == has(oldSelf.targets) && has(self.runName) == has(oldSelf.runName) &&
-                has(self.actionName) == has(oldSelf.actionName) && has(self.project) ==
-                has(oldSelf.project) && has(self.domain) == has(oldSelf.domain) && has(self.actionType) ==
-                has(oldSelf.actionType) && has(self.taskType) == has(oldSelf.taskType) &&
-                has(self.inputUri) == has(oldSelf.inputUri) && has(self.runOutputBase) ==
-                has(oldSelf.runOutputBase) && has(self.cacheKey) == has(oldSelf.cacheKey) && has(self.envVars) ==
-                has(oldSelf.envVars) && has(self.interruptible) == has(oldSelf.interruptible) &&
-                has(self.podTemplateName) == has(oldSelf.podTemplateName)
+                self == oldSelf || has(self.template) == has(oldSelf.template) &&
+                has(self.taskTemplate) == has(oldSelf.taskTemplate) && has(self.resource) ==
+                has(oldSelf.resource) && has(self.sleep) == has(oldSelf.sleep) && has(self.conditionSpec) ==
+                has(oldSelf.conditionSpec) && has(self.primaryContainer) ==
+                has(oldSelf.primaryContainer) && has(self.targets) == has(oldSelf.targets) && has(self.runName) ==
+                has(oldSelf.runName) && has(self.actionName) == has(oldSelf.actionName) &&
+                has(self.project) == has(oldSelf.project) && has(self.domain) == has(oldSelf.domain) &&
+                has(self.actionType) == has(oldSelf.actionType) && has(self.taskType) ==
+                has(oldSelf.taskType) && has(self.inputUri) == has(oldSelf.inputUri) && has(self.runOutputBase)
+                == has(oldSelf.runOutputBase) && has(self.cacheKey) == has(oldSelf.cacheKey) &&
+                has(self.envVars) == has(oldSelf.envVars) && has(self.interruptible) ==
+                has(oldSelf.interruptible) && has(self.podTemplateName) == has(oldSelf.podTemplateName)
             - message: set exactly one of template, taskTemplate, resource, sleep, conditionSpec
               rule: "(has(self.template) ? 1 : 0) + (has(self.taskTemplate) ? 1 : 0) + (has(self.resource) ? 1 : 0) + (has(self.sleep) ? 1 : 0) + (has(self.conditionSpec) ? 1 : 0) == 1"
             - message: an abort cannot be undone

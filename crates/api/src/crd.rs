@@ -159,7 +159,9 @@ fn add_rules(spec: &mut JSONSchemaProps) {
     }
     let same_fields: Vec<_> =
         fixed_fields().map(|name| format!("has(self.{name}) == has(oldSelf.{name})")).collect();
-    add_rule(spec, &same_fields.join(" && "), FIXED);
+    // The rule also runs for each write of status. There each `has` costs the API server as much as the
+    // comparison does for a field that is set, and all of them together a tenth of its time for a task.
+    add_rule(spec, &format!("self == oldSelf || {}", same_fields.join(" && ")), FIXED);
     let kinds_set = KINDS_OF_WORK.map(|name| format!("(has(self.{name}) ? 1 : 0)")).join(" + ");
     add_rule(spec, &format!("{kinds_set} == 1"), &format!("set exactly one of {}", KINDS_OF_WORK.join(", ")));
     add_rule(
