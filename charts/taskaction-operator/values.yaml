@@ -1,5 +1,5 @@
 image:
-  # Build the Dockerfile and push it where your cluster can pull it.
+  # A published chart names the published image. In a clone, build the Dockerfile and name your own.
   repository: taskaction-operator
   # Default: the chart's appVersion.
   tag: ""
@@ -9,6 +9,19 @@ imagePullSecrets: []
 # The standby takes over when the leader stops. More than one needs leaderElect.
 replicas: 2
 leaderElect: true
+
+# Lets a drain evict only one replica at a time.
+podDisruptionBudget:
+  enabled: true
+
+# Closes the operator's Pods to everything but their metrics and probes.
+networkPolicy:
+  enabled: false
+  # The peers that may read metrics, as in a NetworkPolicy's `from`. Empty means anyone.
+  metricsFrom: []
+  # If there are rules here, only they are allowed. Include DNS, the API server, each target, and Flyte's
+  # services, store and connectors.
+  egress: []
 
 # The namespaces to serve and to get permissions in. Empty means all.
 namespaces: []
@@ -29,7 +42,11 @@ allowedKinds:
 
 # Each allows its kind, for Flyte's tasks and for spec.resource. Its own operator must be installed.
 engines:
-  dask: false
+  clustered: false # JobSet
+  dask: false # DaskJob
+  pytorch: false # PyTorchJob
+  ray: false # RayJob
+  spark: false # SparkApplication
 
 # For replacing Flyte's executor: see docs/flyte.md.
 flyte:
@@ -57,8 +74,8 @@ monitoring:
   prometheusRule:
     enabled: false
     labels: {}
-    # Where your people can read docs/runbook.md; each alert links to its section.
-    runbookUrl: docs/runbook.md
+    # Each alert links to its section of this page. Default: the runbook of a published chart's own version.
+    runbookUrl: ""
   dashboard:
     enabled: false
     labels: {grafana_dashboard: "1"}

@@ -110,8 +110,8 @@ serializeImagePulls: false
 volumeStatsAggPeriod: 2s
 clusterDNS: [$NODE_IP]
 clusterDomain: cluster.local
-featureGates: {ContainerRestartRules: true}
 YAML
+  ! kubernetes_has 34 || echo 'featureGates: {ContainerRestartRules: true}' >>kubelet.yaml
   start containerd -c containerd.toml
   start kube-scheduler --kubeconfig="$KUBECONFIG" --secure-port=0 --leader-elect=false
   cp /bin/busybox busybox/bin/

@@ -1,14 +1,22 @@
 # shellcheck shell=bash
-# Puts programs on PATH: those already there, else conda-forge's, kept in a cache of the user's.
+# Puts programs on PATH, from conda-forge and through a cache of the user's. Except for Kubernetes and Helm,
+# whose versions matter, a program that is already on PATH is used as it is.
 
 tool_cache=${TASKACTION_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/taskaction-operator}
 
+# The newest that are supported. The oldest are KUBERNETES_VERSION=1.30 and HELM_VERSION=3.17.
+export KUBERNETES_VERSION=${KUBERNETES_VERSION:-1.34} HELM_VERSION=${HELM_VERSION:-4}
+tool_links=$tool_cache/bin-$KUBERNETES_VERSION-$HELM_VERSION
+
+# Whether the cluster is at least 1.MINOR.
+kubernetes_has() { ((${KUBERNETES_VERSION#1.} >= $1)); }
+
 conda_package() {
   case $1 in
-    kube-apiserver | kube-controller-manager | kube-scheduler) echo kubernetes-server=1.34 ;;
-    kubelet | kube-proxy) echo kubernetes-node=1.34 ;;
-    kubectl) echo kubernetes-client=1.34 ;;
-    helm) echo kubernetes-helm ;;
+    kube-apiserver | kube-controller-manager | kube-scheduler) echo "kubernetes-server=$KUBERNETES_VERSION" ;;
+    kubelet | kube-proxy) echo "kubernetes-node=$KUBERNETES_VERSION" ;;
+    kubectl) echo "kubernetes-client=$KUBERNETES_VERSION" ;;
+    helm) echo "kubernetes-helm=$HELM_VERSION" ;;
     weed) echo seaweedfs ;;
     python3) echo python=3.12 ;;
     *) echo "$1" ;;
@@ -19,20 +27,22 @@ conda_package() {
 need() {
   local program package prefix conda
   for program; do
-    package=$(conda_package "$program") prefix=$tool_cache/${package%%=*}
+    package=$(conda_package "$program") prefix=$tool_cache/${package/=/-}
     if [[ ! -x $prefix/bin/$program ]]; then
-      command -v "$program" >/dev/null && continue
+      # The programs of the cluster must have the versions that were asked for.
+      [[ $package != kubernetes-* ]] && command -v "$program" >/dev/null && continue
       conda=$(command -v micromamba || command -v mamba || command -v conda) || conda=false
       echo "fetching $package from conda-forge" >&2
       "$conda" create -yq -p "$prefix" --override-channels -c conda-forge "$package" >/dev/null || {
+        command -v "$program" >/dev/null && echo "using $program from PATH, whatever its version" >&2 && continue
         echo "$program is needed: put it on PATH, or install micromamba (https://mamba.readthedocs.io) to have it fetched" >&2
         return 1
       }
     fi
     # Only this program: a conda prefix also holds its own libraries' tools, and sometimes a Python.
-    mkdir -p "$tool_cache/bin"
-    ln -sf "$prefix/bin/$program" "$tool_cache/bin/"
-    [[ $PATH == "$tool_cache/bin":* ]] || export PATH=$tool_cache/bin:$PATH
+    mkdir -p "$tool_links"
+    ln -sf "$prefix/bin/$program" "$tool_links/"
+    [[ $PATH == "$tool_links":* ]] || export PATH=$tool_links:$PATH
   done
 }
 
@@ -54,6 +64,18 @@ need_flyte_sdk() {
   echo "fetching Flyte's SDK and the Dask operator" >&2
   need python3 && python3 -m venv --clear "$FLYTE_SDK" &&
     "$FLYTE_SDK/bin/pip" install --quiet --disable-pip-version-check --requirement "$1" && cp "$1" "$FLYTE_SDK/"
+}
+
+# need_engines REQUIREMENTS: sets ENGINES_SDK to a Python environment that has them, and PyTorch and Java.
+need_engines() {
+  local conda
+  export ENGINES_SDK=$tool_cache/engines
+  cmp -s "$1" "$ENGINES_SDK/requirements.txt" && return
+  echo "fetching Ray, Spark and PyTorch" >&2
+  conda=$(command -v micromamba || command -v mamba || command -v conda) &&
+    "$conda" create -yq -p "$ENGINES_SDK" --override-channels -c conda-forge \
+      python=3.12 pip pytorch-cpu=2.13 'libblas=*=*openblas' openjdk=17 >/dev/null &&
+    "$ENGINES_SDK/bin/pip" install --quiet --disable-pip-version-check --requirement "$1" && cp "$1" "$ENGINES_SDK/requirements.txt"
 }
 
 # await COMMAND...: repeats it until it succeeds; after 90 s shows the logs in $TESTBED and exits.

@@ -28,7 +28,13 @@ plugins:
   logs:
     kubernetes-enabled: false
     templates: [{displayName: Logs, templateUris: ["https://logs.invalid/{{.namespace}}/{{.podName}}/{{.containerName}}"]}]
+  ray:
+    dashboardURLTemplate: {displayName: Ray, templateUris: ["https://ray.invalid/{{.rayClusterName}}/{{.rayJobID}}"]}
+  spark:
+    spark-history-server-url: https://history.invalid
+    logs: {mixed: {kubernetes-url: "https://logs.invalid"}}
   k8s:
+    image-pull-backoff-grace-period: 5s
     default-cpus: 10m
     default-memory: 500Mi
     default-pod-template-name: default

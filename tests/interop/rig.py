@@ -1,5 +1,6 @@
 """What the tests need around Flyte: the cluster, the two executors, and the SDK's connection."""
 
+import base64
 import contextlib
 import json
 import os
@@ -62,7 +63,14 @@ def connect():
     flyte.init_from_config(FLYTE_DIR / "sdk.yaml", root_dir=HERE)
 
 
-def load_image(name, files, entrypoint=None):
+def make_certificate(folder):
+    """Writes tls.crt and tls.key for a webhook on this node, and returns the first as a `caBundle`."""
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=webhook -addext subjectAltName=IP:127.0.0.1"
+    shell("openssl", *request.split(), "-keyout", "tls.key", "-out", "tls.crt", cwd=folder)
+    return base64.b64encode((folder / "tls.crt").read_bytes()).decode()
+
+
+def load_image(name, files, entrypoint=None, user=65532):
     """Gives the node an image of busybox with more files, each named by its path in the image."""
     with tempfile.TemporaryDirectory() as folder:
         context = Path(folder, "context")
@@ -70,7 +78,7 @@ def load_image(name, files, entrypoint=None):
         for path, source in files.items():
             (context / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, context / path)
-        start = f'USER 65532\nENTRYPOINT ["{entrypoint}"]\n' if entrypoint else ""
+        start = f'USER {user}\nENTRYPOINT ["{entrypoint}"]\n' if entrypoint else ""
         Path(folder, "Dockerfile").write_text(f"FROM scratch\nCOPY . /\nENV PATH=/bin\n{start}")
         shell(REPOSITORY / "tests/cluster/load-image", name, "-f", Path(folder, "Dockerfile"), context)
 

@@ -117,6 +117,15 @@ def comparable(value, run):
     return flattened(json.loads(text))
 
 
+def differences(theirs, ours, known):
+    """Where two results of `comparable` differ, except at paths that match a `known` pattern."""
+    return [
+        f"{path}: Flyte has {theirs.get(path)!r}, and we have {ours.get(path)!r}"
+        for path in sorted(theirs.keys() | ours.keys())
+        if theirs.get(path) != ours.get(path) and not any(fnmatch.fnmatch(path, pattern) for pattern in known)
+    ]
+
+
 def last_event_of_each_phase(run):
     query = f"select encode(info, 'hex') from action_events where run_name = '{run}' order by version"
     rows = shell("psql", "-At", "-h", os.environ["NODE_IP"], "-U", "postgres", "flyte", "-c", query).split()
@@ -181,12 +190,12 @@ def is_of_a_skipped_phase(path, *sides):
     ("part", "known"), [(0, KNOWN_POD_DIFFERENCES), (1, KNOWN_EVENT_DIFFERENCES)], ids=["pods", "events"]
 )
 def test_every_difference_is_known(both, part, known):
-    differences = [
+    found = [
         (path, f"{name} {path}: Flyte has {theirs.get(path)!r}, and we have {ours.get(path)!r}")
         for name in CASES
         for theirs, ours in [(both[0][name][part], both[1][name][part])]
         for path in sorted(theirs.keys() | ours.keys())
         if theirs.get(path) != ours.get(path) and not is_of_a_skipped_phase(path, theirs, ours)
     ]
-    unknown = [line for path, line in differences if not any(fnmatch.fnmatch(path, pattern) for pattern in known)]
+    unknown = [line for path, line in found if not any(fnmatch.fnmatch(path, pattern) for pattern in known)]
     assert not unknown, "\n".join(unknown)

@@ -131,7 +131,7 @@ def test_there_and_back_with_work_running():
 
     assert documented("flyte.md", "unknown workload") == ""
     documented("flyte.md", "helm uninstall taskaction-operator")
-    documented("install.md", "deleteFromPrimitiveList")
+    documented("install.md", "taskaction release")
     documented("flyte.md", "leaderElect=false")
     await_flyte()
     finish(*during)

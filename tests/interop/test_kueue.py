@@ -1,6 +1,5 @@
 """A Pod and a Job in a queue of the real Kueue. With CAPTURE set to a folder, the pre-empted Pod's versions are saved there."""
 
-import base64
 import json
 import os
 import subprocess
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from rig import REPOSITORY, answers, eventually, shell
+from rig import REPOSITORY, answers, eventually, make_certificate, shell
 
 FOLDER = Path(os.environ["TESTBED"], "kueue")
 MANIFESTS = Path(os.environ["KUEUE_MANIFESTS"])
@@ -19,9 +18,8 @@ def kubectl(arguments, *objects):
     return shell("kubectl", *arguments.split(), stdin="".join(json.dumps(it) for it in objects))
 
 
-def webhooks():
+def webhooks(authority):
     """Kueue runs on the node, so its webhooks are given by URL."""
-    authority = base64.b64encode((FOLDER / "tls.crt").read_bytes()).decode()
     for configuration in yaml.safe_load_all((MANIFESTS / "webhook/manifests.yaml").read_text()):
         configuration["webhooks"] = [
             it for it in configuration["webhooks"] if it["rules"][0]["apiGroups"][0] in ("", "batch", GROUP)
@@ -62,8 +60,7 @@ def queues():
 @pytest.fixture(scope="module", autouse=True)
 def kueue_and_the_operator():
     FOLDER.mkdir()
-    certificate = "req -x509 -newkey rsa:2048 -nodes -subj /CN=kueue -addext subjectAltName=IP:127.0.0.1 -keyout tls.key -out tls.crt"
-    shell("openssl", *certificate.split(), cwd=FOLDER)
+    authority = make_certificate(FOLDER)
     kubectl(f"create -f {MANIFESTS}/crd/bases -f {REPOSITORY}/crds")
     kubectl("wait --for=condition=Established crd --all")
     kubectl("create namespace kueue-system")
@@ -89,7 +86,7 @@ def kueue_and_the_operator():
         programs = [subprocess.Popen(command, stderr=log) for command in commands]
     eventually(lambda: answers("http://127.0.0.1:8081/readyz") or programs[0].poll())
     assert programs[0].poll() is None, (FOLDER / "log").read_text()[-3000:]
-    kubectl("create -f -", *webhooks())
+    kubectl("create -f -", *webhooks(authority))
     kubectl("create -f -", *queues())
     yield
     for program in programs:

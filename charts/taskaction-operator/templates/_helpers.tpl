@@ -65,9 +65,20 @@ subjects:
 {{- end }}
 {{- end -}}
 
+{{/* A page of the manual: its address in a published chart, which knows its source, and else its path. */}}
+{{- define "taskaction.manual" -}}
+{{- $chart := (first .).Chart -}}
+{{- with $chart.Sources }}{{ first . }}/blob/v{{ $chart.Version }}/{{ end }}docs/{{ last . -}}
+{{- end -}}
+
 {{/* allowedKinds, and the kind of each engine that is turned on. */}}
 {{- define "taskaction.allowedKinds" -}}
-{{- $ofEngine := dict "dask" (dict "apiVersion" "kubernetes.dask.org/v1" "kind" "DaskJob") -}}
+{{- $ofEngine := dict
+  "clustered" (dict "apiVersion" "jobset.x-k8s.io/v1alpha2" "kind" "JobSet")
+  "dask" (dict "apiVersion" "kubernetes.dask.org/v1" "kind" "DaskJob")
+  "pytorch" (dict "apiVersion" "kubeflow.org/v1" "kind" "PyTorchJob")
+  "ray" (dict "apiVersion" "ray.io/v1" "kind" "RayJob")
+  "spark" (dict "apiVersion" "sparkoperator.k8s.io/v1beta2" "kind" "SparkApplication") -}}
 {{- $kinds := .Values.allowedKinds | default list -}}
 {{- range $engine, $isOn := .Values.engines }}{{ if $isOn }}{{ $kinds = append $kinds (get $ofEngine $engine) }}{{ end }}{{ end -}}
 {{- toYaml (uniq $kinds) -}}

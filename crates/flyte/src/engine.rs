@@ -1,26 +1,29 @@
 //! Tasks that another operator runs, such as Dask's. An engine only translates the task into that
 //! operator's object. From there on it is a workload like any `spec.resource`.
 
+mod clustered;
 mod dask;
+mod parts;
+mod pytorch;
+mod ray;
+mod spark;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use k8s_openapi::api::core::v1::Container;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
+use taskaction_api::Timestamp;
 use taskaction_lifecycle::{Fault, Run};
 use taskaction_plugins::{
     LaunchContext, Work,
-    pod::PRIMARY_ANNOTATION,
     resource::{ManifestSource, Resource},
 };
 
+use self::parts::Parts;
 use crate::{
-    messages::struct_to_json,
-    pod::{self, Draft, Lookups},
-    settings::{Logs, Plugins, read_leniently},
-    task::{FlyteTask, bad_task},
+    pod::Lookups,
+    settings::{LinkTemplate, Logs, Plugins},
+    task::FlyteTask,
 };
 
 pub struct Engine {
@@ -34,15 +37,57 @@ pub struct Engine {
     pub name_limit: usize,
     /// The object, without its kind and its name.
     manifest: fn(&Parts<'_>) -> Result<Value, Fault>,
-    /// How its links are configured.
-    pub logs: fn(&Plugins) -> &Logs,
-    /// Which of the workload's Pods has the task's own log.
-    pub is_main_pod: fn(workload: &str, pod: &str) -> bool,
+    /// Whether a Pod has the task's own log, given what its name has after the workload's.
+    pub is_main_pod: fn(suffix: &str) -> bool,
     /// What the primary container is called in that Pod, if it is renamed.
     pub main_container: Option<&'static str>,
+    /// The settings that have its dynamic links.
+    pub logs: fn(&Plugins) -> &Logs,
+    pub links: fn(&LinkSources<'_>) -> Vec<LinkSet>,
 }
 
-const ALL: [&Engine; 1] = [&dask::ENGINE];
+/// What an engine's links are made from.
+pub struct LinkSources<'a> {
+    pub plugins: &'a Plugins,
+    pub workload: &'a str,
+    pub main_pod: &'a str,
+    /// The names of the Pods that have a log, the main one first.
+    pub pods: Vec<&'a str>,
+    /// See [`taskaction_plugins::Plugin::status_fields`].
+    pub status: &'a [(&'static str, String)],
+    pub has_ended: bool,
+}
+
+impl LinkSources<'_> {
+    fn status(&self, pointer: &str) -> Option<&str> {
+        self.status.iter().find(|(field, _)| *field == pointer).map(|(_, value)| value.as_str())
+    }
+
+    fn of_the_main_pod(&self, templates: Vec<LinkTemplate>) -> LinkSet {
+        LinkSet { templates, pod: self.main_pod.to_owned(), label: String::new() }
+    }
+
+    /// The links of `plugins.logs` for each Pod. `label` gets what the Pod's name has after the workload's.
+    fn of_each_pod(&self, label: fn(&str) -> String) -> Vec<LinkSet> {
+        let of_pod = |pod: &&str| LinkSet {
+            templates: self.plugins.logs.templates(),
+            pod: (*pod).to_owned(),
+            label: label(pod.strip_prefix(self.workload).unwrap_or_default()),
+        };
+        self.pods.iter().map(of_pod).collect()
+    }
+}
+
+/// Links that are about one Pod.
+pub struct LinkSet {
+    pub templates: Vec<LinkTemplate>,
+    /// The value of `podName`.
+    pub pod: String,
+    /// Follows the name of each link.
+    pub label: String,
+}
+
+const ALL: [&Engine; 5] = [&clustered::ENGINE, &dask::ENGINE, &pytorch::ENGINE, &ray::ENGINE, &spark::ENGINE];
 
 pub fn named(plugin: &str) -> Option<&'static Engine> {
     ALL.into_iter().find(|engine| engine.plugin == plugin)
@@ -62,69 +107,30 @@ impl Engine {
         )))
     }
 
-    pub(crate) fn build(&self, task: &FlyteTask, run: &Run, lookups: &Lookups) -> Result<Value, Fault> {
-        let mut object = (self.manifest)(&Parts { task, run, lookups })?;
+    pub(crate) fn build(
+        &self,
+        task: &FlyteTask,
+        run: &Run,
+        lookups: &Lookups,
+        now: Timestamp,
+    ) -> Result<Value, Fault> {
+        let mut object = (self.manifest)(&Parts { task: task.clone(), run, lookups, now })?;
         (object["apiVersion"], object["kind"]) = (self.api_version.into(), self.kind.into());
+        drop_nulls(&mut object);
         Ok(object)
     }
 }
 
-/// What an engine builds its object from.
-struct Parts<'a> {
-    task: &'a FlyteTask,
-    run: &'a Run,
-    lookups: &'a Lookups,
-}
-
-impl Parts<'_> {
-    /// The engine's own settings in the task's template, which are protobuf's JSON with either spelling of a field.
-    fn custom<T: DeserializeOwned>(&self) -> Result<T, Fault> {
-        let custom = self
-            .task
-            .template
-            .custom
-            .as_ref()
-            .ok_or_else(|| bad_task("the task lacks its engine's settings, in `custom`"))?;
-        read_leniently(&struct_to_json(custom))
-            .map(|(read, _)| read)
-            .map_err(|why| bad_task(format!("custom: {why}")))
-    }
-
-    /// The Pod that the task would have by itself, as a template with the primary container first. `edit`
-    /// changes that container before resources and PodTemplates are applied.
-    fn pod(
-        &self,
-        may_be_interrupted: bool,
-        edit: impl FnOnce(&mut Container) -> Result<(), Fault>,
-    ) -> Result<Value, Fault> {
-        let mut task = self.task.clone();
-        task.interruptible &= may_be_interrupted;
-        let mut draft = Draft::new(&task, self.run.attempt)?;
-        draft.spec.containers.sort_by_key(|container| container.name != draft.primary);
-        draft.primary_container().map(edit).transpose()?;
-        let Value::Object(mut pod) = pod::build(&task, self.run.attempt, draft, self.lookups)? else {
-            return Ok(Value::Null);
-        };
-        pod.retain(|field, _| field == "metadata" || field == "spec");
-        let mut pod = Value::Object(pod);
-        // The container may be renamed, and without the annotation the first is the primary.
-        pod["metadata"]["annotations"]
-            .as_object_mut()
-            .map(|annotations| annotations.remove(PRIMARY_ANNOTATION));
-        for container in pod["spec"]["containers"].as_array_mut().into_iter().flatten() {
-            keep_last_of_each_variable(container);
+/// An engine writes null for a field that it leaves out.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
         }
-        Ok(pod)
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
-}
-
-/// A Pod may set a variable twice, and the later wins. Some operators' CRDs refuse that.
-fn keep_last_of_each_variable(container: &mut Value) {
-    let Some(env) = container.get_mut("env").and_then(Value::as_array_mut) else { return };
-    let mut seen = std::collections::HashSet::new();
-    env.reverse();
-    env.retain(|variable| seen.insert(variable["name"].to_string()));
-    env.reverse();
 }
 
 struct Source {
@@ -140,7 +146,8 @@ impl ManifestSource for Source {
         kind: &kube::api::ApiResource,
         context: &LaunchContext,
     ) -> Result<Value, Fault> {
-        let object = self.engine.build(&self.task, run, &self.task.look_up(run, context).await?)?;
+        let object =
+            self.engine.build(&self.task, run, &self.task.look_up(run, context).await?, Timestamp::now())?;
         self.task.remove_stale_error(run, kind, context).await?;
         Ok(object)
     }
@@ -151,6 +158,7 @@ impl ManifestSource for Source {
         context: Option<&LaunchContext>,
         skipped: &mut Vec<String>,
     ) -> Result<Value, Fault> {
-        self.engine.build(&self.task, run, &self.task.look_up_for_preview(run, context, skipped).await?)
+        let lookups = self.task.look_up_for_preview(run, context, skipped).await?;
+        self.engine.build(&self.task, run, &lookups, Timestamp::now())
     }
 }

@@ -1,7 +1,8 @@
 //! Action events. They follow from status, so after a restart they can be sent again; the
 //! service drops those that it has.
 
-mod links;
+pub(crate) mod links;
+mod log_context;
 pub mod outbox;
 
 use k8s_openapi::jiff::SignedDuration;
@@ -37,6 +38,8 @@ pub struct Source<'a> {
     pub workloads: &'a [Workload],
     /// The member Pods of those.
     pub members: &'a [Workload],
+    /// By the name of each workload: see [`taskaction_plugins::Plugin::status_fields`].
+    pub status_fields: &'a [(&'a str, Vec<(&'static str, String)>)],
     pub connectors: Option<&'a Connectors>,
     /// The current Pod passes its readiness probe.
     pub is_ready: bool,
@@ -83,17 +86,27 @@ impl Source<'_> {
             // A relaunch goes through the same phases again. It needs new versions, or Flyte drops its events.
             let launches =
                 record.map_or(0, |record| record.launch.saturating_add(record.finished_at.is_some().into()));
-            let has_editor =
-                latest.log_info.iter().any(|link| link.link_type() == LinkType::Ide && link.ready);
-            let step = if has_editor {
-                VERSIONS_PER_LAUNCH - 1
-            } else {
-                status.plugin_phase_version.min(VERSIONS_PER_LAUNCH - 2)
-            };
-            latest.version = version(launches, step);
+            latest.version = version(launches, self.step_of(&latest));
         }
         events.push(latest);
         events
+    }
+
+    /// Flyte keeps only the first event of each version, so an event with more to show needs a later one.
+    fn step_of(&self, event: &ActionEvent) -> i32 {
+        let (last, phase_version) = (VERSIONS_PER_LAUNCH - 1, self.status.plugin_phase_version);
+        let has_link = |kind| event.log_info.iter().any(|link| link.link_type() == kind && link.ready);
+        if has_link(LinkType::Ide) {
+            return last;
+        }
+        if self.members.is_empty() {
+            return phase_version.min(last - 1);
+        }
+        // An engine's Pods and its dashboard appear one by one, within one phase.
+        let with_logs = event.log_context.as_ref().map_or(0, |context| context.pods.len());
+        let live = self.members.iter().filter(|pod| !pod.stopped).count().min(log_context::MOST_PODS);
+        let additions = [with_logs > 1, with_logs > 1 && with_logs >= live, has_link(LinkType::Dashboard)];
+        phase_version.min(1) + additions.into_iter().map(i32::from).sum::<i32>()
     }
 
     /// The start of a workload that has ended. One that ends within a second is never stored as running,
@@ -132,9 +145,15 @@ impl Source<'_> {
                 ["outputs.pb", "report.html"].map(|file| task.directory(attempt).join(file).to_string());
             event.outputs = Some(OutputReferences { output_uri, report_uri });
             if let Some(pod) =
-                record.and_then(|record| links::Pod::of(task, record, self.workloads, self.members))
+                record.and_then(|record| log_context::Pod::of(task, record, self.workloads, self.members))
             {
-                (event.log_info, event.log_context) = (pod.links(self.is_ready, self.now), pod.context());
+                let status = self.status_fields.iter().find(|(workload, _)| *workload == pod.record.workload);
+                let moment = links::Moment {
+                    is_ready: self.is_ready,
+                    status: status.map_or(&[], |(_, fields)| fields),
+                    now: self.now,
+                };
+                (event.log_info, event.log_context) = (pod.links(moment), pod.context());
             } else if let Some((connectors, record)) = self.connectors.zip(record) {
                 event.log_info =
                     connectors.links(&Key::new(&task.subject.namespace, &task.subject.name), record);

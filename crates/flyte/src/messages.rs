@@ -3,7 +3,8 @@
 use std::{sync::LazyLock, time::Duration};
 
 use prost::{Message, Name};
-use prost_reflect::{DescriptorPool, DynamicMessage};
+use prost_reflect::{DescriptorPool, DeserializeOptions, DynamicMessage};
+use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::Value;
 use taskaction_api::Timestamp;
 
@@ -35,6 +36,22 @@ pub fn from_json<M: Message + Name + Default>(json: Value) -> Result<M, String> 
     let descriptor = POOL.get_message_by_name(&M::full_name()).ok_or("its type is not declared")?;
     let dynamic = DynamicMessage::deserialize(descriptor, json).map_err(|error| error.to_string())?;
     dynamic.transcode_to().map_err(|error| error.to_string())
+}
+
+/// A message that is a field of some JSON. Fields that we have not declared are ignored.
+#[derive(Default)]
+pub(crate) struct Embedded<M>(pub M);
+
+impl<'de, M: Message + Name + Default> Deserialize<'de> for Embedded<M> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let descriptor = POOL
+            .get_message_by_name(&M::full_name())
+            .ok_or_else(|| D::Error::custom("its type is not declared"))?;
+        let options = DeserializeOptions::new().deny_unknown_fields(false);
+        let dynamic =
+            DynamicMessage::deserialize_with_options(descriptor, Value::deserialize(deserializer)?, &options);
+        dynamic.map_err(D::Error::custom)?.transcode_to().map(Self).map_err(D::Error::custom)
+    }
 }
 
 /// To Flyte, a duration that is absent, zero or negative is no limit.

@@ -4,6 +4,7 @@ mod accelerator;
 mod base;
 mod copilot;
 pub mod environment;
+mod group;
 mod literals;
 mod lookups;
 mod metadata;
@@ -24,8 +25,9 @@ use taskaction_lifecycle::Fault;
 use self::{accelerator::Accelerator, metadata::metadata, variables::Variables};
 pub use self::{
     base::{Draft, requirements},
+    group::with_group_spec,
     lookups::Lookups,
-    metadata::execution_labels,
+    metadata::{execution_labels, label_value},
     pod_templates::PodTemplates,
 };
 use crate::{

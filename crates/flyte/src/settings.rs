@@ -1,6 +1,7 @@
 //! Flyte's own config files, and the few settings that we add to them.
 
 mod connectors;
+mod engines;
 mod files;
 mod k8s;
 mod lenient;
@@ -16,9 +17,10 @@ use sha2::{Digest, Sha256};
 
 pub(crate) use self::{
     connectors::{Connectors, Deployment},
+    engines::Ray,
     files::Plugins,
     k8s::{Copilot, DeviceClass, K8s},
-    lenient::read as read_leniently,
+    lenient::read_message,
     logs::{LinkTemplate, Logs},
     store::Store,
 };

@@ -28,7 +28,7 @@ use crate::{
 pub const TEMPLATE_LIMIT: usize = 2 << 20;
 
 /// Plugins of Flyte's that we lack.
-const UNSUPPORTED: [&str; 6] = ["clustered-task", "ray", "spark", "pytorch", "tensorflow", "mpi"];
+const UNSUPPORTED: [&str; 2] = ["tensorflow", "mpi"];
 /// The task types of the SDK's own connectors.
 const FOR_CONNECTORS: [&str; 4] = ["connector-service", "bigquery_query_job_task", "snowflake", "databricks"];
 

@@ -1,4 +1,5 @@
 mod decoding;
+mod engines;
 mod pods;
 mod settings;
 

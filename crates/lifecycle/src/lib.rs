@@ -58,7 +58,7 @@ pub use fault::{CreateOutcome, Fault, Verdict};
 #[doc(hidden)]
 pub use health::{has_stale_health, refresh_health};
 #[doc(hidden)]
-pub use name::{fingerprint, is_workload_name};
+pub use name::{fingerprint, flytes_short_name, is_workload_name};
 pub use observation::{Observation, Observed, Outcome, Report, State};
 pub use policy::{Backoff, LOCAL_TARGET, Policy, after};
 pub use rank::Rank;

@@ -22,7 +22,7 @@ pub struct Parent {
     pub creates_no_pods: bool,
     /// We labelled its Pod templates, so its Pods are among those that we watch.
     pub has_visible_pods: bool,
-    /// The API server's refusal of one of its Pods, from its controller's Events.
+    /// The API server's refusal of one of its Pods, as its controller reports it.
     pub refusal: Option<Fault>,
     /// How many Pods its controller has counted as failed, for a kind whose success rests on its Pods' phases.
     pub failed_pods: Option<usize>,
@@ -128,6 +128,13 @@ pub fn combine(parent: &Parent, members: &[Member], history: &History, now: Time
         ) if let Some(rejection) = history.rejection.as_ref().filter(|_| !history.has_run) => {
             (rejection.clone(), None)
         }
+        // Some controllers give up at the first refusal of a Pod.
+        (State::Ended { outcome: Outcome::Failed(_), .. }, _)
+            if let Some(denial) =
+                parent.refusal.as_ref().filter(|it| it.verdict == Verdict::Denied && !history.has_run) =>
+        {
+            (State::Refused(denial.clone()), None)
+        }
         (State::Ended { at, outcome: Outcome::Failed(failure), .. }, _) if failure.retryable => {
             (explain_failure(*at, failure, history, now), None)
         }
@@ -224,6 +231,14 @@ fn progress(parent: &Parent, members: &[Member], history: &History) -> (State, O
         }
         (State::Queued { .. }, Some(member)) => {
             State::Initializing { message: format!("Pod {} is starting", member.name) }
+        }
+        // Short Pods can end before their controller has reported a start. That is no return to the queue.
+        (State::Queued { .. }, None)
+            if !members.is_empty() && members.iter().all(|member| member.looks_successful) =>
+        {
+            State::Initializing {
+                message: "its Pods have succeeded, and its controller has yet to say so".to_owned(),
+            }
         }
         (state, _) => state.clone(),
     };

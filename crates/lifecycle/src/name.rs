@@ -27,6 +27,18 @@ pub fn is_workload_name(action: &str, workload: &str) -> bool {
     (rest == action && is_index(last)) || (is_hash(last) && rest.rsplit_once('-').is_some_and(has_stem))
 }
 
+/// The name that Flyte's executor gives an object whose usual name is too long for its kind: `f`, and a
+/// 32-bit FNV-1a hash in a base 32 of its own.
+pub fn flytes_short_name(usual: &str) -> String {
+    const DIGITS: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz123456";
+    let hash =
+        usual.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    let digit = |place: u32| {
+        char::from(DIGITS[usize::try_from((u64::from(hash) << 3 >> (5 * place)) & 31).unwrap_or(0)])
+    };
+    std::iter::once('f').chain((0..7).rev().map(digit)).collect()
+}
+
 /// A short digest of an action's work, by which its workload is recognized after a restore.
 pub fn fingerprint(work: &str) -> u64 {
     stable_hash(work, 0)

@@ -30,7 +30,7 @@ pub struct ApiError {
 impl ApiError {
     /// A refusal of which only the message is left, as in another controller's Event.
     pub fn from_message(text: &str) -> Self {
-        let message = text.split_once("Error creating: ").map_or(text, |(_, message)| message);
+        let message = servers_words(text);
         let code = match explanation(message) {
             _ if message.starts_with("admission webhook \"") => 400,
             _ if message.starts_with("Operation cannot be fulfilled") => 409,
@@ -47,6 +47,18 @@ impl ApiError {
             causes,
             ..Self::default()
         }
+    }
+}
+
+/// The API server's message, without what each controller writes around it in its Event.
+fn servers_words(event: &str) -> &str {
+    let of_kuberay = || event.split_once("Failed to create head Pod ")?.1.split_once(", ");
+    let of_spark = || event.split_once("Failure executing: ")?.1.split_once(". Message: ");
+    match event.split_once("Error creating: ").or_else(of_kuberay).or_else(of_spark) {
+        Some((_, message)) => {
+            message.split_once(". Received status: ").map_or(message, |(message, _)| message)
+        }
+        None => event,
     }
 }
 

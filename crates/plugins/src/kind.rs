@@ -55,6 +55,17 @@ pub trait WorkloadKind: Sync {
         EventSource::own("FailedCreate")
     }
 
+    /// The same report, if its controller also puts it in status. An Event may come too late for an object
+    /// that fails at the first refusal.
+    fn refusal_in_status<'a>(&self, _object: &'a Value) -> Option<&'a str> {
+        None
+    }
+
+    /// JSON pointers below `status` to the strings that links to it are made from.
+    fn linked_fields(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     // How it is stopped.
 
     /// A JSON pointer, and the value there that stops it while keeping logs. Without one it is deleted.

@@ -189,6 +189,14 @@ impl Plugin for KubernetesPlugin {
         members.iter().map(describe).collect()
     }
 
+    fn status_fields(&self, workload: &Workload) -> Vec<(&'static str, String)> {
+        let found = self.driver_of(workload).and_then(|(_, driver)| driver.cache.get(&workload.key));
+        match found.as_ref().map(|found| &found.value.view) {
+            Some(entry::View::Object(object)) => object.status_fields.to_vec(),
+            _ => Vec::new(),
+        }
+    }
+
     fn is_ready(&self, workload: &Workload) -> bool {
         let found = self.driver_of(workload).and_then(|(_, driver)| driver.cache.get(&workload.key));
         found.is_some_and(|found| found.value.as_pod().is_some_and(|pod| pod.is_ready))

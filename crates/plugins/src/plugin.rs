@@ -146,6 +146,12 @@ pub trait Plugin: Send + Sync {
         Vec::new()
     }
 
+    /// The few fields of a workload's own status that links to it are made from, such as the address of its
+    /// dashboard. Each comes with its JSON pointer below `status`. It makes no request.
+    fn status_fields(&self, _workload: &Workload) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
     /// Whether a workload passes its readiness probe. It makes no request.
     fn is_ready(&self, _workload: &Workload) -> bool {
         false

@@ -15,7 +15,7 @@ async fn what_may_not_or_cannot_run_fails_at_once_and_flyte_hears_why() -> Test 
     let valid = encoded::<TaskTemplate>(template())?;
     let with_pod_template = encoded::<TaskTemplate>(template().with("metadata.podTemplateName", "absent"))?;
     for (run, field, value, code, words) in [
-        ("ray", "taskType", json!("ray"), "PluginNotFound", "\"ray\""),
+        ("mpi", "taskType", json!("mpi"), "PluginNotFound", "\"mpi\""),
         ("local", "inputUri", json!("file:///etc/inputs.pb"), "InvalidSpec", "flyte.storagePrefixes"),
         ("bytes", "taskTemplate", json!("/////w=="), "InvalidSpec", "spec.taskTemplate"),
         (

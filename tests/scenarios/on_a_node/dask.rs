@@ -2,9 +2,9 @@
 
 use std::fs::File;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use taskaction_testbed::{process::run, scenario::Scenario, spec::Edit, wait::eventually};
+use taskaction_testbed::{process::run, repository, scenario::Scenario, spec::Edit, wait::eventually};
 use tokio::process::{Child, Command};
 
 use super::{python::pod_with_python, sdk::Store};
@@ -14,12 +14,6 @@ use crate::{
     counters,
     flyte::rig::{Rig, sdk},
 };
-
-const SUM_ON_A_WORKER: &str = "
-import socket
-from distributed import Client
-print(*Client(timeout=100).submit(lambda: (sum(range(10)), socket.gethostname())).result())
-";
 
 /// Installs the CRDs that come with the operator, and runs it for the scenario's namespace.
 async fn start_dask_operator(scenario: &Scenario) -> Result<Child> {
@@ -42,17 +36,19 @@ async fn start_dask_operator(scenario: &Scenario) -> Result<Child> {
     Ok(operator.stderr(File::create(scenario.file("dask-operator.log"))?).kill_on_drop(true).spawn()?)
 }
 
-async fn dask_job() -> Result<Value> {
-    let pod = pod_with_python().await?;
-    let running = |command: &[&str]| pod.clone().with("containers.0.command", command);
-    let selector = json!({"dask.org/component": "scheduler"});
-    let service = json!({"selector": selector, "ports": [{"name": "tcp-comm", "port": 8786}]});
-    let scheduler = running(&["dask", "scheduler", "--no-dashboard"]);
-    let worker = running(&["dask", "worker", "--no-dashboard", "--no-nanny", "--nthreads=1"]);
-    let cluster = json!({"scheduler": {"spec": scheduler, "service": service}, "worker": {"replicas": 1, "spec": worker}});
-    let runner = running(&["python", "-c", SUM_ON_A_WORKER]).with("restartPolicy", "Never");
-    let spec = json!({"job": {"spec": runner}, "cluster": {"spec": cluster}});
-    Ok(json!({"apiVersion": "kubernetes.dask.org/v1", "kind": "DaskJob", "spec": spec}))
+/// The example's spec, with this machine's Python in place of Dask's image.
+async fn example() -> Result<Value> {
+    let documents = taskaction_documents::read_file(&repository("examples/engines/dask.yaml"))?;
+    let (mut spec, pod) = (documents[0].value()["spec"].take(), pod_with_python().await?);
+    for part in ["job", "cluster/spec/scheduler", "cluster/spec/worker"] {
+        let own = spec.pointer_mut(&format!("/resource/manifest/spec/{part}/spec")).context(part)?;
+        let restart_policy = own["restartPolicy"].as_str().unwrap_or("Always");
+        *own = pod
+            .clone()
+            .with("containers.0.command", &own["containers"][0]["command"])
+            .with("restartPolicy", restart_policy);
+    }
+    Ok(spec)
 }
 
 #[tokio::test]
@@ -62,12 +58,12 @@ async fn a_dask_job_computes_its_result_on_a_worker() -> Test {
     scenario.allow("get,list,watch,create,patch,delete", "daskjobs").await?;
     let kinds = json!({"allowedKinds": [{"apiVersion": "kubernetes.dask.org/v1", "kind": "DaskJob"}]});
     let _operator = scenario.operator(&format!("--config={}", scenario.write("config", &kinds)?)).await?;
-    scenario.create("task", &json!({"resource": {"manifest": dask_job().await?}})).await?;
-    scenario.until("task", |status| status.attempt_history.first().is_some_and(|it| it.pods_started)).await?;
-    assert_eq!(counters(&scenario.reaches("task", "Completed").await?), [1, 0, 0]);
+    scenario.create("dask", &example().await?).await?;
+    scenario.until("dask", |status| status.attempt_history.first().is_some_and(|it| it.pods_started)).await?;
+    assert_eq!(counters(&scenario.reaches("dask", "Completed").await?), [1, 0, 0]);
     assert_eq!(scenario.check().await?.pods, 3);
-    let log = taskaction(&scenario, 0, "logs task", "").await?.out;
-    assert!(log.contains("45 task-0-default-worker-"), "{log}");
+    let log = taskaction(&scenario, 0, "logs dask", "").await?.out;
+    assert!(log.contains("45 dask-0-default-worker-"), "{log}");
     assert_eq!(scenario.proxy.count("DELETE pods") + scenario.proxy.count("PATCH pods"), 0);
     Ok(())
 }

@@ -93,7 +93,7 @@ async fn every_example_ends_as_it_says() -> Test {
         scenario.operator(&format!("--missing-config-grace=1s --config={}", targets.display())).await?;
     let applied = scenario.kubectl(&format!("apply -o name -f {}", repository("examples").display())).await?;
     assert_eq!(
-        applied.lines().count() + ["recipes", "values"].len(),
+        applied.lines().count() + ["engines", "recipes", "values"].len(),
         fs::read_dir(repository("examples"))?.count()
     );
     for name in applied.lines().filter_map(|line| line.split('/').nth(1)) {

@@ -6,11 +6,14 @@ use serde_json::{Value, json};
 use taskaction_api::quantity;
 use taskaction_lifecycle::Fault;
 
-use super::{Engine, Parts};
+use super::{
+    Engine,
+    parts::{Parts, primary},
+};
 use crate::{
-    messages::{core::Resources, from_json},
+    events::links::filled_for_the_task,
+    messages::{Embedded, core::Resources},
     pod::requirements,
-    task::bad_task,
 };
 
 pub const ENGINE: Engine = Engine {
@@ -21,9 +24,10 @@ pub const ENGINE: Engine = Engine {
     // Its operator names a Service `<name>-scheduler`.
     name_limit: 53,
     manifest,
-    logs: |plugins| &plugins.dask.logs,
-    is_main_pod: |workload, pod| pod.strip_prefix(workload) == Some("-runner"),
+    is_main_pod: |suffix| suffix == "-runner",
     main_container: Some(RUNNER),
+    logs: |plugins| &plugins.dask.logs,
+    links: |sources| vec![sources.of_the_main_pod(sources.plugins.dask.logs.templates())],
 };
 
 const RUNNER: &str = "job-runner";
@@ -40,36 +44,28 @@ struct Job {
 #[serde(default, rename_all = "camelCase")]
 struct Group {
     image: String,
-    resources: Option<Value>,
-    #[serde(alias = "number_of_workers")]
+    resources: Embedded<Resources>,
     number_of_workers: u32,
 }
 
 impl Group {
-    fn apply(&self, container: &mut Container) -> Result<(), Fault> {
+    fn apply(&self, container: &mut Container) {
         if !self.image.is_empty() {
             container.image = Some(self.image.clone());
         }
-        let resources = self
-            .resources
-            .clone()
-            .map(from_json::<Resources>)
-            .transpose()
-            .map_err(|why| bad_task(format!("custom: {why}")))?;
-        if let Some(resources) = resources.filter(|it| *it != Resources::default()) {
-            container.resources = Some(requirements(&resources));
+        if self.resources.0 != Resources::default() {
+            container.resources = Some(requirements(&self.resources.0));
         }
-        Ok(())
     }
 }
 
 fn manifest(parts: &Parts<'_>) -> Result<Value, Fault> {
-    let job: Job = parts.custom()?;
-    // Losing a worker loses a few results. Losing either of the others loses them all.
-    let mut runner = parts.pod(false, |_| Ok(()))?;
-    runner["spec"]["containers"][0]["name"] = RUNNER.into();
-    let scheduler = scheduler(parts.pod(false, |container| job.scheduler.apply(container))?);
-    let worker = worker(parts.pod(true, |container| job.workers.apply(container))?);
+    let (job, steady) = (parts.custom::<Job>()?, parts.uninterruptible());
+    let mut runner = steady.pod()?;
+    primary(&mut runner)["name"] = RUNNER.into();
+    let scheduler =
+        scheduler(steady.pod_with(|container| job.scheduler.apply(container))?, dashboard_prefix(parts));
+    let worker = worker(parts.pod_with(|container| job.workers.apply(container))?);
     let port =
         |name: &str, port: u16| json!({"name": name, "protocol": "TCP", "port": port, "targetPort": name});
     let service = json!({
@@ -86,10 +82,23 @@ fn manifest(parts: &Parts<'_>) -> Result<Value, Fault> {
     )
 }
 
-fn scheduler(pod: Value) -> Value {
+/// The path under which a proxy shows the dashboard, according to the first such link in Flyte's config.
+fn dashboard_prefix(parts: &Parts<'_>) -> Option<String> {
+    let templates = parts.task.settings.files.plugins.dask.logs.templates();
+    let dashboard = templates.iter().find(|template| template.link_type.eq_ignore_ascii_case("dashboard"))?;
+    let link = filled_for_the_task(dashboard.template_uris.first()?, &parts.task, parts.run.attempt);
+    let address = reqwest::Url::parse("http://host").ok()?.join(&link).ok()?;
+    Some(address.path().trim_end_matches("/status").trim_end_matches('/').to_owned())
+        .filter(|path| !path.is_empty())
+}
+
+fn scheduler(pod: Value, dashboard_prefix: Option<String>) -> Value {
     let mut spec = as_service(pod, "scheduler");
     let container = &mut spec["containers"][0];
-    container["args"] = json!(["dask", "scheduler"]);
+    container["args"] = match dashboard_prefix {
+        Some(prefix) => json!(["dask", "scheduler", "--dashboard-prefix", prefix]),
+        None => json!(["dask", "scheduler"]),
+    };
     container["ports"] = json!([
         {"name": "tcp-comm", "containerPort": 8786, "protocol": "TCP"},
         {"name": "dashboard", "containerPort": 8787, "protocol": "TCP"},

@@ -104,6 +104,10 @@ impl Flyte {
         let pods = self.inner.get().map(|plugins| plugins.workloads(&key)).unwrap_or_default();
         let members: Vec<_> =
             pods.iter().flat_map(|(plugin, workload)| plugin.member_pods(workload)).collect();
+        let status_fields: Vec<_> = pods
+            .iter()
+            .map(|(plugin, workload)| (workload.run.name.as_str(), plugin.status_fields(workload)))
+            .collect();
         let task = self.decode(action).ok().map(|task| self.with_runner(task, status));
         let source = Source {
             names: Names::of(action.spec),
@@ -112,8 +116,11 @@ impl Flyte {
             status,
             workloads,
             members: &members,
+            status_fields: &status_fields,
             connectors: self.connectors.as_deref(),
-            is_ready: pods.iter().any(|(plugin, pod)| plugin.is_ready(pod)),
+            is_ready: pods.iter().any(|(plugin, workload)| {
+                [workload].into_iter().chain(&members).any(|pod| plugin.is_ready(pod))
+            }),
             now,
         };
         outbox.post(key, uid, source.events(is_deleted))

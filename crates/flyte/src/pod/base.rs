@@ -145,7 +145,7 @@ impl Draft {
     }
 }
 
-fn parse<T: DeserializeOwned>(what: &str, value: Value) -> Result<T, Fault> {
+pub fn parse<T: DeserializeOwned>(what: &str, value: Value) -> Result<T, Fault> {
     serde_path_to_error::deserialize(value).map_err(|error| bad_task(format!("cannot read {what}: {error}")))
 }
 

@@ -49,7 +49,7 @@ pub fn execution_labels(task: &FlyteTask, attempt: i32) -> BTreeMap<String, Stri
     labels
 }
 
-fn label_value(text: &str) -> String {
+pub fn label_value(text: &str) -> String {
     let last = text.chars().count().min(63).saturating_sub(1);
     let clean = |(index, character): (usize, char)| match character {
         _ if character.is_ascii_alphanumeric() => character,

@@ -27,7 +27,7 @@ pub fn lay_over(template: Option<&PodSpec>, own: &PodSpec, primary: &str) -> ser
 }
 
 /// As in Go, an empty value cannot be told from an absent one, and so does not win.
-fn merge(lower: &mut Value, upper: Value) {
+pub fn merge(lower: &mut Value, upper: Value) {
     match (lower, upper) {
         (Value::Object(lower), Value::Object(upper)) => {
             for (key, value) in upper {

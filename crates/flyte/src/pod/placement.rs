@@ -63,6 +63,39 @@ pub fn require_kind_of_node(spec: &mut PodSpec, task: &FlyteTask) {
     }
 }
 
+/// Gives a Pod again what the platform requires of it, after a user's own spec has been laid over it.
+pub fn restore(spec: &mut PodSpec, task: &FlyteTask, has_own_affinity: bool) {
+    let (config, resources) = (task.settings.k8s(), resource_names(spec));
+    let nodes = config.default_affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
+    let required = nodes.and_then(|nodes| nodes.required_during_scheduling_ignored_during_execution.as_ref());
+    let terms =
+        required.filter(|_| has_own_affinity).into_iter().flat_map(|selector| &selector.node_selector_terms);
+    for requirement in terms.flat_map(|term| term.match_expressions.iter().flatten()) {
+        require(spec, requirement);
+    }
+    require_kind_of_node(spec, task);
+    if task.interruptible && !config.interruptible_node_selector.is_empty() {
+        spec.node_selector.get_or_insert_default().extend(config.interruptible_node_selector.clone());
+    }
+    let of_resources =
+        resources.iter().filter_map(|name| config.resource_tolerations.get(name)).flatten().cloned();
+    let extended =
+        config.add_tolerations_for_extended_resources.iter().filter(|name| resources.contains(*name));
+    let all = spec
+        .tolerations
+        .take()
+        .into_iter()
+        .flatten()
+        .chain(of_resources)
+        .chain(extended.map(|name| toleration(name, None)));
+    for toleration in all {
+        let kept = spec.tolerations.get_or_insert_default();
+        if !kept.contains(&toleration) {
+            kept.push(toleration);
+        }
+    }
+}
+
 /// A node needs to match only one node selector term, so a requirement is added to every term.
 pub fn require(spec: &mut PodSpec, requirement: &NodeSelectorRequirement) {
     let nodes = spec.affinity.get_or_insert_default().node_affinity.get_or_insert_default();

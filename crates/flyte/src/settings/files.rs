@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Connectors, K8s, Logs, Span, Store};
+use super::{
+    Connectors, K8s, Logs, Span, Store,
+    engines::{Dask, Ray, Spark},
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -63,6 +66,8 @@ pub struct Plugins {
     pub k8s: K8s,
     pub logs: Logs,
     pub dask: Dask,
+    pub ray: Ray,
+    pub spark: Spark,
     pub catalog_cache: CatalogCache,
     #[serde(rename = "connector-service")]
     pub connectors: Connectors,
@@ -72,12 +77,6 @@ pub struct Plugins {
 #[serde(default, rename_all = "camelCase")]
 pub struct CatalogCache {
     pub max_cache_age: Span,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Dask {
-    pub logs: Logs,
 }
 
 #[derive(Default, Deserialize)]

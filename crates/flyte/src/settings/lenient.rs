@@ -52,9 +52,22 @@ pub fn merge(lower: &mut Value, upper: Value) {
 
 /// The value, and the keys that it has no field for.
 pub fn read<T: DeserializeOwned>(tree: &Value) -> Result<(T, Vec<String>), String> {
+    read_tree(tree, false)
+}
+
+/// Reads protobuf's JSON, which may spell a field in camel case or with underscores.
+pub fn read_message<T: DeserializeOwned>(tree: &Value) -> Result<T, String> {
+    read_tree(tree, true).map(|(message, _)| message)
+}
+
+fn read_tree<T: DeserializeOwned>(tree: &Value, is_message: bool) -> Result<(T, Vec<String>), String> {
     let unused = RefCell::default();
-    let value =
-        serde_path_to_error::deserialize(Lenient { value: tree, path: String::new(), unused: &unused });
+    let value = serde_path_to_error::deserialize(Lenient {
+        value: tree,
+        path: String::new(),
+        unused: &unused,
+        is_message,
+    });
     Ok((value.map_err(|error| error.to_string())?, unused.into_inner()))
 }
 
@@ -62,11 +75,12 @@ struct Lenient<'a> {
     value: &'a Value,
     path: String,
     unused: &'a RefCell<Vec<String>>,
+    is_message: bool,
 }
 
 impl<'a> Lenient<'a> {
     fn child(&self, step: &str, value: &'a Value) -> Self {
-        Self { value, path: format!("{}.{step}", self.path), unused: self.unused }
+        Self { value, path: format!("{}.{step}", self.path), ..*self }
     }
 
     fn entries(&self) -> Option<Vec<(&'a String, &'a Value)>> {
@@ -147,7 +161,8 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         let Some(entries) = self.entries() else { return self.value.deserialize_map(visitor) };
         let known = entries.into_iter().filter(|(_, value)| !value.is_null()).filter_map(|(key, value)| {
             let child = self.child(key, value);
-            let field = fields.iter().find(|field| field.eq_ignore_ascii_case(key));
+            let name = if self.is_message { &key.replace('_', "") } else { key };
+            let field = fields.iter().find(|field| field.eq_ignore_ascii_case(name));
             if field.is_none() {
                 self.unused.borrow_mut().push(child.path.trim_start_matches('.').to_owned());
             }

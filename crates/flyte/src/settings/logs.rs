@@ -36,6 +36,15 @@ pub struct LinkTemplate {
 impl Logs {
     /// The links that every task gets, in order.
     pub fn templates(&self) -> Vec<LinkTemplate> {
+        self.templates_given(self.kubernetes_enabled.unwrap_or(true))
+    }
+
+    /// The same for a section that has no link to Kubernetes' dashboard unless it asks for one.
+    pub fn explicit_templates(&self) -> Vec<LinkTemplate> {
+        self.templates_given(self.kubernetes_enabled.unwrap_or(false))
+    }
+
+    fn templates_given(&self, kubernetes_enabled: bool) -> Vec<LinkTemplate> {
         let dashboard =
             if self.kubernetes_url.is_empty() { "http://localhost:30082" } else { &self.kubernetes_url };
         let kubernetes = format!(
@@ -53,7 +62,7 @@ impl Logs {
         );
         let built_in = [
             (
-                self.kubernetes_enabled != Some(false),
+                kubernetes_enabled,
                 "Kubernetes Logs",
                 self.kubernetes_template_uri.as_deref().unwrap_or(""),
                 kubernetes,

@@ -6,13 +6,16 @@ use super::files::Files;
 const EXECUTORS_SECTIONS: [&str; 5] = ["executor", "plugins", "storage", "tasks", "otel"];
 
 /// Keys in those sections that change nothing about how a task runs.
-const HARMLESS: [&str; 8] = [
+const HARMLESS: [&str; 11] = [
     "executor.metrics",
     "executor.healthprobe",
     "executor.webhookcert",
     "executor.enablehttp2",
     "executor.maxconcurrentreconciles",
     "plugins.k8s-array",
+    "plugins.kf-operator.timeout",
+    "plugins.ray.remoteclusterconfig",
+    "plugins.spark.pod-template-detection-timeout",
     "storage.cache",
     "storage.signedurl",
 ];

@@ -154,8 +154,7 @@ fn a_spec_that_we_may_not_or_cannot_run_is_refused() {
         "tasks": {"task-plugins": {"default-for-task-types": {"container": "container", "sql": "connector-service"}}},
         "plugins": {"connector-service": {"supportedTaskTypes": ["mine"]}},
     });
-    let lacking =
-        ["ray", "spark", "pytorch", "tensorflow", "mpi", "clustered-task", "snowflake", "sql", "mine"];
+    let lacking = ["tensorflow", "mpi", "snowflake", "sql", "mine"];
     let cases = lacking.map(|name| (json!({"taskType": name}), "PluginNotFound", name)).into_iter().chain([
         (
             json!({"taskType": "", "inputUri": null}),

@@ -129,3 +129,22 @@ fn a_kubelets_rejection_refuses_the_workload_only_while_no_member_has_run() {
         running()
     );
 }
+
+#[test]
+fn pods_that_succeed_before_their_controller_reports_a_start_do_not_send_it_back_to_the_queue() {
+    let done = Member { looks_successful: true, ..member(State::ended(NOW, Outcome::Succeeded)) };
+    let unreported = parent(State::Queued { cause: None, message: String::new() });
+    assert!(matches!(observe(&unreported, &[], &[done]).report.state, State::Initializing { .. }));
+    assert!(matches!(observe(&unreported, &[], &[]).report.state, State::Queued { .. }));
+}
+
+#[test]
+fn an_object_that_fails_because_its_first_pod_was_denied_is_denied() {
+    let after = |verdict, earlier: &[Member]| {
+        let refusal = Some(Fault::new(verdict, Cause::WEBHOOK, "no"));
+        observe(&Parent { refusal, ..parent(failed()) }, earlier, &[]).report.state
+    };
+    assert!(matches!(after(Verdict::Denied, &[]), State::Refused(_)));
+    assert!(matches!(after(Verdict::Denied, &[member(running())]), State::Ended { .. }));
+    assert!(matches!(after(Verdict::Wait, &[]), State::Ended { .. }));
+}

@@ -32,3 +32,8 @@ fn names_are_legal_and_distinct() {
         }
     });
 }
+
+#[test]
+fn a_long_name_is_shortened_as_flytes_executor_does_it() {
+    assert_eq!(crate::flytes_short_name(&"a".repeat(48)), "ftzi1s4i");
+}

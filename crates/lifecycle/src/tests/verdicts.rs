@@ -61,6 +61,21 @@ fn words_alone_give_the_same_verdict_unless_only_the_code_told() {
 }
 
 #[test]
+fn the_servers_words_are_found_in_each_controllers_report() {
+    let words = "admission webhook \"policy\" denied the request: no, not today";
+    for report in [
+        format!("(combined from similar events): Error creating: {words}"),
+        format!("(combined from similar events): Failed to create head Pod flyte/, {words}"),
+        format!(
+            "failed to run spark-submit: Failure executing: POST at: https://host/pods. Message: {words}. Received status: Status(code=400)\n\tat"
+        ),
+    ] {
+        let fault = classify(&ApiError::from_message(&report), &[]);
+        assert_eq!((fault.verdict, fault.message.as_str()), (Verdict::Denied, words));
+    }
+}
+
+#[test]
 fn refusals_that_were_not_captured() {
     let forbidden = |why: &str| refusal(403, &format!("pods \"task-0\" is forbidden: {why}"));
     let quota = |figures: &str| forbidden(&format!("exceeded quota: team, requested: {figures}"));

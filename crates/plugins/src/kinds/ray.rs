@@ -1,6 +1,11 @@
 //! KubeRay's RayJob.
 
-use crate::{kind::WorkloadKind, resource::Rules};
+use serde_json::Value;
+
+use crate::{
+    kind::{EventSource, WorkloadKind},
+    resource::Rules,
+};
 
 pub struct RayJob;
 
@@ -10,11 +15,26 @@ impl WorkloadKind for RayJob {
     }
 
     fn rules(&self) -> Option<Rules> {
+        let succeeded =
+            "self.status.jobDeploymentStatus == 'Complete' && self.status.jobStatus == 'SUCCEEDED'";
+        let failed = "self.status.jobDeploymentStatus in ['Failed', 'ValidationFailed'] || \
+                      self.status.jobDeploymentStatus == 'Complete' && self.status.jobStatus in ['FAILED', 'STOPPED']";
         Some(Rules {
- succeeded: "self.status.jobDeploymentStatus == 'Complete' && self.status.jobStatus == 'SUCCEEDED'".into(),
- failed: "self.status.jobDeploymentStatus in ['Failed', 'ValidationFailed'] || \
-                     self.status.jobDeploymentStatus == 'Complete' && self.status.jobStatus in ['FAILED', 'STOPPED']".into(),
- running: "self.status.jobDeploymentStatus == 'Running'".into(),
- })
+            succeeded: succeeded.into(),
+            failed: failed.into(),
+            running: "self.status.jobDeploymentStatus == 'Running'".into(),
+        })
+    }
+
+    /// Its Pods belong to a RayCluster, which is named after it. Without a head nothing else matters.
+    fn refusal_events(&self, name: &str, _job: &Value) -> EventSource {
+        EventSource {
+            reason: "FailedToCreateHeadPod",
+            children: Some(("RayCluster", vec![format!("{name}-")])),
+        }
+    }
+
+    fn linked_fields(&self) -> &'static [&'static str] {
+        &["/rayClusterName", "/jobId", "/jobStatus", "/dashboardURL"]
     }
 }

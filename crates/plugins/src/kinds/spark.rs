@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use crate::{kind::WorkloadKind, resource::Rules};
+use crate::{
+    kind::{EventSource, WorkloadKind},
+    resource::Rules,
+};
 
 pub struct SparkApplication;
 
@@ -22,5 +25,19 @@ impl WorkloadKind for SparkApplication {
             failed: "self.status.applicationState.state == 'FAILED'".into(),
             running: "self.status.applicationState.state in ['RUNNING', 'SUCCEEDING', 'FAILING']".into(),
         })
+    }
+
+    /// `spark-submit` creates the driver's Pod, and the operator reports what it printed.
+    fn refusal_events(&self, _name: &str, _application: &Value) -> EventSource {
+        EventSource::own("SparkApplicationSubmissionFailed")
+    }
+
+    fn refusal_in_status<'a>(&self, application: &'a Value) -> Option<&'a str> {
+        let message = application["status"]["applicationState"]["errorMessage"].as_str()?;
+        message.contains("Failure executing: POST").then_some(message)
+    }
+
+    fn linked_fields(&self) -> &'static [&'static str] {
+        &["/applicationState/state", "/sparkApplicationId", "/driverInfo/webUIIngressAddress"]
     }
 }

@@ -109,7 +109,7 @@ impl<'a> Observer<'a> {
             state,
             creates_no_pods,
             has_visible_pods: object.members_uid.is_some(),
-            refusal: None,
+            refusal: object.refusal.as_ref().map(|error| classify(error, &self.drivers.client.shared.rules)),
             failed_pods: object.failed_pods,
         };
         let may_lack_pods = parent.may_lack_pods(&members)
@@ -125,9 +125,11 @@ impl<'a> Observer<'a> {
             let current = latest.filter(|event| {
                 event.at >= object.created_at && newest_pod.is_none_or(|created| event.at > created)
             });
-            parent.refusal = current.map(|event| {
-                classify(&ApiError::from_message(&event.message), &self.drivers.client.shared.rules)
-            });
+            parent.refusal = current
+                .map(|event| {
+                    classify(&ApiError::from_message(&event.message), &self.drivers.client.shared.rules)
+                })
+                .or(parent.refusal.take());
         }
         let (history, now) = (&mut object.memory.lock().history, Timestamp::now());
         history.has_run |= record.is_some_and(|record| record.pods_started);

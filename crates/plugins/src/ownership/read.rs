@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, de::IgnoredAny};
 use smol_str::SmolStr;
 use taskaction_cluster::{Key, RawObject};
-use taskaction_lifecycle::{DeletionPolicy, Subject, is_workload_name};
+use taskaction_lifecycle::{DeletionPolicy, Subject, flytes_short_name, is_workload_name};
 
 use super::{
     ACTION_ANNOTATION, ACTION_UID_LABEL, ADOPTED_ANNOTATION, CONCURRENCY_ANNOTATION, FINALIZER,
@@ -188,7 +188,10 @@ impl Metadata {
             }
             (None, None) => named_in(ACTION_ANNOTATION, Role::Workload(DeletionPolicy::Ours))?,
         };
-        if !is_workload_name(&owner.action.name, &key.name) {
+        let is_flytes = |(attempt, _): (i32, i32)| {
+            flytes_short_name(&format!("{}-{}", owner.action.name, attempt.saturating_sub(1))) == key.name
+        };
+        if !is_workload_name(&owner.action.name, &key.name) && !self.run().is_some_and(is_flytes) {
             owner.role = Role::Copy;
         }
         Some(owner)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::Value;
 use taskaction_api::{Timestamp, text};
-use taskaction_lifecycle::{Cause, Failure, Outcome, State, code};
+use taskaction_lifecycle::{ApiError, Cause, Failure, Outcome, State, code};
 use tokio::time::Instant;
 
 use super::{
@@ -54,6 +54,10 @@ pub struct ObjectView {
     stopping_since: Option<Instant>,
     pub is_deleted_by_us: bool,
     pub refusal_events: EventSource,
+    /// See [`WorkloadKind::refusal_in_status`].
+    pub refusal: Option<Box<ApiError>>,
+    /// See [`WorkloadKind::linked_fields`].
+    pub status_fields: Box<[(&'static str, String)]>,
     pub created_at: Timestamp,
     /// All versions of the object share it.
     pub memory: Arc<Mutex<MemberMemory>>,
@@ -115,6 +119,20 @@ impl ObjectView {
             stopping_since: (has_finished || was_asked).then(Instant::now),
             is_deleted_by_us,
             refusal_events: kind.refusal_events(name, object),
+            refusal: kind
+                .refusal_in_status(object)
+                .map(|text| Box::new(ApiError::from_message(&text::capped(text, EXPLANATION_LIMIT)))),
+            status_fields: kind
+                .linked_fields()
+                .iter()
+                .filter_map(|pointer| {
+                    let value = object["status"]
+                        .pointer(pointer)?
+                        .as_str()
+                        .filter(|value| (1..=EXPLANATION_LIMIT).contains(&value.len()))?;
+                    Some((*pointer, value.to_owned()))
+                })
+                .collect(),
             created_at: metadata["creationTimestamp"]
                 .as_str()
                 .and_then(|time| time.parse().ok())

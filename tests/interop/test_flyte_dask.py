@@ -1,6 +1,5 @@
 """One Dask task through Flyte's executor and one through ours. Ours also adopts the first."""
 
-import fnmatch
 import importlib.util
 import subprocess
 import sys
@@ -9,7 +8,7 @@ from pathlib import Path
 import dask_jobs
 import flyte
 from rig import FLYTE_DIR, connect, eventually, flytes_executor, get, kubectl, our_executor, status_of
-from test_flyte_executor import comparable
+from test_flyte_executor import comparable, differences
 
 # Every pattern here has its reason under "Dask" in docs/engines.md.
 KNOWN_DIFFERENCES = ["/metadata/*taskaction.flyte.org/*", "*/env/TASKACTION_*", "/spec/cluster/metadata/*"]
@@ -33,12 +32,7 @@ def test_the_objects_match_and_a_running_one_is_adopted():
         adopted, theirs = submit("theirs")
     with our_executor():
         own, ours = submit("ours")
-        differences = [
-            f"{path}: Flyte has {theirs.get(path)!r}, and we have {ours.get(path)!r}"
-            for path in sorted(theirs.keys() | ours.keys())
-            if theirs.get(path) != ours.get(path)
-            and not any(fnmatch.fnmatch(path, known) for known in KNOWN_DIFFERENCES)
-        ]
+        found = differences(theirs, ours, KNOWN_DIFFERENCES)
         command = [
             Path(sys.executable).with_name("kopf"),
             "run",
@@ -53,10 +47,10 @@ def test_the_objects_match_and_a_running_one_is_adopted():
                     run.wait(quiet=True)
                     assert status_of(f"{run.name}-a0")["pluginPhase"] == "PhaseSuccess", (
                         status_of(f"{run.name}-a0"),
-                        differences,
+                        found,
                     )
                     assert run.outputs()[0].startswith(f"{run.name}-a0-0-default-worker-")
             finally:
                 dask.kill()
     assert len(get("daskjobs")["items"]) == 2
-    assert not differences, "\n".join(differences)
+    assert not found, "\n".join(found)
