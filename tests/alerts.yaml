@@ -28,7 +28,7 @@ tests:
     input_series: [{series: 'taskaction_system_failures_total{plugin="pod",cause="RBAC"}', values: 0+0.1x60}]
     alert_rule_test: [{alertname: TaskActionSystemFailuresRising, eval_time: 30m, exp_alerts: []}]
   - interval: 1m
-    input_series: [{series: 'taskaction_oldest_wait_seconds{cause="Quota"}', values: 3600+60x60}]
+    input_series: [{series: 'taskaction_namespace_oldest_wait_seconds{action_namespace="ml",cause="Quota"}', values: 3600+60x60}]
     alert_rule_test:
       - alertname: TaskActionsStuck
         eval_time: 30m
@@ -38,7 +38,7 @@ tests:
               summary: An action has waited over an hour for Quota.
               runbook_url: docs/runbook.md#taskactionsstuck
   - interval: 1m
-    input_series: [{series: 'taskaction_oldest_wait_seconds{cause="Quota"}', values: 0+60x60}]
+    input_series: [{series: 'taskaction_namespace_oldest_wait_seconds{action_namespace="ml",cause="Quota"}', values: 0+60x60}]
     alert_rule_test: [{alertname: TaskActionsStuck, eval_time: 30m, exp_alerts: []}]
   - interval: 1m
     input_series: [{series: 'taskaction_target_up{target="east",reason=""}', values: 0x60}]
@@ -66,3 +66,41 @@ tests:
   - interval: 1m
     input_series: [{series: 'taskaction_leader', values: 1x60}]
     alert_rule_test: [{alertname: TaskActionNoLeader, eval_time: 30m, exp_alerts: []}]
+  - name: a healthy backlog and suspended work
+    interval: 1m
+    input_series:
+      - {series: 'taskaction_oldest_wait_seconds{cause="Quota"}', values: 3600+60x60}
+      - {series: 'taskaction_oldest_wait_seconds{cause="Suspended"}', values: 3600+60x60}
+      - {series: 'taskaction_oldest_wait_seconds{cause="Concurrency"}', values: 3600+60x60}
+      - {series: 'taskaction_namespace_oldest_wait_seconds{action_namespace="long",cause="Quota"}', values: 3600+60x60}
+      - {series: 'taskaction_namespace_active{action_namespace="long",status="Executing"}', values: 4x60}
+      - {series: 'taskaction_namespace_oldest_wait_seconds{action_namespace="short",cause="Unschedulable"}', values: 3600+60x60}
+      - {series: 'taskaction_namespace_finished_total{action_namespace="short",status="Completed"}', values: 0+9x60}
+    alert_rule_test: [{alertname: TaskActionsStuck, eval_time: 30m, exp_alerts: []}]
+  - interval: 1m
+    input_series: [{series: 'taskaction_oldest_wait_seconds{cause="Pending"}', values: 3600+60x60}]
+    alert_rule_test:
+      - alertname: TaskActionsStuck
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, cause: Pending}
+            exp_annotations:
+              summary: An action has waited over an hour for Pending.
+              runbook_url: docs/runbook.md#taskactionsstuck
+  - name: only the namespace with many failures, and few successes beside them
+    interval: 1m
+    input_series:
+      - {series: 'taskaction_namespace_finished_total{action_namespace="ml",status="PermanentFailure"}', values: 0+1x60}
+      - {series: 'taskaction_namespace_finished_total{action_namespace="ml",status="Completed"}', values: 0+2x60}
+      - {series: 'taskaction_namespace_finished_total{action_namespace="busy",status="TimedOut"}', values: 0+1x60}
+      - {series: 'taskaction_namespace_finished_total{action_namespace="busy",status="Completed"}', values: 0+50x60}
+      - {series: 'taskaction_namespace_finished_total{action_namespace="quiet",status="TimedOut"}', values: 0+0.1x60}
+      - {series: 'taskaction_namespace_finished_total{action_namespace="sweep",status="Aborted"}', values: 0+50x60}
+    alert_rule_test:
+      - alertname: TaskActionFailureRatioHigh
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, action_namespace: ml}
+            exp_annotations:
+              summary: Over a quarter of the actions in ml are failing.
+              runbook_url: docs/runbook.md#taskactionfailureratiohigh

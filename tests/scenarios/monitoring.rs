@@ -2,17 +2,17 @@
 
 use std::{fmt::Write, fs, process::Stdio};
 
-use anyhow::ensure;
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use taskaction_testbed::{
-    process::{http_get, run},
+    process::{Operator, Signal, http_get, run},
     proxy::Fault,
     repository,
     scenario::Scenario,
     spec::{Edit, scripted},
     wait::eventually,
 };
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 use crate::{QUICK, Test, chart::offline};
 
@@ -32,7 +32,7 @@ async fn each_alert_fires_and_keeps_quiet_and_has_its_runbook_entry() -> Test {
         of_kind("PrometheusRule")["spec"]["groups"][0]["rules"].as_array().unwrap(),
         fs::read_to_string(repository("docs/runbook.md"))?,
     );
-    assert_eq!(rules.len(), 5);
+    assert_eq!(rules.len(), 6);
     for rule in rules {
         let name = rule["alert"].as_str().unwrap();
         assert!(runbook.contains(&format!("## {name}\n")), "{name}");
@@ -45,52 +45,126 @@ async fn each_alert_fires_and_keeps_quiet_and_has_its_runbook_entry() -> Test {
     Ok(())
 }
 
-#[tokio::test]
-async fn every_panel_has_data_during_a_mixed_workload() -> Test {
-    let scenario = Scenario::new().await?;
-    scenario.allow("patch", "taskactions").await?;
-    let config = json!({"targets": [{"name": "east", "kubeconfig": scenario.file("absent"), "allowedNamespaces": ["*"]}]});
-    let operator =
-        scenario.operator(&format!("{QUICK} --config={}", scenario.write("config", &config)?)).await?;
-    let scraping = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [{"job_name": "operator", "static_configs": [{"targets": [operator.address]}]}]});
-    let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
-    let mut prometheus = Command::new("prometheus");
-    prometheus.args([
-        "--config.file",
-        &scenario.write("prometheus.yaml", &scraping)?,
-        "--web.listen-address",
-        &address,
-        "--storage.tsdb.path",
-    ]);
-    let _prometheus =
-        prometheus.arg(scenario.file("data")).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
-    let has_data = async |query: &str| {
+/// A real Prometheus that scrapes one operator each second.
+struct Prometheus {
+    address: String,
+    _process: Child,
+}
+
+impl Prometheus {
+    async fn start(scenario: &Scenario, operator: &Operator) -> Result<Self> {
+        let scraping = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [{"job_name": "operator", "static_configs": [{"targets": [operator.address]}]}]});
+        let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+        let mut command = Command::new("prometheus");
+        command.args([
+            "--config.file",
+            &scenario.write("prometheus.yaml", &scraping)?,
+            "--web.listen-address",
+            &address,
+        ]);
+        command.arg("--storage.tsdb.path").arg(scenario.file("data"));
+        let prometheus =
+            Self { address, _process: command.stderr(Stdio::null()).kill_on_drop(true).spawn()? };
+        prometheus.gives("taskaction_leader", |value| value == "1").await?;
+        Ok(prometheus)
+    }
+
+    /// Waits until the first value of a query, which may have the dashboard's variables, is as wanted.
+    async fn gives(&self, query: &str, is_wanted: impl Fn(&str) -> bool) -> Test {
+        let any = ["$job", "$instance", "$namespace"].map(|variable| (variable, ".+"));
+        let windows = ["$__rate_interval", "$__interval", "$__range"].map(|variable| (variable, "5m"));
+        let query = any
+            .iter()
+            .chain(&windows)
+            .fold(query.to_owned(), |query, (variable, value)| query.replace(variable, value));
         let mut path = "/api/v1/query?query=".to_owned();
-        query.replace("$__rate_interval", "5m").bytes().try_for_each(|byte| write!(path, "%{byte:02X}"))?;
+        query.bytes().try_for_each(|byte| write!(path, "%{byte:02X}"))?;
         eventually(async || {
-            let answer: Value = serde_json::from_str(&http_get(&address, &path).await?.1)?;
+            let answer: Value = serde_json::from_str(&http_get(&self.address, &path).await?.1)?;
             ensure!(
-                answer["data"]["result"][0]["value"][1].as_str().is_some_and(|value| value != "NaN"),
+                answer["data"]["result"][0]["value"][1].as_str().is_some_and(&is_wanted),
                 "{query}: {answer}"
             );
             Ok(())
         })
         .await
-    };
-    has_data("taskaction_leader").await?;
+    }
+}
 
-    scenario.proxy.spoil("POST pods", [Fault::Refuse(500)]);
-    scenario.create("moves", &scripted("run").with("targets", ["east", "local"])).await?;
-    scenario.reaches("moves", "Executing").await?;
-    scenario.create("denied", &scripted("run").with("template.spec.typo", 1)).await?;
-    scenario.create("waits", &scripted("exit 1").with("retries", 1).with("retryBackoff", "1h")).await?;
-    let dashboard: Value = serde_json::from_str(&fs::read_to_string(repository(
+fn panels() -> Result<Vec<Value>> {
+    let mut dashboard: Value = serde_json::from_str(&fs::read_to_string(repository(
         "charts/taskaction-operator/files/dashboard.json",
     ))?)?;
-    for target in
-        dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap())
-    {
-        has_data(target["expr"].as_str().unwrap()).await?;
+    let panels: Vec<Value> = serde_json::from_value(dashboard["panels"].take())?;
+    Ok(panels.into_iter().filter(|panel| panel["type"] != "row").collect())
+}
+
+/// The query of the panel with this title.
+fn query_of(title: &str) -> Result<String> {
+    let panel = panels()?.into_iter().find(|panel| panel["title"] == title).context(title.to_owned())?;
+    Ok(panel["targets"][0]["expr"].as_str().unwrap_or_default().to_owned())
+}
+
+#[test]
+fn each_panel_is_described_and_a_single_figure_is_of_this_instant() -> Test {
+    for panel in panels()? {
+        assert!(panel["description"].as_str().is_some_and(|text| text.ends_with('.')), "{}", panel["title"]);
+        assert_eq!(panel["targets"][0]["instant"], panel["type"] != "timeseries", "{}", panel["title"]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it() -> Test {
+    let scenario = Scenario::new().await?;
+    scenario.allow("patch", "taskactions").await?;
+    let config = json!({"targets": [{"name": "east", "kubeconfig": scenario.file("absent"), "allowedNamespaces": ["*"]}]});
+    let mut operator =
+        scenario.operator(&format!("{QUICK} --config={}", scenario.write("config", &config)?)).await?;
+    let prometheus = Prometheus::start(&scenario, &operator).await?;
+
+    scenario.create("moves", &scripted("run").with("targets", ["east", "local"])).await?;
+    scenario.reaches("moves", "Executing").await?;
+    scenario.proxy.spoil("POST pods", [Fault::Refuse(500)]);
+    scenario.create("waits", &scripted("exit 1").with("retries", 1).with("retryBackoff", "1h")).await?;
+    scenario.create("succeeds", &scripted("run 100 exit 0")).await?;
+    let failures = [
+        ("AdmissionDenied", scripted("run").with("template.spec.typo", 1)),
+        ("InvalidSpec", scripted("run").with("primaryContainer", "absent")),
+        ("NonZeroExit", scripted("exit 1")),
+        ("Timeout", scripted("run").with("timeout", "1s")),
+        ("QueueTimeout", scripted("pending").with("queueTimeout", "1s")),
+        ("DeadlineExceeded", scripted("run").with("deadline", "2s")),
+        ("Aborted", scripted("run").with("abort", true)),
+    ];
+    let mut counters =
+        ["failovers_total", "retries_total", "admission_denials_total"].map(str::to_owned).to_vec();
+    counters.push(r#"system_failures_total{cause="ServerError"}"#.to_owned());
+    for (code, spec) in &failures {
+        scenario.create(&code.to_lowercase(), spec).await?;
+        counters.push(format!(r#"finished_total{{code="{code}"}}"#));
+        counters.push(format!(
+            r#"namespace_finished_total{{reason="{code}",action_namespace="{}"}}"#,
+            scenario.namespace
+        ));
+    }
+    for counter in counters {
+        prometheus
+            .gives(&format!("round(sum(increase(taskaction_{counter}[5m])))"), |value| value == "1")
+            .await?;
+    }
+
+    for target in panels()?.iter().flat_map(|panel| panel["targets"].as_array().unwrap()) {
+        prometheus.gives(target["expr"].as_str().unwrap(), |value| value != "NaN").await?;
+    }
+    for (title, wanted) in [
+        ("Executing", "1"),
+        ("Queued or Initializing", "1"),
+        ("Completed", "1"),
+        ("Failed", "6"),
+        ("Leaders", "1"),
+    ] {
+        prometheus.gives(&query_of(title)?, |value| value == wanted).await?;
     }
     let metrics = operator.answers("/metrics", 200, "").await?;
     run(Command::new("promtool").args(["check", "metrics"]), &metrics).await?;
@@ -98,6 +172,13 @@ async fn every_panel_has_data_during_a_mixed_workload() -> Test {
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(manual.contains(&format!("`{name}`")), "{name} is not in the manual");
     }
-    assert!(!metrics.contains(&scenario.namespace));
-    scenario.check().await.map(drop)
+    assert!(
+        metrics
+            .lines()
+            .all(|line| line.starts_with("taskaction_namespace_") || !line.contains(&scenario.namespace))
+    );
+    scenario.check().await?;
+
+    operator.stop(Signal::KILL).await?;
+    prometheus.gives(&query_of("Leaders")?, |value| value == "0").await
 }

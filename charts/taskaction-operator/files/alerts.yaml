@@ -8,6 +8,16 @@ groups:
         annotations:
           summary: "Many actions are being denied by {{ $labels.cause }}."
           runbook_url: docs/runbook.md#taskactiondenialspike
+      - alert: TaskActionFailureRatioHigh
+        expr: |
+          sum by (action_namespace) (increase(taskaction_namespace_finished_total{status!~"Completed|Aborted"}[30m])) >= 10
+          and sum by (action_namespace) (increase(taskaction_namespace_finished_total{status!~"Completed|Aborted"}[30m]))
+            / sum by (action_namespace) (increase(taskaction_namespace_finished_total{status!="Aborted"}[30m])) > 0.25
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a quarter of the actions in {{ $labels.action_namespace }} are failing."
+          runbook_url: docs/runbook.md#taskactionfailureratiohigh
       - alert: TaskActionSystemFailuresRising
         expr: sum by (cause) (increase(taskaction_system_failures_total[10m])) > 10
         for: 2m
@@ -16,7 +26,18 @@ groups:
           summary: "Actions keep meeting the fault {{ $labels.cause }}."
           runbook_url: docs/runbook.md#taskactionsystemfailuresrising
       - alert: TaskActionsStuck
-        expr: max by (cause) (taskaction_oldest_wait_seconds{cause!~"RetryBackoff|Cache|Concurrency|Suspended|Gated"}) > 3600
+        # A wait for room is a healthy backlog as long as other work of the namespace runs or ends.
+        expr: |
+          max by (cause) (
+            taskaction_oldest_wait_seconds{cause!~"RetryBackoff|Cache|Concurrency|Suspended|Gated|Quota|Unschedulable|Throttled"}
+            or (
+              taskaction_namespace_oldest_wait_seconds{cause=~"Quota|Unschedulable|Throttled"}
+              unless on (action_namespace) (
+                max_over_time(taskaction_namespace_active{status="Executing"}[1h]) > 0
+                or increase(taskaction_namespace_finished_total{status="Completed"}[1h]) > 0
+              )
+            )
+          ) > 3600
         for: 5m
         labels: {severity: warning}
         annotations:

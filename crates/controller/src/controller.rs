@@ -44,7 +44,10 @@ impl Controller {
     ) -> Self {
         let actions = Actions::start(client.clone(), &scope, frontends.clone(), queue.waker());
         let events = Events::start(client, metrics.events_dropped.clone());
-        plugins.iter().for_each(|plugin| metrics.expect_plugin(plugin.name()));
+        plugins.iter().for_each(|plugin| metrics.foresee_plugin(plugin.name()));
+        if targets.all().len() > 1 {
+            targets.all().iter().for_each(|target| metrics.foresee_failovers_from(&target.name));
+        }
         let reconciler = Reconciler {
             queue: queue.clone(),
             actions,
@@ -90,10 +93,11 @@ impl Controller {
     }
 
     pub(crate) fn state_metrics(&self) -> StateMetrics {
-        let Reconciler { actions, plugins, targets, policy, .. } = self.reconciler.as_ref();
+        let Reconciler { actions, plugins, targets, policy, metrics, .. } = self.reconciler.as_ref();
         let actions = actions.cache.all();
         let mut state = StateMetrics::collect(
-            actions.iter().map(|(_, action)| action.as_ref()),
+            actions.iter().map(|(key, action)| (key, action.as_ref())),
+            metrics,
             policy,
             self.queue.depth(),
         );

@@ -1,5 +1,8 @@
-//! Prometheus metrics. Labels are fixed words or the names of targets, never of objects.
+//! Prometheus metrics. Labels are fixed words, or the names of targets and of a bounded number of namespaces.
 
+mod counters;
+mod foreseen;
+mod namespaces;
 mod state;
 
 use prometheus_client::{
@@ -12,15 +15,17 @@ use prometheus_client::{
     },
     registry::{Metric, Registry},
 };
+use smol_str::SmolStr;
 use taskaction_cluster::RequestMetrics;
-use taskaction_lifecycle::Cause;
 
 pub use self::state::StateMetrics;
+use self::{counters::Counters, namespaces::Namespaces};
 use crate::Controller;
 
 const PREFIX: &str = "taskaction";
 
 type By<const LABELS: usize, M> = Family<[(&'static str, &'static str); LABELS], M>;
+type CountersBy<const LABELS: usize, Value = &'static str> = Counters<[(&'static str, Value); LABELS]>;
 
 /// The two text formats that Prometheus reads.
 #[derive(Clone, Copy)]
@@ -32,14 +37,17 @@ pub enum Format {
 /// The counters of the whole process. They outlive each controller.
 pub struct Metrics {
     registry: Registry,
-    pub(crate) finished: By<2, Counter>,
-    pub(crate) denials: By<1, Counter>,
-    pub(crate) system_failures: By<2, Counter>,
-    pub(crate) failovers: Family<[(&'static str, String); 2], Counter>,
+    pub(crate) finished: CountersBy<2>,
+    namespaces: Namespaces,
+    namespace_finished: CountersBy<3, String>,
+    pub(crate) denials: CountersBy<1>,
+    pub(crate) system_failures: CountersBy<2>,
+    pub(crate) failovers: CountersBy<2, String>,
     pub(crate) counter_resets: Counter,
-    pub(crate) retries: By<1, Counter>,
-    pub(crate) cleanup_failures: By<1, Counter>,
+    pub(crate) retries: CountersBy<1>,
+    pub(crate) cleanup_failures: CountersBy<1>,
     pub(crate) start_seconds: Histogram,
+    pub(crate) run_seconds: Histogram,
     pub(crate) reconcile_seconds: Histogram,
     pub(crate) reconcile_errors: Counter,
     pub(crate) events_dropped: Counter,
@@ -50,45 +58,86 @@ impl Default for Metrics {
     fn default() -> Self {
         let mut registry = Registry::with_prefix(PREFIX);
         let r = &mut registry;
-        let seconds = |first, count| Histogram::new(exponential_buckets(first, 4.0, count));
+        let seconds = |first, factor, count| Histogram::new(exponential_buckets(first, factor, count));
         let metrics = Self {
-            finished: add(r, "finished", "Actions that ended"),
-            denials: add(r, "admission_denials", "Actions that ended in a denial, by admission check"),
-            system_failures: add(r, "system_failures", "System failures counted against actions"),
-            failovers: add(r, "failovers", "Times that an action failed over to its next target"),
+            finished: Counters::register(r, "finished", "Actions that ended"),
+            namespaces: Namespaces::default(),
+            namespace_finished: Counters::register(
+                r,
+                "namespace_finished",
+                "Actions that ended, by namespace",
+            ),
+            denials: Counters::register(
+                r,
+                "admission_denials",
+                "Actions that ended in a denial, by admission check",
+            ),
+            system_failures: Counters::register(
+                r,
+                "system_failures",
+                "System failures counted against actions",
+            ),
+            failovers: Counters::register(
+                r,
+                "failovers",
+                "Times that an action failed over to its next target",
+            ),
             counter_resets: add(
                 r,
                 "system_failure_resets",
                 "Times that a success reset a count of system failures",
             ),
-            retries: add(r, "retries", "Attempts that failed and were retried"),
-            cleanup_failures: add(r, "cleanup_failures", "Failed tries to stop or release a workload"),
-            start_seconds: register(r, "start_seconds", "Time from queued to running", seconds(0.25, 10)),
-            reconcile_seconds: register(r, "reconcile_seconds", "Time of one reconcile", seconds(0.001, 9)),
+            retries: Counters::register(r, "retries", "Attempts that failed and were retried"),
+            cleanup_failures: Counters::register(
+                r,
+                "cleanup_failures",
+                "Failed tries to stop or release a workload",
+            ),
+            start_seconds: register(
+                r,
+                "start_seconds",
+                "Time from queued to running",
+                seconds(0.125, 2.0, 20),
+            ),
+            run_seconds: register(
+                r,
+                "run_seconds",
+                "Time that the last attempt of an action ran",
+                seconds(1.0, 2.0, 20),
+            ),
+            reconcile_seconds: register(
+                r,
+                "reconcile_seconds",
+                "Time of one reconcile",
+                seconds(0.001, 4.0, 9),
+            ),
             reconcile_errors: add(r, "reconcile_errors", "Reconciles that failed and will be repeated"),
             events_dropped: add(r, "events_dropped", "Kubernetes Events that were not recorded"),
             requests: add(r, "api_requests", "Requests to API servers"),
             registry,
         };
-        // Prometheus sees no increase in a series that first appears with its count.
-        for check in Cause::ADMISSION_CHECKS {
-            drop(metrics.denials.get_or_create(&[("cause", check.0)]));
-        }
-        drop(metrics.finished.get_or_create(&[("outcome", "succeeded"), ("code", "")]));
+        metrics.foresee();
         metrics
     }
 }
 
 impl Metrics {
-    /// Starts a plugin's series at zero, so that its first failure shows as an increase.
-    pub(crate) fn expect_plugin(&self, name: &'static str) {
-        for fault in Cause::SYSTEM_FAULTS {
-            drop(self.system_failures.get_or_create(&[("plugin", name), ("cause", fault.0)]));
-        }
+    /// `status` and `reason` are what `kubectl get` shows in those columns.
+    pub(crate) fn count_end_in(&self, namespace: &SmolStr, status: &str, reason: &str) {
+        let namespace = self.namespaces.label_for(namespace).into();
+        self.namespace_finished.count([
+            (namespaces::LABEL, namespace),
+            ("status", status.to_owned()),
+            ("reason", reason.to_owned()),
+        ]);
     }
 
     /// Only the leader has a controller and reports its gauges, so that no action is counted twice.
     pub fn encode(&self, controller: Option<&Controller>, format: Format) -> String {
+        [&self.finished, &self.system_failures].into_iter().for_each(Counters::before_scrape);
+        [&self.denials, &self.retries, &self.cleanup_failures].into_iter().for_each(Counters::before_scrape);
+        self.failovers.before_scrape();
+        self.namespace_finished.before_scrape();
         let mut gauges = Registry::with_prefix(PREFIX);
         add::<Gauge>(&mut gauges, "leader", "Whether this replica does the work")
             .set(controller.is_some().into());

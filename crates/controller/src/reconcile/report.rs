@@ -19,15 +19,12 @@ impl Reconciler {
             Note::Started { queued_for } => metrics.start_seconds.observe(queued_for.as_secs_f64()),
             Note::SystemFailure { cause, message } => {
                 tracing::warn!(%cause, error = message, "system failure");
-                metrics.system_failures.get_or_create(&[("plugin", plugin), ("cause", cause.0)]).inc();
+                metrics.system_failures.count([("plugin", plugin), ("cause", cause.0)]);
                 self.events.warn(action, "SystemFailure", message);
             }
             Note::FailedOver { target, cause, message } => {
                 tracing::info!(from = target, %cause, why = message, "trying the next target");
-                metrics
-                    .failovers
-                    .get_or_create(&[("target", target.clone()), ("cause", cause.to_string())])
-                    .inc();
+                metrics.failovers.count([("target", target.clone()), ("cause", cause.to_string())]);
                 self.events.warn(action, "FailedOver", &format!("{target}: {message}"));
             }
             Note::CounterReset => {
@@ -35,25 +32,36 @@ impl Reconciler {
             }
             Note::Retrying(failure) => {
                 tracing::info!(code = &*failure.code, "retrying");
-                metrics.retries.get_or_create(&[("code", failure.fixed_code())]).inc();
+                metrics.retries.count([("code", failure.fixed_code())]);
                 self.events.warn(action, "AttemptFailed", &failure.message);
             }
             Note::Succeeded => {
                 tracing::info!("succeeded");
-                metrics.finished.get_or_create(&[("outcome", "succeeded"), ("code", "")]).inc();
+                metrics.finished.count([("outcome", "succeeded"), ("code", "")]);
+                metrics.count_end_in(&action.key.namespace, reason::COMPLETED, "");
             }
             Note::Failed(failure) => {
                 // The message may hold a task's output, which is not for the operator's log.
                 tracing::info!(code = &*failure.code, cause = failure.cause.map(|cause| cause.0), "failed");
                 let outcome = if failure.reason == reason::ABORTED { "aborted" } else { "failed" };
-                metrics.finished.get_or_create(&[("outcome", outcome), ("code", failure.fixed_code())]).inc();
+                metrics.finished.count([("outcome", outcome), ("code", failure.fixed_code())]);
+                metrics.count_end_in(&action.key.namespace, failure.reason, failure.fixed_code());
                 if let Some(check) = failure.cause.filter(|_| failure.code == code::ADMISSION_DENIED) {
-                    metrics.denials.get_or_create(&[("cause", check.0)]).inc();
+                    metrics.denials.count([("cause", check.0)]);
                 }
                 if failure.reason != reason::ABORTED {
                     self.events.warn(action, failure.fixed_code(), &failure.message);
                 }
             }
+        }
+    }
+
+    pub(super) fn report_run_time(&self, old: &TaskActionStatus, new: &TaskActionStatus) {
+        let last = new.attempt_history.last().filter(|_| new.is_final() && !old.is_final());
+        if let Some((start, end)) =
+            last.and_then(|record| record.started_at.as_ref().zip(record.finished_at.as_ref()))
+        {
+            self.metrics.run_seconds.observe(end.0.duration_since(start.0).as_secs_f64().max(0.0));
         }
     }
 
@@ -104,7 +112,7 @@ impl Reconciler {
         refusal: &Fault,
         earlier_errors: usize,
     ) {
-        self.metrics.cleanup_failures.get_or_create(&[("cause", refusal.cause.0)]).inc();
+        self.metrics.cleanup_failures.count([("cause", refusal.cause.0)]);
         if let Some(action) = action.filter(|_| deserves_an_event(earlier_errors)) {
             let message = format!("cannot stop or release {workload}, and will try again: {refusal}");
             self.events.warn(action, "CleanupFailed", &message);

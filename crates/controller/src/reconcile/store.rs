@@ -70,6 +70,7 @@ impl Reconciler {
             return AT_ONCE;
         }
         self.report_ignored_field(action, stored, &status);
+        self.report_run_time(stored, &status);
         for note in &notes {
             self.report(action, plugin, note);
         }

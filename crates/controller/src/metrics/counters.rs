@@ -1,0 +1,78 @@
+//! Counters whose series all begin at zero.
+//!
+//! Prometheus sees no increase in a series that first appears with its count. A series that can be foreseen is
+//! created at the start. Any other shows zero for its first scrapes, and only then its count.
+
+use std::{collections::HashMap, hash::Hash};
+
+use parking_lot::Mutex;
+use prometheus_client::{
+    encoding::EncodeLabelSet,
+    metrics::{counter::Counter, family::Family},
+    registry::Registry,
+};
+
+/// One for each Prometheus of a highly available pair.
+const SCRAPES_AT_ZERO: u8 = 2;
+
+pub struct Counters<Labels> {
+    family: Family<Labels, Counter>,
+    new_series: Mutex<HashMap<Labels, NewSeries>>,
+}
+
+#[derive(Default)]
+struct NewSeries {
+    unreported: u64,
+    scrapes: u8,
+}
+
+impl<Labels: Clone + Hash + Eq + EncodeLabelSet + std::fmt::Debug + Send + Sync + 'static> Counters<Labels> {
+    pub fn register(registry: &mut Registry, name: &str, help: &str) -> Self {
+        Self { family: super::add(registry, name, help), new_series: Mutex::default() }
+    }
+
+    pub fn foresee(&self, labels: &Labels) {
+        drop(self.family.get_or_create(labels));
+    }
+
+    pub fn count(&self, labels: Labels) {
+        let mut new_series = self.new_series.lock();
+        let is_new = new_series.contains_key(&labels) || self.family.get(&labels).is_none();
+        let counter = self.family.get_or_create(&labels);
+        if is_new {
+            new_series.entry(labels).or_default().unreported += 1;
+        } else {
+            counter.inc();
+        }
+    }
+
+    pub fn before_scrape(&self) {
+        self.new_series.lock().retain(|labels, series| {
+            series.scrapes += 1;
+            let stays_at_zero = series.scrapes <= SCRAPES_AT_ZERO;
+            if !stays_at_zero {
+                self.family.get_or_create(labels).inc_by(series.unreported);
+            }
+            stays_at_zero
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_series_that_was_not_foreseen_shows_zero_twice_and_loses_no_count() {
+        let counters = Counters::register(&mut Registry::default(), "name", "help");
+        let (foreseen, surprising) = ([("code", "Timeout")], [("code", "OfAPlugin")]);
+        counters.foresee(&foreseen);
+        let scrapes = [(); 4].map(|()| {
+            counters.count(foreseen);
+            counters.count(surprising);
+            counters.before_scrape();
+            [foreseen, surprising].map(|labels| counters.family.get_or_create(&labels).get())
+        });
+        assert_eq!(scrapes, [[1, 0], [2, 0], [3, 3], [4, 4]]);
+    }
+}
