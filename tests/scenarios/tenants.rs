@@ -5,7 +5,7 @@ use taskaction_testbed::{
     process::run,
     proxy::{Fault, Flow},
     scenario::Scenario,
-    spec::{Edit, as_job, scripted},
+    spec::{Edit, as_job, manifest, scripted},
     wait::until,
 };
 use tokio::{net::TcpStream, process::Command};
@@ -112,4 +112,26 @@ async fn idle_connections_cannot_use_up_the_operators_files() -> Test {
     assert_eq!(counters(&scenario.reaches("task", "Completed").await?), [1, 0, 0]);
     assert!(!operator.log().contains("Too many open files"), "{}", operator.log());
     scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_list_of_finalizers_too_long_for_the_cache_gains_and_loses_only_ours() -> Test {
+    let scenario = Scenario::new().await?;
+    scenario.allow("patch", "taskactions").await?;
+    let east = json!({"name": "east", "kubeconfig": scenario.file("absent"), "allowedNamespaces": ["*"]});
+    let _operator = scenario
+        .operator(&format!("--config={}", scenario.write("config", &json!({"targets": [east]}))?))
+        .await?;
+    let theirs: Vec<_> = (0..500).map(|number| format!("example.com/{number}")).collect();
+    let action = manifest("task", &scripted("run").with("targets", ["local", "east"]))
+        .with("metadata.finalizers", &theirs);
+    let path = scenario.action_path("task");
+    scenario.cluster.call("POST", path.trim_end_matches("/task"), &action).await?;
+    scenario.reaches("task", "Executing").await?;
+    assert_eq!(
+        scenario.cluster.get(&path).await?["metadata"]["finalizers"][500],
+        "taskaction.flyte.org/workloads"
+    );
+    scenario.delete(&path).await?;
+    scenario.object(&path, |action| action["metadata"]["finalizers"] == json!(theirs)).await.map(drop)
 }

@@ -15,6 +15,7 @@ pub use self::stored::{Omitted, Stored};
 use crate::{Frontend, FrontendAction, Metadata, Targets, Translation};
 
 /// Spec and status are decoded separately, so that an action with a bad spec can still be failed.
+#[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct Action {
     pub key: Key,
     pub uid: String,
@@ -23,6 +24,8 @@ pub struct Action {
     pub created_at: Timestamp,
     pub deleted_at: Option<Timestamp>,
     pub finalizers: Vec<String>,
+    /// See [`Stored::lacks_finalizers`].
+    pub lacks_finalizers: bool,
     pub controls: Controls,
     pub inherited: Inherited,
     ttl: Option<Duration>,

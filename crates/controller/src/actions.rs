@@ -10,7 +10,7 @@ use taskaction_lifecycle::Fault;
 use taskaction_plugins::{Waker, fault};
 
 use crate::{
-    Frontend,
+    Frontend, WORKLOADS_FINALIZER,
     action::{Action, Omitted, Stored},
 };
 
@@ -37,7 +37,10 @@ impl Actions {
         wake: Waker,
     ) -> Self {
         let (api, claimants) = (Collection::of::<TaskAction>(client), frontends.clone());
-        let compact = move |object: &_| Stored::compact(object, |spec| is_claimed(&claimants, spec));
+        let finalizers: Vec<_> =
+            frontends.iter().map(|frontend| frontend.finalizer()).chain([WORKLOADS_FINALIZER]).collect();
+        let compact =
+            move |object: &_| Stored::compact(object, &finalizers, |spec| is_claimed(&claimants, spec));
         let cache = Cache::start(&api, scope, compact, move |key, _| wake(key));
         Self { api, cache, frontends, open: Mutex::default() }
     }
@@ -72,6 +75,15 @@ impl Actions {
             (stored, Arc::new(action))
         });
         Some(action.clone())
+    }
+
+    /// The whole list, for a write that replaces it. That write names the cached version, so it fails if this is newer.
+    pub async fn all_finalizers(&self, action: &Action) -> Result<Vec<String>, Fault> {
+        if !action.lacks_finalizers {
+            return Ok(action.finalizers.clone());
+        }
+        let live = self.api.get(&action.key).await.map_err(|error| fault(&error))?;
+        Ok(live.map(|live| Stored::whole(&live, |_| false).0.finalizers.into()).unwrap_or_default())
     }
 
     pub async fn read_live(&self, key: &Key) -> Result<Option<Arc<Action>>, Fault> {

@@ -37,4 +37,5 @@ pub use frontend::{FollowUp, Frontend, FrontendAction, Metadata, Translation};
 pub use metrics::{Format, Metrics};
 pub use preview::{Previewer, Rendered};
 pub use queue::Queue;
+pub use reconcile::WORKLOADS_FINALIZER;
 pub use targets::Targets;

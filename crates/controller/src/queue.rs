@@ -35,8 +35,10 @@ const LOW_PRIORITY_DEADLINE: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy)]
 pub struct Requeue {
     pub after: Option<Duration>,
-    /// Also reconcile it as soon as no other key waits.
+    /// Also reconcile it as soon as no other work is waiting or running.
     pub at_low_priority: bool,
+    /// Its result waits for its frontend to hear of it. Until it is stored, that counts as other work.
+    pub has_unstored_result: bool,
 }
 
 pub struct Queue {
@@ -57,8 +59,11 @@ struct State {
     lanes: HashMap<SmolStr, Lane>,
     /// The namespaces with keys waiting, next to be served first.
     rotation: VecDeque<SmolStr>,
-    /// Each of these keys is served when no other waits, or at its deadline.
+    /// Each of these keys is served when there is no other work, or at its deadline.
     low_priority: VecDeque<(Instant, Key)>,
+    /// Those that have been taken from `low_priority`, and whose reconcile has not ended.
+    served_at_low_priority: HashSet<Key>,
+    with_unstored_results: HashSet<Key>,
     timers: BTreeSet<(Instant, Key)>,
     timer_of: HashMap<Key, Instant>,
 }
@@ -114,6 +119,9 @@ impl Queue {
     pub(crate) fn done(&self, key: &Key, requeue: Requeue) {
         let (mut state, now) = (self.state.lock(), Instant::now());
         state.done(key, requeue.after.map(|pause| now + pause.min(LONGEST_TIMER)));
+        if requeue.has_unstored_result {
+            state.with_unstored_results.insert(key.clone());
+        }
         if requeue.at_low_priority {
             state.low_priority.push_back((now + LOW_PRIORITY_DEADLINE, key.clone()));
         }
@@ -179,10 +187,9 @@ impl State {
             self.set_timer(&key, None);
             self.add(&key);
         }
-        while let Some((_, key)) = self.low_priority.pop_front_if(|(due, _)| {
-            *due <= now || (self.rotation.is_empty() && self.launches.waiting() == 0)
-        }) {
+        while let Some((_, key)) = self.next_at_low_priority(now) {
             self.add(&key);
+            self.served_at_low_priority.insert(key);
         }
         // A namespace that is already being served leaves the last quarter to those that are not,
         // so that its slow webhook cannot hold every slot.
@@ -202,6 +209,15 @@ impl State {
         Some(key)
     }
 
+    /// A reconcile that is running counts as other work too, since it is what keeps the API server busy.
+    fn next_at_low_priority(&mut self, now: Instant) -> Option<(Instant, Key)> {
+        let has_other_work = !self.rotation.is_empty()
+            || self.launches.waiting() > 0
+            || !self.with_unstored_results.is_empty()
+            || self.running + self.launching.len() > self.served_at_low_priority.len();
+        self.low_priority.pop_front_if(|(due, _)| *due <= now || !has_other_work)
+    }
+
     /// The next timer or deadline.
     fn next_due(&self) -> Option<Instant> {
         self.timers.first().into_iter().chain(self.low_priority.front()).map(|(due, _)| *due).min()
@@ -218,6 +234,8 @@ impl State {
     }
 
     fn done(&mut self, key: &Key, requeue_at: Option<Instant>) {
+        self.served_at_low_priority.remove(key);
+        self.with_unstored_results.remove(key);
         let has_launched = self.launching.remove(key);
         if !self.slow.remove(key) && !has_launched {
             self.free_slot(key);
@@ -296,13 +314,21 @@ mod tests {
     }
 
     #[test]
-    fn a_low_priority_key_waits_until_its_deadline() {
+    fn a_low_priority_key_waits_for_other_work_to_end_or_for_its_deadline() {
         let now = Instant::now();
-        for (due, order) in [(now + LOW_PRIORITY_DEADLINE, "a1 a2 b1"), (now, "a1 b1 a2")] {
-            let mut state = state(9, "a1 a2");
-            state.low_priority.push_back((due, key("b1")));
-            assert_eq!(drain(&mut state, now), order);
-        }
+        let later = now + LOW_PRIORITY_DEADLINE;
+        let mut state = state(9, "a1 a2");
+        state.low_priority.extend([(now, key("b1")), (later, key("b2")), (later, key("b3"))]);
+        assert_eq!(drain(&mut state, now), "a1 b1 a2");
+        state.done(&key("a1"), None);
+        assert_eq!(drain(&mut state, now), "");
+        state.done(&key("a2"), None);
+        state.with_unstored_results.insert(key("a2"));
+        assert_eq!(drain(&mut state, now), "");
+        state.add(&key("a2"));
+        assert_eq!(drain(&mut state, now), "a2");
+        state.done(&key("a2"), None);
+        assert_eq!(drain(&mut state, now), "b2 b3");
     }
 
     #[test]

@@ -177,6 +177,11 @@ impl Cluster {
         eventually(async || self.get(&account).await).await.map(drop)
     }
 
+    /// Whether this is Kubernetes 1.`minor` or later.
+    pub async fn is_at_least(&self, minor: u32) -> Result<bool> {
+        Ok(self.client.apiserver_version().await?.minor.trim_end_matches('+').parse::<u32>()? >= minor)
+    }
+
     pub fn pid_of(&self, component: &str) -> Result<u32> {
         Ok(fs::read_to_string(self.folder.join(format!("{component}.pid")))?.trim().parse()?)
     }

@@ -165,6 +165,17 @@ impl FakeApi {
                     serde_json::from_value(body).map_err(|_| (400, "BadRequest"))?;
                 json_patch::patch(&mut object, &operations).map_err(|_| (422, "Invalid"))?;
             }
+            "PATCH"
+                if let Some(names) = body["metadata"]["$deleteFromPrimitiveList/finalizers"].as_array() =>
+            {
+                if body["metadata"]["uid"] != object["metadata"]["uid"] {
+                    return Err((422, "Invalid"));
+                }
+                object["metadata"]["finalizers"]
+                    .as_array_mut()
+                    .into_iter()
+                    .for_each(|all| all.retain(|it| !names.contains(it)));
+            }
             "PATCH" => json_patch::merge(&mut object, &body),
             _ => object["metadata"]["deletionTimestamp"] = now(),
         }

@@ -50,6 +50,7 @@ impl Action {
             created_at: stored.created_at,
             deleted_at: stored.deleted_at,
             finalizers: stored.finalizers.to_vec(),
+            lacks_finalizers: stored.lacks_finalizers,
             ttl: spec.ttl(),
             abort: spec.abort == Some(true),
             name_limit: (spec.resource.as_ref().map(|_| resource::NAME_LIMIT))

@@ -23,6 +23,7 @@ const LARGE_SPEC: usize = 256 << 10;
 /// Of a spec above `SPEC_LIMIT`, only fields up to this size are kept, and `onExitCodes`, which the CRD bounds. That
 /// includes all that can be edited.
 const FIELD_LIMIT: usize = 1200;
+const FINALIZER_LIMIT: usize = 8;
 
 pub struct Stored {
     pub uid: Box<str>,
@@ -31,6 +32,8 @@ pub struct Stored {
     pub created_at: Timestamp,
     pub deleted_at: Option<Timestamp>,
     pub finalizers: Box<[String]>,
+    /// The list is long, so `finalizers` has only ours.
+    pub lacks_finalizers: bool,
     pub spec: Box<str>,
     pub status: Box<str>,
     pub omitted: Omitted,
@@ -127,6 +130,7 @@ impl Stored {
             created_at: metadata.creation_timestamp.map_or_else(Timestamp::now, |time| time.0),
             deleted_at: metadata.deletion_timestamp.map(|time| time.0),
             finalizers: metadata.finalizers.into(),
+            lacks_finalizers: false,
             spec: spec.into(),
             status: status.into(),
             omitted: Omitted::Nothing,
@@ -137,8 +141,18 @@ impl Stored {
     }
 
     /// The form for the cache.
-    pub fn compact(object: &RawObject, is_frontends: impl FnOnce(&TaskActionSpec) -> bool) -> Self {
+    pub fn compact(
+        object: &RawObject,
+        our_finalizers: &[&str],
+        is_frontends: impl FnOnce(&TaskActionSpec) -> bool,
+    ) -> Self {
         let (mut stored, decoded, status) = Self::whole(object, is_frontends);
+        if stored.finalizers.len() > FINALIZER_LIMIT {
+            let present =
+                our_finalizers.iter().filter(|ours| stored.finalizers.iter().any(|name| name == *ours));
+            (stored.finalizers, stored.lacks_finalizers) =
+                (present.map(|name| (*name).to_owned()).collect(), true);
+        }
         let is_about_to_launch = status
             .as_ref()
             .is_some_and(|it| it.attempt_history.is_empty() && it.waiting.is_none() && !it.is_final());

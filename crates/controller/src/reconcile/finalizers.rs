@@ -11,7 +11,7 @@ use super::{AT_ONCE, Next, Reconciler, State, now, time_until};
 use crate::{FollowUp, action::Action};
 
 /// Makes the deletion of an action wait for workloads that the garbage collector cannot reach.
-const WORKLOADS_FINALIZER: &str = "taskaction.flyte.org/workloads";
+pub const WORKLOADS_FINALIZER: &str = "taskaction.flyte.org/workloads";
 
 impl Reconciler {
     /// Returns the action with the finalizers that it needs before anything is launched, or `None` if
@@ -36,11 +36,11 @@ impl Reconciler {
             .map(|(frontend, _)| frontend.finalizer())
             .into_iter()
             .chain(for_workloads.then_some(WORKLOADS_FINALIZER));
-        let missing = needed.filter(|name| !action.has_finalizer(name)).map(str::to_owned);
-        let finalizers: Vec<_> = action.finalizers.iter().cloned().chain(missing).collect();
-        if finalizers.len() == action.finalizers.len() {
+        let missing: Vec<_> = needed.filter(|name| !action.has_finalizer(name)).map(str::to_owned).collect();
+        if missing.is_empty() {
             return Ok(Some(action.clone()));
         }
+        let finalizers = [self.actions.all_finalizers(action).await?, missing].concat();
         // If the watch has brought a newer version meanwhile, the caller's plan is out of date.
         let response = self
             .actions
@@ -92,12 +92,13 @@ impl Reconciler {
             WORKLOADS_FINALIZER => awaits_workloads,
             name => !wanted.release || self.frontends.iter().all(|frontend| frontend.finalizer() != name),
         };
-        let kept: Vec<_> = action.finalizers.iter().filter(is_kept).collect();
         let label = |(key, value): (&str, String)| {
             (key.to_owned(), json!(Some(value).filter(|value| !value.is_empty())))
         };
         let labels: Map<_, _> = wanted.labels.into_iter().map(label).collect();
-        let response = if kept.len() < action.finalizers.len() {
+        let response = if action.finalizers.iter().any(|name| !is_kept(&name)) {
+            let all = self.actions.all_finalizers(&action).await?;
+            let kept: Vec<_> = all.iter().filter(is_kept).collect();
             Some(
                 self.actions
                     .api

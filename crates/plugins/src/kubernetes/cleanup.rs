@@ -138,11 +138,17 @@ pub async fn release(driver: &Driver, workload: &Workload) -> Result<(), Fault> 
     let Some(found) = driver.cache.get(&workload.key).filter(|found| !is_released(&found.value)) else {
         return Ok(());
     };
-    let operations = found.value.ownership.finalizers.iter().rev().flat_map(|(index, finalizer)| {
-        let path = format!("/metadata/finalizers/{index}");
-        [json!({"op": "test", "path": path, "value": finalizer}), json!({"op": "remove", "path": path})]
-    });
-    let released = patch(driver, workload, operations.collect()).await;
+    let ours = found.value.ownership.finalizers.iter();
+    let released = if found.value.as_pod().is_some() {
+        let names: Vec<_> = ours.map(|(_, name)| *name).collect();
+        store(driver, workload, driver.objects.remove_finalizers(&workload.key, &workload.uid, &names).await)
+    } else {
+        let operations = ours.rev().flat_map(|(index, finalizer)| {
+            let path = format!("/metadata/finalizers/{index}");
+            [json!({"op": "test", "path": path, "value": finalizer}), json!({"op": "remove", "path": path})]
+        });
+        patch(driver, workload, operations.collect()).await
+    };
     // The patch may have failed only because our copy was stale.
     if released.is_err() && driver.read(&workload.key).await?.is_none_or(|live| is_released(&live)) {
         return Ok(());

@@ -67,8 +67,7 @@ impl BareClient {
             let metadata = &pod["metadata"];
             let key = Key::new(namespace, text(&metadata["name"])?);
             actions.put_status(&key, &text(&metadata["annotations"]["version"])?, &self.status).await?;
-            let release = json!({"op": "remove", "path": "/metadata/finalizers/0"});
-            pods.patch(&key, &text(&metadata["uid"])?, vec![release]).await?;
+            pods.remove_finalizers(&key, &text(&metadata["uid"])?, &["taskaction.flyte.org/result"]).await?;
             anyhow::Ok(())
         });
         tokio::try_join!(launch, finish).map(drop)

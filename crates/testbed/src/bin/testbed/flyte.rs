@@ -7,7 +7,7 @@ use std::{collections::HashSet, fs, path::PathBuf, time::Duration};
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use taskaction_api::TaskAction;
+use taskaction_api::{TaskAction, Timestamp};
 use taskaction_testbed::{
     cluster::Cluster,
     node::{self, StandIn},
@@ -16,10 +16,7 @@ use taskaction_testbed::{
     spec::{Edit, manifest},
     wait::eventually,
 };
-use tokio::{
-    process::Command,
-    time::{Instant, sleep},
-};
+use tokio::{process::Command, time::sleep};
 
 use crate::{audit::Audit, bench::compare};
 
@@ -57,20 +54,22 @@ pub async fn run() -> Result<()> {
         eventually(async || http_get("127.0.0.1:8090", "/readyz").await).await?;
     }
     println!("{:<36}{:>10}{:>16}{:>8}", "median", "operator", "Flyte's", "ratio");
-    for (column, what) in ["burst of 200, tasks a second", "requests a task"].iter().enumerate() {
+    for (column, what) in
+        ["burst of 200, tasks a second", "  until its last request", "requests a task"].iter().enumerate()
+    {
         compare(what, [&ours, &theirs].map(|bursts| bursts.iter().map(|burst| burst[column]).collect()));
     }
     Ok(())
 }
 
-/// Tasks a second until the last success, and the requests that each took.
-async fn burst(cluster: &Cluster, run: &str, user_agent: &str) -> Result<[f64; 2]> {
+/// Tasks a second until the last success and until the last request, and the requests that each took.
+async fn burst(cluster: &Cluster, run: &str, user_agent: &str) -> Result<[f64; 3]> {
     let actions = prepare(run).await?;
     let mut left: HashSet<_> = actions.iter().map(|action| action["metadata"]["name"].to_string()).collect();
     let mut versions = cluster.follow::<TaskAction>("flyte").boxed();
     // The first versions are those of earlier bursts, which must not be counted in this one's time.
     while tokio::time::timeout(Duration::from_secs(1), versions.next()).await.is_ok() {}
-    let (audit, began) = (Audit::from_now(cluster)?, Instant::now());
+    let (audit, began) = (Audit::from_now(cluster)?, Timestamp::now());
     let submit = stream::iter(&actions).map(Ok).try_for_each_concurrent(16, async |action| {
         cluster.call("POST", "/apis/flyte.org/v1/namespaces/flyte/taskactions", action).await.map(drop)
     });
@@ -85,11 +84,12 @@ async fn burst(cluster: &Cluster, run: &str, user_agent: &str) -> Result<[f64; 2
         Ok(())
     };
     tokio::try_join!(submit, await_all)?;
-    let rate = f64::from(TASKS) / began.elapsed().as_secs_f64();
+    let rate_until = |end: Timestamp| f64::from(TASKS) / end.duration_since(began).as_secs_f64();
+    let rate = rate_until(Timestamp::now());
     sleep(SETTLE).await;
     let requests = audit.requests(user_agent, Some("flyte"))?;
     eprintln!("{run}: {rate:.1} tasks/s, {:?}", requests.counts);
-    Ok([rate, requests.per_task(TASKS)])
+    Ok([rate, rate_until(requests.last_at), requests.per_task(TASKS)])
 }
 
 /// The actions of one run. No container runs, so their outputs are written beforehand.

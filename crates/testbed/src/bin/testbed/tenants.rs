@@ -52,8 +52,8 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
     tenant.until(&names, "PermanentFailure").await?;
 
     let large = scripted("exit 0").with("template.spec.containers.0.args", ["x".repeat(1_000_000)]);
-    let names = tenant.submit(30, &large).await?;
-    neighbour.beside("30 templates of 1 MB that are being launched").await?;
+    let names = tenant.submit(300, &large).await?;
+    neighbour.beside("300 templates of 1 MB that are being launched").await?;
     tenant.until(&names, "Completed").await?;
     sleep(Duration::from_secs(5)).await;
     neighbour.beside("those, finished").await?;
