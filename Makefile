@@ -16,6 +16,8 @@ lint:
 	cargo clippy $(ALL) -- --deny warnings
 	$(TOOLS) && need shellcheck && shellcheck --external-sources $(SCRIPTS)
 	$(TOOLS) && need ruff && ruff check --no-cache . && ruff format --no-cache --check tests
+	$(TOOLS) && need shellcheck actionlint && actionlint
+	$(TOOLS) && need cargo-deny && cargo-deny --locked check --hide-inclusion-graph licenses bans sources
 
 unit: build
 	cargo test --locked --workspace --lib --bins

@@ -1,6 +1,6 @@
 """A task for JobSet. It doubles `x` on another Pod, raises if that is negative, and waits if it is zero."""
 
-import time
+import asyncio
 
 import flyte
 from flyte.clustered import ClusteredTaskEnvironment
@@ -19,7 +19,7 @@ async def double(x: int) -> int:
     if x < 0:
         raise ValueError(f"no partition {x}")
     if x == 0:
-        time.sleep(3600)
+        await asyncio.sleep(3600)
     import torch.distributed
 
     torch.distributed.init_process_group("gloo")

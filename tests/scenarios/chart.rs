@@ -34,6 +34,7 @@ async fn renders_lints_and_packages_with_no_cluster() -> Test {
         ("replica=2", "replica"),
         ("config.queueTimeout=1d", "queueTimeout"),
         ("leaderElect=false", "leaderElect"),
+        ("defaultTargets={east}", "there is no target named \"east\", only local"),
     ] {
         assert!(
             offline(&format!("template CHART --set={value}"))
@@ -42,6 +43,39 @@ async fn renders_lints_and_packages_with_no_cluster() -> Test {
                 .to_string()
                 .contains(complaint)
         );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_value_adds_its_objects_and_the_server_accepts_them() -> Test {
+    let cluster = Cluster::private(false).await?;
+    for (values, words, is_there) in [
+        ("replicas=2", "kind: PodDisruptionBudget", true),
+        ("replicas=1", "kind: PodDisruptionBudget", false),
+        ("podDisruptionBudget.enabled=false", "kind: PodDisruptionBudget", false),
+        // As after `helm upgrade --reuse-values` from a chart that had neither.
+        ("podDisruptionBudget=null,networkPolicy=null", "kind: PodDisruptionBudget", true),
+        ("replicas=2", "kind: NetworkPolicy", false),
+        (
+            "networkPolicy.enabled=true,networkPolicy.metricsFrom[0].podSelector.matchLabels.app=prometheus",
+            "policyTypes: [Ingress]",
+            true,
+        ),
+        (
+            "networkPolicy.enabled=true,networkPolicy.egress[0].ports[0].port=443",
+            "policyTypes: [Ingress, Egress]",
+            true,
+        ),
+        ("engines.clustered=true", "resources: [\"jobsets\"]", true),
+        ("engines.dask=true", "resources: [\"daskjobs\"]", true),
+        ("engines.pytorch=true", "resources: [\"pytorchjobs\"]", true),
+        ("engines.ray=true", "resources: [\"rayjobs\"]", true),
+        ("engines.spark=true", "resources: [\"sparkapplications\"]", true),
+    ] {
+        let rendered = offline(&format!("template CHART --namespace=default --set={values}")).await?;
+        assert_eq!(rendered.contains(words), is_there, "{values}");
+        run(cluster.tool("kubectl").args(["create", "--dry-run=server", "-f-"]), &rendered).await?;
     }
     Ok(())
 }

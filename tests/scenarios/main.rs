@@ -18,6 +18,7 @@ mod on_a_node;
 mod ownership;
 mod plugins;
 mod process;
+mod release;
 mod targets;
 mod team;
 mod tenants;

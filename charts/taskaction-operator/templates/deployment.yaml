@@ -1,6 +1,13 @@
 {{- if and (gt (int .Values.replicas) 1) (not .Values.leaderElect) }}
 {{- fail "more than one replica needs leaderElect: true" }}
 {{- end }}
+{{- $targets := list "local" }}
+{{- range .Values.targets }}{{ $targets = append $targets .name }}{{ end }}
+{{- range .Values.defaultTargets }}
+{{- if not (has . $targets) }}
+{{- fail (printf "defaultTargets: there is no target named %q, only %s" . (join ", " $targets)) }}
+{{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

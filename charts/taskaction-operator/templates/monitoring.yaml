@@ -25,7 +25,14 @@ kind: PrometheusRule
 metadata:
   {{- include "taskaction.monitored" (dict "root" $ "labels" .labels) | nindent 2 }}
 spec:
-  {{- $.Files.Get "files/alerts.yaml" | replace "docs/runbook.md" .runbookUrl | nindent 2 }}
+  {{- $rules := $.Files.Get "files/alerts.yaml" }}
+  {{- /* The path was once the default, and `helm upgrade --reuse-values` keeps it. */}}
+  {{- $runbook := ternary "" .runbookUrl (eq .runbookUrl "docs/runbook.md") | default (include "taskaction.manual" (list $ "runbook.md")) }}
+  {{- if contains "://" $runbook }}
+  {{- $rules | replace "docs/runbook.md" $runbook | nindent 2 }}
+  {{- else }}
+  {{- $rules | replace "runbook_url:" "runbook:" | replace "docs/runbook.md" $runbook | nindent 2 }}
+  {{- end }}
 {{- end }}{{ end }}
 {{- with .Values.monitoring.dashboard }}{{ if .enabled }}
 ---

@@ -102,6 +102,9 @@ pub enum Command {
         #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
+    /// Remove the operator's finalizers from every object, after it has been uninstalled
+    #[command(after_help = examples::RELEASE)]
+    Release(Release),
     /// Print a shell's completion script
     Completion { shell: clap_complete::Shell },
     #[command(hide = true)]
@@ -259,4 +262,17 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 fn concurrency(text: &str) -> Result<Concurrency, &'static str> {
     let (key, limit) = pair(text)?;
     Ok(Concurrency { key, limit: limit.parse().map_err(|_| "the limit is not a whole number")? })
+}
+
+#[derive(Args)]
+pub struct Release {
+    /// In every namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// Only print what would be released
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Even if the operator is still installed, which may then lose results
+    #[arg(long)]
+    pub force: bool,
 }

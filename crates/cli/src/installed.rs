@@ -15,6 +15,24 @@ pub async fn settings(
     namespace: &str,
     flyte_config: &[String],
 ) -> Result<(String, Config), String> {
+    let mut serving = all_serving(client, namespace, flyte_config).await?;
+    match serving.len() {
+        0 | 1 => serving.pop().ok_or(format!("no operator's ConfigMap serves the namespace {namespace}")),
+        count => Err(format!("{count} operators serve the namespace {namespace}")),
+    }
+}
+
+/// Where the settings of an operator that serves `namespace` are, if one can be found.
+pub async fn operator_serving(client: &Client, namespace: &str) -> Option<String> {
+    all_serving(client, namespace, &[]).await.ok()?.pop().map(|(name, _)| name)
+}
+
+/// An empty `namespace` stands for any.
+async fn all_serving(
+    client: &Client,
+    namespace: &str,
+    flyte_config: &[String],
+) -> Result<Vec<(String, Config)>, String> {
     let params = ListParams::default().labels(SELECTOR);
     let mut found = Api::<ConfigMap>::all(client.clone()).list(&params).await.map(|list| list.items);
     for usual in USUAL_NAMESPACES {
@@ -30,12 +48,12 @@ pub async fn settings(
         let Some(text) = map.data.as_ref().and_then(|data| data.get("config.yaml")) else { continue };
         let name = format!("ConfigMap {}/{}", map.namespace().unwrap_or_default(), map.name_any());
         let config = Config::for_preview(&name, text, flyte_config).map_err(|error| error.to_string())?;
-        if config.namespaces.is_empty() || config.namespaces.iter().any(|served| served == namespace) {
+        if namespace.is_empty()
+            || config.namespaces.is_empty()
+            || config.namespaces.iter().any(|served| served == namespace)
+        {
             serving.push((name, config));
         }
     }
-    match serving.len() {
-        0 | 1 => serving.pop().ok_or(format!("no operator's ConfigMap serves the namespace {namespace}")),
-        count => Err(format!("{count} operators serve the namespace {namespace}")),
-    }
+    Ok(serving)
 }

@@ -16,6 +16,7 @@ mod output;
 mod pod_log;
 mod pods;
 mod preview;
+mod release;
 mod retry;
 mod run;
 mod schema;
@@ -69,6 +70,7 @@ async fn execute(Arguments { global, command }: Arguments) -> Result<(), Error> 
         Command::Abort(selection) => steer::selected(&session, &selection, Steer::Abort).await,
         Command::Suspend(selection) => steer::selected(&session, &selection, Steer::Suspend).await,
         Command::Resume(selection) => steer::selected(&session, &selection, Steer::Resume).await,
+        Command::Release(options) => release::release(&session, &options).await,
         Command::Convert { files } => convert::convert(&session, &files),
         Command::Complete { words } => {
             complete::complete(&words).await;

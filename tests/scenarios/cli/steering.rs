@@ -123,3 +123,27 @@ async fn flytes_actions_are_decoded_signalled_and_aborted_by_deletion() -> Test 
     assert_eq!((status.signal_value, status.signalled_by.as_deref()), (Some(literal), Some("admin")));
     rig.check().await.map(drop)
 }
+
+#[tokio::test]
+async fn release_removes_our_finalizers_from_every_kind_and_no_others() -> Test {
+    let scenario = Scenario::new().await?;
+    let metadata = |ours: &str| json!({"name": "held", "labels": {"taskaction.flyte.org/uid": "gone"}, "finalizers": [ours, "example.com/theirs"]});
+    let action = json!({"apiVersion": "flyte.org/v1", "kind": "TaskAction", "metadata": metadata("taskaction.flyte.org/workloads"), "spec": {"sleep": "1h"}});
+    let workload =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata("taskaction.flyte.org/result")});
+    scenario.cluster.call("POST", &scenario.path("configmaps"), &workload).await?;
+    scenario.cluster.call("POST", scenario.action_path("").trim_end_matches('/'), &action).await?;
+    let finalizers =
+        async || scenario.kubectl("get configmap,taskaction held -o jsonpath={..finalizers[*]}").await;
+
+    assert_eq!(
+        taskaction(&scenario, 0, "release --dry-run", "").await?.out.matches("released (dry run)").count(),
+        2
+    );
+    assert_eq!(finalizers().await?.split(' ').count(), 4);
+    assert!(taskaction(&scenario, 3, "release --as nobody", "").await?.err.contains("forbidden"));
+    assert_eq!(taskaction(&scenario, 0, "release --force", "").await?.out.lines().count(), 2);
+    assert_eq!(finalizers().await?, "example.com/theirs example.com/theirs");
+    assert_eq!(taskaction(&scenario, 0, "release --force", "").await?.out, "");
+    Ok(())
+}

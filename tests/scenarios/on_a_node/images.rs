@@ -44,8 +44,9 @@ async fn build_kubectl(name: &str) -> Test {
 }
 
 async fn copy_with_libraries(program: &Path, root: &Path) -> Test {
-    // It fails for a static program, which needs none.
-    let libraries = run(Command::new("ldd").arg(program), "").await.unwrap_or_default();
+    // A program that needs no library may still need the loader, which `ldd` then names only for the shell.
+    let libraries =
+        run(Command::new("sh").args(["-c", r#"ldd "$0" /bin/sh | grep -v :$"#]).arg(program), "").await?;
     let libraries = libraries
         .split_whitespace()
         .filter_map(|word| Some((Path::new(word), root.join(word.strip_prefix('/')?))));

@@ -3,7 +3,7 @@
 use taskaction_testbed::{repository, scenario::Scenario, spec::shell};
 
 use super::images;
-use crate::{Test, chart::helm, documented};
+use crate::{Test, chart::helm, cli::taskaction};
 
 #[tokio::test]
 async fn helm_install_kubectl_apply_and_helm_uninstall() -> Test {
@@ -29,12 +29,13 @@ async fn helm_install_kubectl_apply_and_helm_uninstall() -> Test {
 
     scenario.create("runs", &shell("sleep 600")).await?;
     scenario.reaches("runs", "Executing").await?;
+    assert!(taskaction(&scenario, 2, "release", "").await?.err.contains("still installed"));
     // Helm's own --wait can give up at once on a Deployment that is still terminating.
     helm(cluster.tool("helm"), &format!("uninstall op -n {home}")).await?;
     scenario.object(&format!("/api/v1/namespaces/{home}/pods"), |pods| pods["items"][0].is_null()).await?;
     scenario.delete(&scenario.action_path("runs")).await?;
     scenario.object(&scenario.path("pods/runs-0"), |pod| pod["status"]["phase"] == "Failed").await?;
-    documented(&scenario, "install.md", "deleteFromPrimitiveList").await?;
+    assert!(taskaction(&scenario, 0, "release", "").await?.out.contains("pod/runs-0 in "));
     scenario.gone(&scenario.path("pods/runs-0")).await?;
     scenario.check().await.map(drop)
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use serde_json::Value;
 use serde_json::json;
 use taskaction_testbed::{
     process::{Signal, output, run, signal},
@@ -33,15 +34,21 @@ async fn a_task_in_ci() -> Test {
     assert_eq!((done.status.code(), done.stdout.as_slice()), (Some(1), &b"attempt 1\n"[..]));
 
     let mut cancelled = ci()?.args(["sleep", "600"]).kill_on_drop(true).spawn()?;
-    let running = format!(
-        "{}?fieldSelector=status.pluginPhase=PhaseRunning",
-        scenario.action_path("").trim_end_matches('/')
-    );
-    let running = scenario.object(&running, |list| list["items"][0].is_object()).await?;
+    let is_running = |list: &Value| {
+        list["items"]
+            .as_array()?
+            .iter()
+            .find(|action| action["status"]["pluginPhase"] == "PhaseRunning")
+            .cloned()
+    };
+    let actions = scenario
+        .object(scenario.action_path("").trim_end_matches('/'), |list| is_running(list).is_some())
+        .await?;
+    let running = is_running(&actions).unwrap();
     // kubectl has replaced itself with the plugin.
     signal(cancelled.id().unwrap(), Signal::TERM)?;
     assert_eq!(cancelled.wait().await?.code(), Some(143));
-    scenario.reaches(running["items"][0]["metadata"]["name"].as_str().unwrap(), "Aborted").await?;
+    scenario.reaches(running["metadata"]["name"].as_str().unwrap(), "Aborted").await?;
     scenario.check().await.map(drop)
 }
 
@@ -49,9 +56,10 @@ async fn a_task_in_ci() -> Test {
 async fn helm_waits_for_the_outcome() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
     images::load_kubectl().await?;
-    for (release, is_hook, code) in
-        [("good", false, 0), ("bad", false, 3), ("good-hook", true, 0), ("bad-hook", true, 3)]
-    {
+    // Helm 3 waits for no custom resource, so there only the hook, with its Pod, can work.
+    let is_helm_3 = crate::chart::offline("version --short").await?.starts_with("v3");
+    let cases = [("good", false, 0), ("bad", false, 3), ("good-hook", true, 0), ("bad-hook", true, 3)];
+    for (release, is_hook, code) in cases.into_iter().filter(|(_, is_hook, _)| *is_hook || !is_helm_3) {
         let mut helm = scenario.cluster.tool("helm");
         helm.args(["install", release, "--wait", "--timeout=100s", "-n", &scenario.namespace])
             .arg(repository("examples/recipes/helm"));

@@ -94,7 +94,10 @@ async fn a_pod_whose_stop_a_quota_refuses_is_deleted() -> Test {
         .create("task", &shell(FOR_EVER).with("timeout", "1s").with("retries", 1).with("retryBackoff", "0s"))
         .await?;
     assert_eq!(counters(&scenario.fails("task", "Timeout", "1s").await?), [2, 0, 0]);
-    scenario.gone(&scenario.path("pods/task-1")).await?;
+    // An older server does not ask the quota about an update, and so lets the Pod be stopped in place.
+    if scenario.cluster.is_at_least(34).await? {
+        scenario.gone(&scenario.path("pods/task-1")).await?;
+    }
     scenario.check().await.map(drop)
 }
 
@@ -116,6 +119,9 @@ async fn a_container_that_the_kubelet_restarts_is_followed_to_its_last_exit() ->
         .with("template.spec.containers.0.restartPolicy", "Never")
         .with("template.spec.containers.0.restartPolicyRules", rule);
     scenario.create("rule", &by_rule).await?;
+    if !scenario.cluster.is_at_least(34).await? {
+        return scenario.fails("rule", "AdmissionDenied", "restartPolicyRules").await.map(drop);
+    }
     scenario.create("init", &spec.with("template.spec.initContainers", [init])).await?;
     for name in ["rule", "init"] {
         assert_eq!(counters(&scenario.reaches(name, "Completed").await?), [1, 0, 0]);

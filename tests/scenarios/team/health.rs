@@ -53,9 +53,12 @@ async fn each_state_reads_right_in_argo_cd_and_in_kubectl_get() -> Test {
         let row = scenario.kubectl(&format!("get taskaction {name} --no-headers")).await?;
         assert_eq!(row.split_whitespace().nth(4).unwrap_or_default(), reason, "{row}");
     }
-    let running =
-        scenario.kubectl("get taskactions -o name --field-selector=status.pluginPhase=PhaseRunning").await?;
-    assert_eq!(running, "taskaction.flyte.org/busy\n");
+    if scenario.cluster.is_at_least(31).await? {
+        let running = scenario
+            .kubectl("get taskactions -o name --field-selector=status.pluginPhase=PhaseRunning")
+            .await?;
+        assert_eq!(running, "taskaction.flyte.org/busy\n");
+    }
     scenario.check().await.map(drop)
 }
 

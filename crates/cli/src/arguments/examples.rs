@@ -22,6 +22,9 @@ pub const LOGS: &str = "Examples:
 pub const RETRY: &str = "Examples:
   kubectl taskaction retry train
   kubectl taskaction retry -l sweep=lr --failed --dry-run";
+pub const RELEASE: &str = "Examples:
+  kubectl taskaction release -A --dry-run
+  kubectl taskaction release -A";
 pub const ABORT: &str = "Examples:
   kubectl taskaction abort train evaluate
   kubectl taskaction abort -l sweep=lr";

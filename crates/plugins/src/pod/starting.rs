@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::ContainerStateTerminated;
 use taskaction_lifecycle::{Cause, State};
 
 use super::{
@@ -83,7 +84,20 @@ pub fn blocked(pod: &Pod, grace: StartGrace) -> Option<State> {
 }
 
 fn blocked_container(pod: &Pod, status: &ContainerStatus, grace: StartGrace) -> Option<State> {
-    let waiting = status.state.waiting.as_ref()?;
+    let Some(waiting) = &status.state.waiting else {
+        // Between its restarts, the kubelet of 1.30 shows a sidecar as terminated, and not as backing off.
+        let exit = status.state.terminated.as_ref().filter(|exit| exit.exit_code != 0)?;
+        let is_looping = pod.is_sidecar(&status.name)
+            && status.last_state.terminated.is_some()
+            && pod.status.phase == "Pending";
+        let message = format!("{} cannot start: {}", describe(pod, &status.name), keeps_exiting(exit));
+        return is_looping.then_some(State::Blocked {
+            cause: Cause::CRASH_LOOP,
+            message,
+            grace: NO_GRACE_LIMIT,
+            retryable: true,
+        });
+    };
     let mut why = waiting.message.clone().or(waiting.reason.clone())?;
     let (cause, grace, retryable) = match waiting.reason.as_deref()? {
         "InvalidImageName" => (Cause::INVALID_IMAGE_NAME, Duration::ZERO, false),
@@ -103,7 +117,7 @@ fn blocked_container(pod: &Pod, status: &ContainerStatus, grace: StartGrace) -> 
         | "SignatureValidationFailed" => (Cause::IMAGE_PULL, grace.image_pull, true),
         "CrashLoopBackOff" => {
             if let Some(exit) = &status.last_state.terminated {
-                why = format!("it keeps exiting, last with code {}{}", exit.exit_code, last_words(exit));
+                why = keeps_exiting(exit);
             }
             (Cause::CRASH_LOOP, NO_GRACE_LIMIT, true)
         }
@@ -115,6 +129,10 @@ fn blocked_container(pod: &Pod, status: &ContainerStatus, grace: StartGrace) -> 
         grace,
         retryable,
     })
+}
+
+fn keeps_exiting(exit: &ContainerStateTerminated) -> String {
+    format!("it keeps exiting, last with code {}{}", exit.exit_code, last_words(exit))
 }
 
 /// Whether an Event with this reason tells how the start of a Pod is going.

@@ -86,7 +86,11 @@ async fn a_delete_while_the_operator_is_down_loses_only_the_task_that_it_killed(
             .await?;
     }
     let _operator = scenario.operator(QUICK).await?;
-    for (name, loss) in [("deleted-then-exited", Some("Deleted")), ("exited-then-deleted", None)] {
+    // An older kubelet leaves no trace of having known of the delete.
+    let leaves_a_trace = scenario.cluster.is_at_least(34).await?;
+    for (name, loss) in
+        [("deleted-then-exited", leaves_a_trace.then_some("Deleted")), ("exited-then-deleted", None)]
+    {
         assert_eq!(first_loss(&scenario.reaches(name, "Completed").await?), loss, "{name}");
         recorder.save(name, true).await?;
     }
@@ -157,7 +161,9 @@ async fn a_kill_that_the_task_brought_on_itself_is_its_own_failure() -> Test {
             "the Pod's memory limit of 48Mi",
         ),
     ];
-    try_join_all(cases.iter().map(async |(name, spec, code, words)| {
+    let has_pod_limits = scenario.cluster.is_at_least(34).await?;
+    let cases = cases.iter().filter(|(name, ..)| has_pod_limits || *name != "pod-oom");
+    try_join_all(cases.map(async |(name, spec, code, words)| {
         scenario.create(name, spec).await?;
         let status = scenario.fails(name, code, words).await?;
         assert_eq!((blame(&status), counters(&status)), (Some((ErrorKind::User, "")), [1, 0, 0]), "{name}");
@@ -175,6 +181,13 @@ async fn on_out_of_memory_raises_the_pods_own_limit() -> Test {
         .with("onOutOfMemory", json!({"factor": 4, "limit": "1Gi"}))
         .with("retries", 1)
         .with("retryBackoff", "1s");
+    if !scenario.cluster.is_at_least(34).await? {
+        scenario.create("whole", &whole).await?;
+        return scenario
+            .fails("whole", "AdmissionDenied", "unknown field \"spec.resources\"")
+            .await
+            .map(drop);
+    }
     let both = whole.clone().with(&format!("{MAIN}.resources.limits.memory"), "32Mi");
     try_join_all([("whole", whole), ("both", both)].iter().map(async |(name, spec)| {
         scenario.create(name, spec).await?;

@@ -1,0 +1,110 @@
+//! `release`: removes the operator's finalizers, once no operator is left to do it.
+
+use kube::{
+    api::{ApiResource, ListParams},
+    discovery::{self, Scope, verbs},
+};
+use serde_json::{Value, json};
+use taskaction_cluster::{Collection, Key, describe};
+use taskaction_plugins::ownership::{self, ACTION_UID_LABEL};
+
+use crate::{Error, arguments::Release, installed, output, session::Session};
+
+const OUR_FINALIZERS: [&str; 3] =
+    [ownership::FINALIZER, taskaction_controller::WORKLOADS_FINALIZER, taskaction_flyte::FINALIZER];
+
+pub async fn release(session: &Session, options: &Release) -> Result<(), Error> {
+    let namespace = if options.all_namespaces { "" } else { &session.namespace };
+    if !options.force
+        && !options.dry_run
+        && let Some(settings) = installed::operator_serving(&session.client, namespace).await
+    {
+        return Err(Error::Input(format!(
+            "the operator is still installed ({settings}), and needs its finalizers to record results; \
+             uninstall it first, or add --force"
+        )));
+    }
+    let (mut failures, mut unlisted) = (0, Vec::new());
+    // The chart's list of allowed kinds is gone with the chart, so every kind is searched.
+    for kind in namespaced_kinds(session).await? {
+        let (objects, mut held) = (Collection::new(session.client.clone(), kind.clone()), Vec::new());
+        let params = if kind.kind == "TaskAction" {
+            ListParams::default()
+        } else {
+            ListParams::default().labels(ACTION_UID_LABEL)
+        };
+        let listed = objects.for_each(namespace, &params, |object| {
+            let removals = removals(&object.parse().unwrap_or_default());
+            held.extend((!removals.is_empty()).then(|| (object.key(), object.uid().to_owned(), removals)));
+        });
+        match listed.await {
+            Ok(_) => {}
+            Err(error) if ["Pod", "TaskAction"].contains(&kind.kind.as_str()) => return Err(error.into()),
+            Err(_) => unlisted.push(kind.plural.clone()),
+        }
+        for (key, uid, removals) in held {
+            let patched = if options.dry_run { Ok(None) } else { objects.patch(&key, &uid, removals).await };
+            match patched {
+                Ok(_) => output::line(&format!(
+                    "{} released{}",
+                    name_of(&kind, &key),
+                    if options.dry_run { " (dry run)" } else { "" }
+                )),
+                Err(error) => {
+                    output::note(&format!("error: {}: {}", name_of(&kind, &key), describe(&error)));
+                    failures += 1;
+                }
+            }
+        }
+    }
+    if !unlisted.is_empty() {
+        output::note(&format!("warning: these kinds could not be listed: {}", unlisted.join(", ")));
+    }
+    if failures > 0 {
+        Err(Error::Cluster(format!("{failures} objects still have the operator's finalizers")))
+    } else {
+        Ok(())
+    }
+}
+
+async fn namespaced_kinds(session: &Session) -> Result<Vec<ApiResource>, Error> {
+    let groups = session.client.list_api_groups().await?.groups.into_iter().map(|group| group.name);
+    let mut kinds = Vec::new();
+    for name in [String::new()].into_iter().chain(groups) {
+        match discovery::group(&session.client, &name).await {
+            Ok(group) => {
+                let usable = group.resources_by_stability().into_iter().filter(|(_, can)| {
+                    can.scope == Scope::Namespaced
+                        && can.supports_operation(verbs::LIST)
+                        && can.supports_operation(verbs::PATCH)
+                });
+                kinds.extend(usable.map(|(kind, _)| kind));
+            }
+            // An aggregated API, such as that for metrics, may be down.
+            Err(error) if !name.is_empty() => {
+                output::note(&format!("warning: skipping the API group {name}: {}", describe(&error)));
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(kinds)
+}
+
+/// The JSON Patch that removes our finalizers from an object, and leaves those of others.
+fn removals(object: &Value) -> Vec<Value> {
+    let finalizers = object["metadata"]["finalizers"].as_array().map_or(&[][..], Vec::as_slice);
+    let ours = finalizers
+        .iter()
+        .enumerate()
+        .rev()
+        .filter(|(_, name)| OUR_FINALIZERS.iter().any(|ours| *name == ours));
+    let remove = |(index, name)| {
+        let path = format!("/metadata/finalizers/{index}");
+        [json!({"op": "test", "path": path, "value": name}), json!({"op": "remove", "path": path})]
+    };
+    ours.flat_map(remove).collect()
+}
+
+fn name_of(kind: &ApiResource, key: &Key) -> String {
+    format!("{}/{} in {}", kind.kind.to_lowercase(), key.name, key.namespace)
+}
