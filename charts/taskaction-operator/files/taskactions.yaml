@@ -279,7 +279,6 @@ spec:
                   failedWhen:
                     description: True once the task has failed, which spends a retry.
                     maxLength: 1024
-                    nullable: true
                     type: string
                   manifest:
                     description: The object. Of its metadata only labels and annotations are used.
@@ -288,12 +287,10 @@ spec:
                   runningWhen:
                     description: "True once the task runs. Default: as soon as the object exists."
                     maxLength: 1024
-                    nullable: true
                     type: string
                   succeededWhen:
                     description: True once the task has succeeded.
                     maxLength: 1024
-                    nullable: true
                     type: string
                 required:
                 - manifest

@@ -153,6 +153,9 @@ fn add_rules(spec: &mut JSONSchemaProps) {
     for (name, field) in spec.properties.iter_mut().flatten() {
         if fixed_fields().any(|fixed| fixed == name) {
             add_rule(field, "self == oldSelf", FIXED);
+            // To Kubernetes 1.30 an object with a null field differs from itself, so that rule would refuse
+            // every write of status. The server drops a null from a field that is not nullable.
+            field.properties.iter_mut().flatten().for_each(|(_, part)| part.nullable = None);
         } else if TIME_LIMITS.contains(&name.as_str()) {
             add_rule(field, "self.matches('[1-9]')", "must be above zero");
         }
