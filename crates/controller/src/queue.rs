@@ -37,8 +37,6 @@ pub struct Requeue {
     pub after: Option<Duration>,
     /// Also reconcile it as soon as no other work is waiting or running.
     pub at_low_priority: bool,
-    /// Its result waits for its frontend to hear of it. Until it is stored, that counts as other work.
-    pub has_unstored_result: bool,
 }
 
 pub struct Queue {
@@ -63,7 +61,6 @@ struct State {
     low_priority: VecDeque<(Instant, Key)>,
     /// Those that have been taken from `low_priority`, and whose reconcile has not ended.
     served_at_low_priority: HashSet<Key>,
-    with_unstored_results: HashSet<Key>,
     timers: BTreeSet<(Instant, Key)>,
     timer_of: HashMap<Key, Instant>,
 }
@@ -119,9 +116,6 @@ impl Queue {
     pub(crate) fn done(&self, key: &Key, requeue: Requeue) {
         let (mut state, now) = (self.state.lock(), Instant::now());
         state.done(key, requeue.after.map(|pause| now + pause.min(LONGEST_TIMER)));
-        if requeue.has_unstored_result {
-            state.with_unstored_results.insert(key.clone());
-        }
         if requeue.at_low_priority {
             state.low_priority.push_back((now + LOW_PRIORITY_DEADLINE, key.clone()));
         }
@@ -213,7 +207,6 @@ impl State {
     fn next_at_low_priority(&mut self, now: Instant) -> Option<(Instant, Key)> {
         let has_other_work = !self.rotation.is_empty()
             || self.launches.waiting() > 0
-            || !self.with_unstored_results.is_empty()
             || self.running + self.launching.len() > self.served_at_low_priority.len();
         self.low_priority.pop_front_if(|(due, _)| *due <= now || !has_other_work)
     }
@@ -235,7 +228,6 @@ impl State {
 
     fn done(&mut self, key: &Key, requeue_at: Option<Instant>) {
         self.served_at_low_priority.remove(key);
-        self.with_unstored_results.remove(key);
         let has_launched = self.launching.remove(key);
         if !self.slow.remove(key) && !has_launched {
             self.free_slot(key);
@@ -322,11 +314,6 @@ mod tests {
         assert_eq!(drain(&mut state, now), "a1 b1 a2");
         state.done(&key("a1"), None);
         assert_eq!(drain(&mut state, now), "");
-        state.done(&key("a2"), None);
-        state.with_unstored_results.insert(key("a2"));
-        assert_eq!(drain(&mut state, now), "");
-        state.add(&key("a2"));
-        assert_eq!(drain(&mut state, now), "a2");
         state.done(&key("a2"), None);
         assert_eq!(drain(&mut state, now), "b2 b3");
     }

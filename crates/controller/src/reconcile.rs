@@ -91,11 +91,8 @@ impl Reconciler {
             state.errors = 0;
         }
         self.update_slot(key);
-        let requeue = Requeue {
-            after: after.max(state.hold_left()),
-            at_low_priority: state.has_postponed_cleanup,
-            has_unstored_result: state.pending.as_ref().is_some_and(|pending| pending.status.is_final()),
-        };
+        let requeue =
+            Requeue { after: after.max(state.hold_left()), at_low_priority: state.has_postponed_cleanup };
         if self.actions.get(key).is_none_or(|action| !action.is_active() || action.controls.suspend) {
             self.plugins.iter().for_each(|plugin| plugin.forget(key));
         }
