@@ -279,25 +279,42 @@ spec:
                   failedWhen:
                     description: True once the task has failed, which spends a retry.
                     maxLength: 1024
+                    nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: "what runs cannot be changed: create a new TaskAction"
+                      rule: self == oldSelf
                   manifest:
                     description: The object. Of its metadata only labels and annotations are used.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: "what runs cannot be changed: create a new TaskAction"
+                      rule: self == oldSelf
                   runningWhen:
                     description: "True once the task runs. Default: as soon as the object exists."
                     maxLength: 1024
+                    nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: "what runs cannot be changed: create a new TaskAction"
+                      rule: self == oldSelf
                   succeededWhen:
                     description: True once the task has succeeded.
                     maxLength: 1024
+                    nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: "what runs cannot be changed: create a new TaskAction"
+                      rule: self == oldSelf
                 required:
                 - manifest
                 type: object
                 x-kubernetes-validations:
                 - message: "what runs cannot be changed: create a new TaskAction"
-                  rule: self == oldSelf
+                  rule: >-
+                    has(self.failedWhen) == has(oldSelf.failedWhen) && has(self.runningWhen) ==
+                    has(oldSelf.runningWhen) && has(self.succeededWhen) == has(oldSelf.succeededWhen)
               retries:
                 description: "Further attempts after the task's own failure. Faults of the cluster spend none. Default: 0."
                 format: int32

@@ -114,7 +114,9 @@ def watching(engine, case):
         except BaseException:
             print(kubectl("get taskactions,pods -o wide"), path.read_text()[-3000:])
             print(Path(os.environ["TESTBED"], f"{engine}.log").read_text()[-3000:])
-            subprocess.run(["kubectl", "logs", "-n", "flyte", "-l", "flyte.org/managed", "--prefix", "--tail=40"], check=False)
+            subprocess.run(
+                ["kubectl", "logs", "-n", "flyte", "-l", "flyte.org/managed", "--prefix", "--tail=40"], check=False
+            )
             raise
         finally:
             watch.kill()

@@ -152,10 +152,7 @@ fn add_rules(spec: &mut JSONSchemaProps) {
     let fixed_fields = || KINDS_OF_WORK.into_iter().chain(FIXED_AT_CREATION);
     for (name, field) in spec.properties.iter_mut().flatten() {
         if fixed_fields().any(|fixed| fixed == name) {
-            add_rule(field, "self == oldSelf", FIXED);
-            // To Kubernetes 1.30 an object with a null field differs from itself, so that rule would refuse
-            // every write of status. The server drops a null from a field that is not nullable.
-            field.properties.iter_mut().flatten().for_each(|(_, part)| part.nullable = None);
+            forbid_changes(field, FIXED);
         } else if TIME_LIMITS.contains(&name.as_str()) {
             add_rule(field, "self.matches('[1-9]')", "must be above zero");
         }
@@ -172,6 +169,19 @@ fn add_rules(spec: &mut JSONSchemaProps) {
         "!oldSelf.?abort.orValue(false) || self.?abort.orValue(false)",
         "an abort cannot be undone",
     );
+}
+
+/// To Kubernetes 1.30 an object with a null field differs from itself, which would refuse every write of
+/// status. Such an object is therefore compared field by field.
+fn forbid_changes(schema: &mut JSONSchemaProps, message: &str) {
+    let optional = schema.properties.iter().flatten().filter(|(_, field)| field.nullable == Some(true));
+    let same_fields: Vec<_> =
+        optional.map(|(name, _)| format!("has(self.{name}) == has(oldSelf.{name})")).collect();
+    if same_fields.is_empty() {
+        return add_rule(schema, "self == oldSelf", message);
+    }
+    add_rule(schema, &same_fields.join(" && "), message);
+    schema.properties.iter_mut().flatten().for_each(|(_, field)| add_rule(field, "self == oldSelf", message));
 }
 
 fn add_rule(schema: &mut JSONSchemaProps, rule: &str, message: &str) {
