@@ -14,6 +14,13 @@ leaderElect: true
 podDisruptionBudget:
   enabled: true
 
+# Gives launches a priority level of their own in the API server, so that a slow webhook holds up nothing else,
+# and puts the Lease in leader-election. Like the roles, these are left out if rbac.create is false.
+flowControl:
+  enabled: true
+  # 40 is 85 of an API server's default 600 seats. They are not lent to other levels.
+  shares: 40
+
 # Closes the operator's Pods to everything but their metrics and probes.
 networkPolicy:
   enabled: false

@@ -54,8 +54,12 @@ async fn each_value_adds_its_objects_and_the_server_accepts_them() -> Test {
         ("replicas=2", "kind: PodDisruptionBudget", true),
         ("replicas=1", "kind: PodDisruptionBudget", false),
         ("podDisruptionBudget.enabled=false", "kind: PodDisruptionBudget", false),
-        // As after `helm upgrade --reuse-values` from a chart that had neither.
+        // As after `helm upgrade --reuse-values` from a chart that had none of these.
         ("podDisruptionBudget=null,networkPolicy=null", "kind: PodDisruptionBudget", true),
+        ("flowControl=null", "nominalConcurrencyShares: 40", true),
+        ("flowControl.shares=7", "nominalConcurrencyShares: 7", true),
+        ("flowControl.enabled=false", "flowcontrol.apiserver.k8s.io", false),
+        ("rbac.create=false", "flowcontrol.apiserver.k8s.io", false),
         ("replicas=2", "kind: NetworkPolicy", false),
         (
             "networkPolicy.enabled=true,networkPolicy.metricsFrom[0].podSelector.matchLabels.app=prometheus",
@@ -76,6 +80,37 @@ async fn each_value_adds_its_objects_and_the_server_accepts_them() -> Test {
         let rendered = offline(&format!("template CHART --namespace=default --set={values}")).await?;
         assert_eq!(rendered.contains(words), is_there, "{values}");
         run(cluster.tool("kubectl").args(["create", "--dry-run=server", "-f-"]), &rendered).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn launches_share_the_servers_seats_with_neither_results_nor_the_lease() -> Test {
+    let cluster = Cluster::shared().await?;
+    let mut config = cluster.config.clone();
+    config.auth_info.token = Some(cluster.operator_token.clone().into());
+    let operator = kube::Client::try_from(config)?;
+    let launches = "taskaction-operator.default.launches";
+    for (method, path, level) in [
+        ("POST", "/api/v1/namespaces/ml/pods", launches),
+        ("POST", "/apis/batch/v1/namespaces/ml/jobs", launches),
+        ("DELETE", "/api/v1/namespaces/ml/pods/a", "workload-low"),
+        ("PUT", "/apis/flyte.org/v1/namespaces/ml/taskactions/a/status", "workload-low"),
+        ("PUT", "/apis/coordination.k8s.io/v1/namespaces/default/leases/a", "leader-election"),
+    ] {
+        let uid = cluster
+            .kubectl(&format!("get prioritylevelconfiguration {level} -o jsonpath={{.metadata.uid}}"))
+            .await?;
+        // The server names the level even when it refuses the request.
+        eventually(async || {
+            let request =
+                http::Request::builder().method(method).uri(path).body(kube::client::Body::empty())?;
+            let response = operator.send(request).await?;
+            let given = response.headers().get("X-Kubernetes-PF-PriorityLevel-UID");
+            anyhow::ensure!(given.is_some_and(|given| *given == uid), "{method} {path} is not in {level}");
+            Ok(())
+        })
+        .await?;
     }
     Ok(())
 }

@@ -84,6 +84,12 @@ subjects:
 {{- toYaml (uniq $kinds) -}}
 {{- end -}}
 
+{{/* The group and resource of one allowed kind, as a rule names them. */}}
+{{- define "taskaction.resourceOf" -}}
+apiGroups: [{{ contains "/" .apiVersion | ternary (splitList "/" .apiVersion | first) "" | quote }}]
+resources: [{{ .resource | default (printf "%ss" (lower .kind)) | quote }}]
+{{- end -}}
+
 {{- define "taskaction.config" -}}
 {{- $config := deepCopy .Values.config -}}
 {{- $_ := set $config "namespaces" .Values.namespaces -}}

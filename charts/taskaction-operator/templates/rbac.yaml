@@ -9,8 +9,7 @@
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [list, create]}
 {{- range include "taskaction.allowedKinds" . | fromYamlArray }}
-- apiGroups: [{{ contains "/" .apiVersion | ternary (splitList "/" .apiVersion | first) "" | quote }}]
-  resources: [{{ .resource | default (printf "%ss" (lower .kind)) | quote }}]
+- {{ include "taskaction.resourceOf" . | indent 2 | trim }}
   verbs: [get, list, watch, create, patch, delete]
 {{- end }}
 {{- with .Values.rbac.extraRules }}

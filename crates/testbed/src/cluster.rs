@@ -89,9 +89,10 @@ impl Cluster {
             "taskaction-operator",
             "--namespace=default",
             "--show-only=templates/rbac.yaml",
+            "--show-only=templates/flow-control.yaml",
         ]);
-        let roles = run(helm.arg(repository("charts/taskaction-operator")), "").await?;
-        self.kubectl_with("apply -f -", &roles).await?;
+        let grants = run(helm.arg(repository("charts/taskaction-operator")), "").await?;
+        self.kubectl_with("apply -f -", &grants).await?;
         self.apply(&node::manifest(node::NAME)).await?;
         Ok(self.kubectl("create token taskaction-operator --duration=24h").await?.trim().to_owned())
     }
