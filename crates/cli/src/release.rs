@@ -4,7 +4,7 @@ use kube::{
     api::{ApiResource, ListParams},
     discovery::{self, Scope, verbs},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 use taskaction_cluster::{Collection, Key, describe};
 use taskaction_plugins::ownership::{self, ACTION_UID_LABEL};
 
@@ -34,16 +34,20 @@ pub async fn release(session: &Session, options: &Release) -> Result<(), Error> 
             ListParams::default().labels(ACTION_UID_LABEL)
         };
         let listed = objects.for_each(namespace, &params, |object| {
-            let removals = removals(&object.parse().unwrap_or_default());
-            held.extend((!removals.is_empty()).then(|| (object.key(), object.uid().to_owned(), removals)));
+            let ours = our_finalizers(&object.parse().unwrap_or_default());
+            held.extend((!ours.is_empty()).then(|| (object.key(), object.uid().to_owned(), ours)));
         });
         match listed.await {
             Ok(_) => {}
             Err(error) if ["Pod", "TaskAction"].contains(&kind.kind.as_str()) => return Err(error.into()),
             Err(_) => unlisted.push(kind.plural.clone()),
         }
-        for (key, uid, removals) in held {
-            let patched = if options.dry_run { Ok(None) } else { objects.patch(&key, &uid, removals).await };
+        for (key, uid, ours) in held {
+            let patched = if options.dry_run {
+                Ok(None)
+            } else {
+                objects.remove_finalizers_at(&key, &uid, &ours).await
+            };
             match patched {
                 Ok(_) => output::line(&format!(
                     "{} released{}",
@@ -90,19 +94,11 @@ async fn namespaced_kinds(session: &Session) -> Result<Vec<ApiResource>, Error> 
     Ok(kinds)
 }
 
-/// The JSON Patch that removes our finalizers from an object, and leaves those of others.
-fn removals(object: &Value) -> Vec<Value> {
-    let finalizers = object["metadata"]["finalizers"].as_array().map_or(&[][..], Vec::as_slice);
-    let ours = finalizers
-        .iter()
-        .enumerate()
-        .rev()
-        .filter(|(_, name)| OUR_FINALIZERS.iter().any(|ours| *name == ours));
-    let remove = |(index, name)| {
-        let path = format!("/metadata/finalizers/{index}");
-        [json!({"op": "test", "path": path, "value": name}), json!({"op": "remove", "path": path})]
-    };
-    ours.flat_map(remove).collect()
+/// Each with its index among the object's finalizers.
+fn our_finalizers(object: &Value) -> Vec<(usize, &'static str)> {
+    let all = object["metadata"]["finalizers"].as_array().into_iter().flatten().enumerate();
+    all.filter_map(|(index, name)| Some((index, OUR_FINALIZERS.into_iter().find(|ours| name == ours)?)))
+        .collect()
 }
 
 fn name_of(kind: &ApiResource, key: &Key) -> String {

@@ -117,6 +117,20 @@ impl Collection {
         )
     }
 
+    /// Like [`Self::remove_finalizers`], for any kind. Each finalizer comes with its index, in ascending order.
+    pub async fn remove_finalizers_at(
+        &self,
+        key: &Key,
+        uid: &str,
+        finalizers: &[(usize, &str)],
+    ) -> Result<Option<RawObject>, Error> {
+        let operations = finalizers.iter().rev().flat_map(|(index, name)| {
+            let path = format!("/metadata/finalizers/{index}");
+            [json!({"op": "test", "path": path, "value": name}), json!({"op": "remove", "path": path})]
+        });
+        self.patch(key, uid, operations.collect()).await
+    }
+
     /// Merges `metadata` into the object's, unless it has changed since `resource_version`.
     pub async fn merge_metadata(
         &self,

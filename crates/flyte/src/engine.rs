@@ -58,9 +58,14 @@ pub struct LinkSources<'a> {
     pub has_ended: bool,
 }
 
+/// One of the fields from [`taskaction_plugins::Plugin::status_fields`].
+pub fn status_field<'a>(fields: &'a [(&'static str, String)], pointer: &str) -> Option<&'a str> {
+    fields.iter().find(|(field, _)| *field == pointer).map(|(_, value)| value.as_str())
+}
+
 impl LinkSources<'_> {
     fn status(&self, pointer: &str) -> Option<&str> {
-        self.status.iter().find(|(field, _)| *field == pointer).map(|(_, value)| value.as_str())
+        status_field(self.status, pointer)
     }
 
     fn of_the_main_pod(&self, templates: Vec<LinkTemplate>) -> LinkSet {

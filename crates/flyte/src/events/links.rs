@@ -7,7 +7,7 @@ use taskaction_plugins::Workload;
 
 use super::log_context::Pod;
 use crate::{
-    engine::{LinkSet, LinkSources},
+    engine::{LinkSet, LinkSources, status_field},
     messages::core::{
         TaskLog,
         task_log::{LinkType, MessageFormat},
@@ -81,9 +81,7 @@ impl Pod<'_> {
         let (record, pod) = (self.record, self.pods().find(|pod| pod.key.name == pod_name));
         let [start, end] = [&record.launched_at, &record.finished_at]
             .map(|time| time.as_ref().map_or(moment.now, |time| time.0));
-        let status = |pointer| {
-            moment.status.iter().find(|(field, _)| *field == pointer).map(|(_, value)| value.clone())
-        };
+        let status = |pointer| status_field(moment.status, pointer).map(str::to_owned);
         Some(match name.to_lowercase().as_str() {
             "podname" => pod_name.to_owned(),
             "poduid" => pod?.uid.clone(),

@@ -138,17 +138,14 @@ pub async fn release(driver: &Driver, workload: &Workload) -> Result<(), Fault> 
     let Some(found) = driver.cache.get(&workload.key).filter(|found| !is_released(&found.value)) else {
         return Ok(());
     };
-    let ours = found.value.ownership.finalizers.iter();
-    let released = if found.value.as_pod().is_some() {
-        let names: Vec<_> = ours.map(|(_, name)| *name).collect();
-        store(driver, workload, driver.objects.remove_finalizers(&workload.key, &workload.uid, &names).await)
+    let (ours, Workload { key, uid, .. }) = (&found.value.ownership.finalizers, workload);
+    let answer = if found.value.as_pod().is_some() {
+        let names: Vec<_> = ours.iter().map(|(_, name)| *name).collect();
+        driver.objects.remove_finalizers(key, uid, &names).await
     } else {
-        let operations = ours.rev().flat_map(|(index, finalizer)| {
-            let path = format!("/metadata/finalizers/{index}");
-            [json!({"op": "test", "path": path, "value": finalizer}), json!({"op": "remove", "path": path})]
-        });
-        patch(driver, workload, operations.collect()).await
+        driver.objects.remove_finalizers_at(key, uid, ours).await
     };
+    let released = store(driver, workload, answer);
     // The patch may have failed only because our copy was stale.
     if released.is_err() && driver.read(&workload.key).await?.is_none_or(|live| is_released(&live)) {
         return Ok(());

@@ -1,7 +1,10 @@
 //! Replays what a real kubelet wrote. The scenarios in `on_a_node::kubelet` capture these files, and
 //! `tests/interop/test_kueue.py` those with what Kueue 0.19.2 wrote.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use serde_json::Value;
 use taskaction_lifecycle::State;
@@ -58,21 +61,40 @@ fn judge(pod: &Value, events: &[EventSummary]) -> (String, bool) {
     (summary.trim().to_owned(), matches!(state, State::Ended { .. } | State::Lost { .. } | State::Refused(_)))
 }
 
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("src/pod/tests/captured")
+}
+
 /// Each version is judged by itself, as it is by an operator that starts at that moment.
+fn judge_each_version(name: &str) -> Vec<(String, bool)> {
+    let text = fs::read_to_string(folder().join(format!("{name}.jsonl"))).unwrap();
+    let objects = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let (pods, events): (Vec<_>, Vec<_>) = objects.partition(|object| object["kind"] == "Pod");
+    let events = EventSummary::in_order(serde_json::from_value(events.into()).unwrap());
+    pods.iter().map(|pod| judge(pod, &events)).collect()
+}
+
 #[test]
 fn the_last_version_gets_the_verdict_and_no_earlier_one_gets_another_end() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/pod/tests/captured");
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), CASES.len());
+    assert_eq!(fs::read_dir(folder()).unwrap().count(), CASES.len());
     for (name, expected) in CASES {
-        let text = fs::read_to_string(folder.join(format!("{name}.jsonl"))).unwrap();
-        let objects = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        let (pods, events): (Vec<_>, Vec<_>) = objects.partition(|object| object["kind"] == "Pod");
-        let events = EventSummary::in_order(serde_json::from_value(events.into()).unwrap());
-        let verdicts: Vec<_> = pods.iter().map(|pod| judge(pod, &events)).collect();
+        let verdicts = judge_each_version(name);
         assert_eq!(verdicts.last().unwrap().0, *expected, "{name}");
         assert!(
             verdicts.iter().all(|(verdict, is_an_end)| !is_an_end || verdict == expected),
             "{name}: {verdicts:?}"
         );
     }
+}
+
+/// The kubelet shows it as terminated and as backing off by turns.
+#[test]
+fn a_crashing_sidecar_stays_blocked_between_its_restarts() {
+    let mut verdicts = judge_each_version("crashing-sidecar");
+    verdicts.dedup();
+    assert_eq!(
+        verdicts.iter().filter(|(verdict, _)| verdict.starts_with("blocked")).count(),
+        1,
+        "{verdicts:?}"
+    );
 }
