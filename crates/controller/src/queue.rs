@@ -5,6 +5,7 @@
 //! whose workloads we still have to release.
 
 mod launches;
+mod postponed;
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet, VecDeque},
@@ -23,13 +24,10 @@ use tokio::{
 };
 
 pub(crate) use self::launches::LaneId;
-use self::launches::Launches;
+use self::{launches::Launches, postponed::Postponed};
 
 /// A longer timer fires after this long and is set again, in case the wall clock has jumped.
 const LONGEST_TIMER: Duration = Duration::from_hours(1);
-
-/// The longest that a low-priority requeue waits behind other work.
-const LOW_PRIORITY_DEADLINE: Duration = Duration::from_secs(30);
 
 /// When a key needs another reconcile, if nothing changes before.
 #[derive(Clone, Copy)]
@@ -37,6 +35,8 @@ pub struct Requeue {
     pub after: Option<Duration>,
     /// Also reconcile it as soon as no other work is waiting or running.
     pub at_low_priority: bool,
+    /// Its status is about to be written, which counts as other work.
+    pub has_pending_status: bool,
 }
 
 pub struct Queue {
@@ -57,10 +57,10 @@ struct State {
     lanes: HashMap<SmolStr, Lane>,
     /// The namespaces with keys waiting, next to be served first.
     rotation: VecDeque<SmolStr>,
-    /// Each of these keys is served when there is no other work, or at its deadline.
-    low_priority: VecDeque<(Instant, Key)>,
-    /// Those that have been taken from `low_priority`, and whose reconcile has not ended.
+    postponed: Postponed,
+    /// Those that have been taken from `postponed`, and whose reconcile has not ended.
     served_at_low_priority: HashSet<Key>,
+    with_pending_status: HashSet<Key>,
     timers: BTreeSet<(Instant, Key)>,
     timer_of: HashMap<Key, Instant>,
 }
@@ -117,9 +117,19 @@ impl Queue {
         let (mut state, now) = (self.state.lock(), Instant::now());
         state.done(key, requeue.after.map(|pause| now + pause.min(LONGEST_TIMER)));
         if requeue.at_low_priority {
-            state.low_priority.push_back((now + LOW_PRIORITY_DEADLINE, key.clone()));
+            state.postponed.push(key, now);
+        }
+        if requeue.has_pending_status {
+            state.with_pending_status.insert(key.clone());
+        } else {
+            state.with_pending_status.remove(key);
         }
         self.changed.notify_one();
+    }
+
+    /// Whether the low-priority requeue of `key` is still to come.
+    pub(crate) fn is_postponed(&self, key: &Key) -> bool {
+        self.state.lock().postponed.contains(key)
     }
 
     /// Lets another reconcile start while that of `key` goes on, unless too many are slow already.
@@ -181,7 +191,7 @@ impl State {
             self.set_timer(&key, None);
             self.add(&key);
         }
-        while let Some((_, key)) = self.next_at_low_priority(now) {
+        while let Some(key) = self.next_at_low_priority(now) {
             self.add(&key);
             self.served_at_low_priority.insert(key);
         }
@@ -204,16 +214,17 @@ impl State {
     }
 
     /// A reconcile that is running counts as other work too, since it is what keeps the API server busy.
-    fn next_at_low_priority(&mut self, now: Instant) -> Option<(Instant, Key)> {
+    fn next_at_low_priority(&mut self, now: Instant) -> Option<Key> {
         let has_other_work = !self.rotation.is_empty()
             || self.launches.waiting() > 0
+            || !self.with_pending_status.is_empty()
             || self.running + self.launching.len() > self.served_at_low_priority.len();
-        self.low_priority.pop_front_if(|(due, _)| *due <= now || !has_other_work)
+        if has_other_work { self.postponed.pop_overdue(now) } else { self.postponed.pop() }
     }
 
     /// The next timer or deadline.
     fn next_due(&self) -> Option<Instant> {
-        self.timers.first().into_iter().chain(self.low_priority.front()).map(|(due, _)| *due).min()
+        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.postponed.next_deadline()).min()
     }
 
     fn free_slot(&mut self, key: &Key) {
@@ -307,22 +318,26 @@ mod tests {
 
     #[test]
     fn a_low_priority_key_waits_for_other_work_to_end_or_for_its_deadline() {
-        let now = Instant::now();
-        let later = now + LOW_PRIORITY_DEADLINE;
-        let mut state = state(9, "a1 a2");
-        state.low_priority.extend([(now, key("b1")), (later, key("b2")), (later, key("b3"))]);
+        let (mut state, earlier) = (state(9, "a1 a2"), Instant::now());
+        let now = earlier + postponed::LONGEST_WAIT;
+        for (name, since) in [("b1", earlier), ("b2", now), ("b3", now)] {
+            state.postponed.push(&key(name), since);
+        }
         assert_eq!(drain(&mut state, now), "a1 b1 a2");
         state.done(&key("a1"), None);
         assert_eq!(drain(&mut state, now), "");
         state.done(&key("a2"), None);
+        state.with_pending_status.insert(key("a2"));
+        assert_eq!(drain(&mut state, now), "");
+        state.with_pending_status.clear();
         assert_eq!(drain(&mut state, now), "b2 b3");
     }
 
     #[test]
     fn a_low_priority_key_is_served_behind_a_namespace_that_is_stuck() {
         let (mut state, now) = (state(4, "a1 a2 a3 a4"), Instant::now());
-        let due = now + LOW_PRIORITY_DEADLINE;
-        state.low_priority.push_back((due, key("b1")));
+        let due = now + postponed::LONGEST_WAIT;
+        state.postponed.push(&key("b1"), now);
         state.set_timer(&key("c1"), Some(now + LONGEST_TIMER));
         assert_eq!((drain(&mut state, now).as_str(), state.next_due()), ("a1 a2 a3", Some(due)));
         assert_eq!(drain(&mut state, due), "b1");

@@ -69,6 +69,7 @@ pub struct Reconciler {
 impl Reconciler {
     pub async fn reconcile(&self, key: &Key) -> Requeue {
         let (started, mut state) = (Instant::now(), self.states.take(key));
+        let was_postponed = state.has_postponed_cleanup;
         let mut steps = Vec::with_capacity(4);
         for step in [Step::Open, Step::Advance, Step::CleanUp, Step::FollowUp] {
             let next = match (state.hold_left(), step) {
@@ -91,8 +92,11 @@ impl Reconciler {
             state.errors = 0;
         }
         self.update_slot(key);
-        let requeue =
-            Requeue { after: after.max(state.hold_left()), at_low_priority: state.has_postponed_cleanup };
+        let requeue = Requeue {
+            after: after.max(state.hold_left()),
+            at_low_priority: state.has_postponed_cleanup && !was_postponed,
+            has_pending_status: state.pending.is_some(),
+        };
         if self.actions.get(key).is_none_or(|action| !action.is_active() || action.controls.suspend) {
             self.plugins.iter().for_each(|plugin| plugin.forget(key));
         }

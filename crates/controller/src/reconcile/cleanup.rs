@@ -23,7 +23,8 @@ struct Due<'a> {
 
 impl Reconciler {
     pub(super) async fn clean_up(&self, key: &Key, state: &mut State) -> Next {
-        let was_postponed = mem::take(&mut state.has_postponed_cleanup);
+        // A reconcile for another reason, such as a label that Flyte has set, does not end the wait.
+        let has_waited = mem::take(&mut state.has_postponed_cleanup) && !self.queue.is_postponed(key);
         let mut action = self.actions.get(key);
         if let Some(action) = &action
             && self.cancel_by_handle(action, state).await?
@@ -36,7 +37,7 @@ impl Reconciler {
             due = self.due(key, action.as_deref(), state);
         }
         state.has_postponed_cleanup =
-            !due.is_empty() && due.iter().all(|due| due.can_postpone) && !was_postponed && state.errors == 0;
+            !due.is_empty() && due.iter().all(|due| due.can_postpone) && !has_waited && state.errors == 0;
         let mut result = Ok(());
         for Due { plugin, workload, steps, .. } in due.iter().filter(|_| !state.has_postponed_cleanup) {
             if let Err(refusal) = take_steps(*plugin, workload, *steps).await {

@@ -1,9 +1,10 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use taskaction_api::Timestamp;
 use taskaction_testbed::{
     proxy::Fault,
-    spec::{Edit, shell},
+    spec::{Edit, manifest, shell},
 };
 use tokio::time::sleep;
 
@@ -30,6 +31,23 @@ async fn a_short_task_costs_three_requests_and_then_none() {
     sleep(Duration::from_hours(1)).await;
     assert_eq!(rig.api.take_requests(), ["POST pods", "PUT taskactions/status", "PATCH pods"]);
     assert_eq!(json!(status.attempt_history[0].uid), rig.api.get("pods", "a-0")["metadata"]["uid"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_finished_pod_is_released_after_other_work_unless_its_action_is_deleted() {
+    for (change, is_urgent) in
+        [(json!({"labels": {"seen": "true"}}), false), (json!({"deletionTimestamp": Timestamp::now()}), true)]
+    {
+        let rig = executing(&shell("true")).await;
+        rig.api.fail_while(|request, _| if request == "POST pods" { Fault::Hang } else { Fault::None });
+        rig.api.apply("taskactions", "stuck", &manifest("stuck", &shell("true")));
+        rig.set_pod("a-0", Some(0)).await;
+        rig.reaches("Completed").await;
+        rig.api.apply("taskactions", "a", &json!({"metadata": change}));
+        sleep(Duration::from_secs(10)).await;
+        assert_eq!(is_released(&rig.api.get("pods", "a-0")), is_urgent, "{change}");
+        rig.object("pods", "a-0", is_released).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

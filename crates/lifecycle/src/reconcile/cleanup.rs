@@ -53,7 +53,8 @@ pub fn needs_live_read(action: Option<&ActionView<'_>>, workload: &WorkloadView<
 /// Whether this cleanup may wait until the queue is idle. In a burst, writing the results of other
 /// actions is more urgent than removing the finalizer from a Pod whose result is stored.
 pub fn can_postpone(action: Option<&ActionView<'_>>, workload: &WorkloadView<'_>) -> bool {
-    !workload.needs_abort && action.and_then(|action| action.status).is_some_and(TaskActionStatus::is_final)
+    let status = action.filter(|action| action.deleted_at.is_none()).and_then(|action| action.status);
+    !workload.needs_abort && status.is_some_and(TaskActionStatus::is_final)
 }
 
 /// The records of workloads outside Kubernetes that must be cancelled, each by its handle.
