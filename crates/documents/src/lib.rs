@@ -65,8 +65,11 @@ pub fn read(name: &str, input: impl Read) -> Result<Vec<Document>, Error> {
     }
     let text = encoding::decode(&bytes)
         .map_err(|line| error(Some(line), "not UTF-8 text, or UTF-16 with a byte order mark".to_owned()))?;
-    let mut roots: Vec<Node> = serde_saphyr::from_multiple_with_options(&text, options())
-        .map_err(|cause| error(cause.location().map(|at| at.line()), syntax_problem(&cause)))?;
+    let mut roots: Vec<Node> =
+        serde_saphyr::from_multiple_with_options(&text, options()).map_err(|cause| {
+            let line = cause.location().map(|at| at.line());
+            error(line, syntax_problem(&cause) + &no_break_space_hint(&text, line).unwrap_or_default())
+        })?;
     for root in &mut roots {
         root.restore_text(&text);
     }
@@ -155,6 +158,14 @@ fn syntax_problem(error: &serde_saphyr::Error) -> String {
     text.split(" at line ").next().unwrap_or(&text).to_owned()
 }
 
+/// Text from a web page may have no-break spaces. Nobody can see them, and the parser stumbles only later.
+fn no_break_space_hint(text: &str, error_line: Option<u64>) -> Option<String> {
+    let is_misplaced =
+        |line: &str| line.contains(":\u{A0}") || line.trim_start_matches([' ', '-']).starts_with('\u{A0}');
+    let (number, _) = (1..=error_line?).zip(text.lines()).filter(|(_, line)| is_misplaced(line)).last()?;
+    Some(format!("; line {number} has a no-break space (U+00A0) where YAML needs a plain space"))
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
@@ -202,6 +213,20 @@ mod tests {
             [(&b"a: 1\na: 2"[..], "f:2: "), (b"a: 1\nb: \xe9", "f:2: not UTF-8"), (b"a: [", "f:")]
         {
             assert!(values(bad).unwrap_err().starts_with(start), "{:?}", values(bad));
+        }
+    }
+
+    #[test]
+    fn a_syntax_error_points_at_a_no_break_space_unless_it_is_inside_a_value() {
+        for (bad, line) in [
+            ("a:\u{A0}1\nb: 2", Some(1)),
+            ("a: 1\nb:\u{A0}2\nc: 3", Some(2)),
+            ("a:\n  -\u{A0}b\n  c: 3", Some(2)),
+            ("a: 10\u{A0}km\nb: [", None),
+        ] {
+            let error = values(bad.as_bytes()).unwrap_err();
+            let named = (1..=3).find(|line| error.contains(&format!("line {line} has a no-break space")));
+            assert_eq!(named, line, "{error}");
         }
     }
 
