@@ -112,9 +112,9 @@ impl Collection {
         names: &[&str],
     ) -> Result<Option<RawObject>, Error> {
         let patch = encode(&json!({"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": names}}))?;
-        unless_gone(
-            self.send(Method::PATCH, self.url(key), "application/strategic-merge-patch+json", patch).await,
-        )
+        // By default the server searches the whole patched object for unknown fields, to warn of them.
+        let url = self.url(key) + "?fieldValidation=Ignore";
+        unless_gone(self.send(Method::PATCH, url, "application/strategic-merge-patch+json", patch).await)
     }
 
     /// Like [`Self::remove_finalizers`], for any kind. Each finalizer comes with its index, in ascending order.
