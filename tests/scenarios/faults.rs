@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
+use anyhow::ensure;
 use futures::future::try_join_all;
 use serde_json::json;
 use taskaction_testbed::{
     cluster::Cluster,
+    process::Signal,
     proxy::{Fault, Flow},
     scenario::Scenario,
-    spec::{Edit, scripted},
-    wait::until,
+    spec::{Edit, as_job, scripted},
+    wait::{eventually, until},
 };
 
 use crate::{QUICK, Test, counters};
@@ -94,6 +96,44 @@ async fn a_watch_that_goes_silent_or_expires_is_replaced() -> Test {
         operator.answers(probe, 200, "ok").await?;
     }
     Ok(())
+}
+
+/// A busy server closes watches that lag. Reading every action before each new watch would stall all tenants.
+#[tokio::test]
+async fn a_broken_watch_resumes_after_reading_one_action() -> Test {
+    let scenario = Scenario::new().await?;
+    submit(&scenario, 3, "exit 0").await?;
+    scenario.proxy.spoil("WATCH taskactions", [Fault::Drop]);
+    let _operator = scenario.operator("").await?;
+    let actions = format!("/{}/taskactions?", scenario.namespace);
+    let queries = eventually(async || {
+        let audit = tokio::fs::read_to_string(scenario.cluster.folder.join("audit.log")).await?;
+        let queries: Vec<_> = audit
+            .lines()
+            .filter(|line| line.contains(r#""verb":"list""#) && line.contains("taskaction-operator"))
+            .filter_map(|line| line.split_once(&actions)?.1.split('"').next().map(str::to_owned))
+            .collect();
+        ensure!(queries.len() >= 2, "the operator has listed only {queries:?}");
+        Ok(queries)
+    })
+    .await?;
+    assert!(queries[1].ends_with("limit=1") && !queries[1].contains("Selector"), "{queries:?}");
+    all_succeed_with_one_pod_each(&scenario, 3).await
+}
+
+#[tokio::test]
+async fn a_restart_lists_jobs_twice_however_many_there_are() -> Test {
+    let (scenario, mut operator) = Scenario::with_operator("").await?;
+    for name in ["first", "second", "third"] {
+        scenario.create(name, &as_job(scripted("run"))).await?;
+        scenario.reaches(name, "Initializing").await?;
+    }
+    operator.stop(Signal::TERM).await?;
+    let lists_before = scenario.proxy.count("LIST jobs");
+    let _operator = scenario.operator("").await?;
+    // One list finds that the kind is in use, and one fills its cache.
+    assert_eq!(scenario.proxy.count("LIST jobs") - lists_before, 2);
+    scenario.check().await.map(drop)
 }
 
 #[tokio::test]

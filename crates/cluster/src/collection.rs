@@ -5,7 +5,7 @@ mod list;
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::{
     Client, Error, Resource,
-    api::{ApiResource, ListParams},
+    api::{ApiResource, ListMeta, ListParams},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -54,14 +54,44 @@ impl Collection {
     ) -> Result<String, Error> {
         let mut params = ListParams { limit: params.limit.or(Some(PAGE)), ..params.clone() };
         loop {
-            let request =
-                kube::core::Request::new(self.path(namespace)).list(&params).map_err(Error::BuildRequest)?;
-            let page = list::read_page(&self.client, request, &mut each).await?;
+            let page = self.page(namespace, &params, &mut each).await?;
             params.continue_token = page.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(page.resource_version.unwrap_or_default());
             }
         }
+    }
+
+    /// Whether any object may match. It asks for one, however many there are.
+    pub async fn has_any(&self, namespace: &str, params: &ListParams) -> Result<bool, Error> {
+        let mut is_found = false;
+        let page = self.page(namespace, &params.clone().limit(1), &mut |_| is_found = true).await?;
+        // A page may be empty although later ones are not.
+        Ok(is_found || page.continue_.is_some_and(|token| !token.is_empty()))
+    }
+
+    /// The server's current resource version.
+    ///
+    /// The server reads objects until the page is full, so a selector that matches few or none makes it
+    /// read them all. Give `fields` only if RBAC allows no wider list.
+    pub(crate) async fn current_version(
+        &self,
+        namespace: &str,
+        fields: Option<&str>,
+    ) -> Result<String, Error> {
+        let params = ListParams { field_selector: fields.map(str::to_owned), ..ListParams::default() };
+        Ok(self.page(namespace, &params.limit(1), &mut drop).await?.resource_version.unwrap_or_default())
+    }
+
+    async fn page(
+        &self,
+        namespace: &str,
+        params: &ListParams,
+        each: &mut impl FnMut(RawObject),
+    ) -> Result<ListMeta, Error> {
+        let request =
+            kube::core::Request::new(self.path(namespace)).list(params).map_err(Error::BuildRequest)?;
+        list::read_page(&self.client, request, each).await
     }
 
     pub async fn create(&self, namespace: &str, object: &Value) -> Result<RawObject, Error> {

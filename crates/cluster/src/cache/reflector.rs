@@ -135,10 +135,9 @@ impl<T: Cached> Reflector<T> {
         options: &CacheOptions,
         ours: &str,
     ) -> Result<(), Error> {
-        // RBAC may allow only the one object that the options name. Otherwise we ask for one that cannot exist.
-        let params = ListParams::default().fields(options.fields.as_deref().unwrap_or("metadata.name=-"));
-        let theirs =
-            collection.for_each(self.namespace.as_deref().unwrap_or_default(), &params, drop).await?;
+        // RBAC may allow only the one object that the options name.
+        let (namespace, fields) = (self.namespace.as_deref().unwrap_or_default(), options.fields.as_deref());
+        let theirs = collection.current_version(namespace, fields).await?;
         if theirs.parse::<u128>().ok().zip(ours.parse().ok()).is_some_and(|(theirs, ours)| theirs < ours) {
             let message = "the server's resource version has gone back, as after a restore of etcd";
             return Err(Error::Api(Status::failure(message, "Expired").with_code(410).boxed()));

@@ -106,13 +106,12 @@ async fn search(
     namespace: String,
     done: watch::Sender<bool>,
 ) {
-    let params = ListParams::default()
-        .labels(&ownership::selector(&client.target, &client.shared.installation))
-        .limit(1);
+    let params =
+        ListParams::default().labels(&ownership::selector(&client.target, &client.shared.installation));
     let objects = Collection::new(client.client.clone(), kind.clone());
     let is_in_use = loop {
-        match objects.list(&namespace, &params).await {
-            Ok(found) => break !found.is_empty(),
+        match objects.has_any(&namespace, &params).await {
+            Ok(has_any) => break has_any,
             Err(kube::Error::Api(refusal)) if matches!(refusal.code, 403 | 404) => break false,
             Err(_) => drop(done.send_replace(true)),
         }
