@@ -195,10 +195,31 @@ fn verb(request: &Request<Body>) -> &'static str {
 #[derive(Clone)]
 pub(crate) struct Streamed;
 
-pub(crate) fn is_watch(request: &Request<Body>) -> bool {
-    has_flag(request, "watch=true")
+/// Whether the response may be too long to hold in memory, or may never end.
+fn is_stream(request: &Request<Body>) -> bool {
+    let steps: Vec<_> = request.uri().path().split('/').collect();
+    let is_log = matches!(steps[..], [.., "namespaces", _, "pods", _, "log"]);
+    is_log || is_watch(request) || request.extensions().get::<Streamed>().is_some()
 }
 
-fn has_flag(request: &Request<Body>, flag: &str) -> bool {
-    request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == flag))
+pub(crate) fn is_watch(request: &Request<Body>) -> bool {
+    request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn logs_and_watches_are_streamed_and_single_objects_are_not() {
+        for (uri, expected) in [
+            ("/api/v1/namespaces/a/pods/b/log?timestamps=true", true),
+            ("/api/v1/namespaces/a/pods/b/log?follow=true", true),
+            ("/api/v1/pods?watch=true", true),
+            ("/api/v1/namespaces/a/pods/log", false),
+            ("/apis/flyte.org/v1/namespaces/pods/taskactions/log", false),
+        ] {
+            assert_eq!(is_stream(&Request::get(uri).body(Body::empty()).unwrap()), expected, "{uri}");
+        }
+    }
 }

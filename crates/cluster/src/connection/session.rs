@@ -10,7 +10,7 @@ use kube::{
 };
 use tokio::time::Instant;
 
-use super::{ConnectionOptions, Streamed, has_flag, is_watch, login, refusal, transport};
+use super::{ConnectionOptions, is_stream, login, refusal, transport};
 use crate::{Credentials, Fence, KubeconfigError, RequestError, describe};
 
 pub struct Session {
@@ -80,9 +80,7 @@ impl Session {
             why: explain(&error),
             connected: !failed_before_sending(&error),
         };
-        let is_stream = is_watch(&request)
-            || has_flag(&request, "follow=true")
-            || request.extensions().get::<Streamed>().is_some();
+        let is_stream = is_stream(&request);
         let response = self.client.send(request).await.map_err(unreachable)?;
         let code = response.status();
         if code.is_redirection() {
