@@ -1,6 +1,6 @@
 //! The way to the API server fails.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use anyhow::ensure;
 use futures::future::try_join_all;
@@ -119,6 +119,23 @@ async fn a_broken_watch_resumes_after_reading_one_action() -> Test {
     .await?;
     assert!(queries[1].ends_with("limit=1") && !queries[1].contains("Selector"), "{queries:?}");
     all_succeed_with_one_pod_each(&scenario, 3).await
+}
+
+#[tokio::test]
+async fn a_watch_that_the_server_closes_resumes_without_waiting_for_a_list() -> Test {
+    let scenario = Scenario::new().await?;
+    let (mut has_listed, mut has_watched) = (false, false);
+    scenario.proxy.set(move |call| match call.what.as_str() {
+        "LIST taskactions" if mem::replace(&mut has_listed, true) => Fault::Hang,
+        "WATCH taskactions" if !mem::replace(&mut has_watched, true) => {
+            Fault::Gateway { code: 200, body: "", retry_after: 0 }
+        }
+        _ => Fault::None,
+    });
+    let _operator = scenario.operator("").await?;
+    until("the silent watch is checked", || scenario.proxy.count("LIST taskactions") >= 2).await?;
+    submit(&scenario, 1, "exit 0").await?;
+    all_succeed_with_one_pod_each(&scenario, 1).await
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Lists and watches one namespace, or all of them, and copies what it sees into a cache's store.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::StreamExt;
@@ -16,6 +16,8 @@ use crate::{Collection, Key, RawObject, RequestError, describe};
 
 /// How far from its timeout a watch may end and still count as unbroken.
 const TIMEOUT_TOLERANCE: Duration = Duration::from_secs(1);
+/// A watch that resumes with a backlog sends its first event sooner than this.
+const SUSPICIOUS_SILENCE: Duration = Duration::from_millis(250);
 /// A watch that has sent nothing for this long after its timeout is given up.
 const SILENCE_MARGIN: Duration = Duration::from_secs(5);
 const RETRY: ExponentialBuilder = ExponentialBuilder::new()
@@ -24,6 +26,18 @@ const RETRY: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 /// How long the store keeps an object that we read or wrote ourselves, and that no watch covers.
 const UNWATCHED_LIFETIME: Duration = Duration::from_mins(2);
+
+/// How the last watch ended, which decides when we check for a restore of etcd.
+#[derive(Clone, Copy, PartialEq)]
+enum WatchEnd {
+    /// At its timeout, so nothing needs checking.
+    OnTime,
+    /// Without an error. A busy server closes a watch that lags, again and again, and a check before each
+    /// new one would add to the lag. So we check only if the new watch is silent.
+    OffSchedule,
+    /// We check before the next watch, since opening one makes the cache trusted again.
+    Failed,
+}
 
 pub struct Reflector<T> {
     pub shared: Arc<Shared<T>>,
@@ -47,18 +61,29 @@ impl<T: Cached> Reflector<T> {
                     continue;
                 }
             };
-            let mut was_broken = false;
+            let mut last_end = WatchEnd::OnTime;
             loop {
-                let began = Instant::now();
+                let (began, ours) = (Instant::now(), version.clone());
+                let check = || self.check_for_restore(&plain, &options, &ours);
                 let watched = async {
-                    if was_broken {
-                        self.check_for_restore(&plain, &options, &version).await?;
+                    if last_end == WatchEnd::Failed {
+                        check().await?;
                     }
-                    self.watch(&collection, &options, &mut version).await
+                    let while_silent = async {
+                        if last_end == WatchEnd::OffSchedule {
+                            sleep(SUSPICIOUS_SILENCE).await;
+                            check().await?;
+                        }
+                        Ok(())
+                    };
+                    self.watch(&collection, &options, &mut version, while_silent).await
                 };
                 let result = watched.await;
-                was_broken =
-                    result.is_err() || began.elapsed().abs_diff(options.watch_timeout) > TIMEOUT_TOLERANCE;
+                last_end = match began.elapsed().abs_diff(options.watch_timeout) {
+                    _ if result.is_err() => WatchEnd::Failed,
+                    deviation if deviation > TIMEOUT_TOLERANCE => WatchEnd::OffSchedule,
+                    _ => WatchEnd::OnTime,
+                };
                 if let Err(error) = result {
                     self.back_off(&error, &collection, &mut delays).await;
                     if !can_resume(&error) {
@@ -88,12 +113,13 @@ impl<T: Cached> Reflector<T> {
         Ok(version)
     }
 
-    /// One watch request, which moves `version` forward.
+    /// One watch request, which moves `version` forward. The first event cancels `while_silent`.
     async fn watch(
         &self,
         collection: &Collection,
         options: &CacheOptions,
         version: &mut String,
+        while_silent: impl Future<Output = Result<(), Error>>,
     ) -> Result<(), Error> {
         let Collection { client, resource } = collection.clone();
         let api: Api<RawObject> = match &self.namespace {
@@ -106,7 +132,11 @@ impl<T: Cached> Reflector<T> {
             timeout: u32::try_from(options.watch_timeout.as_secs()).ok(),
             ..WatchParams::default()
         };
-        let mut events = api.watch(&params, version).await?.boxed();
+        let mut events = pin!(api.watch(&params, version).await?.peekable());
+        tokio::select! {
+            Some(_) = events.as_mut().peek() => {}
+            result = while_silent => result?,
+        }
         while let Ok(Some(event)) = timeout(options.watch_timeout + SILENCE_MARGIN, events.next()).await {
             *version = match event? {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => {
