@@ -4,6 +4,10 @@ runs:
   server: {host: 0.0.0.0, port: 8090}
   storagePrefix: s3://flyte-data
   database:
+    # The pool that Flyte's chart sets. Without one, PostgreSQL starts a process for every query.
+    maxIdleConnections: 10
+    maxOpenConnections: 100
+    connMaxLifeTime: 1h
     postgres: {host: NODE_IP, port: 5432, dbname: flyte, username: postgres, password: unused, options: sslmode=disable}
 actions:
   kubernetes: {namespace: flyte, kubeconfig: KUBECONFIG}
