@@ -48,7 +48,9 @@ pub async fn run() -> Result<()> {
         // Once it leads, it goes through the actions that are already there.
         sleep(SETTLE).await;
         theirs.push(burst(&cluster, &format!("theirs{pair}"), "flyte-manager").await?);
-        cluster.kubectl(&format!("replace --force -f {}/lease.yaml", folder.display())).await?;
+        // The executor renews its Lease meanwhile, so this can meet a conflict.
+        let park = format!("replace -f {}/lease.yaml", folder.display());
+        eventually(async || cluster.kubectl(&park).await).await?;
         signal(fs::read_to_string(folder.join("manager.pid"))?.trim().parse()?, Signal::KILL)?;
         sleep(SETTLE).await;
         eventually(async || http_get("127.0.0.1:8090", "/readyz").await).await?;
