@@ -17,7 +17,8 @@ conda_package() {
     kubelet | kube-proxy) echo "kubernetes-node=$KUBERNETES_VERSION" ;;
     kubectl) echo "kubernetes-client=$KUBERNETES_VERSION" ;;
     helm) echo "kubernetes-helm=$HELM_VERSION" ;;
-    weed) echo seaweedfs ;;
+    # 4.12 to 4.20 can reconnect to their own master in a busy loop, which starves the tests' Pods.
+    weed) echo seaweedfs=4.09 ;;
     python3) echo python=3.12 ;;
     *) echo "$1" ;;
   esac
