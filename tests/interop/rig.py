@@ -70,6 +70,14 @@ def make_certificate(folder):
     return base64.b64encode((folder / "tls.crt").read_bytes()).decode()
 
 
+def static_program(name):
+    """The path of a program on PATH that can run in an image with no libraries."""
+    path = shutil.which(name)
+    is_static = subprocess.run(["ldd", path], capture_output=True, check=False).returncode != 0
+    assert is_static, f"{path} must be statically linked, since its image has no libraries"
+    return path
+
+
 def load_image(name, files, entrypoint=None, user=65532):
     """Gives the node an image of busybox with more files, each named by its path in the image."""
     with tempfile.TemporaryDirectory() as folder:

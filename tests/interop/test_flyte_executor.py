@@ -4,7 +4,6 @@ import fnmatch
 import json
 import os
 import re
-import shutil
 
 import flyte
 import flyte.remote
@@ -24,6 +23,7 @@ from rig import (
     load_image,
     our_executor,
     shell,
+    static_program,
     status_of,
 )
 
@@ -162,7 +162,7 @@ def observe(prefix):
 @pytest.fixture(scope="module")
 def both():
     connect()
-    load_image("testbed.invalid/copilot:1", {"bin/flyte-copilot": shutil.which("flyte-copilot")})
+    load_image("testbed.invalid/copilot:1", {"bin/flyte-copilot": static_program("flyte-copilot")})
     storage = re.search(r"^storage:\n(  .*\n)+", (FLYTE_DIR / "flyte.yaml").read_text(), re.MULTILINE)[0]
     kubectl("create secret generic copilot-storage --from-file=storage.yaml=/dev/stdin", storage)
     spec = {

@@ -20,6 +20,7 @@ from rig import (
     kubectl,
     load_image,
     shell,
+    static_program,
     status_of,
 )
 
@@ -36,7 +37,7 @@ def documented(page, words):
 
 
 def install_flyte():
-    load_image("testbed.invalid/flyte:1", {"bin/flyte": shutil.which("flyte-manager")})
+    load_image("testbed.invalid/flyte:1", {"bin/flyte": static_program("flyte-manager")})
     shutil.copytree(os.environ["FLYTE_CHARTS"], CHART.parent)
     shell("helm", "dependency", "build", "--skip-refresh", CHART)
     endpoint, image = f"http://{NODE_IP}:8333", {"repository": "busybox", "tag": "1.35"}
