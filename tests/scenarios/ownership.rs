@@ -1,6 +1,8 @@
 //! Labels only find candidates: a workload stays ours without them, and a copy of them makes nothing ours.
 
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
+use taskaction_cluster::{Collection, Key};
 use taskaction_testbed::{
     process::Signal,
     scenario::Scenario,
@@ -85,4 +87,58 @@ async fn a_copy_of_a_workload_is_neither_stopped_nor_taken_for_it() -> Test {
     };
     scenario.object(&format!("{jobs}/debug"), is_free).await?;
     scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_finished_pod_loses_its_managed_fields_unless_someone_may_need_them() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    let apply = async |pod: &str, metadata: Value| {
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata.with("name", pod)});
+        scenario.kubectl_with("apply --server-side --field-manager=other -f -", &pod.to_string()).await
+    };
+    for (name, of_another) in [
+        ("alone", None),
+        ("labelled", Some(json!({"labels": {"example.com/other": "yes"}}))),
+        ("held", Some(json!({"finalizers": ["example.com/other"]}))),
+    ] {
+        let (pod, path) = (format!("{name}-0"), scenario.path(&format!("pods/{name}-0")));
+        scenario.create(name, &scripted("run")).await?;
+        scenario.reaches(name, "Executing").await?;
+        if let Some(metadata) = &of_another {
+            apply(&pod, metadata.clone()).await?;
+        }
+        scenario.exit(&pod, 0).await?;
+        let is_released = |pod: &Value| !pod["metadata"]["finalizers"].to_string().contains("taskaction");
+        let released = scenario.object(&path, is_released).await?;
+        assert_eq!(released["metadata"]["managedFields"].is_array(), of_another.is_some(), "{name}");
+
+        // An apply that leaves its fields out takes them back only if the server knows whose they are.
+        apply(&pod, json!({})).await?;
+        let metadata = scenario.cluster.get(&path).await?["metadata"].take();
+        assert!(metadata["finalizers"].is_null() && metadata["labels"]["example.com/other"].is_null());
+    }
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_release_from_a_stale_cache_spares_another_finalizer_and_another_pod() -> Test {
+    let scenario = Scenario::new().await?;
+    let (pods, key) =
+        (Collection::of::<Pod>(scenario.cluster.client.clone()), Key::new(&scenario.namespace, "pod"));
+    let pod = (scripted("pending")["template"].take().with("metadata.name", "pod"))
+        .with("metadata.finalizers", ["example.com/ours"]);
+    let created = pods.create(&scenario.namespace, &pod).await?;
+    let path = scenario.path("pods/pod");
+
+    assert!(pods.remove_finalizers_and_managed_fields(&key, "earlier", &["example.com/ours"]).await.is_err());
+    assert_eq!(scenario.cluster.get(&path).await?["metadata"]["finalizers"], json!(["example.com/ours"]));
+
+    let both = json!({"metadata": {"finalizers": ["example.com/ours", "example.com/other"]}});
+    scenario.cluster.call("PATCH", &path, &both).await?;
+    pods.remove_finalizers_and_managed_fields(&key, created.uid(), &["example.com/ours"]).await?;
+    let metadata = scenario.cluster.get(&path).await?["metadata"].take();
+    assert_eq!(metadata["finalizers"], json!(["example.com/other"]));
+    assert!(metadata["managedFields"].is_array());
+    pods.remove_finalizers(&key, created.uid(), &["example.com/other"]).await?;
+    Ok(())
 }

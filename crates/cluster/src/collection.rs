@@ -15,8 +15,11 @@ use crate::{Key, RawObject};
 /// Objects in one response to a list, as in client-go.
 const PAGE: u32 = 500;
 const JSON: &str = "application/json";
+const JSON_PATCH: &str = "application/json-patch+json";
 /// Makes the server refuse an unknown field by name, instead of dropping it.
 const STRICT: &str = "?fieldValidation=Strict&fieldManager=taskaction-operator";
+/// By default the server searches a whole patched object for unknown fields, to warn of them.
+const UNCHECKED: &str = "?fieldValidation=Ignore";
 
 /// Single requests about one kind of object in one cluster.
 #[derive(Clone)]
@@ -127,14 +130,11 @@ impl Collection {
         mut operations: Vec<Value>,
     ) -> Result<Option<RawObject>, Error> {
         operations.insert(0, json!({"op": "test", "path": "/metadata/uid", "value": uid}));
-        unless_gone(
-            self.send(Method::PATCH, self.url(key), "application/json-patch+json", encode(&operations)?)
-                .await,
-        )
+        unless_gone(self.send(Method::PATCH, self.url(key), JSON_PATCH, encode(&operations)?).await)
     }
 
     /// Removes these finalizers, unless another object has taken the name. `None` if it is gone. It works only
-    /// for built-in kinds, and costs the API server a fifth less than [`Self::patch`].
+    /// for built-in kinds.
     pub async fn remove_finalizers(
         &self,
         key: &Key,
@@ -142,9 +142,31 @@ impl Collection {
         names: &[&str],
     ) -> Result<Option<RawObject>, Error> {
         let patch = encode(&json!({"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": names}}))?;
-        // By default the server searches the whole patched object for unknown fields, to warn of them.
-        let url = self.url(key) + "?fieldValidation=Ignore";
+        let url = self.url(key) + UNCHECKED;
         unless_gone(self.send(Method::PATCH, url, "application/strategic-merge-patch+json", patch).await)
+    }
+
+    /// Like [`Self::remove_finalizers`], and also clears `managedFields` if these are the only finalizers.
+    /// That halves both the server's work for the request and the size of a Pod.
+    ///
+    /// The owner of another finalizer may need `managedFields` to remove it, by server-side apply.
+    pub async fn remove_finalizers_and_managed_fields(
+        &self,
+        key: &Key,
+        uid: &str,
+        names: &[&str],
+    ) -> Result<Option<RawObject>, Error> {
+        let patch = encode(&json!([
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "test", "path": "/metadata/finalizers", "value": names},
+            {"op": "remove", "path": "/metadata/finalizers"},
+            // One empty entry is how Kubernetes is asked to clear the list.
+            {"op": "add", "path": "/metadata/managedFields", "value": [{}]},
+        ]))?;
+        match self.send(Method::PATCH, self.url(key) + UNCHECKED, JSON_PATCH, patch).await {
+            Err(Error::Api(status)) if status.code == 422 => self.remove_finalizers(key, uid, names).await,
+            answer => unless_gone(answer),
+        }
     }
 
     /// Like [`Self::remove_finalizers`], for any kind. Each finalizer comes with its index, in ascending order.

@@ -132,18 +132,22 @@ pub async fn delete(driver: &Driver, workload: &Workload) -> Result<(), Fault> {
     store(driver, workload, driver.objects.delete(&workload.key, &workload.uid, propagation).await)
 }
 
-/// Removes our finalizers, and leaves those of others.
+/// Removes our finalizers, and leaves those of others. A Pod of ours that has stopped also loses its
+/// `managedFields`, unless someone may still need them.
 pub async fn release(driver: &Driver, workload: &Workload) -> Result<(), Fault> {
     let is_released = |entry: &Entry| entry.ownership.finalizers.is_empty();
     let Some(found) = driver.cache.get(&workload.key).filter(|found| !is_released(&found.value)) else {
         return Ok(());
     };
-    let (ours, Workload { key, uid, .. }) = (&found.value.ownership.finalizers, workload);
-    let answer = if found.value.as_pod().is_some() {
-        let names: Vec<_> = ours.iter().map(|(_, name)| *name).collect();
-        driver.objects.remove_finalizers(key, uid, &names).await
-    } else {
-        driver.objects.remove_finalizers_at(key, uid, ours).await
+    let (ownership, Workload { key, uid, .. }) = (&found.value.ownership, workload);
+    let names: Vec<_> = ownership.finalizers.iter().map(|(_, name)| *name).collect();
+    let is_ours_alone = matches!(ownership.role(), Some(Role::Workload(_))) && !ownership.is_shared;
+    let answer = match found.value.as_pod() {
+        Some(pod) if pod.stopped && is_ours_alone => {
+            driver.objects.remove_finalizers_and_managed_fields(key, uid, &names).await
+        }
+        Some(_) => driver.objects.remove_finalizers(key, uid, &names).await,
+        None => driver.objects.remove_finalizers_at(key, uid, &ownership.finalizers).await,
     };
     let released = store(driver, workload, answer);
     // The patch may have failed only because our copy was stale.

@@ -32,6 +32,8 @@ pub struct Ownership {
     pub was_adopted: bool,
     /// It was created from a `spec.resource`, and so has rules for its state.
     pub has_rules: bool,
+    /// Someone else has a finalizer on it, or manages some of its fields by server-side apply.
+    pub is_shared: bool,
     pub fingerprint: Option<u64>,
     pub concurrency_key: Option<Box<str>>,
     /// Our finalizers, each with its index in the list.
@@ -67,6 +69,7 @@ impl Ownership {
             shared.serves(home) && target.namespace_for(home).is_ok_and(|there| there == key.namespace)
         });
         let (attempt, launch) = metadata.run().unwrap_or_default();
+        let finalizers: Box<[_]> = metadata.finalizers.iter().enumerate().filter_map(ours).collect();
         Self {
             uid: object.uid().to_owned(),
             attempt,
@@ -77,13 +80,15 @@ impl Ownership {
                 .as_ref()
                 .is_some_and(|owner| metadata.annotations.get(ADOPTED_ANNOTATION) == Some(&owner.uid)),
             has_rules: metadata.annotations.contains_key(RULES_ANNOTATION),
+            is_shared: finalizers.len() < metadata.finalizers.len()
+                || metadata.managed_fields.iter().any(|manager| manager.operation == "Apply"),
             fingerprint: metadata.annotations.get(FINGERPRINT_ANNOTATION).and_then(|text| text.parse().ok()),
             concurrency_key: metadata
                 .annotations
                 .get(CONCURRENCY_ANNOTATION)
                 .filter(|key| key.len() <= LONGEST_LABEL)
                 .map(|key| key.as_str().into()),
-            finalizers: metadata.finalizers.iter().enumerate().filter_map(ours).collect(),
+            finalizers,
             owner,
         }
     }
@@ -124,6 +129,13 @@ struct Metadata {
     finalizers: Vec<String>,
     owner_references: Vec<Reference>,
     deletion_timestamp: Option<IgnoredAny>,
+    managed_fields: Vec<FieldManager>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct FieldManager {
+    operation: SmolStr,
 }
 
 #[derive(Default, Deserialize)]

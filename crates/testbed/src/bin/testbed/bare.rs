@@ -15,6 +15,7 @@ use taskaction_testbed::{
 };
 
 const IN_FLIGHT: usize = 12;
+const FINALIZER: &str = "taskaction.flyte.org/result";
 
 pub struct BareClient {
     cluster: Cluster,
@@ -32,7 +33,7 @@ impl BareClient {
             "labels": model["metadata"]["labels"],
             "annotations": model["metadata"]["annotations"],
             "ownerReferences": model["metadata"]["ownerReferences"],
-            "finalizers": ["taskaction.flyte.org/result"],
+            "finalizers": [FINALIZER],
         });
         let spec = scripted("")["template"]["spec"].take().with("restartPolicy", "Never");
         let mut cluster = cluster.clone();
@@ -67,7 +68,7 @@ impl BareClient {
             let metadata = &pod["metadata"];
             let key = Key::new(namespace, text(&metadata["name"])?);
             actions.put_status(&key, &text(&metadata["annotations"]["version"])?, &self.status).await?;
-            pods.remove_finalizers(&key, &text(&metadata["uid"])?, &["taskaction.flyte.org/result"]).await?;
+            pods.remove_finalizers_and_managed_fields(&key, &text(&metadata["uid"])?, &[FINALIZER]).await?;
             anyhow::Ok(())
         });
         tokio::try_join!(launch, finish).map(drop)
