@@ -26,6 +26,8 @@ async fn the_schema_refuses_what_it_can_tell_is_wrong() -> Test {
         ("old", valid().with("template.spec.hostNetwork", true), "cannot be changed"),
         ("old", valid().with("template.metadata.labels.a", "b"), "cannot be changed"),
         ("old", valid().with("primaryContainer", "main"), "cannot be changed"),
+        ("old", valid().with("sleep", "1s"), "cannot be changed"),
+        ("old", json!({"abort": true}), "cannot be changed"),
         ("old", scripted("run"), "an abort cannot be undone"),
     ] {
         let answer = scenario.kubectl_with("apply -f -", &manifest(name, &spec).to_string()).await;

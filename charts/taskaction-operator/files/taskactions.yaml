@@ -442,7 +442,8 @@ spec:
                 has(self.envVars) == has(oldSelf.envVars) && has(self.interruptible) ==
                 has(oldSelf.interruptible) && has(self.podTemplateName) == has(oldSelf.podTemplateName)
             - message: set exactly one of template, taskTemplate, resource, sleep, conditionSpec
-              rule: "(has(self.template) ? 1 : 0) + (has(self.taskTemplate) ? 1 : 0) + (has(self.resource) ? 1 : 0) + (has(self.sleep) ? 1 : 0) + (has(self.conditionSpec) ? 1 : 0) == 1"
+              optionalOldSelf: true
+              rule: "oldSelf.hasValue() || (has(self.template) ? 1 : 0) + (has(self.taskTemplate) ? 1 : 0) + (has(self.resource) ? 1 : 0) + (has(self.sleep) ? 1 : 0) + (has(self.conditionSpec) ? 1 : 0) == 1"
             - message: an abort cannot be undone
               rule: "!oldSelf.?abort.orValue(false) || self.?abort.orValue(false)"
           status:

@@ -163,7 +163,13 @@ fn add_rules(spec: &mut JSONSchemaProps) {
     // comparison does for a field that is set, and all of them together a tenth of its time for a task.
     add_rule(spec, &format!("self == oldSelf || {}", same_fields.join(" && ")), FIXED);
     let kinds_set = KINDS_OF_WORK.map(|name| format!("(has(self.{name}) ? 1 : 0)")).join(" + ");
-    add_rule(spec, &format!("{kinds_set} == 1"), &format!("set exactly one of {}", KINDS_OF_WORK.join(", ")));
+    // The rule above keeps the kind of work as it was created, so later writes are spared this one.
+    spec.x_kubernetes_validations.get_or_insert_default().push(ValidationRule {
+        rule: format!("oldSelf.hasValue() || {kinds_set} == 1"),
+        message: Some(format!("set exactly one of {}", KINDS_OF_WORK.join(", "))),
+        optional_old_self: Some(true),
+        ..Default::default()
+    });
     add_rule(
         spec,
         "!oldSelf.?abort.orValue(false) || self.?abort.orValue(false)",
