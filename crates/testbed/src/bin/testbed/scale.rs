@@ -32,14 +32,17 @@ pub async fn running(cluster: &Cluster, total: u32) -> Result<()> {
     let mut operator = leading(replica(cluster).await?).await?;
     let (mut load, empty, step) =
         (Load::new(cluster, Kind::Action).await?, peak_memory(operator.pid)?, total / 10);
-    println!("\nrunning   ms an action   CPU ms an action   peak MiB   KiB an action");
+    let processes = [operator.pid, cluster.pid_of("kube-apiserver")?, cluster.pid_of("etcd")?];
+    println!("\nrunning   ms an action   CPU ms: operator, API server, etcd   peak MiB   KiB an action");
     for count in (1..=10).map(|steps| steps * step) {
-        let (cpu_before, each) =
-            (cpu(operator.pid)?, |time: Duration| time.as_secs_f64() * 1000.0 / f64::from(step));
-        let time = each(load.run(step.try_into()?, "run").await?);
-        let (cpu, memory) = (each(cpu(operator.pid)?.saturating_sub(cpu_before)), peak_memory(operator.pid)?);
-        let growth = (memory - empty) * 1024.0 / f64::from(count);
-        println!("{count:>7}{time:>15.2}{cpu:>19.2}{memory:>11.1}{growth:>16.1}");
+        let each = |time: Duration| time.as_secs_f64() * 1000.0 / f64::from(step);
+        let cpu_before: Vec<_> = processes.into_iter().map(cpu).collect::<Result<_>>()?;
+        print!("{count:>7}{:>15.2}  ", each(load.run(step.try_into()?, "run").await?));
+        for (process, before) in processes.into_iter().zip(cpu_before) {
+            print!("{:>12.2}", each(cpu(process)?.saturating_sub(before)));
+        }
+        let memory = peak_memory(operator.pid)?;
+        println!("{memory:>10.1}{:>16.1}", (memory - empty) * 1024.0 / f64::from(count));
     }
     drop(load);
     // Longer than a watch request lasts, so that their renewal is included.
