@@ -7,11 +7,12 @@ use parking_lot::Mutex;
 use taskaction_api::{TaskAction, TaskActionSpec};
 use taskaction_cluster::{Cache, CacheOptions, Collection, Key};
 use taskaction_lifecycle::Fault;
-use taskaction_plugins::{Waker, fault};
+use taskaction_plugins::fault;
 
 use crate::{
     Frontend, WORKLOADS_FINALIZER,
     action::{Action, Omitted, Stored},
+    queue::Queue,
 };
 
 pub struct Actions {
@@ -34,14 +35,17 @@ impl Actions {
         client: Client,
         scope: &CacheOptions,
         frontends: Vec<Arc<dyn Frontend>>,
-        wake: Waker,
+        queue: Arc<Queue>,
     ) -> Self {
         let (api, claimants) = (Collection::of::<TaskAction>(client), frontends.clone());
         let finalizers: Vec<_> =
             frontends.iter().map(|frontend| frontend.finalizer()).chain([WORKLOADS_FINALIZER]).collect();
         let compact =
             move |object: &_| Stored::compact(object, &finalizers, |spec| is_claimed(&claimants, spec));
-        let cache = Cache::start(&api, scope, compact, move |key, _| wake(key));
+        let wake = move |key: &Key, stored: &Stored| {
+            if stored.is_large { queue.add_large(key) } else { queue.add(key) }
+        };
+        let cache = Cache::start(&api, scope, compact, wake);
         Self { api, cache, frontends, open: Mutex::default() }
     }
 

@@ -42,7 +42,7 @@ impl Controller {
     pub fn start(
         Components { client, scope, queue, plugins, frontends, targets, policy, metrics }: Components,
     ) -> Self {
-        let actions = Actions::start(client.clone(), &scope, frontends.clone(), queue.waker());
+        let actions = Actions::start(client.clone(), &scope, frontends.clone(), queue.clone());
         let events = Events::start(client, metrics.events_dropped.clone());
         plugins.iter().for_each(|plugin| metrics.foresee_plugin(plugin.name()));
         if targets.all().len() > 1 {

@@ -37,6 +37,8 @@ pub struct Requeue {
     pub at_low_priority: bool,
     /// Its status is about to be written, which counts as other work.
     pub has_pending_status: bool,
+    /// Its spec is so large that each request for it or for its workload is costly for the API server.
+    pub is_large: bool,
 }
 
 pub struct Queue {
@@ -54,15 +56,24 @@ struct State {
     launching: HashSet<Key>,
     launches: Launches,
     keys: HashMap<Key, KeyState>,
-    lanes: HashMap<SmolStr, Lane>,
-    /// The namespaces with keys waiting, next to be served first.
-    rotation: VecDeque<SmolStr>,
+    lanes: HashMap<LaneName, Lane>,
+    /// The lanes with keys waiting, next to be served first.
+    rotation: VecDeque<LaneName>,
+    /// The keys of large actions. A key that is waiting or running does not change lanes.
+    large: HashSet<Key>,
     postponed: Postponed,
     /// Those that have been taken from `postponed`, and whose reconcile has not ended.
     served_at_low_priority: HashSet<Key>,
     with_pending_status: HashSet<Key>,
     timers: BTreeSet<(Instant, Key)>,
     timer_of: HashMap<Key, Instant>,
+}
+
+/// A namespace has one lane for its large actions, and one for the rest.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct LaneName {
+    namespace: SmolStr,
+    is_for_large_specs: bool,
 }
 
 #[derive(Default)]
@@ -98,6 +109,16 @@ impl Queue {
         self.changed.notify_one();
     }
 
+    /// Like [`Self::add`], for an action with a large spec.
+    pub(crate) fn add_large(&self, key: &Key) {
+        let mut state = self.state.lock();
+        if !state.keys.contains_key(key) {
+            state.large.insert(key.clone());
+        }
+        state.add(key);
+        self.changed.notify_one();
+    }
+
     /// The next key to reconcile. It is not given out again until [`Self::done`].
     pub(crate) async fn next(&self) -> Key {
         loop {
@@ -115,7 +136,7 @@ impl Queue {
 
     pub(crate) fn done(&self, key: &Key, requeue: Requeue) {
         let (mut state, now) = (self.state.lock(), Instant::now());
-        state.done(key, requeue.after.map(|pause| now + pause.min(LONGEST_TIMER)));
+        state.done(key, requeue.after.map(|pause| now + pause.min(LONGEST_TIMER)), requeue.is_large);
         if requeue.at_low_priority {
             state.postponed.push(key, now);
         }
@@ -171,15 +192,20 @@ impl Queue {
 }
 
 impl State {
+    fn lane_of(&self, key: &Key) -> LaneName {
+        LaneName { namespace: key.namespace.clone(), is_for_large_specs: self.large.contains(key) }
+    }
+
     fn add(&mut self, key: &Key) {
         match self.keys.get_mut(key) {
             Some(KeyState::Waiting) => {}
             Some(running) => *running = KeyState::RunningStale,
             None => {
                 self.keys.insert(key.clone(), KeyState::Waiting);
-                let lane = self.lanes.entry(key.namespace.clone()).or_default();
+                let name = self.lane_of(key);
+                let lane = self.lanes.entry(name.clone()).or_default();
                 if lane.waiting.is_empty() {
-                    self.rotation.push_back(key.namespace.clone());
+                    self.rotation.push_back(name);
                 }
                 lane.waiting.push_back(key.clone());
             }
@@ -195,22 +221,29 @@ impl State {
             self.add(&key);
             self.served_at_low_priority.insert(key);
         }
-        // A namespace that is already being served leaves the last quarter to those that are not,
-        // so that its slow webhook cannot hold every slot.
-        let (running, limit) = (self.running, self.limit);
-        let has_room = |lane: &Lane| running < if lane.running == 0 { limit } else { limit - limit / 4 };
-        let turn =
-            self.rotation.iter().position(|namespace| self.lanes.get(namespace).is_some_and(has_room))?;
-        let namespace = self.rotation.remove(turn)?;
-        let lane = self.lanes.get_mut(&namespace)?;
+        let turn = self.rotation.iter().position(|name| self.has_room(name))?;
+        let name = self.rotation.remove(turn)?;
+        let lane = self.lanes.get_mut(&name)?;
         let key = lane.waiting.pop_front()?;
         lane.running += 1;
         if !lane.waiting.is_empty() {
-            self.rotation.push_back(namespace);
+            self.rotation.push_back(name);
         }
         self.running += 1;
         self.keys.insert(key.clone(), KeyState::Running);
         Some(key)
+    }
+
+    fn has_room(&self, name: &LaneName) -> bool {
+        match self.lanes.get(name).map(|lane| lane.running) {
+            None | Some(0) => self.running < self.limit,
+            // Large objects that are written side by side outrun the API server's watches, which then
+            // bring every namespace's changes late.
+            Some(_) if name.is_for_large_specs => false,
+            // The last quarter is left to lanes that are not being served, so that one namespace's slow
+            // webhook cannot hold every slot.
+            Some(_) => self.running < self.limit - self.limit / 4,
+        }
     }
 
     /// A reconcile that is running counts as other work too, since it is what keeps the API server busy.
@@ -229,19 +262,25 @@ impl State {
 
     fn free_slot(&mut self, key: &Key) {
         self.running -= 1;
-        if let Some(lane) = self.lanes.get_mut(&key.namespace) {
+        let name = self.lane_of(key);
+        if let Some(lane) = self.lanes.get_mut(&name) {
             lane.running -= 1;
             if lane.running == 0 && lane.waiting.is_empty() {
-                self.lanes.remove(&key.namespace);
+                self.lanes.remove(&name);
             }
         }
     }
 
-    fn done(&mut self, key: &Key, requeue_at: Option<Instant>) {
+    fn done(&mut self, key: &Key, requeue_at: Option<Instant>, is_large: bool) {
         self.served_at_low_priority.remove(key);
         let has_launched = self.launching.remove(key);
         if !self.slow.remove(key) && !has_launched {
             self.free_slot(key);
+        }
+        if is_large {
+            self.large.insert(key.clone());
+        } else {
+            self.large.remove(key);
         }
         self.set_timer(key, requeue_at);
         let is_stale = self.keys.remove(key) == Some(KeyState::RunningStale);
@@ -274,6 +313,8 @@ impl State {
 
 #[cfg(test)]
 mod tests {
+    use taskaction_api::Timestamp;
+
     use super::*;
 
     fn state(limit: usize, keys: &str) -> State {
@@ -305,14 +346,59 @@ mod tests {
     }
 
     #[test]
+    fn a_namespaces_large_actions_are_served_one_at_a_time_and_hold_up_no_others() {
+        let (mut state, now) = (state(9, "a1 a2 a3 b1"), Instant::now());
+        for name in drain(&mut state, now).split(' ') {
+            state.done(&key(name), None, true);
+        }
+        "a1 a2 a3 a4 a5 b1".split(' ').for_each(|name| state.add(&key(name)));
+        assert_eq!(drain(&mut state, now), "a1 a4 b1 a5");
+
+        // It has been deleted, and so leaves its lane.
+        state.done(&key("a1"), None, false);
+        assert_eq!(drain(&mut state, now), "a2");
+        state.add(&key("a1"));
+        assert_eq!(drain(&mut state, now), "a1");
+
+        state.done(&key("a2"), None, false);
+        assert_eq!(drain(&mut state, now), "a3");
+        "a1 a3 a4 a5 b1".split(' ').for_each(|name| state.done(&key(name), None, false));
+        assert!(state.large.is_empty() && state.lanes.is_empty() && state.running == 0);
+    }
+
+    #[test]
+    fn a_large_action_that_launches_or_is_slow_lets_the_next_be_served() {
+        let (queue, now) = (Queue::new(9), Instant::now());
+        "a1 a2 a3".split(' ').for_each(|name| queue.add_large(&key(name)));
+        let served = || drain(&mut queue.state.lock(), now);
+        assert_eq!(served(), "a1");
+        let lane = LaneId { namespace: "a".into(), target: "local".into(), is_for_large_specs: true };
+        assert!(queue.may_launch(&key("a1"), lane, Rank::new(0, Timestamp::UNIX_EPOCH)));
+        assert_eq!(served(), "a2");
+        queue.mark_slow(&key("a2"));
+        assert_eq!(served(), "a3");
+    }
+
+    #[test]
+    fn a_key_that_turns_out_large_while_it_runs_gives_back_the_slot_that_it_took() {
+        let (queue, now) = (Queue::new(9), Instant::now());
+        queue.add(&key("a1"));
+        assert_eq!(drain(&mut queue.state.lock(), now), "a1");
+        "a1 a2".split(' ').for_each(|name| queue.add_large(&key(name)));
+        let mut state = queue.state.lock();
+        state.done(&key("a1"), None, true);
+        assert_eq!((drain(&mut state, now).as_str(), state.lanes.len()), ("a2", 1));
+    }
+
+    #[test]
     fn a_change_during_a_reconcile_brings_another_after_it() {
         let (mut state, now) = (state(9, "a1"), Instant::now());
         assert_eq!(drain(&mut state, now), "a1");
         state.add(&key("a1"));
         assert_eq!(drain(&mut state, now), "");
-        state.done(&key("a1"), None);
+        state.done(&key("a1"), None, false);
         assert_eq!(drain(&mut state, now), "a1");
-        state.done(&key("a1"), None);
+        state.done(&key("a1"), None, false);
         assert!(state.keys.is_empty() && state.lanes.is_empty());
     }
 
@@ -324,9 +410,9 @@ mod tests {
             state.postponed.push(&key(name), since);
         }
         assert_eq!(drain(&mut state, now), "a1 b1 a2");
-        state.done(&key("a1"), None);
+        state.done(&key("a1"), None, false);
         assert_eq!(drain(&mut state, now), "");
-        state.done(&key("a2"), None);
+        state.done(&key("a2"), None, false);
         state.with_pending_status.insert(key("a2"));
         assert_eq!(drain(&mut state, now), "");
         state.with_pending_status.clear();
@@ -350,7 +436,7 @@ mod tests {
         for due in [5, 9] {
             state.add(&key("a1"));
             assert_eq!(drain(&mut state, now), "a1");
-            state.done(&key("a1"), Some(at(due)));
+            state.done(&key("a1"), Some(at(due)), false);
         }
         assert_eq!((drain(&mut state, at(8)), drain(&mut state, at(9))), (String::new(), "a1".to_owned()));
     }

@@ -92,12 +92,14 @@ impl Reconciler {
             state.errors = 0;
         }
         self.update_slot(key);
+        let action = self.actions.get(key);
         let requeue = Requeue {
             after: after.max(state.hold_left()),
             at_low_priority: state.has_postponed_cleanup && !was_postponed,
             has_pending_status: state.pending.is_some(),
+            is_large: action.as_ref().is_some_and(|action| action.is_large),
         };
-        if self.actions.get(key).is_none_or(|action| !action.is_active() || action.controls.suspend) {
+        if action.is_none_or(|action| !action.is_active() || action.controls.suspend) {
             self.plugins.iter().for_each(|plugin| plugin.forget(key));
         }
         self.actions.close(key);

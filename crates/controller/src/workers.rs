@@ -16,8 +16,12 @@ use crate::{
 const DRAIN: Duration = Duration::from_millis(500);
 /// A reconcile that takes longer no longer counts towards the limit on concurrency.
 const SLOW: Duration = Duration::from_secs(2);
-const AFTER_PANIC: Requeue =
-    Requeue { after: Some(Duration::from_mins(1)), at_low_priority: false, has_pending_status: false };
+const AFTER_PANIC: Requeue = Requeue {
+    after: Some(Duration::from_mins(1)),
+    at_low_priority: false,
+    has_pending_status: false,
+    is_large: false,
+};
 
 pub async fn run(queue: &Arc<Queue>, reconciler: &Arc<Reconciler>, stop: &CancellationToken) {
     let (mut running, mut keys) = (JoinSet::new(), HashMap::new());

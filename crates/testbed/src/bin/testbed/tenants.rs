@@ -32,7 +32,7 @@ impl Neighbour {
             slowest = slowest.max(self.0.run(1, "exit 0").await?);
             sleep(Duration::from_millis(500)).await;
         }
-        println!("{slowest:>8.0?} for one action beside {tenant}");
+        println!("{:>6} ms for one action beside {tenant}", slowest.as_millis());
         Ok(())
     }
 }
@@ -52,10 +52,13 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
     tenant.until(&names, "PermanentFailure").await?;
 
     let large = scripted("exit 0").with("template.spec.containers.0.args", ["x".repeat(1_000_000)]);
+    let began = Instant::now();
     let names = tenant.submit(300, &large).await?;
     neighbour.beside("300 templates of 1 MB that are being launched").await?;
     tenant.until(&names, "Completed").await?;
-    sleep(Duration::from_secs(5)).await;
+    println!("those ended {:.0?} after the first was submitted", began.elapsed());
+    neighbour.beside("those, while their Pods are released").await?;
+    sleep(Duration::from_secs(30)).await;
     neighbour.beside("those, finished").await?;
 
     tenant.submit(1, &scripted("exit 1").with("retries", 1_000_000).with("retryBackoff", "0s")).await?;
