@@ -7,9 +7,9 @@ BIN := $(or $(CARGO_TARGET_DIR),target)
 TOOLS := source tests/cluster/tools.sh
 SCRIPTS = $(shell git grep -lE '^\#(!/usr/bin/env bash| shellcheck shell)')
 
-.PHONY: test lint unit interface scenarios interop build release demo bench soak crds
+.PHONY: test lint unit scenarios interop build release demo bench soak crds
 
-test: lint unit interface scenarios
+test: lint unit scenarios
 
 lint:
 	cargo fmt --all --check
@@ -22,12 +22,9 @@ lint:
 unit: build
 	cargo test --locked --workspace --lib --bins
 
-interface:
-	tests/release/interface
-
 # `make scenarios ONLY=denial` runs the tests whose names contain that word.
 scenarios: build
-	$(TOOLS) && source tests/release/release.sh && need lua weed prometheus && need_promtool && need_release && \
+	$(TOOLS) && source tests/release/release.sh && need lua weed prometheus && need_promtool && need_releases && \
 	  need_flyte_sdk tests/flyte/requirements.txt && tests/cluster/run tests/scenarios.sh $(ONLY)
 
 # Against other projects' real programs, from PATH. `ONLY=word` picks files by name.

@@ -1,40 +1,30 @@
 # shellcheck shell=bash
-# The last release, taken from git history, against which upgrades and the Rust interface are checked.
-# Source `cluster/tools.sh` first.
+# The last release, built from git history, against which upgrades are tested. Source `cluster/tools.sh` first.
 
-release_commit=8f60b48
+last_release_commit=03e73ed
+# The first release that stored `flyte.org/v1`. What it stored must open in every later one too.
+first_release_commit=8f60b48
 
-# Sets RELEASE to a folder with the release's source, which is kept in the tool cache.
-need_release_source() {
-  export RELEASE=${tool_cache:?}/release-$release_commit
-  [[ -e $RELEASE/.unpacked ]] && return
-  git cat-file -e "$release_commit^{commit}" || {
-    echo "commit $release_commit is needed: in a shallow clone, run 'git fetch --unshallow'" >&2
+# build_release COMMIT: unpacks it into the tool cache, and builds its two programs into `bin` there. The
+# releases get a target folder apart from ours, because cargo cannot tell two checkouts of one workspace apart.
+build_release() {
+  local folder=${tool_cache:?}/release-$1
+  [[ -d $folder/bin ]] && return
+  git cat-file -e "$1^{commit}" || {
+    echo "commit $1 is needed: in a shallow clone, run 'git fetch --unshallow'" >&2
     return 1
   }
-  mkdir -p "$RELEASE" && git archive "$release_commit" | tar -x -C "$RELEASE" && touch "$RELEASE/.unpacked"
-}
-
-# Also builds its two programs, into $RELEASE/bin. They get a target folder of their own, because
-# cargo cannot tell two checkouts of one workspace apart.
-need_release() {
-  need_release_source || return
-  [[ -d $RELEASE/bin ]] && return
-  echo "building release $release_commit" >&2
-  (
-    cd "$RELEASE" &&
-      CARGO_INCREMENTAL=0 cargo build --quiet --locked --target-dir target -p taskaction-operator -p kubectl-taskaction &&
-      mkdir -p bin.new && cp target/debug/{taskaction-operator,kubectl-taskaction} bin.new/ && mv bin.new bin && rm -rf target
+  echo "building release $1" >&2
+  # With --touch the files are newer than the other release's build, so only the dependencies are shared.
+  mkdir -p "$folder" && git archive "$1" | tar -x --touch -C "$folder" && (
+    cd "$folder" &&
+      CARGO_INCREMENTAL=0 cargo build --quiet --locked --target-dir ../release-target -p taskaction-operator -p kubectl-taskaction &&
+      mkdir -p bin.new && cp ../release-target/debug/{taskaction-operator,kubectl-taskaction} bin.new/ && mv bin.new bin
   )
 }
 
-# cargo-semver-checks reads rustdoc's JSON, whose format follows the compiler, so its version is pinned.
-need_semver_checks() {
-  local version=0.51.0
-  local root=${tool_cache:?}/cargo-semver-checks-$version
-  export PATH=$root/bin:$PATH
-  [[ -x $root/bin/cargo-semver-checks ]] && return
-  echo "building cargo-semver-checks" >&2
-  # Unoptimized, it builds in a third of the time and is still quick enough for crates of this size.
-  CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --debug --locked --root "$root" "cargo-semver-checks@$version"
+# Sets LAST_RELEASE and FIRST_RELEASE to folders with their source and programs.
+need_releases() {
+  export LAST_RELEASE=$tool_cache/release-$last_release_commit FIRST_RELEASE=$tool_cache/release-$first_release_commit
+  build_release "$first_release_commit" && build_release "$last_release_commit" && rm -rf "$tool_cache/release-target"
 }

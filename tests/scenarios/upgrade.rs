@@ -1,4 +1,4 @@
-//! What the last release stored and offered still works in the working tree.
+//! What the releases stored, and what the last one offered, still works in the working tree.
 
 use std::{
     collections::BTreeSet,
@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 use taskaction_testbed::{
     cluster::Cluster,
@@ -32,8 +33,9 @@ struct Version {
 }
 
 impl Version {
-    fn released() -> Result<Self> {
-        let root = std::env::var_os("RELEASE").context("the release is not built: use `make scenarios`")?;
+    /// `variable` names the folder of a release.
+    fn released(variable: &str) -> Result<Self> {
+        let root = std::env::var_os(variable).context("the release is not built: use `make scenarios`")?;
         let root = Path::new(&root);
         Ok(Self {
             chart: root.join("charts/taskaction-operator"),
@@ -149,7 +151,7 @@ fn assert_none_is_gone(released: &BTreeSet<String>, current: &BTreeSet<String>) 
 
 #[tokio::test]
 async fn everything_that_a_user_could_write_for_the_release_is_still_accepted() -> Test {
-    let released = Version::released()?;
+    let released = Version::released("LAST_RELEASE")?;
     assert_none_is_gone(&released.inputs().await?, &Version::current()?.inputs().await?);
     offline(&format!("template CHART -f {}", released.chart.join("values.yaml").display())).await.map(drop)
 }
@@ -202,8 +204,17 @@ async fn leave_an_action_in_every_state(rig: &Rig) -> Test {
 }
 
 #[tokio::test]
-async fn actions_in_every_state_go_on_to_their_ends_after_an_upgrade() -> Test {
-    let (released, current) = (Version::released()?, Version::current()?);
+async fn actions_in_every_state_go_on_to_their_ends_after_an_upgrade_from_the_first_release() -> Test {
+    Box::pin(upgrade_with_actions_in_every_state(Version::released("FIRST_RELEASE")?)).await
+}
+
+#[tokio::test]
+async fn actions_in_every_state_go_on_to_their_ends_after_an_upgrade_from_the_last_release() -> Test {
+    Box::pin(upgrade_with_actions_in_every_state(Version::released("LAST_RELEASE")?)).await
+}
+
+async fn upgrade_with_actions_in_every_state(released: Version) -> Test {
+    let current = Version::current()?;
     let rig = cluster_with_the_releases_crd(&released).await?;
     let mut operator = released.install(&rig).await?;
     leave_an_action_in_every_state(&rig).await?;
@@ -243,5 +254,50 @@ async fn actions_in_every_state_go_on_to_their_ends_after_an_upgrade() -> Test {
     rig.create("again", &scripted("exit 0").with("targets", ["closed", "open"])).await?;
     rig.reaches("again", "Completed").await?;
     assert_none_is_gone(&released_outputs, &current.outputs(&rig, &operator).await?);
+    rig.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn suspended_and_limited_actions_keep_their_places_through_an_upgrade() -> Test {
+    let released = Version::released("LAST_RELEASE")?;
+    let rig = cluster_with_the_releases_crd(&released).await?;
+    let mut operator = released.install(&rig).await?;
+    let limited = |priority: i32| {
+        scripted("run").with("concurrency", json!({"key": "sweep", "limit": 1})).with("priority", priority)
+    };
+    for (name, spec) in [("holder", limited(0)), ("interrupted", scripted("run"))] {
+        rig.create(name, &spec).await?;
+        rig.reaches(name, "Executing").await?;
+    }
+    for (name, priority) in [("old", 0), ("urgent", 5)] {
+        rig.create(name, &limited(priority)).await?;
+        rig.waits_for(name, "Concurrency").await?;
+    }
+    rig.edit("interrupted", json!({"suspend": true})).await?;
+    rig.until("interrupted", |status| status.waiting.is_some() && !status.attempt_history[0].stopping)
+        .await?;
+    rig.create("unstarted", &scripted("run").with("suspend", true)).await?;
+    rig.waits_for("unstarted", "Suspended").await?;
+    operator.stop(Signal::TERM).await?;
+    let untouched = ["holder", "old", "urgent", "interrupted", "unstarted"];
+    let stored = try_join_all(untouched.map(|name| rig.status(name))).await?;
+
+    let _operator = Version::current()?.install(&rig).await?;
+    // This one is reconciled after all that were there at the start.
+    rig.create("newcomer", &scripted("exit 0")).await?;
+    rig.reaches("newcomer", "Completed").await?;
+    assert_eq!(try_join_all(untouched.map(|name| rig.status(name))).await?, stored);
+
+    for (name, is_next) in [("holder", "urgent"), ("urgent", "old")] {
+        let pod = rig.running_pod(name).await?;
+        assert_eq!(rig.status(is_next).await?.attempt_history, [], "{is_next} passed the limit");
+        rig.exit(&pod, 0).await?;
+    }
+    for (name, workloads) in [("old", 1), ("interrupted", 2), ("unstarted", 1)] {
+        rig.edit(name, json!({"suspend": false})).await?;
+        rig.exit(&rig.running_pod(name).await?, 0).await?;
+        let status = rig.reaches(name, "Completed").await?;
+        assert_eq!((counters(&status), status.attempt_history.len()), ([1, 0, 0], workloads), "{name}");
+    }
     rig.check().await.map(drop)
 }

@@ -5,7 +5,6 @@ use std::{fmt::Write, time::Duration};
 use k8s_openapi::jiff::SignedDuration;
 
 /// What the CRD accepts.
-#[doc(hidden)]
 pub const PATTERN: &str = r"^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -70,7 +70,7 @@ async fn names(words: &[String], of_namespaces: bool) -> Vec<String> {
     };
     let mut names = Vec::new();
     let list = async {
-        let session = Session::new(global).await;
+        let session = Session::new(global);
         let namespaces = Collection::of::<Namespace>(session.client.clone());
         let (objects, scope) =
             if of_namespaces { (&namespaces, "") } else { (&session.actions, session.namespace.as_str()) };

@@ -51,7 +51,7 @@ async fn main() {
 }
 
 async fn execute(Arguments { global, command }: Arguments) -> Result<(), Error> {
-    let session = Session::new(global).await;
+    let session = Session::new(global);
     if matches!(command, Command::Run(_) | Command::Preview(_) | Command::Wait { .. }) {
         output::fail_on_broken_pipe();
     }

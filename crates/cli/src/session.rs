@@ -6,7 +6,7 @@ use kube::Client;
 use serde_json::json;
 use taskaction_api::{TaskAction, TaskActionStatus};
 use taskaction_cluster::{
-    Collection, Connection, ConnectionOptions, Key, Kubeconfig, RawObject, RequestMetrics,
+    Collection, Connection, ConnectionOptions, Credentials, Key, Kubeconfig, RawObject, RequestMetrics,
 };
 
 use crate::{
@@ -26,11 +26,11 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn new(Global { namespace, context, kubeconfig, impersonate, output }: Global) -> Self {
+    pub fn new(Global { namespace, context, kubeconfig, impersonate, output }: Global) -> Self {
         let credentials = Kubeconfig { source: kubeconfig, context }
             .load_as_kubectl_does()
             .map(|it| it.impersonating(impersonate));
-        let usual = async { credentials.as_ref().ok()?.namespace().await }.await;
+        let usual = credentials.as_ref().ok().and_then(Credentials::namespace);
         let user_agent = concat!("kubectl-taskaction/", env!("CARGO_PKG_VERSION"));
         let options = ConnectionOptions {
             user_agent,

@@ -20,7 +20,6 @@ mod cache;
 mod circuit_breaker;
 mod collection;
 mod connection;
-mod deprecated;
 mod error;
 mod fence;
 mod kubeconfig;
@@ -28,11 +27,9 @@ mod lease;
 mod object;
 
 pub use cache::{Cache, CacheOptions, Cached, Found, WatchError, WatchErrorKind};
-#[doc(hidden)]
 pub use circuit_breaker::CircuitBreaker;
 pub use collection::Collection;
 pub use connection::{Connection, ConnectionOptions, Outage, RequestMetrics};
-pub use deprecated::*;
 pub use error::{RequestError, describe};
 pub use fence::Fence;
 pub use kubeconfig::{Credentials, Kubeconfig, KubeconfigError};

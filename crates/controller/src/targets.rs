@@ -15,7 +15,6 @@ pub struct Targets {
 
 impl Targets {
     /// An error has the key of the setting, and what is wrong with it.
-    #[doc(hidden)]
     pub fn new(configured: Vec<Target>, defaults: Vec<String>) -> Result<Self, (&'static str, String)> {
         let mut targets = Self { all: vec![Target::named(LOCAL_TARGET)], defaults };
         for target in configured {
@@ -32,7 +31,6 @@ impl Targets {
         }
     }
 
-    #[doc(hidden)]
     pub fn all(&self) -> &[Target] {
         &self.all
     }

@@ -71,7 +71,6 @@ impl Flyte {
     }
 
     /// Translates specs, but has no cache and sends no events.
-    #[doc(hidden)]
     pub fn offline(settings: Arc<Settings>) -> Self {
         Self {
             storage: Arc::new(Storage::new(settings.clone())),
@@ -96,7 +95,6 @@ impl Flyte {
         Arc::new(FlytePlugin { inner, cache: self.cache.clone() })
     }
 
-    #[doc(hidden)]
     pub fn condition_plugin() -> Arc<dyn Plugin> {
         Arc::new(ConditionPlugin)
     }

@@ -13,7 +13,6 @@ mod action;
 mod cache;
 mod condition;
 mod connector;
-mod deprecated;
 mod engine;
 mod error_file;
 mod events;

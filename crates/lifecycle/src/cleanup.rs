@@ -33,13 +33,11 @@ impl Cleanup {
 
     /// The cleanup of a workload whose action is gone or being deleted. `orphaning` is true while a
     /// delete with `--cascade=orphan` is in progress.
-    #[doc(hidden)]
     pub fn without_action(policy: DeletionPolicy, orphaning: bool) -> Self {
         Self { stop: !orphaning && policy != DeletionPolicy::Disowned, release: true, remove: true }
     }
 
     /// The steps that have not been done yet, and that the garbage collector will not do for us.
-    #[doc(hidden)]
     pub fn outstanding(self, policy: DeletionPolicy, needs_abort: bool, needs_finalize: bool) -> Self {
         let remove = self.remove && policy == DeletionPolicy::Ours;
         Self { stop: self.stop && needs_abort && !remove, release: self.release && needs_finalize, remove }

@@ -24,23 +24,18 @@ mod cause;
 mod cleanup;
 mod controls;
 mod decide;
-mod deprecated;
 mod failure;
 mod fault;
 mod health;
-#[doc(hidden)]
 pub mod members;
 mod name;
 mod observation;
 mod policy;
 mod rank;
-#[doc(hidden)]
 pub mod reconcile;
 mod run;
-#[doc(hidden)]
 pub mod slots;
 mod status;
-#[doc(hidden)]
 pub mod stop;
 mod subject;
 #[cfg(test)]
@@ -51,13 +46,9 @@ pub use cause::Cause;
 pub use cleanup::{Cleanup, DeletionPolicy, cleanup};
 pub use controls::{Controls, Standing};
 pub use decide::{Decision, Effect, Note, decide};
-#[allow(deprecated)]
-pub use deprecated::*;
 pub use failure::{Failure, code};
 pub use fault::{CreateOutcome, Fault, Verdict};
-#[doc(hidden)]
 pub use health::{has_stale_health, refresh_health};
-#[doc(hidden)]
 pub use name::{fingerprint, flytes_short_name, is_workload_name};
 pub use observation::{Observation, Observed, Outcome, Report, State};
 pub use policy::{Backoff, LOCAL_TARGET, Policy, after};

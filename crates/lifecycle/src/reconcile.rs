@@ -14,7 +14,6 @@ mod state;
 
 use taskaction_api::{TaskActionStatus, Timestamp};
 
-pub(crate) use self::state::with_record_of;
 pub use self::{
     advance::{Runner, advance, fail},
     cleanup::{can_postpone, cleanup_due, handles_to_cancel, needs_live_read, without_handle},

@@ -55,7 +55,6 @@ impl Limits {
 
     /// Like [`Self::overridden_by`], but skips the fields that do not parse, and also returns the
     /// first of those.
-    #[doc(hidden)]
     pub fn overridden_where_valid(self, spec: &TaskActionSpec) -> (Self, Option<Fault>) {
         let mut invalid = None;
         let mut read = |field, text: &Option<String>| {

@@ -12,7 +12,6 @@
 //! To add a plugin of your own, call [`main_with`] from your `main`.
 
 mod crd_check;
-mod deprecated;
 mod http;
 mod process;
 mod reload;
@@ -20,9 +19,5 @@ mod supervisor;
 mod target_clients;
 mod wiring;
 
-#[allow(deprecated)]
-pub use deprecated::*;
 pub use process::{main, main_with};
-pub use taskaction_controller::Targets;
-pub use taskaction_settings::{Config, ConfigError};
 pub use wiring::Extension;

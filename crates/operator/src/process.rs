@@ -8,7 +8,7 @@ use std::{
 };
 
 use clap::{Parser, Subcommand};
-use taskaction_settings::{LogFormat, Settings};
+use taskaction_settings::{Config, ConfigError, LogFormat, Settings};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    Config, ConfigError, http, reload,
+    http, reload,
     supervisor::Supervisor,
     wiring::{Extension, Wiring},
 };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::Config;
+use taskaction_settings::Config;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 

@@ -26,7 +26,7 @@ impl Supervisor {
         let mut election = None;
         while stop.run_until_cancelled(self.cluster_is_usable()).await.is_some() {
             if self.wiring.config.leader_elect && election.is_none() {
-                election = Some(self.election().await);
+                election = Some(self.election());
             }
             tokio::select! {
                 () = self.lead(election.as_mut(), stop) => {}
@@ -68,10 +68,10 @@ impl Supervisor {
         }
     }
 
-    async fn election(&self) -> Election {
+    fn election(&self) -> Election {
         let config = &self.wiring.config;
-        let own_namespace = async { config.kubeconfig.load().ok()?.namespace().await };
-        let namespace = config.lease_namespace.clone().or(own_namespace.await);
+        let own_namespace = || config.kubeconfig.load().ok()?.namespace();
+        let namespace = config.lease_namespace.clone().or_else(own_namespace);
         let host = std::env::var("HOSTNAME").unwrap_or_default();
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
         Election::new(

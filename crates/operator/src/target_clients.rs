@@ -11,7 +11,7 @@ use taskaction_settings::Access;
 use tokio::time::timeout;
 
 use self::secret::WatchedSecret;
-use crate::Config;
+use taskaction_settings::Config;
 
 /// Start-up waits this long for the Secrets. Otherwise the first actions would skip those targets.
 const TIME_TO_READ_SECRETS: Duration = Duration::from_secs(5);
@@ -45,6 +45,8 @@ pub async fn connect(
     let _ = timeout(TIME_TO_READ_SECRETS, all_read).await;
     let targets = config.targets.all().iter().zip(connections);
     targets
-        .map(|(target, connection)| Arc::new(TargetClient::start(target.clone(), connection, shared.clone())))
+        .map(|(target, connection)| {
+            Arc::new(TargetClient::start(target.clone(), &connection, shared.clone()))
+        })
         .collect()
 }

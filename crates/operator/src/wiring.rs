@@ -7,7 +7,9 @@ use taskaction_controller::{Components, Controller, Metrics, Queue};
 use taskaction_flyte::Flyte;
 use taskaction_plugins::{Environment, Registry, Shared};
 
-use crate::{Config, target_clients};
+use taskaction_settings::Config;
+
+use crate::target_clients;
 
 const USER_AGENT: &str = concat!("taskaction-operator/", env!("CARGO_PKG_VERSION"));
 

@@ -234,12 +234,4 @@ impl Plugin for KubernetesPlugin {
     fn watch_error(&self, target: &str) -> Option<WatchError> {
         self.targets.get(target)?.pods.cache.watch_error()
     }
-
-    fn is_settled(&self, target: &str) -> bool {
-        self.is_synced(target)
-    }
-
-    fn trouble(&self, target: &str) -> Option<WatchError> {
-        self.watch_error(target)
-    }
 }

@@ -14,7 +14,6 @@
 //! A [`Target`] is a cluster, namespace or node pool where workloads can run, and a [`TargetClient`] is
 //! our connection to it. [`ownership`] has the metadata that ties a workload to its action.
 
-mod deprecated;
 mod fault;
 mod kind;
 mod kinds;
@@ -30,8 +29,6 @@ mod target_client;
 mod task;
 mod workload;
 
-#[allow(deprecated)]
-pub use deprecated::*;
 pub use fault::{classify_refusal, fault};
 pub use plugin::{Inherited, LiveWork, Plugin, RunContext};
 pub use registry::{Environment, Registry};

@@ -29,7 +29,6 @@ pub const ACTION_ANNOTATION: &str = "taskaction.flyte.org/action";
 /// The same on member Pods. An older operator would take a Pod with [`ACTION_ANNOTATION`] for a workload.
 const MEMBER_ANNOTATION: &str = "taskaction.flyte.org/member-of";
 /// The [`ACTION_UID_LABEL`] of the object's member Pods, or empty if we could not label them.
-#[doc(hidden)]
 pub const PODS_ANNOTATION: &str = "taskaction.flyte.org/pods";
 /// `<attempt>.<launch>`, from which a status that has lost its record can be rebuilt.
 const RUN_ANNOTATION: &str = "taskaction.flyte.org/run";

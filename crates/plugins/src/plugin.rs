@@ -179,9 +179,8 @@ pub trait Plugin: Send + Sync {
     }
 
     /// Whether the plugin's first list of a target has ended, in success or in an error.
-    #[allow(deprecated)]
-    fn is_synced(&self, target: &str) -> bool {
-        self.is_settled(target)
+    fn is_synced(&self, _target: &str) -> bool {
+        true
     }
 
     /// Waits until [`Self::is_synced`].
@@ -192,18 +191,7 @@ pub trait Plugin: Send + Sync {
     }
 
     /// Why the plugin cannot watch a target.
-    #[allow(deprecated)]
-    fn watch_error(&self, target: &str) -> Option<WatchError> {
-        self.trouble(target)
-    }
-
-    #[deprecated(note = "renamed to `is_synced`")]
-    fn is_settled(&self, _target: &str) -> bool {
-        true
-    }
-
-    #[deprecated(note = "renamed to `watch_error`")]
-    fn trouble(&self, _target: &str) -> Option<WatchError> {
+    fn watch_error(&self, _target: &str) -> Option<WatchError> {
         None
     }
 }

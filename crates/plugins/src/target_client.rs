@@ -45,8 +45,6 @@ pub struct TargetClient {
     pub target: Target,
     pub client: Client,
     pub shared: Shared,
-    #[deprecated(note = "renamed to `shared`")]
-    pub common: Shared,
     /// The namespaces to watch on this target.
     pub scope: CacheOptions,
     pub(crate) admission_queue: AdmissionQueue,
@@ -56,8 +54,7 @@ pub struct TargetClient {
 }
 
 impl TargetClient {
-    #[expect(clippy::needless_pass_by_value, reason = "the released signature")]
-    pub fn start(target: Target, connection: Connection, shared: Shared) -> Self {
+    pub fn start(target: Target, connection: &Connection, shared: Shared) -> Self {
         let fence = shared.fence.clone();
         let client =
             if target.is_remote { connection.guarded_client(fence) } else { connection.client(fence) };
@@ -68,7 +65,6 @@ impl TargetClient {
     }
 
     /// A target that is reached through any client, such as that of a test.
-    #[doc(hidden)]
     pub fn with_client(target: Target, client: Client, shared: Shared) -> Self {
         let namespaces = match (&target.namespace, &target.allowed_namespaces) {
             (Some(shared), _) => vec![shared.clone()],
@@ -80,17 +76,7 @@ impl TargetClient {
         let scope = CacheOptions { namespaces, ..shared.scope.clone() };
         let _span = tracing::info_span!(parent: None, "watch", target = target.name).entered();
         let admission_queue = AdmissionQueue::start(client.clone(), &scope, shared.wake.clone());
-        #[allow(deprecated)]
-        Self {
-            target,
-            client,
-            common: shared.clone(),
-            shared,
-            scope,
-            admission_queue,
-            connection: None,
-            breakers: Mutex::default(),
-        }
+        Self { target, client, shared, scope, admission_queue, connection: None, breakers: Mutex::default() }
     }
 
     /// The last launch's fault, if launches keep failing in the namespace and no probe is due.

@@ -38,7 +38,6 @@ impl Task {
     }
 
     /// Turns what [`Work::preview`] built into the object that would be created on `target`.
-    #[doc(hidden)]
     pub fn finish_workload(
         &self,
         object: &mut Value,
@@ -56,7 +55,6 @@ impl Task {
     }
 
     /// A Pod from each Pod template in a workload, roughly as its controller will create it.
-    #[doc(hidden)]
     pub fn member_pods(workload: &Value) -> Vec<Value> {
         let metadata = &workload["metadata"];
         let pod = |template: &Value| {

@@ -113,7 +113,6 @@ pub struct Config {
     pub leader_elect: bool,
     pub lease_namespace: Option<String>,
     pub lease_name: String,
-    #[doc(hidden)]
     pub log_format: LogFormat,
     pub policy: Policy,
     pub start_grace: StartGrace,
@@ -124,7 +123,6 @@ pub struct Config {
     pub flyte: Arc<taskaction_flyte::Settings>,
     pub targets: Arc<Targets>,
     /// How to reach each target that is in another cluster, by its name.
-    #[doc(hidden)]
     pub access: BTreeMap<String, Access>,
     pub allowed_kinds: Vec<AllowedKind>,
     /// The keys that only the file can set, and `flyteConfig`, as they were written.
@@ -242,7 +240,6 @@ impl Settings {
 
 impl Config {
     /// Builds workloads as an operator with these settings would. It contacts none of Flyte's services.
-    #[doc(hidden)]
     pub fn previewer(&self) -> Previewer {
         Previewer {
             frontends: vec![Arc::new(Flyte::offline(self.flyte.clone()))],
@@ -252,7 +249,6 @@ impl Config {
     }
 
     /// These settings with Flyte's files read again, if those have changed. Our own file is not read again.
-    #[doc(hidden)]
     pub fn with_changed_flyte_files(&self) -> Result<Option<Self>, ConfigError> {
         let Sources { flags, file } = self.sources.as_ref();
         let new = flags.clone().resolve_over(file.clone(), self.as_written.clone().into())?;
@@ -260,7 +256,6 @@ impl Config {
     }
 
     /// An installed operator's settings, with the user's copies of Flyte's files in place of its own.
-    #[doc(hidden)]
     pub fn for_preview(name: &str, text: &str, flyte_config: &[String]) -> Result<Self, ConfigError> {
         let documents = taskaction_documents::read(name, text.as_bytes())?;
         let mut installed: Settings =

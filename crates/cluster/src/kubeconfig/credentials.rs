@@ -117,7 +117,7 @@ impl Credentials {
 
     /// The context's namespace, or the Pod's.
     #[expect(clippy::unused_async, reason = "this signature is part of the stable interface")]
-    pub async fn namespace(&self) -> Option<String> {
+    pub fn namespace(&self) -> Option<String> {
         match self.context() {
             Some(context) => Some(context.namespace.clone().unwrap_or("default".to_owned())),
             None => Some(self.endpoint().ok()?.config.default_namespace),

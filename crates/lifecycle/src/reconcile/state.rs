@@ -72,7 +72,7 @@ impl ReconcileState {
 }
 
 /// `None` if the workload belongs to an earlier attempt and has stopped, so that it no longer matters.
-pub(crate) fn with_record_of(
+fn with_record_of(
     status: &TaskActionStatus,
     workload: &Run,
     stopped: bool,
