@@ -180,7 +180,7 @@ async fn a_field_that_does_nothing_and_a_function_that_does_not_exist_are_named(
         scenario
             .reaches("unused", "Completed")
             .await?
-            .holds("FieldIgnored")
+            .true_condition("FieldIgnored")
             .unwrap()
             .message
             .starts_with("spec.envVars")

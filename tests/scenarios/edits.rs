@@ -22,7 +22,7 @@ async fn an_edit_works_as_in_go_or_is_reported_and_ignored() -> Test {
     scenario.edit("task", json!({"timeout": "30m2h", "onOutOfMemory": {"limit": "8GB"}})).await?;
     assert!(scenario.event("FieldIgnored").await?.starts_with("spec.onOutOfMemory.limit"));
     scenario.edit("task", json!({"onOutOfMemory": {"limit": "8Gi"}})).await?;
-    scenario.until("task", |status| status.holds("FieldIgnored").is_none()).await?;
+    scenario.until("task", |status| status.true_condition("FieldIgnored").is_none()).await?;
     scenario.edit("task", json!({"deadline": "99999999999999999999999h"})).await?;
     scenario.exit("task-0", 0).await?;
     scenario.reaches("task", "Completed").await?;

@@ -130,7 +130,9 @@ async fn a_pod_that_cannot_be_read_is_degraded_and_then_judged_by_its_result() -
     scenario.create("task", &scripted("run")).await?;
     scenario.reaches("task", "Executing").await?;
     scenario.proxy.set(|call| if call.what.ends_with(" pods") { Fault::Refuse(503) } else { Fault::None });
-    scenario.until("task", |status| status.holds("Degraded").is_some() && status.system_failures > 3).await?;
+    scenario
+        .until("task", |status| status.true_condition("Degraded").is_some() && status.system_failures > 3)
+        .await?;
     operator.answers("/readyz", 503, "cannot watch pods").await?;
     scenario.exit("task-0", 0).await?;
     scenario.proxy.heal();

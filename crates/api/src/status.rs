@@ -218,13 +218,14 @@ impl TaskActionStatus {
     }
 
     /// The condition of this kind, if it is true.
-    pub fn holds(&self, kind: &str) -> Option<&Condition> {
+    pub fn true_condition(&self, kind: &str) -> Option<&Condition> {
         self.condition(kind).filter(|condition| condition.status == "True")
     }
 
     /// When the action ended, if it has.
     pub fn finished_at(&self) -> Option<Timestamp> {
-        let end = self.holds(condition::SUCCEEDED).or_else(|| self.holds(condition::FAILED))?;
+        let end =
+            self.true_condition(condition::SUCCEEDED).or_else(|| self.true_condition(condition::FAILED))?;
         Some(end.last_transition_time.0)
     }
 

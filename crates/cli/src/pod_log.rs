@@ -102,15 +102,17 @@ async fn print_pod(
         let before = printed.total();
         let why = match log.stream(&mut printed, follow).await {
             Ok(()) => match log.progress(&printed).await {
-                Ok(Progress::Complete) => return Ok(()),
-                Ok(Progress::Running) if !follow => return Ok(()),
+                Ok(ContainerStage::Complete) => return Ok(()),
+                Ok(ContainerStage::Running) if !follow => return Ok(()),
                 // A proxy has closed an idle stream.
-                Ok(Progress::Running) => {
+                Ok(ContainerStage::Running) => {
                     tries = 0;
                     sleep(RETRY_DELAY).await;
                     continue;
                 }
-                Ok(Progress::LinesMissing) => Error::Cluster("the stream keeps ending early".to_owned()),
+                Ok(ContainerStage::LinesMissing) => {
+                    Error::Cluster("the stream keeps ending early".to_owned())
+                }
                 Err(error) => error.into(),
             },
             Err(kube::Error::Api(refusal)) if refusal.reason == "NotFound" => {
@@ -141,7 +143,7 @@ struct Log<'a> {
     tail: Option<u32>,
 }
 
-enum Progress {
+enum ContainerStage {
     Running,
     LinesMissing,
     Complete,
@@ -173,18 +175,18 @@ impl Log<'_> {
     }
 
     /// A stream that a proxy has cut looks like one that is complete, so the last line is asked for.
-    async fn progress(&self, printed: &Printed) -> Result<Progress, kube::Error> {
+    async fn progress(&self, printed: &Printed) -> Result<ContainerStage, kube::Error> {
         let name = self.pod.name_any();
         let Some(pod) = self.api.get_opt(&name).await?.filter(|pod| pod.uid() == self.pod.uid()) else {
-            return Ok(Progress::Complete);
+            return Ok(ContainerStage::Complete);
         };
         let is_running =
             |status: &ContainerStatus| status.state.as_ref().is_some_and(|state| state.running.is_some());
         if statuses(&pod).any(|status| Some(&status.name) == self.container.as_ref() && is_running(status)) {
-            return Ok(Progress::Running);
+            return Ok(ContainerStage::Running);
         }
         if self.tail == Some(0) && printed.total() == 0 {
-            return Ok(Progress::Complete);
+            return Ok(ContainerStage::Complete);
         }
         let (params, mut last) =
             (LogParams { tail_lines: Some(1), limit_bytes: Some(64), ..self.params() }, Vec::new());
@@ -192,7 +194,7 @@ impl Log<'_> {
             .read_to_end(&mut last)
             .await
             .map_err(kube::Error::ReadEvents)?;
-        Ok(if printed.has_reached(&last) { Progress::Complete } else { Progress::LinesMissing })
+        Ok(if printed.has_reached(&last) { ContainerStage::Complete } else { ContainerStage::LinesMissing })
     }
 
     fn params(&self) -> LogParams {

@@ -52,17 +52,17 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
     }
     let (mut workloads, mut denials, mut mistakes) = (Vec::new(), 0, Vec::new());
     let previewer = config.previewer();
-    let judged = stream::iter(&manifests).map(async |manifest| {
+    let previewed = stream::iter(&manifests).map(async |manifest| {
         let rendered = previewer.preview(&manifest.action, cluster).await?;
         let verdicts =
             join_all(rendered.iter().map(|rendered| ask_cluster(rendered, cluster, &config))).await;
         Ok::<Vec<_>, Fault>(rendered.into_iter().zip(verdicts).collect())
     });
-    let mut judged = pin!(stream::iter(&manifests).zip(judged.buffered(CONCURRENCY)));
-    while let Some((manifest, judged)) = judged.next().await {
+    let mut previewed = pin!(stream::iter(&manifests).zip(previewed.buffered(CONCURRENCY)));
+    while let Some((manifest, previewed)) = previewed.next().await {
         let metadata = &manifest.action["metadata"];
         let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default();
-        match judged {
+        match previewed {
             Ok(all) if all.is_empty() => note(&format!("{name}: creates no workload")),
             Ok(all) => {
                 for (rendered, (is_denied, verdict)) in all {
@@ -119,7 +119,7 @@ async fn ask_cluster(
         },
     };
     let is_about_the_caller =
-        [Cause::RBAC, Cause::UNAUTHORIZED, Cause::NAME_TAKEN, Cause::UNREACHABLE].contains(&fault.cause);
+        [Cause::RBAC, Cause::Unauthorized, Cause::NameTaken, Cause::Unreachable].contains(&fault.cause);
     let (is_denied, meaning) = match fault.verdict {
         _ if is_about_the_caller => (false, "skipped the dry run"),
         Verdict::Denied | Verdict::Invalid => (true, "denied"),
@@ -148,7 +148,7 @@ async fn dry_run(
     for pod in &rendered.member_pods {
         match Collection::of::<Pod>(client.clone()).dry_run(namespace, pod).await.map_err(classify) {
             // An operator may complete a template, so one that is not a valid Pod by itself proves nothing.
-            Err(fault) if fault.cause != Cause::INVALID => return Err(fault),
+            Err(fault) if fault.cause != Cause::Invalid => return Err(fault),
             _ => {}
         }
     }

@@ -96,7 +96,7 @@ fn failure(action: &TaskAction) -> Option<String> {
     let (name, status) =
         (action.metadata.name.as_deref().unwrap_or_default(), action.status.clone().unwrap_or_default());
     match &status.error_state {
-        _ if status.holds(condition::SUCCEEDED).is_some() => None,
+        _ if status.true_condition(condition::SUCCEEDED).is_some() => None,
         Some(error) => {
             let namespace = action.metadata.namespace.as_deref().unwrap_or_default();
             Some(format!(

@@ -27,7 +27,7 @@ pub struct Tally {
 impl Standing {
     pub fn of(action: &TaskAction) -> Self {
         match &action.status {
-            Some(status) if status.holds(condition::SUCCEEDED).is_some() => Self::Succeeded,
+            Some(status) if status.true_condition(condition::SUCCEEDED).is_some() => Self::Succeeded,
             Some(status) if status.reason() == reason::ABORTED => Self::Aborted,
             Some(status) if status.is_final() => Self::Failed,
             Some(status) if status.reason() == reason::EXECUTING => Self::Running,

@@ -58,7 +58,7 @@ pub struct Found<T> {
 /// The objects of one collection, decoded as `T`. Dropping it ends the watches.
 pub struct Cache<T> {
     collection: Collection,
-    shared: Arc<Shared<T>>,
+    contents: Arc<Contents<T>>,
     watches: Vec<Watch>,
 }
 
@@ -72,7 +72,7 @@ struct Watch {
 type Decoder<T> = dyn Fn(&RawObject) -> T + Send + Sync;
 type Listener<T> = dyn Fn(&Key, &T) + Send + Sync;
 
-struct Shared<T> {
+struct Contents<T> {
     store: Mutex<Store<T>>,
     decode: Box<Decoder<T>>,
     on_change: Box<Listener<T>>,
@@ -88,7 +88,7 @@ impl<T: Cached> Cache<T> {
         decode: impl Fn(&RawObject) -> T + Send + Sync + 'static,
         on_change: impl Fn(&Key, &T) + Send + Sync + 'static,
     ) -> Self {
-        let shared = Arc::new(Shared {
+        let contents = Arc::new(Contents {
             store: Mutex::default(),
             decode: Box::new(decode),
             on_change: Box::new(on_change),
@@ -99,32 +99,35 @@ impl<T: Cached> Cache<T> {
             scopes.push(None);
         }
         let watches = scopes.into_iter().map(|namespace| {
-            let health = Arc::new(WatchHealth::new(options.watch_timeout, shared.health_changes.clone()));
-            let reflector =
-                Reflector { shared: shared.clone(), health: health.clone(), namespace: namespace.clone() };
+            let health = Arc::new(WatchHealth::new(options.watch_timeout, contents.health_changes.clone()));
+            let reflector = Reflector {
+                contents: contents.clone(),
+                health: health.clone(),
+                namespace: namespace.clone(),
+            };
             let task = tokio::spawn(reflector.run(collection.clone(), options.clone()).in_current_span());
             Watch { namespace, health, _reflector: AbortOnDropHandle::new(task) }
         });
-        Self { watches: watches.collect(), shared, collection: collection.clone() }
+        Self { watches: watches.collect(), contents, collection: collection.clone() }
     }
 
     pub fn get(&self, key: &Key) -> Option<Found<T>> {
-        let mut found = self.shared.store.lock().get(key)?;
+        let mut found = self.contents.store.lock().get(key)?;
         found.watched &= self.is_current(&key.namespace);
         Some(found)
     }
 
     pub fn owned_by(&self, owner: &Key) -> Vec<(Key, Arc<T>)> {
-        self.shared.store.lock().owned_by(owner)
+        self.contents.store.lock().owned_by(owner)
     }
 
     pub fn all(&self) -> Vec<(Key, Arc<T>)> {
-        self.shared.store.lock().within(None)
+        self.contents.store.lock().within(None)
     }
 
     /// Reads the object from the API server, and updates the cache with the answer.
     pub async fn read_live(&self, key: &Key) -> Result<Option<Arc<T>>, kube::Error> {
-        let known = self.shared.store.lock().uid(key);
+        let known = self.contents.store.lock().uid(key);
         let live = self.collection.get(key).await?;
         if let (None, Some(uid)) = (&live, known) {
             self.forget(key, &uid);
@@ -134,13 +137,13 @@ impl<T: Cached> Cache<T> {
 
     /// Stores an object that we have just read or created, and returns its newest known version.
     pub fn learn(&self, object: &RawObject) -> Arc<T> {
-        self.shared.store.lock().learn(object, (self.shared.decode)(object))
+        self.contents.store.lock().learn(object, (self.contents.decode)(object))
     }
 
     /// Stores the response to a write, unless the watch has already reported the object's deletion.
     pub fn update(&self, object: &RawObject) {
-        let value = (self.shared.decode)(object);
-        let mut store = self.shared.store.lock();
+        let value = (self.contents.decode)(object);
+        let mut store = self.contents.store.lock();
         if store.get(&object.key()).is_some() {
             store.learn(object, value);
         }
@@ -148,7 +151,7 @@ impl<T: Cached> Cache<T> {
 
     /// Drops an object that the server says is gone.
     pub fn forget(&self, key: &Key, uid: &str) {
-        self.shared.store.lock().remove(key, uid);
+        self.contents.store.lock().remove(key, uid);
     }
 
     /// Whether the namespace has been listed, and its watch works or has failed only briefly.
@@ -169,7 +172,7 @@ impl<T: Cached> Cache<T> {
 
     /// Signalled when a list ends, and when a watch fails or recovers.
     pub fn health_changes(&self) -> watch::Receiver<()> {
-        self.shared.health_changes.subscribe()
+        self.contents.health_changes.subscribe()
     }
 
     /// The error of the watch that has been failing longest, if any is failing.

@@ -1,7 +1,6 @@
 //! Clients that reload their credentials as needed, and put a timeout on every request.
 
 mod login;
-mod outage;
 mod refusal;
 mod session;
 mod transport;
@@ -14,9 +13,8 @@ use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::time::{Instant, timeout};
 use tower::BoxError;
 
-pub use self::outage::Outage;
-use self::{outage::OutageDetector, session::Session};
-use crate::{Credentials, Fence, KubeconfigError, RequestError};
+use self::session::Session;
+use crate::{Credentials, Fence, KubeconfigError, Outage, RequestError, outage::OutageDetector};
 
 /// How long loaded credentials are used before their source is read again.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
@@ -35,11 +33,11 @@ pub struct ConnectionOptions {
 /// One cluster. It can be made before the cluster or its kubeconfig exists: until they do, each
 /// request fails with the reason.
 #[derive(Clone)]
-pub struct Connection(Arc<Shared>);
+pub struct Connection(Arc<Endpoint>);
 
 type Loader = dyn Fn() -> Result<Credentials, KubeconfigError> + Send + Sync;
 
-struct Shared {
+struct Endpoint {
     load: Box<Loader>,
     options: ConnectionOptions,
     outages: OutageDetector,
@@ -54,7 +52,7 @@ impl Connection {
         load: impl Fn() -> Result<Credentials, KubeconfigError> + Send + Sync + 'static,
         options: ConnectionOptions,
     ) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(Endpoint {
             load: Box::new(load),
             options,
             outages: OutageDetector::default(),
@@ -64,10 +62,10 @@ impl Connection {
 
     /// A client that starts no request once `fence`, if there is one, has closed.
     pub fn client(&self, fence: Option<Fence>) -> Client {
-        let shared = self.0.clone();
+        let endpoint = self.0.clone();
         let service = tower::service_fn(move |request| {
-            let (shared, fence) = (shared.clone(), fence.clone());
-            async move { shared.call(request, fence.as_ref()).await.map_err(BoxError::from) }
+            let (endpoint, fence) = (endpoint.clone(), fence.clone());
+            async move { endpoint.call(request, fence.as_ref()).await.map_err(BoxError::from) }
         });
         Client::new(service, "default")
     }
@@ -106,7 +104,7 @@ impl Connection {
     }
 }
 
-impl Shared {
+impl Endpoint {
     async fn call(
         &self,
         request: Request<Body>,

@@ -37,7 +37,7 @@ impl Election {
     }
 
     /// Waits to become the leader. `on_round` is called after each try, with its error if it had one.
-    /// The fence is open for as long as [`Self::hold`] runs.
+    /// The fence is open for as long as [`Self::keep_renewing`] runs.
     pub async fn acquire(&mut self, mut on_round: impl FnMut(Option<String>)) -> Fence {
         self.fence = Fence::closed();
         loop {
@@ -51,7 +51,7 @@ impl Election {
     }
 
     /// Renews the Lease, and returns once that has failed for too long or another holds it.
-    pub async fn hold(&mut self) {
+    pub async fn keep_renewing(&mut self) {
         let mut reread = false;
         loop {
             sleep(if reread { POLL_INTERVAL / 2 } else { RENEW_INTERVAL }).await;
@@ -160,7 +160,7 @@ mod tests {
         let (mut leader, mut standby) = (replica(&api, "a"), replica(&api, "b"));
         let fence = leader.acquire(drop).await;
         let either_ends = async {
-            tokio::select! { () = leader.hold() => {}, _ = standby.acquire(drop) => {} }
+            tokio::select! { () = leader.keep_renewing() => {}, _ = standby.acquire(drop) => {} }
         };
         assert!(timeout(Duration::from_mins(3), either_ends).await.is_err());
         assert!(fence.deadline() > Instant::now());
@@ -182,7 +182,7 @@ mod tests {
                 standby.acquire(drop).await;
                 Instant::now()
             };
-            let ((), took_over_at) = tokio::join!(leader.hold(), takeover);
+            let ((), took_over_at) = tokio::join!(leader.keep_renewing(), takeover);
             assert!(fence.deadline() + MARGIN / 2 < took_over_at, "{fault:?}");
         }
     }

@@ -25,13 +25,15 @@ mod fence;
 mod kubeconfig;
 mod lease;
 mod object;
+mod outage;
 
 pub use cache::{Cache, CacheOptions, Cached, Found, WatchError, WatchErrorKind};
 pub use circuit_breaker::CircuitBreaker;
 pub use collection::Collection;
-pub use connection::{Connection, ConnectionOptions, Outage, RequestMetrics};
+pub use connection::{Connection, ConnectionOptions, RequestMetrics};
 pub use error::{RequestError, describe};
 pub use fence::Fence;
 pub use kubeconfig::{Credentials, Kubeconfig, KubeconfigError};
 pub use lease::Election;
 pub use object::{Key, RawObject};
+pub use outage::Outage;

@@ -44,9 +44,9 @@ impl Controller {
     ) -> Self {
         let actions = Actions::start(client.clone(), &scope, frontends.clone(), queue.clone());
         let events = Events::start(client, metrics.events_dropped.clone());
-        plugins.iter().for_each(|plugin| metrics.foresee_plugin(plugin.name()));
+        plugins.iter().for_each(|plugin| metrics.register_plugin(plugin.name()));
         if targets.all().len() > 1 {
-            targets.all().iter().for_each(|target| metrics.foresee_failovers_from(&target.name));
+            targets.all().iter().for_each(|target| metrics.register_failovers_from(&target.name));
         }
         let reconciler = Reconciler {
             queue: queue.clone(),

@@ -1,8 +1,8 @@
 //! Prometheus metrics. Labels are fixed words, or the names of targets and of a bounded number of namespaces.
 
 mod counters;
-mod foreseen;
 mod namespaces;
+mod series;
 mod state;
 
 use prometheus_client::{
@@ -116,7 +116,7 @@ impl Default for Metrics {
             requests: add(r, "api_requests", "Requests to API servers"),
             registry,
         };
-        metrics.foresee();
+        metrics.register_series();
         metrics
     }
 }

@@ -98,7 +98,9 @@ impl Previewer {
         let action = Action::decode(&object.key(), &stored, None, &self.frontends, None);
         let plan = action.plan(&TaskActionStatus::default(), &self.targets, false);
         let mut task = plan
-            .map_err(|failure| Fault::new(Verdict::Invalid, Cause(failure.fixed_code()), failure.message))?
+            .map_err(|failure| {
+                Fault::new(Verdict::Invalid, Cause::Code(failure.fixed_code()), failure.message)
+            })?
             .task;
         if let Some((frontend, _)) = action.frontend(&self.targets) {
             task.work = frontend.work_to_preview(task.work)?;

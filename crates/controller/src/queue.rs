@@ -42,12 +42,12 @@ pub struct Requeue {
 }
 
 pub struct Queue {
-    state: Mutex<State>,
+    state: Mutex<Schedule>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct Schedule {
     limit: usize,
     running: usize,
     /// Slow reconciles, which no longer count towards `running`. There are at most `limit` of them.
@@ -93,7 +93,7 @@ enum KeyState {
 impl Queue {
     pub fn new(limit: usize) -> Self {
         Self {
-            state: Mutex::new(State { limit, launches: Launches::new(limit), ..State::default() }),
+            state: Mutex::new(Schedule { limit, launches: Launches::new(limit), ..Schedule::default() }),
             changed: Notify::new(),
         }
     }
@@ -191,7 +191,7 @@ impl Queue {
     }
 }
 
-impl State {
+impl Schedule {
     fn lane_of(&self, key: &Key) -> LaneName {
         LaneName { namespace: key.namespace.clone(), is_for_large_specs: self.large.contains(key) }
     }
@@ -317,8 +317,8 @@ mod tests {
 
     use super::*;
 
-    fn state(limit: usize, keys: &str) -> State {
-        let mut state = State { limit, ..State::default() };
+    fn state(limit: usize, keys: &str) -> Schedule {
+        let mut state = Schedule { limit, ..Schedule::default() };
         keys.split(' ').for_each(|text| state.add(&key(text)));
         state
     }
@@ -327,7 +327,7 @@ mod tests {
         Key::new(&text[..1], text)
     }
 
-    fn drain(state: &mut State, now: Instant) -> String {
+    fn drain(state: &mut Schedule, now: Instant) -> String {
         std::iter::from_fn(|| state.take(now)).map(|key| key.name).collect::<Vec<_>>().join(" ")
     }
 

@@ -133,7 +133,7 @@ fn view_of(workload: &Workload) -> WorkloadView<'_> {
         stopped: workload.stopped,
         needs_abort: workload.needs_abort,
         needs_finalize: workload.needs_finalize,
-        deletion_policy: workload.fate,
+        deletion_policy: workload.deletion_policy,
     }
 }
 

@@ -57,7 +57,7 @@ impl Cache {
         let holder = session.slot.reserve().await;
         let wait = |message| Fault {
             retry_after: Some(session.slot.interval),
-            ..Fault::new(Verdict::Wait, Cause::CACHE, message)
+            ..Fault::new(Verdict::Wait, Cause::Cache, message)
         };
         // An upgrade of Flyte takes the service away for minutes.
         let holder = holder.map_err(|error| wait(format!("cannot reserve the cache key: {error}")))?;

@@ -71,7 +71,7 @@ impl Connectors {
 
     fn open(&self, handle: &str) -> Result<(Arc<Endpoint>, Vec<u8>), Fault> {
         let unusable = |why: String| {
-            Fault::system(Cause::CONNECTOR, format!("the job's handle in status cannot be used: {why}"))
+            Fault::system(Cause::Connector, format!("the job's handle in status cannot be used: {why}"))
         };
         let Handle { endpoint, job } =
             serde_json::from_str(handle).map_err(|error| unusable(error.to_string()))?;
@@ -90,7 +90,7 @@ fn flyte_task(task: &Task) -> Result<Arc<FlyteTask>, Fault> {
 }
 
 fn nothing_created(fault: Fault) -> Fault {
-    Fault { residue: CreateOutcome::None, ..fault }
+    fault.with_nothing_created()
 }
 
 fn submitted() -> State {
@@ -133,8 +133,8 @@ impl Plugin for Connectors {
             let too_long =
                 format!("its reference to the job is longer than the limit of {} KiB", REFERENCE_LIMIT >> 10);
             return Err(Fault {
-                residue: CreateOutcome::Possible,
-                ..Fault::system(Cause::CONNECTOR, too_long)
+                create_outcome: CreateOutcome::Unknown,
+                ..Fault::system(Cause::Connector, too_long)
             });
         }
         let handle = Handle { endpoint: endpoint.address().to_owned(), job: BASE64.encode(&job) };
@@ -210,7 +210,7 @@ fn state_of(resource: &Resource, started_at: Option<Timestamp>) -> Result<State,
         }
         Phase::Initializing => State::Initializing { message: or("the job is starting") },
         Phase::Undefined => {
-            return Err(Fault::system(Cause::CONNECTOR, "the connector gave the job no phase"));
+            return Err(Fault::system(Cause::Connector, "the connector gave the job no phase"));
         }
     })
 }

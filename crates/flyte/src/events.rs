@@ -179,7 +179,7 @@ pub fn sdk_code(ours: &str) -> &str {
 
 fn phase(status: &TaskActionStatus) -> ActionPhase {
     match status.reason() {
-        _ if status.holds(condition::SUCCEEDED).is_some() => ActionPhase::Succeeded,
+        _ if status.true_condition(condition::SUCCEEDED).is_some() => ActionPhase::Succeeded,
         reason::TIMED_OUT => ActionPhase::TimedOut,
         reason::ABORTED => ActionPhase::Aborted,
         _ if status.is_final() => ActionPhase::Failed,

@@ -202,7 +202,7 @@ impl Frontend for Flyte {
         match self.work_given(action, status) {
             Ok((work, _)) if is_job_of_flytes_executor(&work, status) => Err(Failure::system(
                 code::WORKLOAD_UNCONFIRMED,
-                Cause::CONNECTOR,
+                Cause::Connector,
                 "Flyte's executor may have started this task on its connector, so starting it again could run it twice",
             )),
             Ok((work, limits)) => Ok(Translation { work, limits, launch_blocker: None }),

@@ -59,7 +59,7 @@ impl FlytePlugin {
         let directory = task.directory(run.attempt);
         match ending(&task.storage.read(&directory.join("error.pb")).await?, outcome.clone(), run.launch) {
             Ending::SystemError(message) => {
-                report.state = State::Lost { at: Some(*at), cause: Cause("TaskSystemError"), message }
+                report.state = State::Lost { at: Some(*at), cause: Cause::Code("TaskSystemError"), message }
             }
             Ending::Stands(Outcome::Succeeded) => {
                 let outputs = directory.join("outputs.pb");
@@ -82,8 +82,8 @@ impl FlytePlugin {
 
 /// Flyte's webhook is away during every upgrade of Flyte, for longer than system failures are tolerated.
 fn wait_for_flytes_webhook(fault: Fault) -> Fault {
-    let is_away = fault.cause == Cause::WEBHOOK_UNAVAILABLE
-        && fault.message.contains("\"flyte-pod-webhook.flyte.org\"");
+    let is_away =
+        fault.cause == Cause::WebhookUnavailable && fault.message.contains("\"flyte-pod-webhook.flyte.org\"");
     if is_away {
         Fault { verdict: Verdict::Wait, retry_after: Some(Duration::from_secs(10)), ..fault }
     } else {

@@ -127,7 +127,7 @@ fn found<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T>> 
 fn failed(verb: &str, what: &impl std::fmt::Display, error: &dyn std::error::Error) -> Fault {
     let why = taskaction_api::text::error_chain(error);
     Fault::system(
-        Cause::STORAGE,
+        Cause::Storage,
         format!("cannot {verb} {what}: {}", why.split('<').next().unwrap_or_default().trim_end()),
     )
 }

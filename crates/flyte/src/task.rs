@@ -121,7 +121,7 @@ impl FlyteTask {
             let message = format!(
                 "task type \"{task_type}\" needs a plugin of Flyte's that this operator does not have"
             );
-            return Err(Fault::new(Verdict::Invalid, Cause(code::PLUGIN_NOT_FOUND), message));
+            return Err(Fault::new(Verdict::Invalid, Cause::Code(code::PLUGIN_NOT_FOUND), message));
         }
         if matches!(self.runner, Runner::Connector) && !files.plugins.connectors.has_endpoints() {
             return Err(no_connector(self));
@@ -215,7 +215,7 @@ impl FlyteTask {
             Content::TooLarge { limit_mib } => {
                 Err(bad_task(format!("{uri} is larger than the limit of {limit_mib} MiB")))
             }
-            Content::Absent => Err(Fault::system(Cause::STORAGE, format!("{uri} does not exist"))),
+            Content::Absent => Err(Fault::system(Cause::Storage, format!("{uri} does not exist"))),
         }
     }
 }
@@ -270,7 +270,7 @@ pub fn decode_template(spec: &TaskActionSpec) -> Result<TaskTemplate, Fault> {
 
 /// A template that decodes, but cannot be run.
 pub fn bad_task(message: impl AsRef<str>) -> Fault {
-    Fault::new(Verdict::Invalid, Cause("BadTaskSpecification"), message)
+    Fault::new(Verdict::Invalid, Cause::Code("BadTaskSpecification"), message)
 }
 
 /// The action's template in proto3's JSON form, if it decodes.

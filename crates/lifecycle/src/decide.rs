@@ -153,7 +153,7 @@ impl Step<'_> {
                 self.absent();
             }
             Input::Unreadable(fault)
-                if self.run.stage == Stage::Unlaunched && fault.cause == Cause::THROTTLED =>
+                if self.run.stage == Stage::Unlaunched && fault.cause == Cause::Throttled =>
             {
                 if self.pause_is_over() {
                     self.apply_verdict(Fault { verdict: Verdict::Wait, ..fault });
@@ -189,14 +189,16 @@ impl Step<'_> {
     fn show_ignored_field(&mut self, problem: Option<&Fault>) {
         let (is_ignored, why) = match problem {
             Some(problem) => (true, (code::INVALID_SPEC, problem.message.as_str())),
-            None if self.status.holds(condition::FIELD_IGNORED).is_some() => (false, ("Corrected", "")),
+            None if self.status.true_condition(condition::FIELD_IGNORED).is_some() => {
+                (false, ("Corrected", ""))
+            }
             None => return,
         };
         status::set_condition(&mut self.status, condition::FIELD_IGNORED, is_ignored, why, self.now);
     }
 
     fn is_waiting_for(&self, cause: Cause) -> bool {
-        self.status.waiting.as_ref().is_some_and(|waiting| waiting.cause == cause.0)
+        self.status.waiting.as_ref().is_some_and(|waiting| waiting.cause == cause.name())
     }
 
     fn show(&mut self, phase: Phase, message: &str) {
@@ -208,7 +210,7 @@ impl Step<'_> {
     /// kubelet rewords the same cause often, and each rewording would cost a write.
     fn wait(&mut self, phase: Phase, cause: Cause, message: &str) -> Timestamp {
         if let Some(since) =
-            self.status.waiting.as_ref().filter(|it| it.cause == cause.0).map(|it| it.since.0)
+            self.status.waiting.as_ref().filter(|it| it.cause == cause.name()).map(|it| it.since.0)
         {
             // With several Pods, one can go on waiting for the same cause while the phase changes.
             if self.status.reason() != phase.reason() {
@@ -222,7 +224,7 @@ impl Step<'_> {
     }
 
     fn announce_wait(&mut self, phase: Phase, cause: Cause, message: &str) {
-        let same = self.status.waiting.take().filter(|waiting| waiting.cause == cause.0);
+        let same = self.status.waiting.take().filter(|waiting| waiting.cause == cause.name());
         self.show(phase, message);
         self.status.waiting = same.or(Some(Waiting { cause: cause.to_string(), since: MicroTime(self.now) }));
     }

@@ -6,24 +6,6 @@ use taskaction_api::{ErrorKind, ErrorState, reason, text};
 
 use crate::{Cause, Fault, status::MESSAGE_LIMIT};
 
-/// Values of `errorState.code`.
-pub mod code {
-    pub const ADMISSION_DENIED: &str = "AdmissionDenied";
-    pub const INVALID_SPEC: &str = "InvalidSpec";
-    pub const PLUGIN_NOT_FOUND: &str = "PluginNotFound";
-    pub const MAX_SYSTEM_FAILURES_EXCEEDED: &str = "MaxSystemFailuresExceeded";
-    pub const MAX_RELAUNCHES_EXCEEDED: &str = "MaxRelaunchesExceeded";
-    pub const WORKLOAD_LOST: &str = "WorkloadLost";
-    pub const WORKLOAD_UNCONFIRMED: &str = "WorkloadUnconfirmed";
-    pub const TARGET_UNREACHABLE: &str = "TargetUnreachable";
-    pub const TARGET_GAVE_WAY: &str = "TargetGaveWay";
-    pub const TIMEOUT: &str = "Timeout";
-    pub const QUEUE_TIMEOUT: &str = "QueueTimeout";
-    pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
-    pub const SUSPENDED: &str = "Suspended";
-    pub const ABORTED: &str = "Aborted";
-}
-
 /// What ends an attempt or an action without success.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
@@ -92,6 +74,6 @@ impl Failure {
 /// The failure for a spec that cannot be run. The fault's cause becomes the code.
 impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
-        Self::permanent(fault.cause.0, fault.message)
+        Self::permanent(fault.cause.name(), fault.message)
     }
 }

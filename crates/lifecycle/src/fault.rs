@@ -34,11 +34,11 @@ impl Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CreateOutcome {
     /// The workload is known not to exist.
-    None,
+    NotCreated,
     /// This request created nothing, but an earlier one for the same workload may have.
-    OnlyEarlier,
+    OnlyIfEarlier,
     /// This request got no answer, and may have created the workload or may yet do so.
-    Possible,
+    Unknown,
 }
 
 /// A failed call, with its verdict.
@@ -49,14 +49,14 @@ pub struct Fault {
     pub message: String,
     /// For a wait: when to ask again, if nothing wakes the action sooner.
     pub retry_after: Option<Duration>,
-    /// Whether the workload may exist. No other target is tried unless this is [`CreateOutcome::None`].
-    pub residue: CreateOutcome,
+    /// Whether the workload may exist. No other target is tried unless this is [`CreateOutcome::NotCreated`].
+    pub create_outcome: CreateOutcome,
 }
 
 impl Fault {
     pub fn new(verdict: Verdict, cause: Cause, message: impl AsRef<str>) -> Self {
         let message = text::capped(message.as_ref(), crate::status::MESSAGE_LIMIT);
-        Self { verdict, cause, message, retry_after: None, residue: CreateOutcome::OnlyEarlier }
+        Self { verdict, cause, message, retry_after: None, create_outcome: CreateOutcome::OnlyIfEarlier }
     }
 
     pub fn system(cause: Cause, message: impl AsRef<str>) -> Self {
@@ -65,14 +65,19 @@ impl Fault {
 
     /// A spec that cannot work. The message should begin with the field's name.
     pub fn invalid_spec(message: impl AsRef<str>) -> Self {
-        Self::new(Verdict::Invalid, Cause(code::INVALID_SPEC), message)
+        Self::new(Verdict::Invalid, Cause::Code(code::INVALID_SPEC), message)
     }
 
-    /// Whether another target could answer differently. The spec, Flyte's cache and its object store are
+    /// The same fault, where it is known that no workload exists.
+    pub fn with_nothing_created(self) -> Self {
+        Self { create_outcome: CreateOutcome::NotCreated, ..self }
+    }
+
+    /// Whether another target could answer differently. The spec, a cache of results and an object store are
     /// the same for every target, while a Secret may be missing on only one.
     pub fn depends_on_target(&self) -> bool {
-        (self.verdict != Verdict::Invalid || self.cause == Cause::SECRET_NOT_FOUND)
-            && ![Cause::CACHE, Cause::STORAGE].contains(&self.cause)
+        (self.verdict != Verdict::Invalid || self.cause == Cause::SecretNotFound)
+            && ![Cause::Cache, Cause::Storage].contains(&self.cause)
     }
 }
 

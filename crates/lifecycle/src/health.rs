@@ -9,7 +9,7 @@ use crate::status::{HISTORY_MESSAGE_LIMIT, set_condition};
 
 /// Derives `Reconciling` and `Stalled` from the other conditions. Each is present only while it is true.
 pub(crate) fn set_conditions(status: &mut TaskActionStatus, now: Timestamp) {
-    if let Some(failed) = status.holds(condition::FAILED).cloned() {
+    if let Some(failed) = status.true_condition(condition::FAILED).cloned() {
         let message = text::capped(&failed.message, HISTORY_MESSAGE_LIMIT);
         set_condition(
             status,
@@ -39,6 +39,7 @@ pub fn refresh_health(status: &mut TaskActionStatus, generation: i64) {
 /// Whether kstatus would misread this final status.
 pub fn has_stale_health(status: &TaskActionStatus, generation: i64) -> bool {
     status.observed_generation.is_some_and(|observed| observed != generation)
-        || status.holds(condition::RECONCILING).is_some()
-        || (status.holds(condition::FAILED).is_some() && status.holds(condition::STALLED).is_none())
+        || status.true_condition(condition::RECONCILING).is_some()
+        || (status.true_condition(condition::FAILED).is_some()
+            && status.true_condition(condition::STALLED).is_none())
 }

@@ -22,6 +22,7 @@
 
 mod cause;
 mod cleanup;
+pub mod code;
 mod controls;
 mod decide;
 mod failure;
@@ -42,11 +43,11 @@ mod subject;
 mod tests;
 mod verdict;
 
-pub use cause::Cause;
+pub use cause::{Cause, CauseClass};
 pub use cleanup::{Cleanup, DeletionPolicy, cleanup};
 pub use controls::{Controls, Standing};
 pub use decide::{Decision, Effect, Note, decide};
-pub use failure::{Failure, code};
+pub use failure::Failure;
 pub use fault::{CreateOutcome, Fault, Verdict};
 pub use health::{has_stale_health, refresh_health};
 pub use name::{fingerprint, flytes_short_name, is_workload_name};

@@ -79,7 +79,7 @@ impl History {
             match &member.state {
                 State::Lost { .. } if member.is_primary => self.primary_loss = Some(member.state.clone()),
                 // A controller deletes its own Pods when it fails, so a plain delete explains nothing.
-                State::Lost { cause, .. } if *cause != Cause::DELETED => {
+                State::Lost { cause, .. } if *cause != Cause::Deleted => {
                     self.last_loss = Some((now, member.state.clone()));
                     self.false_successes.extend(member.looks_successful.then(|| member.name.clone()));
                 }
@@ -166,7 +166,7 @@ fn explain_failure(at: Timestamp, failure: &Failure, history: &History, now: Tim
             _,
         ) => {
             let failure = Failure {
-                cause: Some(Cause(of_the_pod.fixed_code())),
+                cause: Some(Cause::Code(of_the_pod.fixed_code())),
                 message: format!(
                     "{}; in Pod {pod}, {}",
                     failure.message.trim_end_matches('.'),
@@ -213,12 +213,12 @@ fn progress(parent: &Parent, members: &[Member], history: &History) -> (State, O
         _ => None,
     });
     // The same cause must be chosen each time, or its grace period would start again.
-    let obstacle = match stuck.min_by_key(|(grace, cause, ..)| (*grace, cause.0)) {
+    let obstacle = match stuck.min_by_key(|(grace, cause, ..)| (*grace, cause.name())) {
         Some((.., state)) if !history.has_run => return (state, None),
         Some((_, cause, message, _)) => Some((cause, message)),
         None => parent.refusal.as_ref().map(|refusal| {
             (
-                if refusal.verdict == Verdict::Wait { refusal.cause } else { Cause::SYSTEM_FAILURE },
+                if refusal.verdict == Verdict::Wait { refusal.cause } else { Cause::SystemFailure },
                 refusal.message.clone(),
             )
         }),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp, TriedTarget};
 
-use crate::{Cause, LOCAL_TARGET, Policy, Subject, Verdict, after, code, name::workload_name};
+use crate::{Cause, CauseClass, LOCAL_TARGET, Policy, Subject, Verdict, after, code, name::workload_name};
 
 /// One workload of an action, whether or not it exists yet.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -113,5 +113,5 @@ pub(crate) fn was_lost(record: &AttemptRecord) -> bool {
 pub(crate) fn failed_over_after_fault(record: &AttemptRecord) -> bool {
     let error = record.error.as_ref().filter(|error| error.code == code::TARGET_GAVE_WAY);
     let cause = error.and_then(|error| error.cause.as_deref());
-    Cause::SYSTEM_FAULTS.iter().chain([&Cause::RULE]).any(|fault| cause == Some(fault.0))
+    Cause::all_in(CauseClass::SystemFault).chain([Cause::Rule]).any(|fault| cause == Some(fault.name()))
 }

@@ -9,17 +9,17 @@ pub(crate) const HISTORY_MESSAGE_LIMIT: usize = 1024;
 const PHASE_HISTORY_LIMIT: usize = 32;
 const ATTEMPT_HISTORY_LIMIT: usize = 16;
 
-/// Keeps the transition time if `holds` has not changed.
+/// Keeps the transition time if `is_true` has not changed.
 pub fn set_condition(
     status: &mut TaskActionStatus,
     kind: &str,
-    holds: bool,
+    is_true: bool,
     (reason, message): (&str, &str),
     now: Timestamp,
 ) {
     let mut new = Condition {
         type_: kind.to_owned(),
-        status: if holds { "True" } else { "False" }.to_owned(),
+        status: if is_true { "True" } else { "False" }.to_owned(),
         reason: reason.to_owned(),
         message: text::capped(message, MESSAGE_LIMIT),
         last_transition_time: whole_seconds(now),

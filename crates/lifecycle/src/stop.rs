@@ -7,7 +7,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// How far stopping a workload has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum StopProgress {
     /// Nobody has asked it to stop. `can_ask` is false if its kind has no gentle way, or if that way
     /// would keep no log.
     Live {
@@ -23,18 +23,18 @@ pub enum Progress {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum StopStep {
     /// Ask it to stop. If the API server refuses that, delete it.
     Ask,
     Delete,
 }
 
-impl Progress {
+impl StopProgress {
     /// What to do now to a workload that must not keep running.
-    pub fn next_step(self) -> Option<Step> {
+    pub fn next_step(self) -> Option<StopStep> {
         match self {
-            Self::Live { can_ask: true } => Some(Step::Ask),
-            Self::Live { can_ask: false } | Self::Asked { is_overdue: true } => Some(Step::Delete),
+            Self::Live { can_ask: true } => Some(StopStep::Ask),
+            Self::Live { can_ask: false } | Self::Asked { is_overdue: true } => Some(StopStep::Delete),
             Self::Asked { is_overdue: false } | Self::Deleting | Self::Stopped => None,
         }
     }

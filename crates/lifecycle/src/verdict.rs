@@ -64,11 +64,11 @@ fn servers_words(event: &str) -> &str {
 
 /// The verdict on a refused create: the first of the administrator's rules that matches, else ours.
 ///
-/// On [`Cause::NAME_TAKEN`] the caller must check whether the existing object is its own.
+/// On [`Cause::NameTaken`] the caller must check whether the existing object is its own.
 pub fn classify(error: &ApiError, rules: &[Rule]) -> Fault {
     let (built_in, cause) = built_in_verdict(error);
     let (verdict, cause) = match rules.iter().find_map(|rule| rule.verdict_on(error)) {
-        Some(verdict) if verdict != built_in => (verdict, Cause::RULE),
+        Some(verdict) if verdict != built_in => (verdict, Cause::Rule),
         _ => (built_in, cause),
     };
     let message = match error.message.as_str() {
@@ -87,19 +87,19 @@ fn built_in_verdict(error: &ApiError) -> (Verdict, Cause) {
         ["ValidatingAdmissionPolicy '", "policy '"].iter().any(|opening| message.starts_with(opening))
     });
     match error.code {
-        429 => (Wait, Cause::THROTTLED),
-        500.. if from_webhook => (System, Cause::WEBHOOK_UNAVAILABLE),
-        _ if from_webhook => (Denied, Cause::WEBHOOK),
+        429 => (Wait, Cause::Throttled),
+        500.. if from_webhook => (System, Cause::WebhookUnavailable),
+        _ if from_webhook => (Denied, Cause::Webhook),
         400..500 if let Some(message) = from_policy => policy_verdict(message),
-        400 | 422 => (Denied, Cause::INVALID),
-        401 => (System, Cause::UNAUTHORIZED),
+        400 | 422 => (Denied, Cause::Invalid),
+        401 => (System, Cause::Unauthorized),
         403 => forbidden::verdict(error),
-        404 => (System, Cause::NOT_FOUND),
-        409 if error.reason == "AlreadyExists" => (System, Cause::NAME_TAKEN),
-        409 if error.message.contains("resourcequotas") => (Wait, Cause::QUOTA),
-        413 => (Denied, Cause::TOO_LARGE),
+        404 => (System, Cause::NotFound),
+        409 if error.reason == "AlreadyExists" => (System, Cause::NameTaken),
+        409 if error.message.contains("resourcequotas") => (Wait, Cause::Quota),
+        413 => (Denied, Cause::TooLarge),
         500.. => server_error(&error.message),
-        _ => (System, Cause::UNKNOWN),
+        _ => (System, Cause::Unknown),
     }
 }
 
@@ -108,19 +108,19 @@ fn built_in_verdict(error: &ApiError) -> (Verdict, Cause) {
 fn policy_verdict(message: &str) -> (Verdict, Cause) {
     let why = message.split_once(" denied request: ").map_or("", |(_, why)| why);
     if why.starts_with("failed to configure policy") || why.starts_with("failed to configure binding") {
-        (System, Cause::POLICY_UNAVAILABLE)
+        (System, Cause::PolicyUnavailable)
     } else {
-        (Denied, Cause::ADMISSION_POLICY)
+        (Denied, Cause::AdmissionPolicy)
     }
 }
 
 fn server_error(message: &str) -> (Verdict, Cause) {
     if message.contains("failed calling webhook") {
-        (System, Cause::WEBHOOK_UNAVAILABLE)
+        (System, Cause::WebhookUnavailable)
     } else if message.contains("request is too large") || message.contains("message larger than max") {
-        (Denied, Cause::TOO_LARGE)
+        (Denied, Cause::TooLarge)
     } else {
-        (System, Cause::SERVER_ERROR)
+        (System, Cause::ServerError)
     }
 }
 

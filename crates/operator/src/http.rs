@@ -27,13 +27,19 @@ const MAX_CONNECTIONS: usize = 128;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REQUEST: usize = 32 << 10;
 
-type Shared = State<Arc<Supervisor>>;
+type WithSupervisor = State<Arc<Supervisor>>;
 
 pub async fn serve(listener: TcpListener, supervisor: Arc<Supervisor>) -> Infallible {
     let routes = Router::new()
         .route("/metrics", get(metrics))
-        .route("/healthz", get(|State(supervisor): Shared| async move { probe(supervisor.why_unhealthy()) }))
-        .route("/readyz", get(|State(supervisor): Shared| async move { probe(supervisor.why_not_ready()) }));
+        .route(
+            "/healthz",
+            get(|State(supervisor): WithSupervisor| async move { probe(supervisor.why_unhealthy()) }),
+        )
+        .route(
+            "/readyz",
+            get(|State(supervisor): WithSupervisor| async move { probe(supervisor.why_not_ready()) }),
+        );
     let service = TowerToHyperService::new(routes.with_state(supervisor));
     let mut connections = VecDeque::<AbortOnDropHandle<_>>::new();
     loop {
@@ -55,7 +61,7 @@ pub async fn serve(listener: TcpListener, supervisor: Arc<Supervisor>) -> Infall
     }
 }
 
-async fn metrics(State(supervisor): Shared, headers: HeaderMap) -> impl IntoResponse {
+async fn metrics(State(supervisor): WithSupervisor, headers: HeaderMap) -> impl IntoResponse {
     let accepted = headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let (format, content_type) = if accepted.contains("application/openmetrics-text") {
         (Format::OpenMetrics, "application/openmetrics-text; version=1.0.0; charset=utf-8")

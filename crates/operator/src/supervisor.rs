@@ -44,7 +44,7 @@ impl Supervisor {
         let Some(fence) = stop.run_until_cancelled(acquired).await else { return };
         tokio::select! {
             () = self.work(Some(fence), stop) => {}
-            () = election.hold() => tracing::warn!("lost the lease"),
+            () = election.keep_renewing() => tracing::warn!("lost the lease"),
         }
     }
 

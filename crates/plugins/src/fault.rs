@@ -9,8 +9,9 @@ use taskaction_lifecycle::{ApiError, Cause, CreateOutcome, Fault, Rule, Verdict,
 pub fn classify_refusal(error: &kube::Error, rules: &[Rule]) -> Fault {
     let kube::Error::Api(status) = error else {
         let may_have_arrived = RequestError::within(error).is_none_or(RequestError::may_have_arrived);
-        let residue = if may_have_arrived { CreateOutcome::Possible } else { CreateOutcome::OnlyEarlier };
-        return Fault { residue, ..Fault::system(Cause::UNREACHABLE, describe(error)) };
+        let create_outcome =
+            if may_have_arrived { CreateOutcome::Unknown } else { CreateOutcome::OnlyIfEarlier };
+        return Fault { create_outcome, ..Fault::system(Cause::Unreachable, describe(error)) };
     };
     let details = status.details.as_ref();
     let causes = details.into_iter().flat_map(|details| &details.causes);
@@ -27,23 +28,27 @@ pub fn classify_refusal(error: &kube::Error, rules: &[Rule]) -> Fault {
     let timed_out =
         matches!(status.code, 502 | 504) || status.message.starts_with("etcdserver: request timed out");
     Fault {
-        residue: if timed_out { CreateOutcome::Possible } else { CreateOutcome::OnlyEarlier },
+        create_outcome: if timed_out { CreateOutcome::Unknown } else { CreateOutcome::OnlyIfEarlier },
         ..classify(&error, rules)
     }
 }
 
 /// The fault for any failed call other than a create. It is always a system failure.
 pub fn fault(error: &kube::Error) -> Fault {
-    Fault { verdict: Verdict::System, residue: CreateOutcome::OnlyEarlier, ..classify_refusal(error, &[]) }
+    Fault {
+        verdict: Verdict::System,
+        create_outcome: CreateOutcome::OnlyIfEarlier,
+        ..classify_refusal(error, &[])
+    }
 }
 
 pub(crate) fn unwatchable(error: &WatchError) -> Fault {
     let cause = match error.kind {
-        WatchErrorKind::Unauthorized => Cause::UNAUTHORIZED,
+        WatchErrorKind::Unauthorized => Cause::Unauthorized,
         WatchErrorKind::Forbidden => Cause::RBAC,
-        WatchErrorKind::NotFound => Cause::NOT_FOUND,
-        WatchErrorKind::ServerError => Cause::SERVER_ERROR,
-        _ => Cause::UNREACHABLE,
+        WatchErrorKind::NotFound => Cause::NotFound,
+        WatchErrorKind::ServerError => Cause::ServerError,
+        _ => Cause::Unreachable,
     };
     Fault::system(cause, &error.message)
 }

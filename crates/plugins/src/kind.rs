@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::resource::{Progress, Rules, pod_templates};
+use crate::resource::{RuleMatch, Rules, pod_templates};
 
 /// The defaults suit a kind about which we know nothing. To add a kind, put it in a file under `kinds`,
 /// and list it in `kinds.rs`.
@@ -26,8 +26,9 @@ pub trait WorkloadKind: Sync {
 
     /// Whether its controller is done with it. An action's own rules can end the attempt before that.
     fn has_finished(&self, object: &Value) -> bool {
-        self.rules()
-            .is_some_and(|rules| matches!(rules.evaluate(object), Ok(Progress::Succeeded | Progress::Failed)))
+        self.rules().is_some_and(|rules| {
+            matches!(rules.evaluate(object), Ok(RuleMatch::Succeeded | RuleMatch::Failed))
+        })
     }
 
     /// How many of its Pods can still run, if its status says. This is used when we cannot see them.

@@ -40,8 +40,9 @@ impl Registry {
     }
 
     pub fn plugin_for(&self, work: &Work) -> Result<&dyn Plugin, Fault> {
-        let no_plugin =
-            || Fault::new(Verdict::Invalid, Cause(code::PLUGIN_NOT_FOUND), "no plugin accepts this work");
+        let no_plugin = || {
+            Fault::new(Verdict::Invalid, Cause::Code(code::PLUGIN_NOT_FOUND), "no plugin accepts this work")
+        };
         self.iter().find(|plugin| plugin.accepts(work)).ok_or_else(no_plugin)
     }
 

@@ -19,7 +19,7 @@ use taskaction_lifecycle::{Cause, Fault, Run, Verdict, code, fingerprint};
 pub use self::allowed::AllowedKind;
 use self::evaluator::Evaluation;
 pub(crate) use self::{
-    rules::{Progress, Rules},
+    rules::{RuleMatch, Rules},
     view::{ObjectView, RULES_ANNOTATION, STOPPING_ANNOTATION},
 };
 use crate::{LaunchContext, kind::WorkloadKind, kinds, ownership::Claim};
@@ -92,7 +92,7 @@ impl Resource {
         let mut kinds = allowed.iter().map(AllowedKind::to_resource);
         kinds.find(|it| it.api_version == *api_version && it.kind == *kind).ok_or_else(|| {
             if let Some((_, remedy)) = &self.source {
-                return Fault::new(Verdict::Invalid, Cause(code::PLUGIN_NOT_FOUND), remedy);
+                return Fault::new(Verdict::Invalid, Cause::Code(code::PLUGIN_NOT_FOUND), remedy);
             }
             Fault::invalid_spec(format!(
                 "spec.resource.manifest.kind: is not allowed; an administrator can add \

@@ -106,7 +106,7 @@ impl Target {
     }
 
     fn denial(&self, why: &str) -> Fault {
-        Fault::new(Verdict::Denied, Cause::TARGET_POLICY, format!("target {} refuses: {why}", self.name))
+        Fault::new(Verdict::Denied, Cause::TargetPolicy, format!("target {} refuses: {why}", self.name))
     }
 }
 

@@ -90,7 +90,7 @@ impl TargetClient {
         // A missing service account or a name in use affects one action, not the whole namespace.
         let affects_everyone = |fault: &&Fault| {
             fault.verdict == Verdict::System
-                && ![Cause::SERVICE_ACCOUNT, Cause::NAME_TAKEN].contains(&fault.cause)
+                && ![Cause::ServiceAccount, Cause::NameTaken].contains(&fault.cause)
         };
         let mut breakers = self.breakers.lock();
         match failure.filter(affects_everyone) {
@@ -105,10 +105,10 @@ impl TargetClient {
     /// For a target in another cluster: why a request to it would fail now.
     pub fn outage(&self) -> Option<Fault> {
         Some(match self.connection.as_ref()?.outage()? {
-            Outage::Down(why) => Fault::system(Cause::UNREACHABLE, why),
+            Outage::Down(why) => Fault::system(Cause::Unreachable, why),
             stalled @ Outage::Stalled => Fault {
                 retry_after: Some(Duration::from_secs(1)),
-                ..Fault::new(Verdict::Wait, Cause::THROTTLED, stalled.to_string())
+                ..Fault::new(Verdict::Wait, Cause::Throttled, stalled.to_string())
             },
         })
     }
@@ -122,5 +122,5 @@ impl Shared {
 
 /// An action's status can name a target that has since been taken out of the settings.
 pub(crate) fn no_such_target(name: &str) -> Fault {
-    Fault::system(Cause::UNREACHABLE, format!("the operator's settings have no target named \"{name}\""))
+    Fault::system(Cause::Unreachable, format!("the operator's settings have no target named \"{name}\""))
 }

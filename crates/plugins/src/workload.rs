@@ -23,7 +23,7 @@ pub struct Workload {
     /// It still has our finalizer.
     pub needs_finalize: bool,
     /// What happens to it when its action is deleted.
-    pub fate: DeletionPolicy,
+    pub deletion_policy: DeletionPolicy,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,5 +1,7 @@
 //! The flags and keys, and the settings that result from them.
 
+mod print;
+
 use std::{
     collections::BTreeMap,
     fmt,
@@ -126,7 +128,7 @@ pub struct Config {
     pub access: BTreeMap<String, Access>,
     pub allowed_kinds: Vec<AllowedKind>,
     /// The keys that only the file can set, and `flyteConfig`, as they were written.
-    pub(crate) as_written: Map<String, Value>,
+    as_written: Map<String, Value>,
     sources: Arc<Sources>,
 }
 
@@ -189,7 +191,7 @@ impl Settings {
             (pick!(targets).unwrap_or_default(), pick!(default_targets).into_iter().flatten());
         let config = Config {
             sources,
-            as_written: crate::print::as_written(text, &flyte_config),
+            as_written: print::as_written(text, &flyte_config),
             kubeconfig: Kubeconfig { source: pick!(kubeconfig), context: pick!(context) },
             namespaces,
             http_addr: pick!(http_addr or (Ipv4Addr::UNSPECIFIED, 8080).into()),

@@ -3,11 +3,8 @@
 //! [`Settings`] is what was written. Each setting can be a flag, an environment variable or a key of the
 //! settings file, and they win in that order. [`Settings::resolve`] checks them, fills in the defaults,
 //! and returns the [`Config`] that is in force.
-//!
-//! Only what `taskaction-operator` re-exports from here is a stable interface.
 
 mod config;
-mod print;
 mod targets;
 mod values;
 

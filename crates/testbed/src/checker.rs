@@ -194,8 +194,8 @@ impl Seen {
         }
         Counts {
             actions: self.actions.len(),
-            succeeded: statuses().filter(|status| status.holds("Succeeded").is_some()).count(),
-            failed: statuses().filter(|status| status.holds("Failed").is_some()).count(),
+            succeeded: statuses().filter(|status| status.true_condition("Succeeded").is_some()).count(),
+            failed: statuses().filter(|status| status.true_condition("Failed").is_some()).count(),
             pods: self.pods.values().map(HashMap::len).sum(),
             recorded: statuses().map(|status| status.attempt_history.len()).sum(),
             relaunches: statuses().map(|status| size(status.relaunches)).sum(),

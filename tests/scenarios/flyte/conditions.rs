@@ -27,7 +27,7 @@ async fn a_condition_ends_by_its_signal_or_its_timeout() -> Test {
     signal("answered").await?;
     let status = rig.reaches("answered", "Signaled").await?;
     assert!(
-        status.holds("Succeeded").is_some()
+        status.true_condition("Succeeded").is_some()
             && status.signal_value.is_some()
             && status.message().contains("ops")
     );

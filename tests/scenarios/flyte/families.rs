@@ -41,7 +41,7 @@ async fn a_childs_timeout_reaches_its_parent_with_the_sdks_code() -> Test {
     .await?;
     let status = rig.fails("child", "MAX_RUNTIME_EXCEEDED", "timeout of 1s").await?;
     assert_eq!(
-        (status.reason(), status.holds("Failed").unwrap().reason.as_str()),
+        (status.reason(), status.true_condition("Failed").unwrap().reason.as_str()),
         ("TimedOut", "PermanentFailure")
     );
     rig.check().await.map(drop)

@@ -45,7 +45,7 @@ async fn the_projects_pod_template_applies_and_a_field_that_we_do_not_know_is_re
     assert!(
         rig.reaches("newer", "Completed")
             .await?
-            .holds("FieldIgnored")
+            .true_condition("FieldIgnored")
             .unwrap()
             .message
             .starts_with("spec.recoveredFrom")

@@ -81,7 +81,8 @@ async fn a_store_outage_after_the_pod_ended_loses_no_result() -> Test {
     std::os::unix::fs::symlink("bucket", rig.file("bucket"))?;
     rig.exit(&pod, 0).await?;
     rig.delete(&rig.path(&format!("pods/{pod}"))).await?;
-    rig.until("r", |status| status.holds("Degraded").is_some() && status.system_failures > 3).await?;
+    rig.until("r", |status| status.true_condition("Degraded").is_some() && status.system_failures > 3)
+        .await?;
     fs::remove_file(rig.file("bucket"))?;
     fs::rename(rig.file("aside"), rig.file("bucket"))?;
     assert_eq!(counters(&rig.reaches("r", "Completed").await?), [1, 0, 0]);

@@ -131,7 +131,7 @@ async fn an_outage_before_the_create_or_during_the_job_spends_no_retry() -> Test
     let mut server = ledger.serve().await?;
     rig.reaches("task", "Executing").await?;
     server.kill().await?;
-    rig.until("task", |status| status.holds("Degraded").is_some()).await?;
+    rig.until("task", |status| status.true_condition("Degraded").is_some()).await?;
     ledger.end("task", "SUCCEEDED").await?;
     let _server = ledger.serve().await?;
     assert_eq!(

@@ -88,7 +88,8 @@ async fn work_on_a_dark_target_is_degraded_and_its_true_result_read_later() -> T
     let pod = rig.running_pod("task").await?;
     go_dark(&rig.east);
     rig.east.exit(&pod, 3).await?;
-    rig.until("task", |status| status.holds("Degraded").is_some() && status.system_failures > 3).await?;
+    rig.until("task", |status| status.true_condition("Degraded").is_some() && status.system_failures > 3)
+        .await?;
     rig.east.proxy.heal();
     assert_eq!(counters(&rig.fails("task", "NonZeroExit", "code 3").await?), [1, 0, 0]);
     assert_eq!(rig.check().await?.pods, 1);

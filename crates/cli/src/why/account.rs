@@ -61,7 +61,7 @@ pub fn problem(
         Some(("waiting", UPDATE_REFUSED.to_owned(), refusal.to_owned()))
     } else if is_neglected(action, &status, now) {
         Some(("waiting", "NoOperator".to_owned(), NO_OPERATOR.to_owned()))
-    } else if let Some(degraded) = status.holds(condition::DEGRADED).filter(|_| !status.is_final()) {
+    } else if let Some(degraded) = status.true_condition(condition::DEGRADED).filter(|_| !status.is_final()) {
         Some(("waiting", "Degraded".to_owned(), degraded.message.clone()))
     } else {
         status.waiting.map(|waiting| ("waiting", waiting.cause, message))

@@ -49,9 +49,9 @@ impl Lines {
 fn line_of(action: &TaskAction) -> Option<(String, (Rank, String))> {
     let status = action.status.as_ref()?;
     let line = match Cause::named(&status.waiting.as_ref()?.cause) {
-        Cause::CONCURRENCY => format!("the concurrency key {}", action.spec.concurrency.as_ref()?.key),
+        Cause::Concurrency => format!("the concurrency key {}", action.spec.concurrency.as_ref()?.key),
         // The Pods of a workload that exists are not in the operator's line.
-        Cause::QUOTA if status.attempt_history.last().is_none_or(|last| last.finished_at.is_some()) => {
+        Cause::Quota if status.attempt_history.last().is_none_or(|last| last.finished_at.is_some()) => {
             "quota".to_owned()
         }
         _ => return None,

@@ -42,12 +42,12 @@ pub enum WatchErrorKind {
 
 pub struct WatchHealth {
     silence_limit: Duration,
-    state: Mutex<State>,
+    state: Mutex<Signs>,
     /// Signalled when a list ends, and when the watch fails or recovers.
     changes: watch::Sender<()>,
 }
 
-struct State {
+struct Signs {
     listed: bool,
     heard_at: Instant,
     failing: Option<(Instant, String, WatchErrorKind)>,
@@ -55,7 +55,7 @@ struct State {
 
 impl WatchHealth {
     pub fn new(watch_timeout: Duration, changes: watch::Sender<()>) -> Self {
-        let state = Mutex::new(State { listed: false, heard_at: Instant::now(), failing: None });
+        let state = Mutex::new(Signs { listed: false, heard_at: Instant::now(), failing: None });
         // The server ends each watch at its timeout. Allow for one watch to be replaced.
         Self { silence_limit: watch_timeout * 2 + Duration::from_secs(5), state, changes }
     }

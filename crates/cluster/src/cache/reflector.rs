@@ -11,7 +11,7 @@ use kube::{
 };
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{CacheOptions, Cached, Shared, WatchErrorKind, WatchHealth};
+use super::{CacheOptions, Cached, Contents, WatchErrorKind, WatchHealth};
 use crate::{Collection, Key, RawObject, RequestError, describe};
 
 /// How far from its timeout a watch may end and still count as unbroken.
@@ -40,7 +40,7 @@ enum WatchEnd {
 }
 
 pub struct Reflector<T> {
-    pub shared: Arc<Shared<T>>,
+    pub contents: Arc<Contents<T>>,
     pub health: Arc<WatchHealth>,
     pub namespace: Option<String>,
 }
@@ -108,7 +108,7 @@ impl<T: Cached> Reflector<T> {
         };
         let version = collection.for_each(namespace.unwrap_or_default(), &params, apply).await?;
         self.health.listed();
-        let gone = self.shared.store.lock().drop_unlisted(namespace, began);
+        let gone = self.contents.store.lock().drop_unlisted(namespace, began);
         self.announce(gone);
         Ok(version)
     }
@@ -144,7 +144,7 @@ impl<T: Cached> Reflector<T> {
                     object.resource_version().to_owned()
                 }
                 WatchEvent::Deleted(object) => {
-                    let gone = self.shared.store.lock().left_watch(&object.key(), object.uid());
+                    let gone = self.contents.store.lock().left_watch(&object.key(), object.uid());
                     self.announce(gone.map(|value| (object.key(), value)));
                     object.resource_version().to_owned()
                 }
@@ -192,18 +192,18 @@ impl<T: Cached> Reflector<T> {
     }
 
     fn apply(&self, object: &RawObject, list_began: Option<Instant>) {
-        let mut store = self.shared.store.lock();
+        let mut store = self.contents.store.lock();
         if !store.is_up_to_date(object, list_began) {
-            let value = store.insert(object, (self.shared.decode)(object), true);
+            let value = store.insert(object, (self.contents.decode)(object), true);
             drop(store);
-            (self.shared.on_change)(&object.key(), &value);
+            (self.contents.on_change)(&object.key(), &value);
         }
     }
 
     /// Notifies the listener of every object when the watch breaks, since it must then read them live,
     /// and again when the watch has recovered.
     async fn announce_outages(&self) {
-        let (mut changes, mut was_broken) = (self.shared.health_changes.subscribe(), false);
+        let (mut changes, mut was_broken) = (self.contents.health_changes.subscribe(), false);
         loop {
             tokio::select! {
                 _ = changes.changed() => {}
@@ -211,8 +211,8 @@ impl<T: Cached> Reflector<T> {
             }
             if was_broken != self.health.is_broken() {
                 was_broken = !was_broken;
-                self.shared.health_changes.send_replace(());
-                let everything = self.shared.store.lock().within(self.namespace.as_deref());
+                self.contents.health_changes.send_replace(());
+                let everything = self.contents.store.lock().within(self.namespace.as_deref());
                 self.announce(everything);
             }
         }
@@ -222,14 +222,14 @@ impl<T: Cached> Reflector<T> {
         loop {
             sleep(UNWATCHED_LIFETIME).await;
             let dropped =
-                self.shared.store.lock().drop_unwatched(self.namespace.as_deref(), UNWATCHED_LIFETIME);
+                self.contents.store.lock().drop_unwatched(self.namespace.as_deref(), UNWATCHED_LIFETIME);
             self.announce(dropped);
         }
     }
 
     fn announce(&self, changed: impl IntoIterator<Item = (Key, Arc<T>)>) {
         for (key, value) in changed {
-            (self.shared.on_change)(&key, &value);
+            (self.contents.on_change)(&key, &value);
         }
     }
 }

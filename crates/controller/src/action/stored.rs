@@ -220,7 +220,7 @@ impl Summary {
             phase: status.active_phase(),
             waiting: status.waiting.as_ref().map(|waiting| (Cause::named(&waiting.cause), waiting.since.0)),
             system_failures: status.system_failures,
-            is_degraded: status.holds(condition::DEGRADED).is_some(),
+            is_degraded: status.true_condition(condition::DEGRADED).is_some(),
         }
     }
 }

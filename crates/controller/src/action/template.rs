@@ -28,7 +28,7 @@ impl PodSource for OmittedTemplate {
         let spec: Option<TaskActionSpec> = live.map(|live| Stored::whole(&live, |_| false).1);
         match spec.map(|spec| Work::of(&spec)).transpose()? {
             Some(Work::Pod(source)) => source.pod(run, context).await,
-            _ => Err(Fault::system(Cause::NOT_FOUND, "the action no longer exists")),
+            _ => Err(Fault::system(Cause::NotFound, "the action no longer exists")),
         }
     }
 
@@ -38,7 +38,7 @@ impl PodSource for OmittedTemplate {
         context: Option<&LaunchContext>,
         _: &mut Vec<String>,
     ) -> Result<Value, Fault> {
-        self.pod(run, context.ok_or_else(|| Fault::system(Cause::UNREACHABLE, "there is no cluster to ask"))?)
+        self.pod(run, context.ok_or_else(|| Fault::system(Cause::Unreachable, "there is no cluster to ask"))?)
             .await
     }
 

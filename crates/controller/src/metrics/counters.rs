@@ -1,6 +1,6 @@
 //! Counters whose series all begin at zero.
 //!
-//! Prometheus sees no increase in a series that first appears with its count. A series that can be foreseen is
+//! Prometheus sees no increase in a series that first appears with its count. A series that is known beforehand is
 //! created at the start. Any other shows zero for its first scrapes, and only then its count.
 
 use std::{collections::HashMap, hash::Hash};
@@ -31,7 +31,7 @@ impl<Labels: Clone + Hash + Eq + EncodeLabelSet + std::fmt::Debug + Send + Sync 
         Self { family: super::add(registry, name, help), new_series: Mutex::default() }
     }
 
-    pub fn foresee(&self, labels: &Labels) {
+    pub fn register_series(&self, labels: &Labels) {
         drop(self.family.get_or_create(labels));
     }
 
@@ -63,15 +63,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_series_that_was_not_foreseen_shows_zero_twice_and_loses_no_count() {
+    fn a_series_that_was_not_registered_shows_zero_twice_and_loses_no_count() {
         let counters = Counters::register(&mut Registry::default(), "name", "help");
-        let (foreseen, surprising) = ([("code", "Timeout")], [("code", "OfAPlugin")]);
-        counters.foresee(&foreseen);
+        let (registered, surprising) = ([("code", "Timeout")], [("code", "OfAPlugin")]);
+        counters.register_series(&registered);
         let scrapes = [(); 4].map(|()| {
-            counters.count(foreseen);
+            counters.count(registered);
             counters.count(surprising);
             counters.before_scrape();
-            [foreseen, surprising].map(|labels| counters.family.get_or_create(&labels).get())
+            [registered, surprising].map(|labels| counters.family.get_or_create(&labels).get())
         });
         assert_eq!(scrapes, [[1, 0], [2, 0], [3, 3], [4, 4]]);
     }

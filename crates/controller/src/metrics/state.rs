@@ -9,7 +9,7 @@ use prometheus_client::{
 use smol_str::SmolStr;
 use taskaction_api::{Phase, Timestamp};
 use taskaction_cluster::{Key, WatchError};
-use taskaction_lifecycle::{Cause, Policy};
+use taskaction_lifecycle::{Cause, CauseClass, Policy};
 
 use super::{By, Metrics, add, namespaces};
 use crate::action::Stored;
@@ -47,7 +47,9 @@ impl StateMetrics {
     ) -> Self {
         let mut state = Self {
             active: Phase::ACTIVE.map(|phase| (phase.as_str(), 0)).into(),
-            waiting: Cause::WAIT_CAUSES.iter().map(|cause| (cause.0, Waiters::default())).collect(),
+            waiting: Cause::all_in(CauseClass::Wait)
+                .map(|cause| (cause.name(), Waiters::default()))
+                .collect(),
             queue_depth: queue_depth.try_into().unwrap_or(i64::MAX),
             ..Self::default()
         };
@@ -65,8 +67,8 @@ impl StateMetrics {
             state.degraded += i64::from(status.is_degraded);
             if let Some((cause, since)) = status.waiting {
                 for waiters in [
-                    state.waiting.entry(cause.0).or_default(),
-                    state.waiting_in.entry((namespace, cause.0)).or_default(),
+                    state.waiting.entry(cause.name()).or_default(),
+                    state.waiting_in.entry((namespace, cause.name())).or_default(),
                 ] {
                     waiters.count += 1;
                     waiters.longest_seconds =

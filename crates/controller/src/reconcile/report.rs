@@ -13,13 +13,13 @@ impl Reconciler {
             Note::Waiting { cause, message } => {
                 tracing::info!(%cause, why = message, "waiting");
                 if !cause.is_routine() {
-                    self.events.warn(action, cause.0, message);
+                    self.events.warn(action, cause.name(), message);
                 }
             }
             Note::Started { queued_for } => metrics.start_seconds.observe(queued_for.as_secs_f64()),
             Note::SystemFailure { cause, message } => {
                 tracing::warn!(%cause, error = message, "system failure");
-                metrics.system_failures.count([("plugin", plugin), ("cause", cause.0)]);
+                metrics.system_failures.count([("plugin", plugin), ("cause", cause.name())]);
                 self.events.warn(action, "SystemFailure", message);
             }
             Note::FailedOver { target, cause, message } => {
@@ -42,12 +42,16 @@ impl Reconciler {
             }
             Note::Failed(failure) => {
                 // The message may hold a task's output, which is not for the operator's log.
-                tracing::info!(code = &*failure.code, cause = failure.cause.map(|cause| cause.0), "failed");
+                tracing::info!(
+                    code = &*failure.code,
+                    cause = failure.cause.map(|cause| cause.name()),
+                    "failed"
+                );
                 let outcome = if failure.reason == reason::ABORTED { "aborted" } else { "failed" };
                 metrics.finished.count([("outcome", outcome), ("code", failure.fixed_code())]);
                 metrics.count_end_in(&action.key.namespace, failure.reason, failure.fixed_code());
                 if let Some(check) = failure.cause.filter(|_| failure.code == code::ADMISSION_DENIED) {
-                    metrics.denials.count([("cause", check.0)]);
+                    metrics.denials.count([("cause", check.name())]);
                 }
                 if failure.reason != reason::ABORTED {
                     self.events.warn(action, failure.fixed_code(), &failure.message);
@@ -72,7 +76,7 @@ impl Reconciler {
         new: &TaskActionStatus,
     ) {
         let [old, new] =
-            [old, new].map(|status| status.holds(condition::FIELD_IGNORED).map(|it| &it.message));
+            [old, new].map(|status| status.true_condition(condition::FIELD_IGNORED).map(|it| &it.message));
         if let Some(message) = new.filter(|_| new != old) {
             self.events.warn(action, condition::FIELD_IGNORED, message);
         }
@@ -95,7 +99,7 @@ impl Reconciler {
     /// Status cannot say that it cannot be written, so an Event does.
     pub(super) fn report_refused_update(&self, action: &Action, refusal: &Fault, earlier_errors: usize) {
         // An Event would only add to the load of a server that is struggling.
-        let is_overload = [Cause::THROTTLED, Cause::SERVER_ERROR].contains(&refusal.cause);
+        let is_overload = [Cause::Throttled, Cause::ServerError].contains(&refusal.cause);
         if !is_overload && deserves_an_event(earlier_errors) {
             self.events.warn(
                 action,
@@ -112,7 +116,7 @@ impl Reconciler {
         refusal: &Fault,
         earlier_errors: usize,
     ) {
-        self.metrics.cleanup_failures.count([("cause", refusal.cause.0)]);
+        self.metrics.cleanup_failures.count([("cause", refusal.cause.name())]);
         if let Some(action) = action.filter(|_| deserves_an_event(earlier_errors)) {
             let message = format!("cannot stop or release {workload}, and will try again: {refusal}");
             self.events.warn(action, "CleanupFailed", &message);

@@ -102,7 +102,7 @@ impl Reconciler {
     ) -> Result<Option<Arc<Action>>, Fault> {
         let response = match self.actions.api.put_status(&action.key, &action.resource_version, status).await
         {
-            Err(error) if fault(&error).cause == Cause::TOO_LARGE => {
+            Err(error) if fault(&error).cause == Cause::TooLarge => {
                 self.actions.api.put_status(&action.key, &action.resource_version, &abridged(status)).await
             }
             response => response,

@@ -84,8 +84,8 @@ async fn a_stop_that_is_refused_or_has_no_effect_becomes_a_delete() {
 async fn an_edit_that_cannot_be_used_is_reported_and_ignored() {
     let rig = executing(&shell("true")).await;
     rig.edit(&json!({"onOutOfMemory": {"limit": "8GB"}}));
-    let status = rig.until(|status| status.holds("FieldIgnored").is_some()).await;
-    assert!(status.holds("FieldIgnored").unwrap().message.starts_with("spec.onOutOfMemory.limit"));
+    let status = rig.until(|status| status.true_condition("FieldIgnored").is_some()).await;
+    assert!(status.true_condition("FieldIgnored").unwrap().message.starts_with("spec.onOutOfMemory.limit"));
     rig.set_pod("a-0", Some(0)).await;
     rig.reaches("Completed").await;
 }

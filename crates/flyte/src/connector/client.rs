@@ -68,10 +68,10 @@ impl Endpoint {
     pub fn turn_to_create(&self) -> Result<SemaphorePermit<'_>, Fault> {
         self.creates.try_acquire().map_err(|_| Fault {
             retry_after: Some(Duration::from_secs(1)),
-            residue: CreateOutcome::None,
+            create_outcome: CreateOutcome::NotCreated,
             ..Fault::new(
                 Verdict::Wait,
-                Cause::THROTTLED,
+                Cause::Throttled,
                 format!("the connector {} is busy creating other jobs", self.address()),
             )
         })
@@ -98,7 +98,7 @@ impl Endpoint {
     pub async fn create(&self, request: CreateRequest) -> Result<Vec<u8>, Fault> {
         // An outage that shows in this call cannot have hidden a job. One that showed in the create could.
         if let Some(status) = self.list().await.err().filter(|status| status.code() != Code::Unimplemented) {
-            return Err(Fault { residue: CreateOutcome::None, ..self.outage(&status, None) });
+            return Err(Fault { create_outcome: CreateOutcome::NotCreated, ..self.outage(&status, None) });
         }
         let connection = request.connection.clone();
         let created = self.call::<_, CreateResponse>("AsyncConnectorService", "CreateTask", request).await;
@@ -160,7 +160,7 @@ impl Endpoint {
     fn outage(&self, status: &Status, connection: Option<&Connection>) -> Fault {
         let words = status.source().map_or(status.message().to_owned(), text::error_chain);
         Fault::system(
-            Cause::CONNECTOR,
+            Cause::Connector,
             format!("the connector {}: {}", self.address(), without_secrets(&words, connection)),
         )
     }
@@ -171,16 +171,19 @@ fn verdict_on_create(status: &Status, fault: Fault) -> Fault {
     let is_the_connectors_own = status.source().is_none();
     match status.code() {
         Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => {
-            Fault { residue: CreateOutcome::Possible, ..fault }
+            Fault { create_outcome: CreateOutcome::Unknown, ..fault }
         }
-        _ if !is_the_connectors_own => Fault { residue: CreateOutcome::Possible, ..fault },
-        Code::ResourceExhausted => {
-            Fault { verdict: Verdict::Wait, cause: Cause::THROTTLED, residue: CreateOutcome::None, ..fault }
-        }
+        _ if !is_the_connectors_own => Fault { create_outcome: CreateOutcome::Unknown, ..fault },
+        Code::ResourceExhausted => Fault {
+            verdict: Verdict::Wait,
+            cause: Cause::Throttled,
+            create_outcome: CreateOutcome::NotCreated,
+            ..fault
+        },
         _ => Fault {
             verdict: Verdict::Invalid,
-            cause: Cause("ConnectorRefused"),
-            residue: CreateOutcome::None,
+            cause: Cause::Code("ConnectorRefused"),
+            create_outcome: CreateOutcome::NotCreated,
             ..fault
         },
     }
@@ -202,16 +205,16 @@ mod tests {
     #[test]
     fn only_an_answer_of_the_connectors_own_proves_that_no_job_exists() {
         let broken = Status::from_error(Box::new(std::io::Error::other("connection reset")));
-        for (status, verdict, residue) in [
-            (Status::internal("no such table"), Verdict::Invalid, CreateOutcome::None),
-            (Status::not_found("no connector for it"), Verdict::Invalid, CreateOutcome::None),
-            (Status::resource_exhausted("slow down"), Verdict::Wait, CreateOutcome::None),
-            (Status::unavailable("upstream reset"), Verdict::System, CreateOutcome::Possible),
-            (Status::deadline_exceeded(""), Verdict::System, CreateOutcome::Possible),
-            (broken, Verdict::System, CreateOutcome::Possible),
+        for (status, verdict, create_outcome) in [
+            (Status::internal("no such table"), Verdict::Invalid, CreateOutcome::NotCreated),
+            (Status::not_found("no connector for it"), Verdict::Invalid, CreateOutcome::NotCreated),
+            (Status::resource_exhausted("slow down"), Verdict::Wait, CreateOutcome::NotCreated),
+            (Status::unavailable("upstream reset"), Verdict::System, CreateOutcome::Unknown),
+            (Status::deadline_exceeded(""), Verdict::System, CreateOutcome::Unknown),
+            (broken, Verdict::System, CreateOutcome::Unknown),
         ] {
-            let fault = verdict_on_create(&status, Fault::system(Cause::CONNECTOR, ""));
-            assert_eq!((fault.verdict, fault.residue), (verdict, residue), "{status}");
+            let fault = verdict_on_create(&status, Fault::system(Cause::Connector, ""));
+            assert_eq!((fault.verdict, fault.create_outcome), (verdict, create_outcome), "{status}");
         }
     }
 }

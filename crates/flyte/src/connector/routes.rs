@@ -75,7 +75,7 @@ impl Routes {
             self.endpoints.keys().find(|address| chosen.is_none() && !listings.contains_key(*address))
         {
             return Err(Fault::system(
-                Cause::CONNECTOR,
+                Cause::Connector,
                 format!("the connector {silent} has not said which task types it takes"),
             ));
         }
@@ -88,7 +88,7 @@ pub fn no_connector(task: &FlyteTask) -> Fault {
         "no connector takes the task type \"{}\": add one under plugins.connector-service in Flyte's config",
         task.task_type
     );
-    Fault::new(Verdict::Invalid, Cause(code::PLUGIN_NOT_FOUND), message)
+    Fault::new(Verdict::Invalid, Cause::Code(code::PLUGIN_NOT_FOUND), message)
 }
 
 pub(super) fn category_of(task: &FlyteTask) -> Category {

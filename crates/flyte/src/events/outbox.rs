@@ -28,18 +28,18 @@ const RETRY: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 
 pub struct Outbox {
-    shared: Arc<Shared>,
-    _sender: AbortOnDropHandle<()>,
+    sender: Arc<Sender>,
+    _task: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
-struct Shared {
-    state: Mutex<State>,
+struct Sender {
+    backlog: Mutex<Backlog>,
     posted: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct Backlog {
     parcels: VecDeque<Parcel>,
     /// By the action's UID.
     ledgers: HashMap<String, Ledger>,
@@ -62,15 +62,15 @@ struct Ledger {
 
 impl Outbox {
     pub fn start(url: &str, wake: Waker) -> Self {
-        let (shared, service) =
-            (Arc::<Shared>::default(), Service::new(url, "flyteidl2.workflow.EventsProxyService"));
-        Self { _sender: AbortOnDropHandle::new(tokio::spawn(shared.clone().send(service, wake))), shared }
+        let (sender, service) =
+            (Arc::<Sender>::default(), Service::new(url, "flyteidl2.workflow.EventsProxyService"));
+        Self { _task: AbortOnDropHandle::new(tokio::spawn(sender.clone().send(service, wake))), sender }
     }
 
     /// Takes those of `events` that are new, and returns whether the service has all of them. The
     /// action is woken when it does.
     pub fn post(&self, action: Key, uid: &str, mut events: Vec<ActionEvent>) -> bool {
-        let State { parcels, ledgers } = &mut *self.shared.state.lock();
+        let Backlog { parcels, ledgers } = &mut *self.sender.backlog.lock();
         if parcels.len() >= BACKLOG {
             return false;
         }
@@ -79,27 +79,27 @@ impl Outbox {
         if !events.is_empty() {
             ledger.unsent += 1;
             parcels.push_back(Parcel { action, uid: uid.to_owned(), events });
-            self.shared.posted.notify_one();
+            self.sender.posted.notify_one();
         }
         ledger.unsent == 0
     }
 
     /// Stops tracking the action. Its events that are still queued are sent all the same.
     pub fn forget(&self, uid: &str) {
-        self.shared.state.lock().ledgers.remove(uid);
+        self.sender.backlog.lock().ledgers.remove(uid);
     }
 }
 
-impl Shared {
+impl Sender {
     async fn send(self: Arc<Self>, service: Service, wake: Waker) {
         let (mut size, mut pause, mut retries) = (BATCH_PARCELS, BATCH_WINDOW, RETRY.build());
         loop {
-            if self.state.lock().parcels.is_empty() {
+            if self.backlog.lock().parcels.is_empty() {
                 self.posted.notified().await;
             }
             sleep(pause).await;
             let batch: Vec<_> = {
-                let parcels = &mut self.state.lock().parcels;
+                let parcels = &mut self.backlog.lock().parcels;
                 parcels.drain(..size.min(parcels.len())).collect()
             };
             if batch.is_empty() {
@@ -114,12 +114,12 @@ impl Shared {
             // Smaller batches and a new order keep one bad event from blocking all the others.
             if sent.is_err_and(|error| batch.len() > 1 || error.code != "invalid_argument") {
                 (size, pause) = (batch.len().div_ceil(2), retries.next().unwrap_or(pause));
-                self.state.lock().parcels.extend(batch);
+                self.backlog.lock().parcels.extend(batch);
                 continue;
             }
             (size, pause, retries) = (BATCH_PARCELS.min(size * 2), BATCH_WINDOW, RETRY.build());
             for Parcel { action, uid, .. } in batch {
-                if let Some(ledger) = self.state.lock().ledgers.get_mut(&uid) {
+                if let Some(ledger) = self.backlog.lock().ledgers.get_mut(&uid) {
                     ledger.unsent = ledger.unsent.saturating_sub(1);
                 }
                 wake(&action);

@@ -71,7 +71,7 @@ impl Draft {
                 let message = format!(
                     "task type \"{task_type}\" has no container or Pod, and no plugin here runs it otherwise"
                 );
-                return Err(Fault::new(Verdict::Invalid, Cause(code::PLUGIN_NOT_FOUND), message));
+                return Err(Fault::new(Verdict::Invalid, Cause::Code(code::PLUGIN_NOT_FOUND), message));
             }
         };
         draft.copilot.take_if(|config| !config.enabled);

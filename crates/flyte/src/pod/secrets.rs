@@ -73,7 +73,7 @@ pub async fn locate(task: &FlyteTask, context: &LaunchContext) -> Result<Vec<Loc
             context.namespace,
             tried.join(", ")
         );
-        return Err(Fault::new(Verdict::Invalid, Cause::SECRET_NOT_FOUND, message));
+        return Err(Fault::new(Verdict::Invalid, Cause::SecretNotFound, message));
     }
     Ok(located)
 }
@@ -100,7 +100,7 @@ pub async fn value(task: &FlyteTask, name: &str, cluster: &kube::Client) -> Resu
     }
     let message =
         format!("the secret \"{name}\" does not exist for the task's project, for its domain, or globally");
-    Err(Fault::new(Verdict::Invalid, Cause::SECRET_NOT_FOUND, message))
+    Err(Fault::new(Verdict::Invalid, Cause::SecretNotFound, message))
 }
 
 /// For each secret, the first place to look.

@@ -177,7 +177,7 @@ fn a_spec_that_we_may_not_or_cannot_run_is_refused() {
         let fault = task_of(rich_template(), routes.clone(), json!({}), changes)
             .and_then(|task| task.check_type())
             .unwrap_err();
-        assert!(fault.cause.0 == code && fault.message.contains(words), "{fault:?}");
+        assert!(fault.cause.name() == code && fault.message.contains(words), "{fault:?}");
     }
     let climbing = task_of(
         rich_template(),

@@ -54,7 +54,7 @@ impl Step<'_> {
         self.start_over();
         self.pause(pause);
         self.status.queued_at = self.status.next_attempt_at.clone();
-        self.announce_wait(Phase::Queued, Cause::RETRY_BACKOFF, message);
+        self.announce_wait(Phase::Queued, Cause::RetryBackoff, message);
         self.notes.push(Note::Retrying(failure));
         self.wake_at(self.now);
     }

@@ -22,7 +22,7 @@ impl Step<'_> {
             self.wake_at(self.now);
         }
         (self.effect, self.status.creating, self.status.admitted) = (None, None, false);
-        self.hold(Cause::SUSPENDED, message);
+        self.hold(Cause::Suspended, message);
     }
 
     /// Whether the action's concurrency limit keeps it from launching, which status then shows.
@@ -34,7 +34,7 @@ impl Step<'_> {
             "waiting until fewer than {} actions of the concurrency key {} run",
             concurrency.limit, concurrency.key
         );
-        self.hold(Cause::CONCURRENCY, &message);
+        self.hold(Cause::Concurrency, &message);
         true
     }
 
@@ -49,11 +49,11 @@ impl Step<'_> {
         // A workload that exists can be suspended by itself, as Kueue does with a Job.
         let has_workload =
             self.status.attempt_history.last().is_some_and(|record| record.finished_at.is_none());
-        self.is_waiting_for(Cause::CONCURRENCY) || (self.is_waiting_for(Cause::SUSPENDED) && !has_workload)
+        self.is_waiting_for(Cause::Concurrency) || (self.is_waiting_for(Cause::Suspended) && !has_workload)
     }
 
     pub(super) fn end_hold_if_over(&mut self) {
-        let is_over = !self.controls.suspend && (self.is_waiting_for(Cause::SUSPENDED) || self.may_run());
+        let is_over = !self.controls.suspend && (self.is_waiting_for(Cause::Suspended) || self.may_run());
         if !self.is_held() || !is_over {
             return;
         }
@@ -61,11 +61,8 @@ impl Step<'_> {
         self.status.queued_at = pause_ends.clone().or(Some(MicroTime(self.now)));
         match pause_ends.filter(|_| self.run.stage == Stage::Unlaunched) {
             Some(_) => {
-                let cause = if self.status.system_failures > 0 {
-                    Cause::SYSTEM_FAILURE
-                } else {
-                    Cause::RETRY_BACKOFF
-                };
+                let cause =
+                    if self.status.system_failures > 0 { Cause::SystemFailure } else { Cause::RetryBackoff };
                 self.announce_wait(
                     Phase::Queued,
                     cause,

@@ -18,9 +18,9 @@ impl Step<'_> {
     }
 
     pub(super) fn refused(&mut self, fault: Fault) {
-        match (self.has_several_targets() && fault.depends_on_target(), fault.residue) {
+        match (self.has_several_targets() && fault.depends_on_target(), fault.create_outcome) {
             (false, _) => self.apply_verdict(fault),
-            (true, CreateOutcome::None) => self.fail_over(&fault),
+            (true, CreateOutcome::NotCreated) => self.fail_over(&fault),
             (true, _) => {
                 let message = format!(
                     "{} may have the workload, so no other target is tried: {fault}",
@@ -42,11 +42,11 @@ impl Step<'_> {
             Verdict::System => self.launch_failed(&fault),
             Verdict::Wait => {
                 // ResourceQuota is the last admission plugin, so whatever failed before it works again.
-                if fault.cause == Cause::QUOTA && !self.replaces_lost_workload() {
+                if fault.cause == Cause::Quota && !self.replaces_lost_workload() {
                     self.reset_system_failures();
                 }
                 self.status.next_attempt_at = None;
-                let phase = if fault.cause == Cause::CACHE {
+                let phase = if fault.cause == Cause::Cache {
                     Phase::WaitingForCache
                 } else {
                     Phase::WaitingForResources

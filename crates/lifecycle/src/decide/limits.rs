@@ -20,7 +20,7 @@ impl Step<'_> {
         {
             (Stage::Stopping { .. }, _) => {}
             _ if self.status.reason() == reason::PAUSED || self.is_held() => {}
-            (Stage::Launched, Some(_)) if self.is_waiting_for(Cause::SUSPENDED) => {}
+            (Stage::Launched, Some(_)) if self.is_waiting_for(Cause::Suspended) => {}
             (Stage::Launched, Some(started_at)) => {
                 if let Some(limit) = limits.timeout
                     && self.reached(after(started_at, limit))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use taskaction_api::Phase;
 
 use super::Step;
-use crate::{Cause, Failure, Fault, after};
+use crate::{Cause, CauseClass, Failure, Fault, after};
 
 /// A workload that has not started this long after its launch counts as waiting.
 const SLOW_START: Duration = Duration::from_mins(1);
@@ -38,13 +38,13 @@ impl Step<'_> {
     pub(super) fn blocked(&mut self, cause: Cause, message: String, grace: Duration, retryable: bool) {
         let since = self.wait(Phase::Initializing, cause, &message);
         let grace_is_over = self.reached(after(since, grace));
-        if Cause::SYSTEM_FAULTS.contains(&cause) {
+        if Cause::all_in(CauseClass::SystemFault).any(|fault| fault == cause) {
             if grace_is_over {
                 self.refused_after_launch(Fault::system(cause, message));
             }
         } else if !self.fail_over_if_blocked(cause, &message, grace, grace_is_over) && grace_is_over {
             let message = self.with_other_targets(message);
-            self.attempt_failed(self.now, Failure { retryable, ..Failure::task(cause.0, message) });
+            self.attempt_failed(self.now, Failure { retryable, ..Failure::task(cause.name(), message) });
         }
     }
 }

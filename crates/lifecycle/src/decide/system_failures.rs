@@ -20,25 +20,25 @@ impl Step<'_> {
             return self.give_up(cause, message);
         }
         let message = format!("system failure {failures} of {limit} allowed: {message}");
-        self.announce_wait(Phase::Queued, Cause::SYSTEM_FAILURE, &message);
+        self.announce_wait(Phase::Queued, Cause::SystemFailure, &message);
     }
 
     /// The workload cannot be read, but may be running well. The action therefore fails only when the
     /// counter is above its limit and the outage tolerance has passed too.
     pub(super) fn workload_unreachable(&mut self, fault: &Fault) {
-        let first = self.status.holds(condition::DEGRADED).is_none();
+        let first = self.status.true_condition(condition::DEGRADED).is_none();
         if first {
             self.status.failing_since = None;
         }
         if first || self.pause_is_over() {
             self.count_failure(fault.cause, &fault.message);
-            let why = (fault.cause.0, fault.message.as_str());
+            let why = (fault.cause.name(), fault.message.as_str());
             status::set_condition(&mut self.status, condition::DEGRADED, true, why, self.now);
         }
         let since = self.status.failing_since.get_or_insert(MicroTime(self.now)).0;
         let outlasted = self.reached(after(since, self.policy.outage_tolerance));
         if outlasted && self.status.system_failures > self.policy.max_system_failures {
-            if self.run.target == LOCAL_TARGET || fault.cause == Cause::STORAGE {
+            if self.run.target == LOCAL_TARGET || fault.cause == Cause::Storage {
                 return self.give_up(fault.cause, &fault.message);
             }
             let message = format!(
@@ -51,7 +51,7 @@ impl Step<'_> {
     }
 
     pub(super) fn workload_reachable(&mut self) {
-        if self.status.holds(condition::DEGRADED).is_some() {
+        if self.status.true_condition(condition::DEGRADED).is_some() {
             let why = ("Recovered", "the workload can be seen again");
             status::set_condition(&mut self.status, condition::DEGRADED, false, why, self.now);
             self.reset_system_failures();

@@ -76,7 +76,7 @@ impl Step<'_> {
         if refused + 1 < self.subject.targets.len()
             && patience.is_some_and(|patience| self.reached(after(since, patience)))
         {
-            self.abandon_workload(&Fault::new(Verdict::Wait, Cause::UNSCHEDULABLE, message));
+            self.abandon_workload(&Fault::new(Verdict::Wait, Cause::Unschedulable, message));
         }
     }
 
@@ -89,8 +89,8 @@ impl Step<'_> {
         grace: Duration,
         grace_is_over: bool,
     ) -> bool {
-        let lacks_config =
-            [Cause::MISSING_CONFIG, Cause::FAILED_MOUNT].contains(&cause) && grace != Duration::MAX;
+        let lacks_config = [Cause::CreateContainerConfigError, Cause::FailedMount].contains(&cause)
+            && grace != Duration::MAX;
         let others_remain = self.has_target_after_this();
         let others_may_change = !self.status.targets_tried.iter().all(is_final_answer);
         let leaves =
@@ -140,7 +140,7 @@ impl Step<'_> {
         let said = [Verdict::Wait, Verdict::System, Verdict::Denied, Verdict::Invalid]
             .into_iter()
             .find_map(first_to_say);
-        let (verdict, cause) = said.unwrap_or((Verdict::System, Cause::UNKNOWN));
+        let (verdict, cause) = said.unwrap_or((Verdict::System, Cause::Unknown));
         let fault = Fault::new(verdict, cause, format!("no target took the workload: {}", self.listing()));
         self.apply_verdict(Fault { retry_after: retry_after.map(|pause| pause.min(DEFAULT_WAIT)), ..fault });
     }

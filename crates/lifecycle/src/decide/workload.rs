@@ -20,7 +20,7 @@ impl Step<'_> {
         match self.run.stage {
             Stage::Unlaunched => self.launch_when_due(),
             Stage::Launched => {
-                self.lost(self.now, Cause::DELETED, &format!("{} no longer exists", self.run.name));
+                self.lost(self.now, Cause::Deleted, &format!("{} no longer exists", self.run.name));
                 self.mark_stopped();
             }
             Stage::Stopping { .. } => self.confirm_stopped(),
@@ -49,7 +49,7 @@ impl Step<'_> {
                 record.pods_started |= pods_started;
             });
         }
-        if !matches!(report.state, State::Queued { cause: Some(Cause::SUSPENDED), .. }) {
+        if !matches!(report.state, State::Queued { cause: Some(Cause::Suspended), .. }) {
             self.resume_timeout();
         }
         if matches!(report.state, State::Ended { outcome: Outcome::Succeeded, .. }) {
@@ -64,16 +64,16 @@ impl Step<'_> {
     fn follow(&mut self, state: State, obstacle: Option<(Cause, String)>, start_step: Option<Cause>) {
         match state {
             State::Queued { cause: None, message } => {
-                self.starting(Phase::Queued, Cause::PENDING, &message, obstacle);
+                self.starting(Phase::Queued, Cause::Pending, &message, obstacle);
             }
             State::Queued { cause: Some(cause), message } => {
                 let since = self.wait(Phase::Queued, cause, &message);
-                if cause == Cause::UNSCHEDULABLE {
+                if cause == Cause::Unschedulable {
                     self.fail_over_if_unschedulable(since, &message);
                 }
             }
             State::Initializing { message } => {
-                self.starting(Phase::Initializing, start_step.unwrap_or(Cause::STARTING), &message, obstacle);
+                self.starting(Phase::Initializing, start_step.unwrap_or(Cause::Starting), &message, obstacle);
             }
             State::Blocked { cause, message, grace, retryable } => {
                 self.blocked(cause, message, grace, retryable);
@@ -97,7 +97,7 @@ impl Step<'_> {
                     Outcome::Failed(failure) => self.exited(at, exit_code, failure),
                 }
             }
-            State::Lost { at, cause: Cause::REQUEUED, message } => {
+            State::Lost { at, cause: Cause::Requeued, message } => {
                 self.requeued(at.unwrap_or(self.now), &message);
             }
             State::Lost { at, cause, message } => self.lost(at.unwrap_or(self.now), cause, &message),
@@ -111,7 +111,8 @@ impl Step<'_> {
 
     /// If a running workload was suspended until now, adds that time to its record.
     fn resume_timeout(&mut self) {
-        let suspension = self.status.waiting.as_ref().filter(|waiting| waiting.cause == Cause::SUSPENDED.0);
+        let suspension =
+            self.status.waiting.as_ref().filter(|waiting| waiting.cause == Cause::Suspended.name());
         if let Some(waiting) = suspension.filter(|_| self.started_at().is_some()) {
             let millis =
                 i64::try_from(self.now.duration_since(waiting.since.0).as_millis()).unwrap_or(0).max(0);
@@ -169,9 +170,9 @@ impl Step<'_> {
         self.wake_at(self.now);
     }
 
-    /// Sharing a queue means giving way, so this spends nothing.
+    /// Kueue's pre-emption is not a failure, so it counts towards no limit.
     fn requeued(&mut self, at: Timestamp, message: &str) {
-        self.close_record(at, Some(&Failure::system(code::WORKLOAD_LOST, Cause::REQUEUED, message)));
+        self.close_record(at, Some(&Failure::system(code::WORKLOAD_LOST, Cause::Requeued, message)));
         self.start_over();
         self.status.queued_at = Some(MicroTime(self.now));
         self.show(Phase::Queued, message);
@@ -187,9 +188,9 @@ impl Step<'_> {
                  service, so running the task again could run it twice",
                 duration::format(tolerance)
             );
-            self.fail(Failure::system(code::WORKLOAD_UNCONFIRMED, Cause::NODE_FAILURE, message));
+            self.fail(Failure::system(code::WORKLOAD_UNCONFIRMED, Cause::NodeFailure, message));
         } else if !self.controls.suspend && self.pause_is_over() {
-            self.wait(Phase::Queued, Cause::PREVIOUS_WORKLOAD, &format!("waiting for {name} to stop"));
+            self.wait(Phase::Queued, Cause::PreviousWorkload, &format!("waiting for {name} to stop"));
         }
     }
 

@@ -136,10 +136,10 @@ async fn launch(
             state.remember_handle(run, observed.handle.as_ref(), runner.now());
             Input::Seen(observed)
         }
-        Err(fault) if !is_repeatable && fault.residue == CreateOutcome::Possible => {
+        Err(fault) if !is_repeatable && fault.create_outcome == CreateOutcome::Unknown => {
             Input::Fatal(unconfirmed_create(run, &fault.message))
         }
-        Err(fault) if is_first_create && fault.residue == CreateOutcome::OnlyEarlier => {
+        Err(fault) if is_first_create && fault.create_outcome == CreateOutcome::OnlyIfEarlier => {
             // Nothing was created. If this answer is not stored, the same create may be tried again.
             state.is_first_create = !is_repeatable;
             refused_without_create(fault)
@@ -149,13 +149,13 @@ async fn launch(
 }
 
 fn refused_without_create(fault: Fault) -> Input {
-    Input::Refused(Fault { residue: CreateOutcome::None, ..fault })
+    Input::Refused(fault.with_nothing_created())
 }
 
 fn unconfirmed_create(run: &Run, why: &str) -> Failure {
     let message =
         format!("{} may have been created, so creating it again could run it twice: {why}", run.name);
-    Failure::system(code::WORKLOAD_UNCONFIRMED, Cause::UNREACHABLE, message)
+    Failure::system(code::WORKLOAD_UNCONFIRMED, Cause::Unreachable, message)
 }
 
 fn step_again(earlier: Decision, inputs: &Inputs<'_>, input: Input, now: Timestamp) -> Decision {

@@ -77,11 +77,11 @@ pub fn queued() -> State {
 }
 
 pub fn evicted() -> State {
-    State::Lost { at: None, cause: Cause::EVICTED, message: "evicted".to_owned() }
+    State::Lost { at: None, cause: Cause::Evicted, message: "evicted".to_owned() }
 }
 
 pub fn unreadable() -> Observation {
-    Observation::Unreadable(Fault::system(Cause::UNREACHABLE, "no route"))
+    Observation::Unreadable(Fault::system(Cause::Unreachable, "no route"))
 }
 
 pub fn crashed() -> Outcome {

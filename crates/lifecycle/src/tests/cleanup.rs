@@ -4,7 +4,7 @@ use super::action::{Action, crashed, evicted};
 use crate::{
     Cleanup, DeletionPolicy, Limits, Observation, Report, Run, State, current_run,
     reconcile::{ActionView, Elsewhere, WorkloadView, cleanup_due, needs_live_read},
-    stop::{Progress, Step},
+    stop::{StopProgress, StopStep},
 };
 
 impl Action {
@@ -81,12 +81,12 @@ fn a_workload_without_an_action_is_cleaned_up_by_its_deletion_policy_after_a_liv
 #[test]
 fn stopping_escalates_from_asking_to_deleting() {
     for (progress, step) in [
-        (Progress::Live { can_ask: true }, Some(Step::Ask)),
-        (Progress::Live { can_ask: false }, Some(Step::Delete)),
-        (Progress::Asked { is_overdue: false }, None),
-        (Progress::Asked { is_overdue: true }, Some(Step::Delete)),
-        (Progress::Deleting, None),
-        (Progress::Stopped, None),
+        (StopProgress::Live { can_ask: true }, Some(StopStep::Ask)),
+        (StopProgress::Live { can_ask: false }, Some(StopStep::Delete)),
+        (StopProgress::Asked { is_overdue: false }, None),
+        (StopProgress::Asked { is_overdue: true }, Some(StopStep::Delete)),
+        (StopProgress::Deleting, None),
+        (StopProgress::Stopped, None),
     ] {
         assert_eq!(progress.next_step(), step);
     }

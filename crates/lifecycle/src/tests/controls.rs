@@ -119,7 +119,7 @@ fn being_put_back_in_a_queue_spends_nothing() {
     for _ in 0..50 {
         action.run();
         action.pass(23 * 3600);
-        let state = State::Lost { at: None, cause: Cause::REQUEUED, message: String::new() };
+        let state = State::Lost { at: None, cause: Cause::Requeued, message: String::new() };
         action.observe(Observation::Seen(Report { stopped: true, ..Report::new(state) }));
         assert_eq!(action.observe(Observation::Absent).effect, Some(Effect::Launch));
     }
@@ -128,7 +128,8 @@ fn being_put_back_in_a_queue_spends_nothing() {
 
 #[test]
 fn kstatus_reads_progress_until_the_end_and_then_the_outcome() {
-    let health = |action: &Action| ["Reconciling", "Stalled"].map(|kind| action.status.holds(kind).is_some());
+    let health =
+        |action: &Action| ["Reconciling", "Stalled"].map(|kind| action.status.true_condition(kind).is_some());
     for (outcome, expected) in [(Outcome::Succeeded, [false, false]), (crashed(), [false, true])] {
         let mut action = Action::limited(Limits::usual());
         action.see(queued());

@@ -38,7 +38,7 @@ fn running() -> State {
 
 fn cannot_pull() -> State {
     State::Blocked {
-        cause: Cause::IMAGE_PULL,
+        cause: Cause::ImagePullBackOff,
         message: "no image".to_owned(),
         grace: Duration::ZERO,
         retryable: true,
@@ -71,10 +71,10 @@ fn an_outcome_never_proves_a_stop() {
 #[test]
 fn a_member_that_cannot_start_blocks_the_workload_only_while_none_has_run() {
     let alone = observe(&parent(queued()), &[], &[member(cannot_pull())]);
-    assert!(matches!(alone.report.state, State::Blocked { cause: Cause::IMAGE_PULL, .. }));
+    assert!(matches!(alone.report.state, State::Blocked { cause: Cause::ImagePullBackOff, .. }));
     let later = observe(&parent(running()), &[member(running())], &[member(cannot_pull())]);
     assert_eq!(later.report.state, running());
-    assert_eq!(later.obstacle, Some((Cause::IMAGE_PULL, "in Pod pod, no image".to_owned())));
+    assert_eq!(later.obstacle, Some((Cause::ImagePullBackOff, "in Pod pod, no image".to_owned())));
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_failure_is_explained_by_a_member_even_after_it_is_deleted() {
     let state = observe(&parent(failed()), &[member(State::ended(NOW, crashed()))], &[]).report.state;
     let State::Ended { outcome: Outcome::Failed(failure), .. } = state else { panic!("{state:?}") };
     assert_eq!(failure.message, "Job a-0 failed; in Pod pod, exit 1");
-    assert_eq!((&*failure.code, failure.cause), ("WorkloadFailed", Some(Cause("NonZeroExit"))));
+    assert_eq!((&*failure.code, failure.cause), ("WorkloadFailed", Some(Cause::Code("NonZeroExit"))));
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn a_lost_member_makes_a_failure_a_loss_and_a_lost_primary_pod_makes_any_outcome
 #[test]
 fn only_a_denial_of_further_pods_ends_a_workload_whose_pods_run() {
     for (verdict, is_refused) in [(Verdict::Denied, true), (Verdict::Wait, false), (Verdict::System, false)] {
-        let job = Parent { refusal: Some(Fault::new(verdict, Cause::QUOTA, "no")), ..parent(running()) };
+        let job = Parent { refusal: Some(Fault::new(verdict, Cause::Quota, "no")), ..parent(running()) };
         let observed = observe(&job, &[], &[member(running())]);
         assert_eq!(matches!(observed.report.state, State::Refused(_)), is_refused);
         assert_eq!(observed.obstacle.is_some(), !is_refused);
@@ -122,7 +122,7 @@ fn a_success_that_counts_a_killed_pod_is_a_loss() {
 
 #[test]
 fn a_kubelets_rejection_refuses_the_workload_only_while_no_member_has_run() {
-    let rejected = State::Refused(Fault::new(Verdict::Denied, Cause::KUBELET, "forbidden sysctl"));
+    let rejected = State::Refused(Fault::new(Verdict::Denied, Cause::Kubelet, "forbidden sysctl"));
     assert_eq!(observe(&parent(failed()), &[member(rejected.clone())], &[]).report.state, rejected);
     assert_eq!(
         observe(&parent(running()), &[member(rejected)], &[member(running())]).report.state,
@@ -141,7 +141,7 @@ fn pods_that_succeed_before_their_controller_reports_a_start_do_not_send_it_back
 #[test]
 fn an_object_that_fails_because_its_first_pod_was_denied_is_denied() {
     let after = |verdict, earlier: &[Member]| {
-        let refusal = Some(Fault::new(verdict, Cause::WEBHOOK, "no"));
+        let refusal = Some(Fault::new(verdict, Cause::Webhook, "no"));
         observe(&Parent { refusal, ..parent(failed()) }, earlier, &[]).report.state
     };
     assert!(matches!(after(Verdict::Denied, &[]), State::Refused(_)));

@@ -15,7 +15,7 @@ const MINUTE: Option<Duration> = Some(Duration::from_mins(1));
 #[test]
 fn a_denial_ends_the_action_and_spends_no_retry() {
     let mut action = Action::limited(Limits { retries: 5, ..Limits::default() });
-    action.refuse(Verdict::Denied, Cause::WEBHOOK);
+    action.refuse(Verdict::Denied, Cause::Webhook);
     let error = action.status.error_state.clone().unwrap();
     assert_eq!(action.ending(), ("PermanentFailure", "AdmissionDenied"));
     assert_eq!((error.kind, error.cause.as_deref()), (Some(ErrorKind::User), Some("Webhook")));
@@ -26,22 +26,22 @@ fn a_denial_ends_the_action_and_spends_no_retry() {
 fn pauses_triple_and_no_wake_up_shortens_them() {
     let mut action = Action::default();
     for expected in [10..11, 30..33, 90..99] {
-        action.refuse(Verdict::System, Cause::SERVER_ERROR);
+        action.refuse(Verdict::System, Cause::ServerError);
         let early = action.observe(Observation::Absent);
         assert!(expected.contains(&action.sit_out_pause()));
         assert_eq!((early.effect, early.wake_at), (None, Some(action.now)));
         assert_eq!(action.observe(Observation::Absent).effect, Some(Effect::Launch));
     }
-    action.refuse(Verdict::System, Cause::SERVER_ERROR);
+    action.refuse(Verdict::System, Cause::ServerError);
     assert_eq!(action.ending(), ("PermanentFailure", "MaxSystemFailuresExceeded"));
 }
 
 #[test]
 fn a_wait_counts_nothing_and_ends_at_the_queue_timeout() {
     let mut action = Action::limited(Limits { queue_timeout: MINUTE, ..Limits::default() });
-    let first = action.refuse(Verdict::Wait, Cause::QUOTA);
+    let first = action.refuse(Verdict::Wait, Cause::Quota);
     action.pass(59);
-    assert_eq!(action.refuse(Verdict::Wait, Cause::QUOTA).status, first.status);
+    assert_eq!(action.refuse(Verdict::Wait, Cause::Quota).status, first.status);
     assert_eq!((action.status.reason(), action.status.system_failures), ("Queued", 0));
     action.pass(1);
     assert_eq!(action.observe(Observation::Absent).effect, None);
@@ -52,7 +52,7 @@ fn a_wait_counts_nothing_and_ends_at_the_queue_timeout() {
 #[test]
 fn a_create_resets_the_counter_unless_a_workload_was_lost() {
     let mut action = Action::default();
-    action.refuse(Verdict::System, Cause::SERVER_ERROR);
+    action.refuse(Verdict::System, Cause::ServerError);
     assert_eq!(action.see(queued()).status.system_failures, 0);
     action.observe(Observation::Absent);
     assert_eq!(action.see(queued()).status.system_failures, 1);
@@ -78,7 +78,7 @@ fn an_unreachable_workload_outlasts_the_counter_and_the_time_limits() {
         assert!(!action.observe(unreadable()).status.is_final());
         action.pass(60);
     }
-    assert!(action.status.holds(condition::DEGRADED).is_some() && action.status.system_failures > 3);
+    assert!(action.status.true_condition(condition::DEGRADED).is_some() && action.status.system_failures > 3);
     let degraded = action.status.clone();
     action.end(Outcome::Succeeded);
     assert_eq!((action.status.reason(), action.status.system_failures), ("Completed", 0));
@@ -152,7 +152,7 @@ fn a_loss_that_has_been_recorded_stands_whatever_time_the_node_gives_the_exit() 
 #[test]
 fn the_timeout_does_not_run_while_the_workload_is_suspended() {
     let mut action = Action::running(Limits { timeout: MINUTE, ..Limits::default() });
-    let suspended = State::Queued { cause: Some(Cause::SUSPENDED), message: "suspended".to_owned() };
+    let suspended = State::Queued { cause: Some(Cause::Suspended), message: "suspended".to_owned() };
     action.pass(40);
     action.see(suspended.clone());
     action.pass(1000);
@@ -186,7 +186,7 @@ fn a_failed_read_does_not_shorten_the_pause_before_a_retry() {
 #[test]
 fn a_blocked_workload_fails_after_its_grace() {
     let blocked = State::Blocked {
-        cause: Cause("FailedMount"),
+        cause: Cause::FailedMount,
         message: "no such secret".to_owned(),
         grace: Duration::from_mins(1),
         retryable: false,
@@ -225,7 +225,7 @@ fn only_plain_progress_may_wait_to_be_written() {
     let mut action = Action::limited(Limits { retries: 1, ..Limits::default() });
     let mut routine =
         |step: fn(&mut Action) -> Decision| is_routine(&action.status.clone(), &step(&mut action).status);
-    assert!(!routine(|action| action.refuse(Verdict::Wait, Cause::QUOTA)));
+    assert!(!routine(|action| action.refuse(Verdict::Wait, Cause::Quota)));
     assert!(routine(|action| action.see(queued())));
     assert!(routine(Action::run));
     assert!(!routine(|action| action.see(evicted())));

@@ -8,7 +8,7 @@ use crate::{Cause, Limits, State};
 #[test]
 fn any_start_counts_as_a_wait_after_a_minute_and_the_timeout_repeats_its_cause() {
     let initializing = State::Initializing { message: "Pod a-0 is starting".to_owned() };
-    for (state, cause) in [(queued(), Cause::PENDING), (initializing, Cause::STARTING)] {
+    for (state, cause) in [(queued(), Cause::Pending), (initializing, Cause::Starting)] {
         let mut action =
             Action::limited(Limits { queue_timeout: Some(Duration::from_mins(5)), ..Limits::default() });
         let wake_at = action.see(state.clone()).wake_at;
@@ -17,12 +17,12 @@ fn any_start_counts_as_a_wait_after_a_minute_and_the_timeout_repeats_its_cause()
         action.pass(1);
         assert_eq!(wake_at, Some(action.now));
         let waiting = action.see(state.clone()).status;
-        assert_eq!(waiting.waiting.as_ref().unwrap().cause, cause.0);
+        assert_eq!(waiting.waiting.as_ref().unwrap().cause, cause.name());
         action.pass(60);
         assert_eq!(action.see(state.clone()).status, waiting);
         action.pass(180);
         let error = action.see(state).status.error_state.unwrap();
-        assert_eq!((error.code.as_str(), error.cause.as_deref()), ("QueueTimeout", Some(cause.0)));
+        assert_eq!((error.code.as_str(), error.cause.as_deref()), ("QueueTimeout", Some(cause.name())));
     }
 }
 
@@ -30,7 +30,7 @@ fn any_start_counts_as_a_wait_after_a_minute_and_the_timeout_repeats_its_cause()
 fn a_secret_that_the_kubelet_cannot_fetch_is_a_system_failure() {
     let grace = Duration::from_mins(1);
     let blocked =
-        State::Blocked { cause: Cause::CONFIG_UNAVAILABLE, message: String::new(), grace, retryable: false };
+        State::Blocked { cause: Cause::ConfigUnavailable, message: String::new(), grace, retryable: false };
     let mut action = Action::default();
     action.see(blocked.clone());
     action.pass(60);

@@ -34,11 +34,11 @@ impl Action {
             && self.status.attempt_history.last().is_none_or(|last| last.finished_at.is_some())
     }
 
-    fn is_refused(&mut self, verdict: Verdict, residue: CreateOutcome) -> String {
+    fn is_refused(&mut self, verdict: Verdict, create_outcome: CreateOutcome) -> String {
         let target = self.launch();
         self.observe(Observation::Refused(Fault {
-            residue,
-            ..Fault::new(verdict, Cause::WEBHOOK, format!("no from {target}"))
+            create_outcome,
+            ..Fault::new(verdict, Cause::Webhook, format!("no from {target}"))
         }));
         target
     }
@@ -52,7 +52,10 @@ fn the_policy_applies_once_to_a_whole_round() {
         ([System, Denied, System], ("Queued", ""), 1, Some("a")),
     ] {
         let mut action = Action::with_targets(&["a", "b", "c"]);
-        assert_eq!(verdicts.map(|verdict| action.is_refused(verdict, CreateOutcome::None)), ["a", "b", "c"]);
+        assert_eq!(
+            verdicts.map(|verdict| action.is_refused(verdict, CreateOutcome::NotCreated)),
+            ["a", "b", "c"]
+        );
         assert_eq!(
             (action.ending(), action.status.system_failures, action.status.attempts),
             (ending, failures, 1)
@@ -69,9 +72,9 @@ fn the_policy_applies_once_to_a_whole_round() {
 
 #[test]
 fn a_workload_that_cannot_start_is_stopped_before_the_next_target_is_tried() {
-    let unschedulable = State::Queued { cause: Some(Cause::UNSCHEDULABLE), message: "no node".to_owned() };
+    let unschedulable = State::Queued { cause: Some(Cause::Unschedulable), message: "no node".to_owned() };
     let lacking = State::Blocked {
-        cause: Cause::MISSING_CONFIG,
+        cause: Cause::CreateContainerConfigError,
         message: "no secret".to_owned(),
         grace: Duration::from_mins(1),
         retryable: false,
@@ -94,13 +97,13 @@ fn a_workload_that_cannot_start_is_stopped_before_the_next_target_is_tried() {
     }
 
     let mut action = Action::with_targets(&["a", "b"]);
-    action.is_refused(Denied, CreateOutcome::None);
+    action.is_refused(Denied, CreateOutcome::NotCreated);
     action.launch();
     action.now = action.see(lacking.clone()).wake_at.unwrap();
     action.see(lacking);
     assert_eq!(
         (action.ending().1, action.status.message()),
-        (Cause::MISSING_CONFIG.0, "a (Webhook): no from a; b: no secret")
+        (Cause::CreateContainerConfigError.name(), "a (Webhook): no from a; b: no secret")
     );
 }
 
@@ -109,13 +112,13 @@ fn a_workload_whose_own_creates_are_refused_gets_the_verdicts_of_a_launch() {
     let denied = ("PermanentFailure", "AdmissionDenied");
     let gave_up = ("PermanentFailure", "MaxSystemFailuresExceeded");
     for (targets, verdict, cause, route, ending) in [
-        (&["a"][..], Denied, Cause::WEBHOOK, "a", denied),
-        (&["a"], System, Cause::SERVICE_ACCOUNT, "aaaa", gave_up),
-        (&["a"], Wait, Cause::QUOTA, "a", ("Queued", "")),
-        (&["a", "b"], Denied, Cause::WEBHOOK, "ab", denied),
-        (&["a", "b"], System, Cause::SERVICE_ACCOUNT, "abababab", gave_up),
-        (&["a", "b"], System, Cause::RULE, "abababab", gave_up),
-        (&["a", "b"], Wait, Cause::QUOTA, "ab", ("Queued", "")),
+        (&["a"][..], Denied, Cause::Webhook, "a", denied),
+        (&["a"], System, Cause::ServiceAccount, "aaaa", gave_up),
+        (&["a"], Wait, Cause::Quota, "a", ("Queued", "")),
+        (&["a", "b"], Denied, Cause::Webhook, "ab", denied),
+        (&["a", "b"], System, Cause::ServiceAccount, "abababab", gave_up),
+        (&["a", "b"], System, Cause::Rule, "abababab", gave_up),
+        (&["a", "b"], Wait, Cause::Quota, "ab", ("Queued", "")),
     ] {
         let mut action = Action::with_targets(targets);
         let mut tried = String::new();
@@ -127,7 +130,7 @@ fn a_workload_whose_own_creates_are_refused_gets_the_verdicts_of_a_launch() {
         let status = &action.status;
         let blamed = status.error_state.as_ref().and_then(|error| error.cause.as_ref());
         assert_eq!((tried.as_str(), action.ending(), status.attempts), (route, ending, 1));
-        assert_eq!(blamed.or(status.waiting.as_ref().map(|waiting| &waiting.cause)).unwrap(), cause.0);
+        assert_eq!(blamed.or(status.waiting.as_ref().map(|waiting| &waiting.cause)).unwrap(), cause.name());
     }
 }
 
@@ -135,7 +138,7 @@ fn a_workload_whose_own_creates_are_refused_gets_the_verdicts_of_a_launch() {
 fn rounds_of_refused_workloads_are_paced_and_bounded() {
     let refused = |verdict, cause| State::Refused(Fault::new(verdict, cause, "no"));
     let mut action = Action::with_targets(&["a", "b"]);
-    for state in [refused(Wait, Cause::QUOTA), refused(System, Cause::SERVICE_ACCOUNT)] {
+    for state in [refused(Wait, Cause::Quota), refused(System, Cause::ServiceAccount)] {
         action.launch();
         action.see(state);
     }
@@ -143,21 +146,21 @@ fn rounds_of_refused_workloads_are_paced_and_bounded() {
     for _ in 0..=20 {
         action.launch();
         action.run();
-        action.see(refused(System, Cause::SERVICE_ACCOUNT));
+        action.see(refused(System, Cause::ServiceAccount));
     }
     assert_eq!(action.ending().1, "MaxRelaunchesExceeded");
 }
 
 #[test]
 fn a_round_in_which_no_pod_could_start_keeps_its_code() {
-    for cause in [Cause::INVALID_IMAGE_NAME, Cause::CREATE_CONTAINER, Cause::IMAGE_PULL] {
+    for cause in [Cause::InvalidImageName, Cause::CreateContainerError, Cause::ImagePullBackOff] {
         let mut action = Action::with_targets(&["a", "b"]);
         action.launch();
         action.see(State::Blocked { cause, message: String::new(), grace: Duration::ZERO, retryable: false });
         action.launch();
-        let lacking = Fault::new(Verdict::Invalid, Cause::SECRET_NOT_FOUND, "no secret");
-        action.observe(Observation::Refused(Fault { residue: CreateOutcome::None, ..lacking }));
-        assert_eq!(action.ending().1, cause.0);
+        let lacking = Fault::new(Verdict::Invalid, Cause::SecretNotFound, "no secret");
+        action.observe(Observation::Refused(lacking.with_nothing_created()));
+        assert_eq!(action.ending().1, cause.name());
     }
 }
 
@@ -179,14 +182,14 @@ proptest! {
 
     #[test]
     fn no_target_is_left_while_it_may_have_the_workload(
-        answers in vec((select(&[Denied, Wait, System]), select(&[CreateOutcome::None, CreateOutcome::OnlyEarlier, CreateOutcome::Possible])), 1..30),
+        answers in vec((select(&[Denied, Wait, System]), select(&[CreateOutcome::NotCreated, CreateOutcome::OnlyIfEarlier, CreateOutcome::Unknown])), 1..30),
     ) {
         let (mut action, mut unsettled) = (Action::with_targets(&["a", "b", "c"]), None);
-        for (verdict, residue) in answers {
+        for (verdict, create_outcome) in answers {
             if !action.status.is_final() {
-                let target = action.is_refused(verdict, residue);
+                let target = action.is_refused(verdict, create_outcome);
                 prop_assert!(unsettled.is_none_or(|unsettled| unsettled == target));
-                unsettled = (residue != CreateOutcome::None).then_some(target);
+                unsettled = (create_outcome != CreateOutcome::NotCreated).then_some(target);
             }
         }
         prop_assert!(action.status.targets_tried.len() <= 3 && action.status.attempts == 1);

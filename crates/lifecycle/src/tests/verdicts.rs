@@ -30,11 +30,11 @@ fn every_captured_refusal_gets_its_verdict() {
         let error = captured(case);
         let fault = classify(&error, &[]);
         let verdict = match fault.cause {
-            Cause::NAME_TAKEN => "adopt-if-ours".to_owned(),
+            Cause::NameTaken => "adopt-if-ours".to_owned(),
             _ => format!("{:?}", fault.verdict).to_lowercase(),
         };
         assert_eq!(verdict, case["verdict"], "{}", case["case"]);
-        assert_ne!(fault.cause, Cause::UNKNOWN, "{}", case["case"]);
+        assert_ne!(fault.cause, Cause::Unknown, "{}", case["case"]);
         assert_eq!(fault.message, error.message);
     }
 }
@@ -80,53 +80,49 @@ fn refusals_that_were_not_captured() {
     let forbidden = |why: &str| refusal(403, &format!("pods \"task-0\" is forbidden: {why}"));
     let quota = |figures: &str| forbidden(&format!("exceeded quota: team, requested: {figures}"));
     for (error, verdict, cause) in [
-        (forbidden("status unknown for quota: team, resources: pods"), Verdict::Wait, Cause::QUOTA),
-        (forbidden("not yet ready to handle request"), Verdict::System, Cause::SERVER_ERROR),
-        (
-            forbidden("[minimum cpu usage per Pod is 1, but request is 0]"),
-            Verdict::Denied,
-            Cause::LIMIT_RANGE,
-        ),
+        (forbidden("status unknown for quota: team, resources: pods"), Verdict::Wait, Cause::Quota),
+        (forbidden("not yet ready to handle request"), Verdict::System, Cause::ServerError),
+        (forbidden("[minimum cpu usage per Pod is 1, but request is 0]"), Verdict::Denied, Cause::LimitRange),
         (
             forbidden("unable to validate against any security context constraint: [provider restricted-v2]"),
             Verdict::Denied,
-            Cause::POD_SECURITY,
+            Cause::PodSecurity,
         ),
         (
             forbidden("pod node label selector conflicts with its namespace node label selector"),
             Verdict::Denied,
-            Cause::ADMISSION,
+            Cause::Admission,
         ),
         (
             forbidden("image policy webhook backend denied one or more images: old"),
             Verdict::Denied,
-            Cause::ADMISSION,
+            Cause::Admission,
         ),
-        (forbidden("insufficient quota to consume: requests.storage"), Verdict::Denied, Cause::QUOTA),
+        (forbidden("insufficient quota to consume: requests.storage"), Verdict::Denied, Cause::Quota),
         (
             forbidden("unable to CREATE pods at this time because there was an error enforcing limit ranges"),
             Verdict::System,
-            Cause::SERVER_ERROR,
+            Cause::ServerError,
         ),
         (
             forbidden("cannot set blockOwnerDeletion if an ownerReference refers to a resource"),
             Verdict::System,
             Cause::RBAC,
         ),
-        (forbidden("a check that we have never met"), Verdict::System, Cause::UNKNOWN),
+        (forbidden("a check that we have never met"), Verdict::System, Cause::Unknown),
         (
             quota("memory=1Gi,pods=1, used: memory=0,pods=2, limited: memory=1G,pods=2"),
             Verdict::Denied,
-            Cause::QUOTA,
+            Cause::Quota,
         ),
-        (quota("memory=1G, used: memory=1Mi, limited: memory=1000M"), Verdict::Wait, Cause::QUOTA),
+        (quota("memory=1G, used: memory=1Mi, limited: memory=1000M"), Verdict::Wait, Cause::Quota),
         (
             refusal(409, "Operation cannot be fulfilled on resourcequotas \"team\""),
             Verdict::Wait,
-            Cause::QUOTA,
+            Cause::Quota,
         ),
-        (refusal(504, "Timeout"), Verdict::System, Cause::SERVER_ERROR),
-        (refusal(418, ""), Verdict::System, Cause::UNKNOWN),
+        (refusal(504, "Timeout"), Verdict::System, Cause::ServerError),
+        (refusal(418, ""), Verdict::System, Cause::Unknown),
     ] {
         let fault = classify(&error, &[]);
         assert_eq!((fault.verdict, fault.cause), (verdict, cause), "{}", error.message);
@@ -170,6 +166,6 @@ proptest! {
         words in "(.{0,9} is forbidden: )?(exceeded quota: |User \"|failed calling webhook)?.{0,30}",
     ) {
         let fault = classify(&refusal(code, &format!("admission webhook \"x\" denied the request: {words}")), &[]);
-        prop_assert_eq!((fault.verdict, fault.cause), (Verdict::Denied, Cause::WEBHOOK));
+        prop_assert_eq!((fault.verdict, fault.cause), (Verdict::Denied, Cause::Webhook));
     }
 }

@@ -247,7 +247,7 @@ impl World {
             Some(end) => end.clone(),
             None if self.suffers(Trouble::NodeDead) => lost(),
             None if workload.run.target != LOCAL_TARGET && self.suffers(Trouble::FirstTargetHasNoNode) => {
-                State::Queued { cause: Some(Cause::UNSCHEDULABLE), message: "no node".to_owned() }
+                State::Queued { cause: Some(Cause::Unschedulable), message: "no node".to_owned() }
             }
             None if self.now.as_second() - workload.created >= START_SECONDS => {
                 State::Running { since: self.now }
@@ -271,7 +271,7 @@ impl Runner for World {
                 self.find(run).filter(|index| self.workloads[*index].is_cached && !self.stores_handle)
             }
             _ if self.suffers(Trouble::ReadsFail) => {
-                return Err(Fault::system(Cause::UNREACHABLE, "no route"));
+                return Err(Fault::system(Cause::Unreachable, "no route"));
             }
             _ => self.find(run),
         };
@@ -290,14 +290,14 @@ impl Runner for World {
         if let Some(index) = self.find(run).filter(|_| !self.stores_handle) {
             return Ok(self.report(index));
         }
-        let refused = |fault| Err(Fault { residue: CreateOutcome::None, ..fault });
+        let refused = |fault: Fault| Err(fault.with_nothing_created());
         if self.suffers(Trouble::CreatesFail) {
-            return refused(Fault::system(Cause::SERVER_ERROR, "500"));
+            return refused(Fault::system(Cause::ServerError, "500"));
         }
         if self.suffers(Trouble::QuotaFull)
             || (run.target != LOCAL_TARGET && self.suffers(Trouble::FirstTargetFull))
         {
-            return refused(Fault::new(Verdict::Wait, Cause::QUOTA, "full"));
+            return refused(Fault::new(Verdict::Wait, Cause::Quota, "full"));
         }
         self.ran_twice |= self.find(run).is_some() || self.workloads.iter().any(|other| other.end.is_none());
         self.workloads.push(Workload {
@@ -310,8 +310,8 @@ impl Runner for World {
         });
         if self.mishap == Mishap::LostCreateReply {
             return Err(Fault {
-                residue: CreateOutcome::Possible,
-                ..Fault::system(Cause::UNREACHABLE, "reset")
+                create_outcome: CreateOutcome::Unknown,
+                ..Fault::system(Cause::Unreachable, "reset")
             });
         }
         Ok(self.report(self.workloads.len() - 1))
@@ -333,7 +333,7 @@ impl Workload {
 }
 
 fn lost() -> State {
-    State::Lost { at: None, cause: Cause::EVICTED, message: "evicted".to_owned() }
+    State::Lost { at: None, cause: Cause::Evicted, message: "evicted".to_owned() }
 }
 
 fn ready<T>(future: impl Future<Output = T>) -> T {

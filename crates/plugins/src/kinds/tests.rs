@@ -3,7 +3,7 @@ use std::{fs, path::Path};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::resource::Progress::{Failed, Running, Succeeded, Waiting};
+use crate::resource::RuleMatch::{Failed, Running, Succeeded, Waiting};
 
 #[test]
 fn each_well_known_kind_has_its_states() {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use taskaction_cluster::{Cached, Key, RawObject};
 use taskaction_lifecycle::{
     DeletionPolicy, Fault, Run, Stage,
-    stop::{PATIENCE, Progress, Step},
+    stop::{PATIENCE, StopProgress, StopStep},
 };
 use tokio::time::Instant;
 
@@ -41,42 +41,45 @@ pub fn workloads(drivers: &Drivers, driver: &Driver, action: &Key) -> Vec<Worklo
                 stage: Stage::Launched,
                 ..Run::default()
             },
-            stopped: progress == Progress::Stopped,
+            stopped: progress == StopProgress::Stopped,
             containers: entry.as_pod().map(|pod| pod.containers.clone()).unwrap_or_default(),
             needs_abort: progress.next_step().is_some(),
             needs_finalize: !ownership.finalizers.is_empty(),
-            fate: if ownership.is_deleting { DeletionPolicy::Collected } else { policy },
+            deletion_policy: if ownership.is_deleting { DeletionPolicy::Collected } else { policy },
             key,
         })
     };
     driver.cache.owned_by(action).into_iter().filter_map(describe).collect()
 }
 
-fn progress(drivers: &Drivers, key: &Key, entry: &Entry) -> Progress {
+fn progress(drivers: &Drivers, key: &Key, entry: &Entry) -> StopProgress {
     let is_overdue = patience_ends(entry).map(|end| end <= Instant::now());
     match &entry.view {
-        View::Pod(pod) if pod.stopped => Progress::Stopped,
-        View::Pod(_) if entry.ownership.is_deleting => Progress::Deleting,
-        View::Pod(pod) => is_overdue
-            .map_or(Progress::Live { can_ask: pod.has_logs }, |is_overdue| Progress::Asked { is_overdue }),
+        View::Pod(pod) if pod.stopped => StopProgress::Stopped,
+        View::Pod(_) if entry.ownership.is_deleting => StopProgress::Deleting,
+        View::Pod(pod) => is_overdue.map_or(StopProgress::Live { can_ask: pod.has_logs }, |is_overdue| {
+            StopProgress::Asked { is_overdue }
+        }),
         View::Object(object) => {
             let members = entry
                 .owner()
                 .map(|action| Members::of(drivers, action, &key.name, object))
                 .unwrap_or_default();
             match is_overdue {
-                _ if object.creates_no_pods() && members.all_stopped() => Progress::Stopped,
+                _ if object.creates_no_pods() && members.all_stopped() => StopProgress::Stopped,
                 // Until its rules have been evaluated, it may be a finished one that is kept for its logs.
-                _ if object.is_deleted_by_us || !object.is_judged() => Progress::Deleting,
+                _ if object.is_deleted_by_us || !object.is_evaluated() => StopProgress::Deleting,
                 // Pods that are terminating get their whole grace period.
-                Some(is_overdue) => Progress::Asked { is_overdue: is_overdue && !members.are_terminating() },
+                Some(is_overdue) => {
+                    StopProgress::Asked { is_overdue: is_overdue && !members.are_terminating() }
+                }
                 None => {
                     let keeps_a_log = members.iter().any(|(.., pod)| pod.stopped && pod.has_logs);
-                    Progress::Live { can_ask: object.can_stop_gently && keeps_a_log }
+                    StopProgress::Live { can_ask: object.can_stop_gently && keeps_a_log }
                 }
             }
         }
-        View::Unused => Progress::Stopped,
+        View::Unused => StopProgress::Stopped,
     }
 }
 
@@ -99,7 +102,7 @@ pub async fn stop(drivers: &Drivers, driver: &Driver, workload: &Workload) -> Re
     let Some(found) = driver.cache.get(&workload.key) else { return Ok(()) };
     let Some(step) = progress(drivers, &workload.key, &found.value).next_step() else { return Ok(()) };
     let gentle_stop = kinds::find(&driver.resource.group, &driver.resource.kind).gentle_stop();
-    if let (Step::Ask, Some((path, value))) = (step, gentle_stop) {
+    if let (StopStep::Ask, Some((path, value))) = (step, gentle_stop) {
         let operations = vec![json!({"op": "add", "path": path, "value": value})];
         match driver.objects.patch(&workload.key, &workload.uid, operations).await {
             Err(kube::Error::Api(refusal)) if !matches!(refusal.code, 429 | 502..) => {

@@ -107,13 +107,16 @@ impl Driver {
         queue.update_rank(applicant);
         self.check(task, &key.namespace)?;
         let created = match self.build(task, claim, &key).await {
-            Ok(object) if queue.could_jump_the_line(applicant) => {
+            Ok(object) if queue.must_ask_by_dry_run(applicant) => {
                 match self.objects.dry_run(&key.namespace, &object).await {
                     Ok(admitted) => {
                         // The dry run has also shown that no object has this name.
-                        let joined =
-                            queue.join_line(applicant, &admitted.parse().unwrap_or_default(), &self.resource);
-                        joined.map_err(|wait| Fault { residue: CreateOutcome::None, ..wait })?;
+                        let joined = queue.join_if_competing(
+                            applicant,
+                            &admitted.parse().unwrap_or_default(),
+                            &self.resource,
+                        );
+                        joined.map_err(|wait| wait.with_nothing_created())?;
                         self.create(task, claim, &key, object).await
                     }
                     Err(error) => {
@@ -121,7 +124,7 @@ impl Driver {
                         self.unless_it_exists(
                             task,
                             &key,
-                            Fault { residue: CreateOutcome::OnlyEarlier, ..refusal },
+                            Fault { create_outcome: CreateOutcome::OnlyIfEarlier, ..refusal },
                         )
                         .await
                     }
@@ -230,7 +233,7 @@ impl Driver {
             Err(error) => classify_refusal(&error, &self.client.shared.rules),
         };
         if matches!(task.work, Work::Resource(_))
-            && refusal.cause == Cause::NOT_FOUND
+            && refusal.cause == Cause::NotFound
             && !refusal.message.starts_with("namespaces")
         {
             let ApiResource { api_version, kind, .. } = &self.resource;
@@ -255,17 +258,17 @@ impl Driver {
             Ok(Some(holder)) if holder.ownership.is_workload_of(&task.subject, None) => return Ok(holder),
             Ok(holder) => holder,
             Err(unread) if refusal.verdict == Verdict::Denied => {
-                return Err(Fault { residue: refusal.residue, ..unread });
+                return Err(Fault { create_outcome: refusal.create_outcome, ..unread });
             }
             Err(_) => return Err(refusal),
         };
-        if let Some(holder) = holder.filter(|_| refusal.cause == Cause::NAME_TAKEN) {
+        if let Some(holder) = holder.filter(|_| refusal.cause == Cause::NameTaken) {
             let taken = format!("{refusal}, and does not belong to this action");
             refusal = wait_for_predecessor(&holder, task, key).unwrap_or(Fault::system(refusal.cause, taken));
         }
         // A create that got no answer may still be on its way.
-        if refusal.residue != CreateOutcome::Possible {
-            refusal.residue = CreateOutcome::None;
+        if refusal.create_outcome != CreateOutcome::Unknown {
+            refusal.create_outcome = CreateOutcome::NotCreated;
         }
         Err(refusal)
     }
@@ -321,7 +324,7 @@ fn wait_for_predecessor(holder: &Entry, task: &Task, key: &Key) -> Option<Fault>
         .owner
         .as_ref()
         .filter(|owner| owner.action == task.key() && owner.uid != task.subject.uid)?;
-    let wait = |message| Fault::new(Verdict::Wait, Cause::PREVIOUS_WORKLOAD, message);
+    let wait = |message| Fault::new(Verdict::Wait, Cause::PreviousWorkload, message);
     if is_adoptable(holder, task) {
         return Some(Fault {
             retry_after: Some(Duration::from_secs(1)),

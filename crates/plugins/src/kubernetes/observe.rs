@@ -34,7 +34,7 @@ pub async fn object(drivers: &Drivers, context: RunContext<'_>, found: &Found) -
         View::Object(object) => observer.parent(object, uid).await?,
         View::Unused => {
             return Err(Fault::system(
-                Cause::NAME_TAKEN,
+                Cause::NameTaken,
                 format!("{} has another controller now", found.key.name),
             ));
         }
@@ -51,7 +51,7 @@ pub fn remaining_pods(drivers: &Drivers, RunContext { task, run, .. }: RunContex
     let members = Members::cached(drivers, &task.key(), &run.name, &task.subject.uid);
     let message = format!("{} no longer exists", run.name);
     (!members.all_stopped())
-        .then(|| Report::new(State::Lost { at: None, cause: Cause::DELETED, message }).into())
+        .then(|| Report::new(State::Lost { at: None, cause: Cause::Deleted, message }).into())
 }
 
 struct Observer<'a> {
@@ -86,7 +86,7 @@ impl<'a> Observer<'a> {
 
     async fn parent(&mut self, object: &ObjectView, uid: &str) -> Result<Observed, Fault> {
         let RunContext { task, run, record, .. } = self.context;
-        object.judged().await;
+        object.evaluated().await;
         let (state, creates_no_pods) = (object.state(), object.creates_no_pods());
         let mut pods = Members::of(self.drivers, &task.key(), &run.name, object);
         if let Some(action_uid) = &object.members_uid {
@@ -168,7 +168,7 @@ impl<'a> Observer<'a> {
         Ok(members)
     }
 
-    fn progress(&self, pod: &PodView, event: Option<&EventSummary>) -> starting::Progress {
+    fn progress(&self, pod: &PodView, event: Option<&EventSummary>) -> starting::StateAndStep {
         pod.progress(
             self.context.task.memory_growth.as_ref(),
             event.filter(|_| pod.start_events.is_some()),
@@ -183,7 +183,7 @@ impl<'a> Observer<'a> {
         let is_wanted = |event: &EventSummary| starting::is_about_the_start(&event.reason);
         let grace_is_over = |state: &State| match (state, waiting) {
             (State::Blocked { cause, grace, .. }, Some(waiting)) => {
-                waiting.cause == cause.0 && after(waiting.since.0, *grace) <= Timestamp::now()
+                waiting.cause == cause.name() && after(waiting.since.0, *grace) <= Timestamp::now()
             }
             _ => false,
         };
@@ -193,8 +193,9 @@ impl<'a> Observer<'a> {
             return None;
         }
         // After a restart we list at once, since forgetting the cause for a moment would restart its grace period.
-        let causes_from_events = [Cause::FAILED_MOUNT, Cause::POD_SETUP, Cause::PULLING_IMAGE];
-        if waiting.is_some_and(|waiting| causes_from_events.iter().any(|cause| cause.0 == waiting.cause)) {
+        let causes_from_events = [Cause::FailedMount, Cause::PodSetup, Cause::PullingImage];
+        if waiting.is_some_and(|waiting| causes_from_events.iter().any(|cause| cause.name() == waiting.cause))
+        {
             probe.expire_after(Duration::MAX);
         }
         let mut latest = probe.latest(&query, is_wanted).await;

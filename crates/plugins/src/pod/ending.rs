@@ -65,14 +65,14 @@ fn by_the_kubelet(pod: &Pod) -> Option<State> {
         }
         _ if LASTING_REJECTIONS.contains(&reason) => {
             let message = format!("the kubelet rejected Pod {name} ({reason}): {message}");
-            return Some(State::Refused(Fault::new(Verdict::Denied, Cause::KUBELET, message)));
+            return Some(State::Refused(Fault::new(Verdict::Denied, Cause::Kubelet, message)));
         }
-        "Preempting" => (Cause::PREEMPTED, "was pre-empted"),
-        "Terminated" | "NodeShutdown" | "Shutdown" => (Cause::NODE_FAILURE, "was stopped with its node"),
+        "Preempting" => (Cause::Preempted, "was pre-empted"),
+        "Terminated" | "NodeShutdown" | "Shutdown" => (Cause::NodeFailure, "was stopped with its node"),
         _ if reason != "Evicted" && condition.is_none() => return None,
-        _ if message.contains("preempted") => (Cause::PREEMPTED, "was pre-empted"),
-        _ if message.contains("node shutdown") => (Cause::NODE_FAILURE, "was stopped with its node"),
-        _ => (Cause::EVICTED, "was evicted"),
+        _ if message.contains("preempted") => (Cause::Preempted, "was pre-empted"),
+        _ if message.contains("node shutdown") => (Cause::NodeFailure, "was stopped with its node"),
+        _ => (Cause::Evicted, "was evicted"),
     };
     Some(lost(pod, cause, &format!("{what}: {}", explained("", message))))
 }
@@ -104,17 +104,17 @@ fn by_a_delete(pod: &Pod, has_exited: bool) -> Option<State> {
     if let Some(by_kueue) = by_kueue.filter(|_| was_killed) {
         let [reason, message] =
             [&by_kueue.reason, &by_kueue.message].map(|it| it.as_deref().unwrap_or_default());
-        let cause = if BACK_IN_THE_QUEUE.contains(&reason) { Cause::REQUEUED } else { Cause::EVICTED };
+        let cause = if BACK_IN_THE_QUEUE.contains(&reason) { Cause::Requeued } else { Cause::Evicted };
         return Some(lost(pod, cause, &format!("was stopped by Kueue: {}", explained(reason, message))));
     }
     let Some(condition) = condition.filter(|_| was_killed) else {
-        return was_killed.then(|| lost(pod, Cause::DELETED, "was deleted before its task ended"));
+        return was_killed.then(|| lost(pod, Cause::Deleted, "was deleted before its task ended"));
     };
     let reason = condition.reason.as_deref().unwrap_or_default();
     let cause = match reason {
-        "PreemptionByScheduler" => Cause::PREEMPTED,
-        "DeletionByPodGC" | "DeletionByTaintManager" => Cause::NODE_FAILURE,
-        _ => Cause::EVICTED,
+        "PreemptionByScheduler" => Cause::Preempted,
+        "DeletionByPodGC" | "DeletionByTaintManager" => Cause::NodeFailure,
+        _ => Cause::Evicted,
     };
     Some(lost(
         pod,
@@ -143,7 +143,7 @@ fn by_its_phase(pod: &Pod) -> Option<State> {
         "Succeeded" => Some(State::ended(pod.created_at(), Outcome::Succeeded)),
         "Failed" => {
             let why = explained(&pod.status.reason, &pod.status.message);
-            Some(lost(pod, Cause::NODE_FAILURE, &format!("failed before its task ended: {why}")))
+            Some(lost(pod, Cause::NodeFailure, &format!("failed before its task ended: {why}")))
         }
         _ => None,
     }

@@ -13,7 +13,7 @@ use super::{
 use crate::kubernetes::EventSummary;
 
 /// The state, and for [`State::Initializing`] what the Pod is busy with.
-pub type Progress = (State, Option<Cause>);
+pub type StateAndStep = (State, Option<Cause>);
 
 /// Only `queueTimeout` ends the wait.
 const NO_GRACE_LIMIT: Duration = Duration::MAX;
@@ -41,7 +41,7 @@ const FETCH_FAILURES: [&str; 8] = [
     "etcdserver:",
 ];
 
-pub fn progress(pod: &Pod, grace: StartGrace) -> Progress {
+pub fn progress(pod: &Pod, grace: StartGrace) -> StateAndStep {
     let name = &pod.metadata.name;
     let running_init =
         pod.status.init_container_statuses.iter().rfind(|status| status.state.running.is_some());
@@ -50,7 +50,7 @@ pub fn progress(pod: &Pod, grace: StartGrace) -> Progress {
     } else if let Some(status) = running_init {
         let what = if pod.is_sidecar(&status.name) { "starting" } else { "running" };
         let message = format!("Pod {name} is starting: its {} is {what}", describe(pod, &status.name));
-        return (State::Initializing { message }, Some(Cause::INIT_CONTAINER));
+        return (State::Initializing { message }, Some(Cause::InitContainer));
     } else if pod.statuses().next().is_some() && pod.condition("PodScheduled", "False").is_none() {
         State::Initializing { message: format!("Pod {name} is starting") }
     } else {
@@ -67,10 +67,10 @@ fn unscheduled(pod: &Pod) -> State {
         pod.condition("PodScheduled", "False").filter(|it| it.reason.as_deref() != Some("SchedulingGated"));
     let (cause, message) = match refusal {
         _ if !gates.is_empty() => {
-            (Some(Cause::GATED), format!("Pod {name} is held by its schedulingGates: {}", gates.join(", ")))
+            (Some(Cause::Gated), format!("Pod {name} is held by its schedulingGates: {}", gates.join(", ")))
         }
         Some(refusal) => (
-            Some(Cause::UNSCHEDULABLE),
+            Some(Cause::Unschedulable),
             format!("Pod {name} cannot be scheduled: {}", refusal.message.as_deref().unwrap_or_default()),
         ),
         None => (None, format!("Pod {name} was created")),
@@ -92,7 +92,7 @@ fn blocked_container(pod: &Pod, status: &ContainerStatus, grace: StartGrace) -> 
             && pod.status.phase == "Pending";
         let message = format!("{} cannot start: {}", describe(pod, &status.name), keeps_exiting(exit));
         return is_looping.then_some(State::Blocked {
-            cause: Cause::CRASH_LOOP,
+            cause: Cause::CrashLoopBackOff,
             message,
             grace: NO_GRACE_LIMIT,
             retryable: true,
@@ -100,13 +100,13 @@ fn blocked_container(pod: &Pod, status: &ContainerStatus, grace: StartGrace) -> 
     };
     let mut why = waiting.message.clone().or(waiting.reason.clone())?;
     let (cause, grace, retryable) = match waiting.reason.as_deref()? {
-        "InvalidImageName" => (Cause::INVALID_IMAGE_NAME, Duration::ZERO, false),
+        "InvalidImageName" => (Cause::InvalidImageName, Duration::ZERO, false),
         "CreateContainerConfigError" if FETCH_FAILURES.iter().any(|words| why.contains(words)) => {
-            (Cause::CONFIG_UNAVAILABLE, grace.missing_config, false)
+            (Cause::ConfigUnavailable, grace.missing_config, false)
         }
-        "CreateContainerConfigError" => (Cause::MISSING_CONFIG, grace.missing_config, false),
+        "CreateContainerConfigError" => (Cause::CreateContainerConfigError, grace.missing_config, false),
         "CreateContainerError" | "PreCreateHookError" | "PreStartHookError" | "RunContainerError" => {
-            (Cause::CREATE_CONTAINER, grace.image_pull, true)
+            (Cause::CreateContainerError, grace.image_pull, true)
         }
         // The kubelet alternates between these, which must not restart the grace period.
         "ErrImagePull"
@@ -114,12 +114,12 @@ fn blocked_container(pod: &Pod, status: &ContainerStatus, grace: StartGrace) -> 
         | "ErrImageNeverPull"
         | "ImageInspectError"
         | "RegistryUnavailable"
-        | "SignatureValidationFailed" => (Cause::IMAGE_PULL, grace.image_pull, true),
+        | "SignatureValidationFailed" => (Cause::ImagePullBackOff, grace.image_pull, true),
         "CrashLoopBackOff" => {
             if let Some(exit) = &status.last_state.terminated {
                 why = keeps_exiting(exit);
             }
-            (Cause::CRASH_LOOP, NO_GRACE_LIMIT, true)
+            (Cause::CrashLoopBackOff, NO_GRACE_LIMIT, true)
         }
         _ => return None,
     };
@@ -143,26 +143,27 @@ pub fn is_about_the_start(reason: &str) -> bool {
 /// `progress`, corrected by the latest Event that [`is_about_the_start`]. Only the latest counts, because
 /// nothing marks an earlier problem as solved.
 pub fn with_event(
-    progress: Progress,
+    progress: StateAndStep,
     event: &EventSummary,
     has_sandbox: bool,
     grace: StartGrace,
-) -> Progress {
+) -> StateAndStep {
     let blocked = |cause, grace| {
         (State::Blocked { cause, message: event.message.clone(), grace, retryable: false }, None)
     };
     match (progress, event.reason.as_str()) {
         // The waiting reason stays as it is during the next pull, which may be slow and still succeed.
-        ((State::Blocked { cause: cause @ Cause::IMAGE_PULL, message, retryable, .. }, _), "Pulling") => {
-            (State::Blocked { cause, message, grace: NO_GRACE_LIMIT, retryable }, None)
-        }
+        (
+            (State::Blocked { cause: cause @ Cause::ImagePullBackOff, message, retryable, .. }, _),
+            "Pulling",
+        ) => (State::Blocked { cause, message, grace: NO_GRACE_LIMIT, retryable }, None),
         ((State::Initializing { message }, _), "Pulling") => {
             let container = event.container.as_deref().unwrap_or_default();
             (
                 State::Initializing {
                     message: format!("{message}: container {container}: {}", event.message),
                 },
-                Some(Cause::PULLING_IMAGE),
+                Some(Cause::PullingImage),
             )
         }
         ((State::Initializing { .. }, _), reason) if !has_sandbox && VOLUME_EVENTS.contains(&reason) => {
@@ -170,10 +171,10 @@ pub fn with_event(
             let is_missing = [": secret \"", ": configmap \"", "non-existent "]
                 .iter()
                 .any(|sign| event.message.contains(sign));
-            blocked(Cause::FAILED_MOUNT, if is_missing { grace.missing_config } else { NO_GRACE_LIMIT })
+            blocked(Cause::FailedMount, if is_missing { grace.missing_config } else { NO_GRACE_LIMIT })
         }
         ((State::Initializing { .. }, _), reason) if !has_sandbox && SETUP_EVENTS.contains(&reason) => {
-            blocked(Cause::POD_SETUP, NO_GRACE_LIMIT)
+            blocked(Cause::PodSetup, NO_GRACE_LIMIT)
         }
         (progress, _) => progress,
     }

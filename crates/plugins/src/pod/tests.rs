@@ -47,7 +47,7 @@ fn summarize(state: &State) -> String {
     match state {
         State::Blocked { cause, grace: Duration::MAX, .. } => format!("blocked {cause}"),
         State::Refused(fault) => format!("refused {}", fault.cause),
-        State::Queued { cause, .. } => format!("queued {}", cause.map_or("", |cause| cause.0)),
+        State::Queued { cause, .. } => format!("queued {}", cause.map_or("", |cause| cause.name())),
         State::Initializing { .. } => "initializing".to_owned(),
         State::Blocked { cause, grace, .. } => format!("blocked {cause} {}s", grace.as_secs()),
         State::Running { .. } => "running".to_owned(),

@@ -11,7 +11,7 @@ use super::{
     MemoryGrowth, StartGrace, ending,
     exit::Exit,
     silent_kill,
-    starting::{self, Progress},
+    starting::{self, StateAndStep},
     wire::{ContainerStatus, Pod, time},
 };
 use crate::{
@@ -101,7 +101,10 @@ impl PodView {
         let termination_grace =
             Duration::from_secs(pod.spec.termination_grace_period_seconds.min(u32::MAX.into()));
         let events_may_say_more = start_step.is_none()
-            && matches!(state, State::Initializing { .. } | State::Blocked { cause: Cause::IMAGE_PULL, .. });
+            && matches!(
+                state,
+                State::Initializing { .. } | State::Blocked { cause: Cause::ImagePullBackOff, .. }
+            );
         Self {
             state,
             stopped: pod.is_over() || (all_exited && !init_runs) || never_scheduled,
@@ -130,7 +133,7 @@ impl PodView {
         growth: Option<&MemoryGrowth>,
         event: Option<&EventSummary>,
         grace: StartGrace,
-    ) -> Progress {
+    ) -> StateAndStep {
         let progress = (self.state(growth), self.details.as_ref().and_then(|details| details.start_step));
         match event {
             Some(event) => starting::with_event(progress, event, self.has_sandbox, grace),

@@ -10,18 +10,18 @@ use parking_lot::{Condvar, Mutex};
 use taskaction_api::Timestamp;
 use tokio::sync::watch;
 
-use super::{Progress, Rules};
+use super::{RuleMatch, Rules};
 
 /// The interpreter recurses, with large frames in a debug build.
 const STACK: usize = 16 << 20;
 
 /// What the rules say of an object, and when we learnt that.
-pub type Judgement = (Result<Progress, String>, Timestamp);
+pub type Evaluated = (Result<RuleMatch, String>, Timestamp);
 
 /// The evaluation of one version of an object. If it is dropped before its turn, it never runs.
 pub struct Evaluation {
     job: Mutex<Option<Job>>,
-    result: watch::Sender<Option<Judgement>>,
+    result: watch::Sender<Option<Evaluated>>,
 }
 
 struct Job {
@@ -59,22 +59,21 @@ impl Evaluation {
         evaluation
     }
 
-    pub fn result(&self) -> Option<Judgement> {
+    pub fn result(&self) -> Option<Evaluated> {
         self.result.borrow().clone()
     }
 
-    pub async fn finished(&self) -> Option<Judgement> {
+    pub async fn finished(&self) -> Option<Evaluated> {
         self.result.subscribe().wait_for(Option::is_some).await.ok()?.clone()
     }
 
     fn run(&self) {
         let Some(Job { rules, object, on_done }) = self.job.lock().take() else { return };
         // A panic in the interpreter must not end the thread that every namespace shares.
-        let progress =
+        let matched =
             std::panic::catch_unwind(|| rules.evaluate(&serde_json::from_str(&object).unwrap_or_default()));
-        let progress =
-            progress.unwrap_or(Err("spec.resource: its expressions cannot be evaluated".to_owned()));
-        self.result.send_replace(Some((progress, Timestamp::now())));
+        let matched = matched.unwrap_or(Err("spec.resource: its expressions cannot be evaluated".to_owned()));
+        self.result.send_replace(Some((matched, Timestamp::now())));
         on_done();
     }
 }

@@ -41,7 +41,7 @@ impl Scope {
     }
 
     /// Whether `expression` is true of the object. A field that is still missing makes it false.
-    pub fn holds(&self, expression: &str) -> Result<bool, String> {
+    pub fn is_true(&self, expression: &str) -> Result<bool, String> {
         let program = compile(expression)?;
         self.budget.lock().restart();
         let result = self.context.resolve(&program);
@@ -155,8 +155,8 @@ mod tests {
 
     use super::*;
 
-    fn holds(expression: &str, object: &Value) -> Result<bool, String> {
-        Scope::new(object)?.holds(expression)
+    fn is_true(expression: &str, object: &Value) -> Result<bool, String> {
+        Scope::new(object)?.is_true(expression)
     }
 
     #[test]
@@ -172,7 +172,7 @@ mod tests {
             ("'a'.matches(self.text)", Err("limit of 1024 bytes")),
             (&copies, Err("limit of 32 MiB")),
         ] {
-            match (holds(expression, &object), expected) {
+            match (is_true(expression, &object), expected) {
                 (Err(why), Err(words)) => assert!(why.contains(words), "{expression}: {why}"),
                 (answer, expected) => assert_eq!(answer, expected.map_err(str::to_owned), "{expression}"),
             }
@@ -207,7 +207,7 @@ mod tests {
             (&format!("{}true", "!-".repeat(500)), Err("")),
             (&format!("1{} > 0", "+1".repeat(500)), Err("")),
         ] {
-            let answer = holds(expression, &object);
+            let answer = is_true(expression, &object);
             assert!(
                 answer.as_ref().ok() == expected.as_ref().ok()
                     && answer

@@ -14,7 +14,7 @@ pub struct Rules {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum RuleMatch {
     Waiting,
     Running,
     Succeeded,
@@ -36,18 +36,18 @@ impl Rules {
     }
 
     /// An error names the expression that cannot be evaluated, and why.
-    pub fn evaluate(&self, object: &Value) -> Result<Progress, String> {
+    pub fn evaluate(&self, object: &Value) -> Result<RuleMatch, String> {
         let rules = [
-            ("failedWhen", &self.failed, Progress::Failed),
-            ("succeededWhen", &self.succeeded, Progress::Succeeded),
-            ("runningWhen", &self.running, Progress::Running),
+            ("failedWhen", &self.failed, RuleMatch::Failed),
+            ("succeededWhen", &self.succeeded, RuleMatch::Succeeded),
+            ("runningWhen", &self.running, RuleMatch::Running),
         ];
         let (scope, mut first) = (Scope::new(object)?, None);
-        for (field, expression, progress) in rules {
-            if scope.holds(expression).map_err(|why| format!("spec.resource.{field}: {why}"))? {
-                first.get_or_insert(progress);
+        for (field, expression, matched) in rules {
+            if scope.is_true(expression).map_err(|why| format!("spec.resource.{field}: {why}"))? {
+                first.get_or_insert(matched);
             }
         }
-        Ok(first.unwrap_or(Progress::Waiting))
+        Ok(first.unwrap_or(RuleMatch::Waiting))
     }
 }

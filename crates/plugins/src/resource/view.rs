@@ -9,8 +9,8 @@ use taskaction_lifecycle::{ApiError, Cause, Failure, Outcome, State, code};
 use tokio::time::Instant;
 
 use super::{
-    evaluator::{Evaluation, Judgement},
-    rules::{Progress, Rules},
+    evaluator::{Evaluated, Evaluation},
+    rules::{RuleMatch, Rules},
 };
 use crate::{
     kind::{EventSource, WorkloadKind},
@@ -30,8 +30,8 @@ pub struct ObjectView {
     /// Such as `Job train-0`.
     title: String,
     /// The latest that the rules have said, of this version or an earlier one.
-    judgement: Option<Judgement>,
-    /// Present if this version's judgement comes from a user's own rules, and so comes later.
+    result: Option<Evaluated>,
+    /// Present if this version's result comes from a user's own rules, and so comes later.
     evaluation: Option<Arc<Evaluation>>,
     explanation: String,
     is_deleting: bool,
@@ -64,13 +64,13 @@ pub struct ObjectView {
 }
 
 impl ObjectView {
-    /// `kind_name` is passed in, because the items of a list may not have the field `kind`. `on_judged`
+    /// `kind_name` is passed in, because the items of a list may not have the field `kind`. `on_evaluated`
     /// is called when a user's own rules have been evaluated.
     pub fn new(
         kind: &dyn WorkloadKind,
         kind_name: &str,
         object: &Value,
-        on_judged: impl FnOnce() + Send + 'static,
+        on_evaluated: impl FnOnce() + Send + 'static,
     ) -> Self {
         let (metadata, annotations, now) =
             (&object["metadata"], &object["metadata"]["annotations"], Timestamp::now());
@@ -82,12 +82,14 @@ impl ObjectView {
             .and_then(|rules| serde_json::from_str::<Rules>(rules).ok());
         // Flyte's executor stores no rules, and creates only kinds that have them built in.
         let rules = rules.or_else(|| kind.rules().filter(|_| annotations[ACTION_ANNOTATION].is_null()));
-        let (judgement, evaluation) = match rules {
+        let (result, evaluation) = match rules {
             None => (Some((Err(format!("{title} has lost its annotation {RULES_ANNOTATION}")), now)), None),
             Some(rules) if kind.rules().as_ref() == Some(&rules) => {
                 (Some((rules.evaluate(object), now)), None)
             }
-            Some(rules) => (None, Some(Evaluation::start(namespace, rules, object.to_string(), on_judged))),
+            Some(rules) => {
+                (None, Some(Evaluation::start(namespace, rules, object.to_string(), on_evaluated)))
+            }
         };
         let has_finalizer =
             |name: &str| metadata["finalizers"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
@@ -99,7 +101,7 @@ impl ObjectView {
             gentle_stop.as_ref().is_some_and(|(pointer, value)| object.pointer(pointer) == Some(value));
         Self {
             title,
-            judgement,
+            result,
             evaluation,
             explanation: text::capped(&explanation(object), EXPLANATION_LIMIT),
             is_deleting,
@@ -142,8 +144,8 @@ impl ObjectView {
     }
 
     pub fn inherit(&mut self, earlier: &Self) {
-        self.judgement = after(earlier.judgement(), self.judgement.take());
-        if self.judgement.as_ref().is_some_and(is_an_end) {
+        self.result = after(earlier.result(), self.result.take());
+        if self.result.as_ref().is_some_and(is_an_end) {
             self.evaluation = None;
         }
         self.stopping_since = self.stopping_since.and(earlier.stopping_since).or(self.stopping_since);
@@ -151,40 +153,40 @@ impl ObjectView {
     }
 
     /// Waits until the rules have been put to this version.
-    pub async fn judged(&self) {
+    pub async fn evaluated(&self) {
         if let Some(evaluation) = &self.evaluation {
             evaluation.finished().await;
         }
     }
 
     /// Whether the rules have been put to any version. Until then nothing is known of its state.
-    pub fn is_judged(&self) -> bool {
-        self.judgement().is_some()
+    pub fn is_evaluated(&self) -> bool {
+        self.result().is_some()
     }
 
     pub fn state(&self) -> State {
-        let (title, (progress, at)) =
-            (&self.title, self.judgement().unwrap_or((Ok(Progress::Waiting), self.created_at)));
+        let (title, (matched, at)) =
+            (&self.title, self.result().unwrap_or((Ok(RuleMatch::Waiting), self.created_at)));
         let failed = |failure| State::ended(at, Outcome::Failed(failure));
         let queued = |cause, what: &str| State::Queued { cause, message: format!("{title} {what}") };
-        match progress {
-            Ok(Progress::Succeeded) => State::ended(at, Outcome::Succeeded),
-            Ok(Progress::Failed) => {
+        match matched {
+            Ok(RuleMatch::Succeeded) => State::ended(at, Outcome::Succeeded),
+            Ok(RuleMatch::Failed) => {
                 failed(Failure::task("WorkloadFailed", format!("{title} failed{}", self.explanation)))
             }
             _ if self.is_deleting => State::Lost {
                 at: None,
-                cause: Cause::DELETED,
+                cause: Cause::Deleted,
                 message: format!("{title} was deleted before it ended"),
             },
             Err(why) => failed(Failure::permanent(code::INVALID_SPEC, why)),
-            _ if self.is_suspended => queued(Some(Cause::SUSPENDED), "is suspended"),
-            Ok(Progress::Running) => State::Running { since: at },
-            Ok(Progress::Waiting) if self.lacks_templates => queued(
+            _ if self.is_suspended => queued(Some(Cause::Suspended), "is suspended"),
+            Ok(RuleMatch::Running) => State::Running { since: at },
+            Ok(RuleMatch::Waiting) if self.lacks_templates => queued(
                 None,
                 "was created; it has no Pod template that could be labelled, so its Pods are not watched",
             ),
-            Ok(Progress::Waiting) => queued(None, "was created"),
+            Ok(RuleMatch::Waiting) => queued(None, "was created"),
         }
     }
 
@@ -207,25 +209,25 @@ impl ObjectView {
     /// Since when it has been finished, or asked to stop in the gentle way.
     pub fn stopping_since(&self) -> Option<Instant> {
         let succeeded_at = self
-            .judgement()
-            .filter(|(progress, _)| self.has_finished.is_none() && *progress == Ok(Progress::Succeeded));
-        let ago = |(_, at): Judgement| {
+            .result()
+            .filter(|(matched, _)| self.has_finished.is_none() && *matched == Ok(RuleMatch::Succeeded));
+        let ago = |(_, at): Evaluated| {
             Instant::now().checked_sub(Timestamp::now().duration_since(at).unsigned_abs())
         };
         self.stopping_since.or(succeeded_at.and_then(ago))
     }
 
-    fn judgement(&self) -> Option<Judgement> {
-        after(self.judgement.clone(), self.evaluation.as_ref().and_then(|evaluation| evaluation.result()))
+    fn result(&self) -> Option<Evaluated> {
+        after(self.result.clone(), self.evaluation.as_ref().and_then(|evaluation| evaluation.result()))
     }
 }
 
 /// An object does not say when its state changed, so the time at which we first saw each state stands. An
 /// end is never taken back, and a workload that has run does not go back to waiting.
-fn after(earlier: Option<Judgement>, later: Option<Judgement>) -> Option<Judgement> {
+fn after(earlier: Option<Evaluated>, later: Option<Evaluated>) -> Option<Evaluated> {
     match (earlier, later) {
         (Some(earlier), Some(later))
-            if is_an_end(&earlier) || (earlier.0 == Ok(Progress::Running) && !is_an_end(&later)) =>
+            if is_an_end(&earlier) || (earlier.0 == Ok(RuleMatch::Running) && !is_an_end(&later)) =>
         {
             Some(earlier)
         }
@@ -233,8 +235,8 @@ fn after(earlier: Option<Judgement>, later: Option<Judgement>) -> Option<Judgeme
     }
 }
 
-fn is_an_end((progress, _): &Judgement) -> bool {
-    !matches!(progress, Ok(Progress::Waiting | Progress::Running))
+fn is_an_end((matched, _): &Evaluated) -> bool {
+    !matches!(matched, Ok(RuleMatch::Waiting | RuleMatch::Running))
 }
 
 /// The failure message in the object's status, from the fields where the known kinds put it.

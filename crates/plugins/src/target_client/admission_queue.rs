@@ -89,7 +89,7 @@ impl AdmissionQueue {
 
     /// Whether the action is new to a namespace in which others wait for a quota. Its create could take
     /// the room that has just been freed for them, so it must ask by a dry run first.
-    pub fn could_jump_the_line(&self, applicant: Applicant<'_>) -> bool {
+    pub fn must_ask_by_dry_run(&self, applicant: Applicant<'_>) -> bool {
         self.queues
             .lock()
             .get(applicant.namespace)
@@ -97,7 +97,7 @@ impl AdmissionQueue {
     }
 
     /// Puts the action in line if `admitted`, the answer to its dry run, needs what others are waiting for.
-    pub fn join_line(
+    pub fn join_if_competing(
         &self,
         applicant: Applicant<'_>,
         admitted: &Value,
@@ -121,7 +121,7 @@ impl AdmissionQueue {
         let Some(needs) = shared else { return Ok(()) };
         let refusal = Fault::new(
             Verdict::Wait,
-            Cause::QUOTA,
+            Cause::Quota,
             format!("waiting behind other actions for room in the quota {}", needs.0),
         );
         queue.insert(applicant.key(), applicant.rank, waiter(applicant, &refusal, Some(needs), None));
@@ -134,12 +134,12 @@ impl AdmissionQueue {
         let mut queues = self.queues.lock();
         let earlier = queues.get_mut(applicant.namespace).and_then(|queue| queue.remove(&applicant.key()));
         let mut refusal = match answer {
-            Err(refusal) if refusal.verdict == Verdict::Wait && refusal.cause != Cause::PREVIOUS_WORKLOAD => {
+            Err(refusal) if refusal.verdict == Verdict::Wait && refusal.cause != Cause::PreviousWorkload => {
                 refusal
             }
             other => {
                 if let Some((queue, earlier)) = queues.get_mut(applicant.namespace).zip(earlier) {
-                    queue.got_through(&earlier, Instant::now());
+                    queue.record_accepted(&earlier, Instant::now());
                     // After a create, the quota's own event says what room is left.
                     if other.is_err() || earlier.needs.is_none() {
                         self.changed.notify_one();

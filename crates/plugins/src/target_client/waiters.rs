@@ -14,14 +14,14 @@ use taskaction_lifecycle::{Fault, Rank};
 use tokio::time::Instant;
 
 /// A waiter that has not come back this long after it was woken loses its place, and the room kept for it.
-const ABSENCE: Duration = Duration::from_secs(30);
+const TURN_TIMEOUT: Duration = Duration::from_secs(30);
 /// The first pause between a line's probes, when the quota's watch will report new room.
 const WATCHED_PAUSE: Duration = Duration::from_mins(1);
 /// The same, when nothing will report that it is worth trying.
 const UNWATCHED_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 /// How many are woken for each that got through a line that no watch covers.
-const FOLLOWERS: usize = 2;
+const WOKEN_PER_ACCEPTED: usize = 2;
 
 /// Amounts by the name of the resource, in billionths.
 pub type Amounts = BTreeMap<String, u128>;
@@ -52,7 +52,7 @@ struct Line {
     probe_at: Instant,
     probes: u32,
     /// How many to wake without waiting for the next probe.
-    followers: usize,
+    extra_turns: usize,
 }
 
 #[derive(Default)]
@@ -65,7 +65,7 @@ pub struct Waiters {
 
 impl Waiter {
     fn line(&self) -> &str {
-        self.needs.as_ref().map_or(self.refusal.cause.0, |(quota, _)| quota)
+        self.needs.as_ref().map_or(self.refusal.cause.name(), |(quota, _)| quota)
     }
 }
 
@@ -92,10 +92,10 @@ impl Waiters {
             is_for_a_quota: waiter.needs.is_some(),
             probe_at: waiter.refused_at + first_pause,
             probes: 0,
-            followers: 0,
+            extra_turns: 0,
         });
         line.probe_at = line.probe_at.max(waiter.refused_at + waiter.refusal.retry_after.unwrap_or_default());
-        line.followers = 0;
+        line.extra_turns = 0;
         self.rank_of.insert(action.clone(), rank);
         self.in_order.insert((rank, action), waiter);
     }
@@ -114,12 +114,12 @@ impl Waiters {
     }
 
     /// The waiter's create has been accepted, so others in its line may be too.
-    pub fn got_through(&mut self, waiter: &Waiter, now: Instant) {
+    pub fn record_accepted(&mut self, waiter: &Waiter, now: Instant) {
         if let Some(line) = self.lines.get_mut(waiter.line()).filter(|_| waiter.needs.is_none()) {
             *line = Line {
                 probe_at: now + UNWATCHED_PAUSE,
                 probes: 0,
-                followers: line.followers + FOLLOWERS,
+                extra_turns: line.extra_turns + WOKEN_PER_ACCEPTED,
                 ..*line
             };
         }
@@ -132,8 +132,10 @@ impl Waiters {
 
     /// Returns the waiters that may try now. Room in a quota is kept for them, the first in line first.
     pub fn wake_next(&mut self, now: Instant) -> Vec<Key> {
-        let absent =
-            self.in_order.iter().filter(|(_, waiter)| waiter.woken_at.is_some_and(|at| at + ABSENCE <= now));
+        let absent = self
+            .in_order
+            .iter()
+            .filter(|(_, waiter)| waiter.woken_at.is_some_and(|at| at + TURN_TIMEOUT <= now));
         let mut woken: Vec<_> = absent.map(|((_, action), _)| action.clone()).collect();
         for action in &woken {
             self.remove(action);
@@ -150,8 +152,8 @@ impl Waiters {
                         && std::mem::replace(&mut waiter.woken_at_version, version.clone()) != version
                 }
                 None => self.lines.get_mut(waiter.line()).is_some_and(|line| {
-                    let follows = line.followers > 0 && waiter.woken_at.is_none();
-                    line.followers -= usize::from(follows);
+                    let follows = line.extra_turns > 0 && waiter.woken_at.is_none();
+                    line.extra_turns -= usize::from(follows);
                     follows
                 }),
             };
@@ -212,7 +214,7 @@ mod tests {
         Waiter {
             action_uid: String::new(),
             needs: cpus.map(|cpus| ("q".to_owned(), [("cpu".to_owned(), cpus)].into())),
-            refusal: Fault::new(Verdict::Wait, Cause::RULE, ""),
+            refusal: Fault::new(Verdict::Wait, Cause::Rule, ""),
             refused_at: now,
             woken_at: None,
             woken_at_version: None,
@@ -271,7 +273,7 @@ mod tests {
         let now = Instant::now();
         let mut queue = queue(&[Some(1); 2], 1, now);
         assert_eq!(wake_next(&mut queue, now), "a");
-        assert_eq!(wake_next(&mut queue, now + ABSENCE), "ab");
+        assert_eq!(wake_next(&mut queue, now + TURN_TIMEOUT), "ab");
     }
 
     #[test]
@@ -293,7 +295,7 @@ mod tests {
         let now = Instant::now();
         let mut queue = queue(&[None; 5], 0, now);
         let first = queue.remove(&Key::new("", "a")).unwrap();
-        queue.got_through(&first, now);
+        queue.record_accepted(&first, now);
         assert_eq!(wake_next(&mut queue, now), "bc");
     }
 }

@@ -57,7 +57,7 @@ fn judge(pod: &Value, events: &[EventSummary]) -> (String, bool) {
     } else {
         view.progress(None, latest, StartGrace::default())
     };
-    let summary = format!("{} {}", summarize(&state), step.map_or("", |step| step.0));
+    let summary = format!("{} {}", summarize(&state), step.map_or("", |step| step.name()));
     (summary.trim().to_owned(), matches!(state, State::Ended { .. } | State::Lost { .. } | State::Refused(_)))
 }
 

@@ -22,9 +22,9 @@ pub enum Outage {
     Down(String),
 }
 
-pub struct OutageDetector(Mutex<State>);
+pub struct OutageDetector(Mutex<Requests>);
 
-struct State {
+struct Requests {
     /// When each request in flight began, oldest first.
     in_flight: BTreeMap<u64, Instant>,
     next_id: u64,
@@ -41,17 +41,19 @@ pub struct InFlight<'a> {
 impl Default for OutageDetector {
     fn default() -> Self {
         let breaker = CircuitBreaker::new(1, PROBE_INTERVAL);
-        Self(Mutex::new(State { in_flight: BTreeMap::new(), next_id: 0, answered_at: None, breaker }))
+        Self(Mutex::new(Requests { in_flight: BTreeMap::new(), next_id: 0, answered_at: None, breaker }))
     }
 }
 
 impl OutageDetector {
     pub fn outage(&self) -> Option<Outage> {
-        let state = self.0.lock();
-        let unanswered =
-            state.in_flight.values().find(|began| state.answered_at.is_none_or(|answer| answer < **began));
+        let requests = self.0.lock();
+        let unanswered = requests
+            .in_flight
+            .values()
+            .find(|began| requests.answered_at.is_none_or(|answer| answer < **began));
         let is_stalled = unanswered.is_some_and(|began| began.elapsed() > STALL);
-        state.breaker.error().cloned().map(Outage::Down).or(is_stalled.then_some(Outage::Stalled))
+        requests.breaker.error().cloned().map(Outage::Down).or(is_stalled.then_some(Outage::Stalled))
     }
 
     /// Whether the caller should send a request now, to find out if the outage is over.
@@ -60,10 +62,10 @@ impl OutageDetector {
     }
 
     pub fn begin(&self) -> InFlight<'_> {
-        let mut state = self.0.lock();
-        state.next_id += 1;
-        let id = state.next_id;
-        state.in_flight.insert(id, Instant::now());
+        let mut requests = self.0.lock();
+        requests.next_id += 1;
+        let id = requests.next_id;
+        requests.in_flight.insert(id, Instant::now());
         InFlight { detector: self, id }
     }
 }
@@ -71,17 +73,17 @@ impl OutageDetector {
 impl InFlight<'_> {
     /// The server sent a response. An error status counts too.
     pub fn answered(self) {
-        let mut state = self.detector.0.lock();
-        state.answered_at = Some(Instant::now());
-        state.breaker.record_success();
+        let mut requests = self.detector.0.lock();
+        requests.answered_at = Some(Instant::now());
+        requests.breaker.record_success();
     }
 
     pub fn unanswered(self, why: String) {
-        let mut state = self.detector.0.lock();
+        let mut requests = self.detector.0.lock();
         // A request that was sent during an outage may time out after the cluster has come back.
-        let began = state.in_flight.get(&self.id);
-        if began.zip(state.answered_at).is_none_or(|(began, answer)| answer <= *began) {
-            state.breaker.record_failure(why);
+        let began = requests.in_flight.get(&self.id);
+        if began.zip(requests.answered_at).is_none_or(|(began, answer)| answer <= *began) {
+            requests.breaker.record_failure(why);
         }
     }
 }

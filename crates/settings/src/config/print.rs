@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 use taskaction_api::duration::format;
 use taskaction_cluster::Kubeconfig;
 
-use crate::{Config, LogFormat};
+use super::{Config, LogFormat};
 
 const FILE_ONLY_KEYS: [&str; 5] = ["verdictRules", "flyte", "targets", "defaultTargets", "allowedKinds"];
 
