@@ -1,7 +1,7 @@
 //! Tests that need containers to run. They are skipped, by name, where there is no real node.
 
 mod cli;
-mod connectors;
+pub mod connectors;
 mod dask;
 mod failover;
 mod images;

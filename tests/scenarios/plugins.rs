@@ -1,5 +1,5 @@
 //! Work other than Pods, and what every plugin must do.
 
-mod conformance;
+pub mod conformance;
 mod resources;
 mod sleep;

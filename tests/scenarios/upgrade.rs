@@ -253,6 +253,10 @@ async fn upgrade_with_actions_in_every_state(released: Version) -> Test {
     // Counters with labels appear at their first event.
     rig.create("again", &scripted("exit 0").with("targets", ["closed", "open"])).await?;
     rig.reaches("again", "Completed").await?;
+    // Gauges by namespace exist only while an action waits there.
+    rig.create("waiter", &scripted("exit 0").with("suspend", true)).await?;
+    rig.waits_for("waiter", "Suspended").await?;
+    operator.shows("taskaction_namespace_waiting{").await?;
     assert_none_is_gone(&released_outputs, &current.outputs(&rig, &operator).await?);
     rig.check().await.map(drop)
 }

@@ -1,13 +1,14 @@
 {{- define "taskaction.workRules" -}}
 - {apiGroups: [flyte.org], resources: [taskactions], verbs: [get, list, watch, delete{{ if .Values.targets }}, patch{{ end }}]}
 - {apiGroups: [flyte.org], resources: [taskactions/status], verbs: [update]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{ include "taskaction.workloadRules" . }}
 {{- end -}}
 
 {{- define "taskaction.workloadRules" -}}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
-- {apiGroups: [""], resources: [events], verbs: [list, create]}
+- {apiGroups: [""], resources: [events], verbs: [list]}
 {{- range include "taskaction.allowedKinds" . | fromYamlArray }}
 - {{ include "taskaction.resourceOf" . | indent 2 | trim }}
   verbs: [get, list, watch, create, patch, delete]

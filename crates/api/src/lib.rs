@@ -3,13 +3,15 @@
 //! A TaskAction is one unit of work. Its spec names the work in one of five forms (a Pod template, any
 //! other object, a sleep, or Flyte's task or condition) and limits its retries and its time. Its status
 //! is all that the operator remembers: the phase, the counters, and a record of each workload that it
-//! created. This crate holds those types and the CRD that is generated from them, and no behaviour.
+//! created. This crate has those types, the CRD that is generated from them, and helpers for their fields.
 //!
 //! Doc comments on the spec and status become the descriptions in `kubectl explain`.
 
 mod crd;
 pub mod duration;
+mod key;
 mod phase;
+pub mod pod_templates;
 pub mod quantity;
 mod raw_json;
 mod spec;
@@ -18,6 +20,7 @@ pub mod text;
 
 pub use crd::{CRD_NAME, KINDS_OF_WORK, TIME_LIMITS, crd, fields_missing_from, is_spec_field};
 pub use k8s_openapi::jiff::Timestamp;
+pub use key::Key;
 pub use phase::{Phase, condition, reason};
 pub use raw_json::RawJson;
 pub use spec::{
@@ -27,3 +30,16 @@ pub use spec::{
 pub use status::{
     AttemptRecord, ErrorKind, ErrorState, PhaseTransition, TaskActionStatus, TriedTarget, Waiting,
 };
+
+/// The start of the keys of labels that belong to the resource's API group.
+pub const GROUP_PREFIX: &str = "flyte.org/";
+/// The start of the keys of labels that put an action's workloads in one of Kueue's queues. No other label is
+/// passed on to a workload, where it could match a Service or a GitOps tool's tracking.
+pub const QUEUE_LABEL_PREFIX: &str = "kueue.x-k8s.io/";
+/// Makes the deletion of an action wait for workloads that the garbage collector cannot reach.
+pub const WORKLOADS_FINALIZER: &str = "taskaction.flyte.org/workloads";
+/// On a Pod: names the container whose exit decides the outcome. Without it, the first does.
+pub const PRIMARY_ANNOTATION: &str = "primary_container_name";
+/// The reason of the Event that says that the API server refuses our writes to an action. That is true for
+/// as long as the action has the resource version that the Event names.
+pub const UPDATE_REFUSED: &str = "UpdateRefused";

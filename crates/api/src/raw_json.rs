@@ -11,12 +11,13 @@ use serde_json::{Map, Value};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RawJson(Arc<str>);
 
-impl RawJson {
-    /// An object with no fields.
-    pub fn empty() -> Self {
+impl Default for RawJson {
+    fn default() -> Self {
         Self("{}".into())
     }
+}
 
+impl RawJson {
     pub fn to_object(&self) -> Map<String, Value> {
         // The text was written from an object, so it parses as one.
         serde_json::from_str(&self.0).unwrap_or_default()

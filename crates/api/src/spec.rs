@@ -4,6 +4,7 @@ use k8s_openapi::ByteString;
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use crate::{RawJson, TaskActionStatus, duration};
 
@@ -13,6 +14,7 @@ const BASE64: &str = "^[A-Za-z0-9+/]*={0,2}$";
 
 /// What to run and within which limits. Set exactly one of template, taskTemplate, resource, sleep
 /// and conditionSpec.
+#[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "flyte.org",
@@ -24,49 +26,37 @@ const BASE64: &str = "^[A-Za-z0-9+/]*={0,2}$";
     doc = "One unit of work, which the operator drives to an end."
 )]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct TaskActionSpec {
     /// The Pod to run, written as in a Job. Its restartPolicy must be Never or absent: use retries.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(default)]
     #[schemars(schema_with = "pod_template_schema")]
     pub template: Option<RawJson>,
     /// The container whose exit decides the outcome. Default: the first.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub primary_container: Option<String>,
     /// Any namespaced object to run as the task, of a kind that the operator allows.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub resource: Option<ResourceWork>,
     /// A time to wait, with no Pod.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
     pub sleep: Option<String>,
     /// Further attempts after the task's own failure. Faults of the cluster spend none. Default: 0.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub retries: Option<i32>,
     /// The pause before the first retry; it doubles with each one. Default: 10s.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
     pub retry_backoff: Option<String>,
     /// Gives a container that was killed for its memory more of it in the next attempt. It needs retries.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub on_out_of_memory: Option<OnOutOfMemory>,
     /// The limit on one attempt, from when it runs. Reaching it spends a retry. Default: none.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
     pub timeout: Option<String>,
     /// The limit on one attempt, until it runs. Default: the operator's, 24h.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
     pub queue_timeout: Option<String>,
     /// The limit on the whole action, from its creation. Default: none.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
     pub deadline: Option<String>,
     /// Delete the action and its Pods this long after it ends. Default: keep them.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub ttl_seconds_after_finished: Option<i32>,
     /// Places to try, in order. Default: the operator's, [local]: the action's own cluster and namespace.
@@ -74,103 +64,81 @@ pub struct TaskActionSpec {
     #[schemars(length(max = 16), inner(length(min = 1, max = 63)))]
     pub targets: Vec<String>,
     /// Stop the work and keep the record. Cannot be undone.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub abort: Option<bool>,
     /// Starts nothing, and stops running work until it is resumed. That spends no retry.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
     /// Limits how many actions of this namespace run at once.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub concurrency: Option<Concurrency>,
     /// Higher goes first among the namespace's waiting actions. It pre-empts nothing. Default: 0.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub priority: Option<i32>,
     /// What particular exit codes mean. The first rule that matches wins.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20))]
     pub on_exit_codes: Vec<ExitCodeRule>,
     /// Flyte: the run that this action belongs to.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 30))]
     pub run_name: Option<String>,
     /// Flyte: the action's name within its run; the root is a0.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 30))]
     pub action_name: Option<String>,
     /// Flyte: the action that started this one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 30))]
     pub parent_action_name: Option<String>,
     /// Flyte: the run's project.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub project: Option<String>,
     /// Flyte: the run's domain.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub domain: Option<String>,
     /// Flyte: task or condition. Default: task.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub action_type: Option<ActionType>,
     /// Flyte: the template's type, which selects the plugin.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63))]
     pub task_type: Option<String>,
     /// Flyte: a binary core.TaskTemplate.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", regex(pattern = BASE64))]
     pub task_template: Option<ByteString>,
     /// Flyte: the task's inputs.pb, or the directory that holds it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub input_uri: Option<String>,
     /// Flyte: the directory of the run's outputs.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub run_output_base: Option<String>,
     /// Flyte: the last part of the cache key.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub cache_key: Option<String>,
     /// Flyte: a name for display.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63))]
     pub short_name: Option<String>,
     /// Flyte: a group for display.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub group: Option<String>,
     /// Flyte: environment variables for every task of the run.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env_vars: BTreeMap<String, String>,
     /// Flyte: whether the run may use interruptible nodes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub interruptible: Option<bool>,
     /// Flyte: the PodTemplate of the task's project, which applies unless the task names its own.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub pod_template_name: Option<String>,
     /// Flyte: a binary workflow.ConditionAction.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", regex(pattern = BASE64))]
     pub condition_spec: Option<ByteString>,
 }
 
 /// An object to create, and how to tell its state. The expressions are CEL over `self`, the live
 /// object. Well-known kinds have them built in.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceWork {
     /// The object. Of its metadata only labels and annotations are used.
     pub manifest: RawJson,
     /// True once the task has succeeded.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub succeeded_when: Option<String>,
     /// True once the task has failed, which spends a retry.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub failed_when: Option<String>,
     /// True once the task runs. Default: as soon as the object exists.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub running_when: Option<String>,
 }
@@ -203,10 +171,10 @@ pub enum ExitCodeAction {
 }
 
 /// How memory grows after an OOM kill.
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OnOutOfMemory {
     /// What the container's memory is multiplied by. Default: 2.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1.0, max = 100.0))]
     pub factor: Option<f64>,
     /// The most that a container gets, such as 8Gi.

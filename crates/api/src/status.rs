@@ -6,105 +6,81 @@ use k8s_openapi::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use crate::{Phase, Timestamp, condition};
 
 /// Where the action stands.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct TaskActionStatus {
     /// Progressing is True until the action ends; then Succeeded or Failed is. Degraded is True while the
     /// operator cannot see the work. Reconciling and Stalled say the same to Helm and Flux.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The generation of the spec that this status answers, or -1 before the operator has seen the action.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// After a success: the termination message of the primary container.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<String>,
     /// The action has been given a slot under its concurrency limit.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub admitted: bool,
     /// The latest changes of phase, oldest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub phase_history: Vec<PhaseTransition>,
     /// The phase, such as PhaseRunning.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub plugin_phase: Option<String>,
     /// How often the message has changed within the phase.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub plugin_phase_version: i32,
     /// The number of the current attempt, from 1.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub attempts: i32,
     /// Consecutive failures that were not the task's own. Success resets it.
     #[serde(default)]
+    #[serde_with(skip_apply)]
     pub system_failures: i32,
     /// When the first of the consecutive system failures happened.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failing_since: Option<MicroTime>,
     /// Nothing is launched, and no further failure counted, before this time.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub next_attempt_at: Option<MicroTime>,
     /// How often a lost workload has been replaced. Never reset.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub relaunches: i32,
     /// When queueTimeout began to count, if later than the action's creation.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub queued_at: Option<MicroTime>,
     /// What keeps the action from running.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Waiting>,
     /// Where the current workload is, or is being launched.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
     /// The workload that is being created by a call that is not safe to repeat.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub creating: Option<String>,
     /// The targets that have not taken the current workload, in the order in which they were tried.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub targets_tried: Vec<TriedTarget>,
     /// The latest workloads, oldest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempt_history: Vec<AttemptRecord>,
     /// The memory that onOutOfMemory has given containers, by their names.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub raised_memory: BTreeMap<String, String>,
     /// Why the action failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error_state: Option<ErrorState>,
     /// Flyte: the private state of its executor's plugin.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "byte"))]
     pub plugin_state: Option<ByteString>,
     /// Flyte: the format of pluginState.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub plugin_state_version: i32,
     /// Flyte: a summary of the phase.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub state_json: Option<String>,
     /// Flyte: a core.CatalogCacheStatus, as a number.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub cache_status: i32,
     /// Flyte: the binary core.Literal that answered a condition.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "byte"))]
     pub signal_value: Option<ByteString>,
     /// Flyte: who answered the condition.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub signalled_by: Option<String>,
     /// Flyte: when the condition was answered.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub signalled_at: Option<Time>,
 }
 
 /// One workload: an attempt, or the replacement of a lost one.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct AttemptRecord {
     /// The attempt that this workload ran, from 1.
     pub attempt: i32,
@@ -114,18 +90,14 @@ pub struct AttemptRecord {
     /// The workload's name.
     pub workload: String,
     /// The UID of the object that was created. Another object of the same name is not the workload.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
     /// What a plugin needs to find a workload outside Kubernetes. It is removed once that is cleaned up.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub handle: Option<String>,
     /// Where it was launched.
     pub target: String,
     /// When it was created.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub launched_at: Option<MicroTime>,
     /// When it began to run.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<MicroTime>,
     /// For a workload other than a Pod: one of its Pods has been running.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -134,20 +106,16 @@ pub struct AttemptRecord {
     #[serde(default, skip_serializing_if = "is_default")]
     pub suspended_millis: i64,
     /// When it ended or was given up.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<MicroTime>,
     /// When the operator saw it begin to run or, once it has ended, end. It is set only if that was not
     /// at the time that its node gave. Time limits count from it, since a node's clock may be wrong.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_at: Option<MicroTime>,
     /// It has finished, but parts of it may still run. The next workload waits for them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stopping: bool,
     /// The exit code of the container that decided the outcome.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
     /// Why it did not succeed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<ErrorState>,
 }
 
@@ -165,6 +133,7 @@ pub struct TriedTarget {
 }
 
 /// A failure.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ErrorState {
@@ -172,10 +141,8 @@ pub struct ErrorState {
     #[serde(default, skip_serializing_if = "is_default")]
     pub code: String,
     /// USER if the task or its manifest is at fault, SYSTEM if the cluster is.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<ErrorKind>,
     /// The admission check that refused, or the fault that persisted, such as Webhook.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
     /// The error in the words of whoever raised it.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -2,9 +2,8 @@
 
 use std::{collections::HashMap, pin::pin, time::Duration};
 
-use futures::{Stream, StreamExt, future::ready};
-use kube::{Api, ResourceExt};
-use kube_runtime::watcher::{self, Event};
+use futures::{FutureExt, TryStreamExt};
+use kube::ResourceExt;
 use taskaction_api::TaskAction;
 use tokio::{
     sync::mpsc,
@@ -15,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Error,
     arguments::LogPart,
-    output, pod_log, pods,
+    changes, output, pod_log, pods,
     session::{Session, has_ended},
     why,
 };
@@ -40,10 +39,10 @@ pub struct Followed {
     pub is_log_complete: bool,
 }
 
-pub async fn follow(session: &Session, action: &TaskAction, watch: Watch<'_>) -> Followed {
+pub async fn follow(session: &Session, action: &TaskAction, watch: Watch<'_>) -> Result<Followed, Error> {
     let (name, has_pods) = (action.name_any(), pods::has_pods(action));
     let (started, mut to_print) = mpsc::unbounded_channel();
-    let mut printer = pin!(async {
+    let printer = async {
         let prefix = if watch.prefix { format!("[{name}] ") } else { String::new() };
         let mut is_complete = true;
         while let Some(((record, ended), part)) = to_print.recv().await.zip(watch.logs) {
@@ -54,15 +53,17 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch<'_>) ->
             }
         }
         is_complete
-    });
+    }
+    .shared();
     let mut latest = action.clone();
     let watcher = async {
-        let (started, mut versions) = (started, pin!(versions(session, action)));
+        let (started, mut versions) =
+            (started, pin!(changes::of(session, std::slice::from_ref(action), None)));
         let (mut shown, mut printed, mut silence) =
             (String::new(), HashMap::new(), pin!(sleep(why::SILENCE)));
         while !has_ended(&latest) {
             tokio::select! {
-                version = versions.next() => latest = if let Some(version) = version { version } else { break },
+                version = versions.try_next() => latest = if let Some(version) = version? { version } else { break },
                 () = &mut silence, if shown.is_empty() => {
                     let refusals = why::Refusals::list(session, &action.namespace().unwrap_or_default()).await;
                     shown = format!("{name}: {}", refusals.of(action).unwrap_or(why::NO_OPERATOR));
@@ -94,53 +95,26 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch<'_>) ->
                 break;
             }
         }
+        Ok::<_, Error>(())
     };
-    let is_log_complete = tokio::select! {
-        () = watcher => loop {
-            // A long log may need more time, and gets it for as long as lines keep coming.
-            let printed = output::log_bytes();
-            match timeout(LAST_LINES, &mut printer).await {
-                Ok(is_complete) => break is_complete,
-                Err(_) if output::log_bytes() > printed => {}
-                Err(_) => {
-                    output::note(&format!("{name}: the log may be incomplete: it has not ended, and nothing more arrives"));
-                    break false;
-                }
+    tokio::select! {
+        watched = watcher => watched?,
+        // It ends only when the watcher has.
+        _ = printer.clone() => {}
+    }
+    let is_log_complete = loop {
+        // A long log may need more time, and gets it for as long as lines keep coming.
+        let printed = output::log_bytes();
+        match timeout(LAST_LINES, printer.clone()).await {
+            Ok(is_complete) => break is_complete,
+            Err(_) if output::log_bytes() > printed => {}
+            Err(_) => {
+                output::note(&format!(
+                    "{name}: the log may be incomplete: it has not ended, and nothing more arrives"
+                ));
+                break false;
             }
-        },
-        is_complete = &mut printer => is_complete,
+        }
     };
-    Followed { action: latest, is_log_complete }
-}
-
-/// Each version of an action until it is deleted, through any outage.
-fn versions(session: &Session, action: &TaskAction) -> impl Stream<Item = TaskAction> + use<> {
-    let (meta, mut listed) = (action.metadata.clone(), false);
-    let config =
-        watcher::Config::default().fields(&format!("metadata.name={}", meta.name.unwrap_or_default()));
-    let events = watcher::watcher(
-        Api::<TaskAction>::namespaced(session.client.clone(), meta.namespace.as_deref().unwrap_or_default()),
-        config,
-    )
-    .then(async |event| {
-        if let Err(error) = &event {
-            output::note(&format!("cannot follow the action, and will try again: {error}"));
-            sleep(Duration::from_secs(3)).await;
-        }
-        event.ok()
-    });
-    let versions = events.map(move |event| match event {
-        Some(Event::Apply(action) | Event::InitApply(action)) if action.metadata.uid == meta.uid => {
-            listed = true;
-            Ok(Some(action))
-        }
-        Some(Event::Init) => {
-            listed = false;
-            Ok(None)
-        }
-        Some(Event::InitDone) if listed => Ok(None),
-        None => Ok(None),
-        Some(_) => Err(()),
-    });
-    versions.take_while(|version| ready(version.is_ok())).filter_map(|version| ready(version.ok().flatten()))
+    Ok(Followed { action: latest, is_log_complete })
 }

@@ -22,13 +22,8 @@ pub async fn settings(
     }
 }
 
-/// Where the settings of an operator that serves `namespace` are, if one can be found.
-pub async fn operator_serving(client: &Client, namespace: &str) -> Option<String> {
-    all_serving(client, namespace, &[]).await.ok()?.pop().map(|(name, _)| name)
-}
-
 /// An empty `namespace` stands for any.
-async fn all_serving(
+pub async fn all_serving(
     client: &Client,
     namespace: &str,
     flyte_config: &[String],

@@ -47,7 +47,7 @@ async fn one(session: &Session, action: &TaskAction, options: &Logs, is_set: boo
             from_attempt: status.attempts,
             to_attempt: attempt.unwrap_or(i32::MAX),
         };
-        let followed = Box::pin(follow(session, action, watch)).await;
+        let followed = Box::pin(follow(session, action, watch)).await?;
         return followed
             .is_log_complete
             .then_some(())

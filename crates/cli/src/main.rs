@@ -5,6 +5,7 @@
 //! own code, and submits them as dry runs.
 
 mod arguments;
+mod changes;
 mod complete;
 mod convert;
 mod error;

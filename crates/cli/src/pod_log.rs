@@ -8,8 +8,8 @@ use futures::{AsyncBufReadExt, AsyncReadExt, StreamExt, stream::FuturesUnordered
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::{Api, ResourceExt, api::LogParams};
 use kube_runtime::{WatchStreamExt, watcher};
+use taskaction_api::PRIMARY_ANNOTATION;
 use taskaction_api::{AttemptRecord, TaskAction};
-use taskaction_plugins::pod::PRIMARY_ANNOTATION;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 

@@ -5,7 +5,7 @@ use kube::{Api, ResourceExt, api::ListParams};
 use taskaction_api::{AttemptRecord, TaskAction};
 use taskaction_flyte::{is_flytes_sleep, runs_on_an_engine};
 use taskaction_lifecycle::LOCAL_TARGET;
-use taskaction_plugins::ownership::{ACTION_UID_LABEL, WORKLOAD_LABEL};
+use taskaction_workloads::ownership::{ACTION_UID_LABEL, WORKLOAD_LABEL};
 
 use crate::{Error, session::Session};
 

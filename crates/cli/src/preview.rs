@@ -1,16 +1,19 @@
 //! What the operator would create, and what the cluster would say to it.
 
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::join_all, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use serde_json::{Value, json};
+use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_cluster::Collection;
-use taskaction_controller::Rendered;
-use taskaction_lifecycle::{Cause, Fault, Verdict};
-use taskaction_plugins::classify_refusal;
+use taskaction_flyte::{FlyteTranslator, work_to_preview};
+use taskaction_lifecycle::{Action, Cause, Fault, LOCAL_TARGET, Verdict};
+use taskaction_plugin::classify_refusal;
 use taskaction_settings::Config;
+use taskaction_translate::{Spec, Translators};
+use taskaction_workloads::Rendered;
 use tokio::time::timeout;
 
 use crate::{
@@ -23,6 +26,8 @@ use crate::{
 
 /// Actions whose dry runs are in flight at once.
 const CONCURRENCY: usize = 8;
+/// Stands for the action's UID, which only a cluster can give.
+const PLACEHOLDER_UID: &str = "00000000-0000-0000-0000-000000000000";
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
@@ -51,9 +56,10 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
         }
     }
     let (mut workloads, mut denials, mut mistakes) = (Vec::new(), 0, Vec::new());
-    let previewer = config.previewer();
+    let flyte = Arc::new(FlyteTranslator::offline(config.flyte.clone()));
+    let translators = Translators { all: vec![flyte], targets: config.targets.clone() };
     let previewed = stream::iter(&manifests).map(async |manifest| {
-        let rendered = previewer.preview(&manifest.action, cluster).await?;
+        let rendered = render(&manifest.action, &translators, &config, cluster).await?;
         let verdicts =
             join_all(rendered.iter().map(|rendered| ask_cluster(rendered, cluster, &config))).await;
         Ok::<Vec<_>, Fault>(rendered.into_iter().zip(verdicts).collect())
@@ -91,6 +97,46 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
         (true, 0) => Ok(()),
         (true, count) => Err(Error::Failed(format!("{count} denied"))),
     }
+}
+
+/// The action's first workload on each of its targets. An error means that it would fail on any target.
+async fn render(
+    manifest: &Value,
+    translators: &Translators,
+    config: &Config,
+    cluster: Option<&Client>,
+) -> Result<Vec<Rendered>, Fault> {
+    let text = |field: &str| manifest["metadata"][field].as_str().map(str::to_owned);
+    let entries =
+        |field: &str| serde_json::from_value(manifest["metadata"][field].clone()).unwrap_or_default();
+    let spec = Spec::decode(&manifest.get("spec").map_or("{}".to_owned(), Value::to_string));
+    let action = Action {
+        namespace: text("namespace").unwrap_or_default(),
+        name: text("name").unwrap_or(text("generateName").unwrap_or_default() + "xxxxx"),
+        uid: PLACEHOLDER_UID.to_owned(),
+        created_at: Timestamp::now(),
+        labels: entries("labels"),
+        annotations: entries("annotations"),
+        name_limit: translators.name_limit(&spec.fields),
+        ..Action::default()
+    };
+    let task = translators.task(
+        translators.configure(action, &spec.fields),
+        &spec,
+        &TaskActionStatus::default(),
+        false,
+    );
+    let mut task =
+        task.map_err(|it| Fault::new(Verdict::Invalid, Cause::Code(it.fixed_code()), it.message))?;
+    task.work = work_to_preview(task.work)?;
+    let listed = task.action.targets.iter().map(|choice| choice.name.as_str());
+    let mut all = Vec::new();
+    for name in listed.chain(task.action.targets.is_empty().then_some(LOCAL_TARGET)) {
+        if let Some(target) = config.targets.get(name) {
+            all.extend(taskaction_workloads::preview(&task, target, &config.allowed_kinds, cluster).await?);
+        }
+    }
+    Ok(all)
 }
 
 async fn reach(session: &Session) -> Result<&Client, String> {

@@ -6,18 +6,19 @@ use kube::{
 };
 use serde_json::Value;
 use taskaction_cluster::{Collection, Key, describe};
-use taskaction_plugins::ownership::{self, ACTION_UID_LABEL};
+use taskaction_workloads::ownership::{self, ACTION_UID_LABEL};
 
 use crate::{Error, arguments::Release, installed, output, session::Session};
 
 const OUR_FINALIZERS: [&str; 3] =
-    [ownership::FINALIZER, taskaction_controller::WORKLOADS_FINALIZER, taskaction_flyte::FINALIZER];
+    [ownership::FINALIZER, taskaction_api::WORKLOADS_FINALIZER, taskaction_flyte::FINALIZER];
 
 pub async fn release(session: &Session, options: &Release) -> Result<(), Error> {
     let namespace = if options.all_namespaces { "" } else { &session.namespace };
     if !options.force
         && !options.dry_run
-        && let Some(settings) = installed::operator_serving(&session.client, namespace).await
+        && let Ok([.., (settings, _)]) =
+            installed::all_serving(&session.client, namespace, &[]).await.as_deref()
     {
         return Err(Error::Input(format!(
             "the operator is still installed ({settings}), and needs its finalizers to record results; \
@@ -27,7 +28,8 @@ pub async fn release(session: &Session, options: &Release) -> Result<(), Error> 
     let (mut failures, mut unlisted) = (0, Vec::new());
     // The chart's list of allowed kinds is gone with the chart, so every kind is searched.
     for kind in namespaced_kinds(session).await? {
-        let (objects, mut held) = (Collection::new(session.client.clone(), kind.clone()), Vec::new());
+        let (objects, mut with_finalizers) =
+            (Collection::new(session.client.clone(), kind.clone()), Vec::new());
         let params = if kind.kind == "TaskAction" {
             ListParams::default()
         } else {
@@ -35,14 +37,14 @@ pub async fn release(session: &Session, options: &Release) -> Result<(), Error> 
         };
         let listed = objects.for_each(namespace, &params, |object| {
             let ours = our_finalizers(&object.parse().unwrap_or_default());
-            held.extend((!ours.is_empty()).then(|| (object.key(), object.uid().to_owned(), ours)));
+            with_finalizers.extend((!ours.is_empty()).then(|| (object.key(), object.uid().to_owned(), ours)));
         });
         match listed.await {
-            Ok(_) => {}
+            Ok(()) => {}
             Err(error) if ["Pod", "TaskAction"].contains(&kind.kind.as_str()) => return Err(error.into()),
             Err(_) => unlisted.push(kind.plural.clone()),
         }
-        for (key, uid, ours) in held {
+        for (key, uid, ours) in with_finalizers {
             let patched = if options.dry_run {
                 Ok(None)
             } else {

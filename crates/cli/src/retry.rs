@@ -11,7 +11,7 @@ use crate::{
     manifests, output,
     selection::{RETRY_OF, is_retry_of, without_work},
     session::{Session, decode, has_ended},
-    tally::Standing,
+    tally::ActionState,
 };
 
 pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
@@ -27,10 +27,12 @@ pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
     if options.failed {
         let copies = earlier_copies(session).await?;
         originals.retain(|action| {
-            Standing::of(action) == Standing::Failed && !copies.iter().any(|copy| is_retry_of(copy, action))
+            ActionState::of(action) == ActionState::Failed
+                && !copies.iter().any(|copy| is_retry_of(copy, action))
         });
     }
-    let successes = originals.iter().filter(|action| Standing::of(action) == Standing::Succeeded).count();
+    let successes =
+        originals.iter().filter(|action| ActionState::of(action) == ActionState::Succeeded).count();
     if successes > 0 && options.selection.selector.is_some() {
         output::note(&format!(
             "warning: this reruns {successes} that succeeded; --failed reruns only the failures"

@@ -1,6 +1,6 @@
 //! Submits tasks and follows them to their end.
 
-use futures::future::{OptionFuture, join_all};
+use futures::future::{OptionFuture, try_join_all};
 use serde_json::{Map, Value, json};
 use taskaction_api::{TaskAction, condition};
 use tokio::signal::unix::{SignalKind, signal};
@@ -58,13 +58,14 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
         from_attempt: 1,
         to_attempt: i32::MAX,
     };
-    let ended = tokio::select! {
-        ended = join_all(created.iter().map(async |action| Box::pin(follow(session, action, watch)).await.action)) => ended,
+    let followed = tokio::select! {
+        followed = try_join_all(created.iter().map(|action| Box::pin(follow(session, action, watch)))) => followed?,
         Some(signal) = OptionFuture::from(interrupt) => {
             steer::each(session, created.clone(), Steer::Abort).await?;
             return Err(Error::Interrupted(signal));
         }
     };
+    let ended: Vec<_> = followed.into_iter().map(|followed| followed.action).collect();
     if session.format.is_some() {
         session.confirm(&ended, "");
     }

@@ -37,20 +37,21 @@ impl Selection {
     /// Like [`Self::actions`], but a selector that matches nothing is a mistake.
     pub async fn some_actions(&self, session: &Session) -> Result<Vec<TaskAction>, Error> {
         let actions = self.actions(session).await?;
-        if actions.is_empty() { Err(self.nothing_matches(session)) } else { Ok(actions) }
-    }
-
-    pub fn nothing_matches(&self, session: &Session) -> Error {
-        let selector = self.selector.as_deref().unwrap_or_default();
-        Error::Input(format!("no TaskAction in namespace {} matches {selector}", session.namespace))
+        if let Some(selector) = self.selector.as_ref().filter(|_| actions.is_empty()) {
+            return Err(Error::Input(format!(
+                "no TaskAction in namespace {} matches {selector}",
+                session.namespace
+            )));
+        }
+        Ok(actions)
     }
 }
 
 /// Keeps memory in step with the number of actions, and not with their size.
 pub fn without_work(mut action: TaskAction) -> TaskAction {
-    action.spec.template = action.spec.template.map(|_| RawJson::empty());
+    action.spec.template = action.spec.template.map(|_| RawJson::default());
     if let Some(resource) = &mut action.spec.resource {
-        resource.manifest = RawJson::empty();
+        resource.manifest = RawJson::default();
     }
     action.metadata.managed_fields = None;
     action.annotations_mut().retain(|key, _| key == RETRY_OF);

@@ -6,7 +6,7 @@ use serde::Serialize;
 use taskaction_api::{TaskAction, condition, reason};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum ActionState {
     Succeeded,
     Failed,
     Aborted,
@@ -24,7 +24,7 @@ pub struct Tally {
     waiting: usize,
 }
 
-impl Standing {
+impl ActionState {
     pub fn of(action: &TaskAction) -> Self {
         match &action.status {
             Some(status) if status.true_condition(condition::SUCCEEDED).is_some() => Self::Succeeded,
@@ -39,12 +39,12 @@ impl Standing {
 impl Tally {
     pub fn add(&mut self, action: &TaskAction) {
         self.total += 1;
-        *match Standing::of(action) {
-            Standing::Succeeded => &mut self.succeeded,
-            Standing::Failed => &mut self.failed,
-            Standing::Aborted => &mut self.aborted,
-            Standing::Running => &mut self.running,
-            Standing::Waiting => &mut self.waiting,
+        *match ActionState::of(action) {
+            ActionState::Succeeded => &mut self.succeeded,
+            ActionState::Failed => &mut self.failed,
+            ActionState::Aborted => &mut self.aborted,
+            ActionState::Running => &mut self.running,
+            ActionState::Waiting => &mut self.waiting,
         } += 1;
     }
 }

@@ -1,16 +1,17 @@
 //! A watch cache that also stores the responses to our own reads and writes.
 //!
 //! kube-runtime's `Store` is not used, because it can neither take in responses nor merge several
-//! namespaces. Nor is its `watcher`, which holds a whole page of a list in memory.
+//! namespaces.
 
 mod health;
+mod interceptor;
 mod reflector;
 mod store;
 
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
@@ -100,11 +101,12 @@ impl<T: Cached> Cache<T> {
         }
         let watches = scopes.into_iter().map(|namespace| {
             let health = Arc::new(WatchHealth::new(options.watch_timeout, contents.health_changes.clone()));
-            let reflector = Reflector {
+            let reflector = Arc::new(Reflector {
                 contents: contents.clone(),
                 health: health.clone(),
                 namespace: namespace.clone(),
-            };
+                list_began: Mutex::new(Instant::now()),
+            });
             let task = tokio::spawn(reflector.run(collection.clone(), options.clone()).in_current_span());
             Watch { namespace, health, _reflector: AbortOnDropHandle::new(task) }
         });
@@ -140,13 +142,12 @@ impl<T: Cached> Cache<T> {
         self.contents.store.lock().learn(object, (self.contents.decode)(object))
     }
 
-    /// Stores the response to a write, unless the watch has already reported the object's deletion.
-    pub fn update(&self, object: &RawObject) {
+    /// Stores the response to a write, unless the watch has already reported a later version or the
+    /// object's deletion. Returns the response, decoded.
+    pub fn update(&self, object: &RawObject) -> Arc<T> {
         let value = (self.contents.decode)(object);
         let mut store = self.contents.store.lock();
-        if store.get(&object.key()).is_some() {
-            store.learn(object, value);
-        }
+        if store.is_behind(object) { store.insert(object, value, false) } else { Arc::new(value) }
     }
 
     /// Drops an object that the server says is gone.

@@ -10,6 +10,7 @@ use kube::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub(crate) use self::list::read_page;
 use crate::{Key, RawObject};
 
 /// Objects in one response to a list, as in client-go.
@@ -41,26 +42,19 @@ impl Collection {
         unless_gone(self.send(Method::GET, self.url(key), JSON, Vec::new()).await)
     }
 
-    /// Lists in every namespace if `namespace` is empty.
-    pub async fn list(&self, namespace: &str, params: &ListParams) -> Result<Vec<RawObject>, Error> {
-        let mut objects = Vec::new();
-        self.for_each(namespace, params, |object| objects.push(object)).await.map(|_| objects)
-    }
-
-    /// Like [`Self::list`], but holds only a few objects at a time, however large they are. Returns the
-    /// list's resource version.
+    /// Lists in every namespace if `namespace` is empty. It holds only a few objects at a time, however large.
     pub async fn for_each(
         &self,
         namespace: &str,
         params: &ListParams,
         mut each: impl FnMut(RawObject),
-    ) -> Result<String, Error> {
+    ) -> Result<(), Error> {
         let mut params = ListParams { limit: params.limit.or(Some(PAGE)), ..params.clone() };
         loop {
             let page = self.page(namespace, &params, &mut each).await?;
             params.continue_token = page.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(page.resource_version.unwrap_or_default());
+                return Ok(());
             }
         }
     }
@@ -94,7 +88,7 @@ impl Collection {
     ) -> Result<ListMeta, Error> {
         let request =
             kube::core::Request::new(self.path(namespace)).list(params).map_err(Error::BuildRequest)?;
-        list::read_page(&self.client, request, each).await
+        read_page(&self.client, request, each).await
     }
 
     pub async fn create(&self, namespace: &str, object: &Value) -> Result<RawObject, Error> {
@@ -183,30 +177,10 @@ impl Collection {
         self.patch(key, uid, operations.collect()).await
     }
 
-    /// Merges `metadata` into the object's, unless it has changed since `resource_version`.
-    pub async fn merge_metadata(
-        &self,
-        key: &Key,
-        resource_version: &str,
-        mut metadata: Value,
-    ) -> Result<RawObject, Error> {
-        metadata["resourceVersion"] = resource_version.into();
-        self.merge(key, metadata).await
-    }
-
-    /// Merges labels into those of the object with this UID, whatever else has changed. A null removes one.
-    pub async fn merge_labels(&self, key: &Key, uid: &str, labels: Value) -> Result<RawObject, Error> {
-        self.merge(key, json!({"uid": uid, "labels": labels})).await
-    }
-
-    async fn merge(&self, key: &Key, metadata: Value) -> Result<RawObject, Error> {
-        self.send(
-            Method::PATCH,
-            self.url(key),
-            "application/merge-patch+json",
-            encode(&json!({"metadata": metadata}))?,
-        )
-        .await
+    /// Merges `metadata` into the object's. A null removes an entry, and a `uid` or `resourceVersion` is a precondition.
+    pub async fn merge_metadata(&self, key: &Key, metadata: Value) -> Result<RawObject, Error> {
+        let patch = encode(&json!({"metadata": metadata}))?;
+        self.send(Method::PATCH, self.url(key), "application/merge-patch+json", patch).await
     }
 
     /// Deletes the object with this UID. Returns it if it still exists, as it does with a finalizer.
@@ -253,8 +227,5 @@ fn encode(body: &impl Serialize) -> Result<Vec<u8>, Error> {
 
 /// Percent-encodes a name, so that one from a user cannot add segments to the path.
 fn escape(name: &str) -> String {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'.';
-    name.bytes()
-        .map(|byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") })
-        .collect()
+    form_urlencoded::byte_serialize(name.as_bytes()).collect()
 }

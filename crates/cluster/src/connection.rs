@@ -62,22 +62,21 @@ impl Connection {
 
     /// A client that starts no request once `fence`, if there is one, has closed.
     pub fn client(&self, fence: Option<Fence>) -> Client {
-        let endpoint = self.0.clone();
-        let service = tower::service_fn(move |request| {
-            let (endpoint, fence) = (endpoint.clone(), fence.clone());
-            async move { endpoint.call(request, fence.as_ref()).await.map_err(BoxError::from) }
-        });
-        Client::new(service, "default")
+        self.new_client(fence, false)
     }
 
     /// Like [`Self::client`], but during an outage its requests fail at once, while a probe looks
     /// for the end of it. Watches always go out.
     pub fn guarded_client(&self, fence: Option<Fence>) -> Client {
+        self.new_client(fence, true)
+    }
+
+    fn new_client(&self, fence: Option<Fence>, is_guarded: bool) -> Client {
         let connection = self.clone();
         let service = tower::service_fn(move |request: Request<Body>| {
             let (connection, fence) = (connection.clone(), fence.clone());
             async move {
-                let outage = (!is_watch(&request)).then(|| connection.outage()).flatten();
+                let outage = (is_guarded && !is_watch(&request)).then(|| connection.outage()).flatten();
                 match outage {
                     Some(outage) => Err(RequestError::Skipped(outage).into()),
                     None => connection.0.call(request, fence.as_ref()).await.map_err(BoxError::from),

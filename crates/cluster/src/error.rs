@@ -9,7 +9,6 @@ use crate::{KubeconfigError, Outage};
 
 /// Why a request got no answer. A [`kube::Error`] may wrap one.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum RequestError {
     #[error(transparent)]
     Kubeconfig(#[from] KubeconfigError),

@@ -3,12 +3,13 @@
 mod credentials;
 mod file;
 
-use std::{env, fmt, path::PathBuf};
+use std::{env, path::PathBuf};
 
 pub use self::credentials::Credentials;
 pub(crate) use self::credentials::Endpoint;
 
 /// Where to look. The default is `$KUBECONFIG`, else the Pod's service account, else `~/.kube/config`.
+/// It has no `Debug`, since its source may be a credential.
 #[derive(Clone, Default)]
 pub struct Kubeconfig {
     /// A path, a list of paths as in `$KUBECONFIG`, or the content itself.
@@ -67,12 +68,6 @@ impl Kubeconfig {
 
 fn home_file() -> PathBuf {
     env::home_dir().unwrap_or_default().join(".kube/config")
-}
-
-impl fmt::Debug for Kubeconfig {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Kubeconfig").field("context", &self.context).finish_non_exhaustive()
-    }
 }
 
 /// Whether `source` is the content of a kubeconfig rather than a list of paths. When in doubt it is

@@ -35,5 +35,6 @@ pub use error::{RequestError, describe};
 pub use fence::Fence;
 pub use kubeconfig::{Credentials, Kubeconfig, KubeconfigError};
 pub use lease::Election;
-pub use object::{Key, RawObject};
+pub use object::RawObject;
 pub use outage::Outage;
+pub use taskaction_api::Key;

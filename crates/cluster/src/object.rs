@@ -1,4 +1,4 @@
-//! Objects as the API server sends them, and their keys.
+//! Objects as the API server sends them.
 
 use std::{borrow::Cow, fmt};
 
@@ -9,28 +9,7 @@ use kube::{
 };
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::value::RawValue;
-use smol_str::SmolStr;
-
-/// An object's namespace and name. The namespace is empty for a cluster-scoped object.
-///
-/// The caches hold several for each action, so its strings are inline if short, and shared if long.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key {
-    pub namespace: SmolStr,
-    pub name: SmolStr,
-}
-
-impl Key {
-    pub fn new(namespace: impl AsRef<str>, name: impl AsRef<str>) -> Self {
-        Self { namespace: SmolStr::new(namespace), name: SmolStr::new(name) }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
+use taskaction_api::Key;
 
 /// An object as the server sent it, of which only the identity has been read.
 ///

@@ -1,101 +1,90 @@
-//! The cache of TaskActions, which decodes each only while it is being reconciled.
+//! The cache of TaskActions, and the one way to read what it leaves out.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
+use async_trait::async_trait;
 use kube::Client;
-use parking_lot::Mutex;
-use taskaction_api::{TaskAction, TaskActionSpec};
+use serde_json::Value;
+use taskaction_api::TaskAction;
 use taskaction_cluster::{Cache, CacheOptions, Collection, Key};
-use taskaction_lifecycle::Fault;
-use taskaction_plugins::fault;
+use taskaction_lifecycle::{Cause, Fault, Run, Verdict};
+use taskaction_plugin::{Purpose, Source, Work, fault};
+use taskaction_translate::{Spec, Translators};
 
 use crate::{
-    Frontend, WORKLOADS_FINALIZER,
-    action::{Action, Omitted, Stored},
+    cached::{CachedAction, CachedSpec},
     queue::Queue,
 };
 
 pub struct Actions {
     pub api: Collection,
-    pub cache: Cache<Stored>,
-    frontends: Vec<Arc<dyn Frontend>>,
-    /// For each reconcile that is running.
-    open: Mutex<HashMap<Key, Open>>,
-}
-
-#[derive(Default)]
-struct Open {
-    /// The action with the parts that the cache leaves out.
-    whole: Option<Stored>,
-    decoded: Option<(Arc<Stored>, Arc<Action>)>,
+    pub cache: Cache<CachedAction>,
+    pub translators: Translators,
+    queue: Arc<Queue>,
 }
 
 impl Actions {
+    /// `finalizers` are those that we act on.
     pub fn start(
         client: Client,
         scope: &CacheOptions,
-        frontends: Vec<Arc<dyn Frontend>>,
+        translators: Translators,
+        finalizers: Vec<&'static str>,
         queue: Arc<Queue>,
     ) -> Self {
-        let (api, claimants) = (Collection::of::<TaskAction>(client), frontends.clone());
-        let finalizers: Vec<_> =
-            frontends.iter().map(|frontend| frontend.finalizer()).chain([WORKLOADS_FINALIZER]).collect();
-        let compact =
-            move |object: &_| Stored::compact(object, &finalizers, |spec| is_claimed(&claimants, spec));
-        let wake = move |key: &Key, stored: &Stored| {
-            if stored.is_large { queue.add_large(key) } else { queue.add(key) }
+        let api = Collection::of::<TaskAction>(client);
+        let for_cache = translators.clone();
+        let compact = move |object: &_| CachedAction::compact(object, &for_cache, &finalizers);
+        let to_wake = queue.clone();
+        let wake = move |key: &Key, action: &CachedAction| {
+            if action.is_large { to_wake.add_large(key) } else { to_wake.add(key) }
         };
-        let cache = Cache::start(&api, scope, compact, wake);
-        Self { api, cache, frontends, open: Mutex::default() }
+        Self { cache: Cache::start(&api, scope, compact, wake), api, translators, queue }
     }
 
-    /// Begins a reconcile. If it needs large parts of the spec, they are read now.
-    pub async fn open(&self, key: &Key) -> Result<(), Fault> {
-        let needs_all = |stored: &Stored| {
-            stored.omitted == Omitted::LargeParts && (stored.is_active() || stored.deleted_at.is_some())
-        };
-        if self.cache.get(key).is_some_and(|found| needs_all(&found.value))
-            && let Some(live) = self.api.get(key).await.map_err(|error| fault(&error))?
-        {
-            self.cache.update(&live);
-            let (whole, ..) = Stored::whole(&live, |spec| is_claimed(&self.frontends, spec));
-            self.open.lock().entry(key.clone()).or_default().whole = Some(whole);
+    /// Reads the whole action from the API server. A 429 is a wait, and any other error a system failure.
+    pub async fn load(&self, key: &Key) -> Result<Option<CachedAction>, Fault> {
+        let cached = self.cache.get(key).map(|found| found.value);
+        let live = self.api.get(key).await.map_err(|error| match fault(&error) {
+            fault if fault.cause == Cause::Throttled => Fault { verdict: Verdict::Wait, ..fault },
+            fault => fault,
+        })?;
+        match (&live, &cached) {
+            (Some(live), Some(cached)) if live.resource_version() == cached.resource_version => {}
+            // The watch will not report a version that the cache has already.
+            (Some(live), _) => {
+                self.cache.learn(live);
+                self.queue.add(key);
+            }
+            (None, Some(cached)) => self.cache.forget(key, &cached.uid),
+            (None, None) => {}
         }
-        Ok(())
-    }
-
-    pub fn close(&self, key: &Key) {
-        self.open.lock().remove(key);
-    }
-
-    /// Only for the action that is being reconciled.
-    pub fn get(&self, key: &Key) -> Option<Arc<Action>> {
-        let (stored, mut open) = (self.cache.get(key)?.value, self.open.lock());
-        let Open { whole, decoded } = open.entry(key.clone()).or_default();
-        decoded.take_if(|(source, _)| !Arc::ptr_eq(source, &stored));
-        let (_, action) = decoded.get_or_insert_with(|| {
-            let whole = whole.as_ref().filter(|whole| whole.uid == stored.uid);
-            let action = Action::decode(key, &stored, whole, &self.frontends, Some(&self.api));
-            (stored, Arc::new(action))
-        });
-        Some(action.clone())
-    }
-
-    /// The whole list, for a write that replaces it. That write names the cached version, so it fails if this is newer.
-    pub async fn all_finalizers(&self, action: &Action) -> Result<Vec<String>, Fault> {
-        if !action.lacks_finalizers {
-            return Ok(action.finalizers.clone());
-        }
-        let live = self.api.get(&action.key).await.map_err(|error| fault(&error))?;
-        Ok(live.map(|live| Stored::whole(&live, |_| false).0.finalizers.into()).unwrap_or_default())
-    }
-
-    pub async fn read_live(&self, key: &Key) -> Result<Option<Arc<Action>>, Fault> {
-        let live = self.cache.read_live(key).await.map_err(|error| fault(&error))?;
-        Ok(live.and_then(|_| self.get(key)))
+        Ok(live.map(|live| CachedAction::whole(&live, &self.translators)))
     }
 }
 
-fn is_claimed(frontends: &[Arc<dyn Frontend>], spec: &TaskActionSpec) -> bool {
-    frontends.iter().any(|frontend| frontend.claims(spec))
+/// A Pod template that the cache leaves out. It is loaded only if the plugin gets as far as a create.
+pub struct OmittedTemplate {
+    pub actions: Arc<Actions>,
+    pub key: Key,
+    pub uid: String,
+    pub fingerprint: Option<u64>,
+}
+
+#[async_trait]
+impl Source for OmittedTemplate {
+    async fn build(&self, run: &Run, purpose: Purpose<'_>) -> Result<Value, Fault> {
+        if let Some(CachedAction { uid, spec: CachedSpec::Whole(spec), .. }) =
+            self.actions.load(&self.key).await?
+            && *uid == *self.uid
+            && let Work::Pod(template) = Spec::decode(&spec).plain_work()?
+        {
+            return template.build(run, purpose).await;
+        }
+        Err(Fault::system(Cause::NotFound, "the action no longer exists"))
+    }
+
+    fn fingerprint(&self) -> Option<u64> {
+        self.fingerprint
+    }
 }

@@ -1,87 +1,110 @@
 //! Sends Kubernetes Events in the background, one at a time, and drops them if too many pile up.
-//!
-//! kube's `Recorder` is not used. It writes to the API group `events.k8s.io` and patches, and an
-//! installation that manages its own RBAC has granted neither.
 
 use std::{collections::HashMap, sync::Arc};
 
-use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Time};
-use kube::Client;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::{Client, Resource, client::Body};
+use kube_runtime::events::{Event, EventType, Recorder, Reporter};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
-use serde_json::{Value, json};
-use taskaction_api::{Timestamp, text};
-use taskaction_cluster::{Collection, describe};
-use taskaction_plugins::fault;
+use serde_json::Value;
+use taskaction_api::{TaskAction, text};
+use taskaction_cluster::{Key, describe};
+use taskaction_plugin::fault;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::action::Action;
-
-/// The reason of the Event that says that the API server refuses our writes to an action. It holds for
-/// as long as the action has the resource version that the Event names.
-pub const UPDATE_REFUSED: &str = "UpdateRefused";
+use crate::cached::CachedAction;
 
 const BACKLOG: usize = 1024;
 /// So that a flood in one namespace neither crowds out nor long delays the Events of others.
 const BACKLOG_PER_NAMESPACE: usize = 128;
 const MESSAGE_LIMIT: usize = 1024;
+/// A name has at most 253 characters.
+const NAME_LIMIT: usize = 253;
+
+/// By namespace.
+type Unsent = Arc<Mutex<HashMap<Option<String>, usize>>>;
 
 pub struct Events {
-    backlog: mpsc::Sender<(String, Value)>,
-    unsent: Arc<Mutex<HashMap<String, usize>>>,
+    backlog: mpsc::Sender<(ObjectReference, Event)>,
+    unsent: Unsent,
     dropped: Counter,
     _sender: AbortOnDropHandle<()>,
 }
 
 impl Events {
     pub fn start(client: Client, dropped: Counter) -> Self {
-        let (backlog, mut pending) = mpsc::channel::<(String, Value)>(BACKLOG);
-        let (events, refused) = (Collection::of::<Event>(client), dropped.clone());
-        let unsent = Arc::<Mutex<HashMap<String, usize>>>::default();
-        let counts = unsent.clone();
-        let sender = tokio::spawn(async move {
-            while let Some((namespace, event)) = pending.recv().await {
-                counts.lock().retain(|name, count| {
-                    *count -= usize::from(*name == namespace);
-                    *count > 0
-                });
-                if let Err(error) = events.create(&namespace, &event).await {
-                    tracing::debug!(error = describe(&error), "cannot record an Event");
-                    refused.inc();
-                    tokio::time::sleep(fault(&error).retry_after.unwrap_or_default()).await;
-                }
-            }
-        });
+        let (backlog, pending) = mpsc::channel(BACKLOG);
+        let unsent = Unsent::default();
+        let sender = tokio::spawn(send(client, pending, unsent.clone(), dropped.clone()));
         Self { backlog, unsent, dropped, _sender: AbortOnDropHandle::new(sender) }
     }
 
-    pub fn warn(&self, action: &Action, reason: &str, message: &str) {
-        let (key, now) = (&action.key, Time(Timestamp::now()));
-        let stem = text::name_stem(&key.name, 200);
-        let event = json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"name": format!("{stem}.{:016x}", fastrand::u64(..))},
-            "involvedObject": {
-                "apiVersion": "flyte.org/v1", "kind": "TaskAction", "namespace": key.namespace, "name": key.name, "uid": action.uid,
-                "resourceVersion": action.resource_version.as_str(),
-            },
-            "type": "Warning",
-            "reason": reason,
-            "message": text::capped(message, MESSAGE_LIMIT),
-            "source": {"component": "taskaction-operator"},
-            "count": 1,
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-        });
-        let (mut unsent, namespace) = (self.unsent.lock(), key.namespace.to_string());
+    pub fn warn(&self, key: &Key, action: &CachedAction, reason: &str, message: &str) {
+        let namespace = Some(key.namespace.to_string());
+        let object = ObjectReference {
+            api_version: Some(TaskAction::api_version(&()).into()),
+            kind: Some(TaskAction::kind(&()).into()),
+            namespace: namespace.clone(),
+            name: Some(key.name.to_string()),
+            uid: Some(action.uid.to_string()),
+            resource_version: Some(action.resource_version.to_string()),
+            field_path: None,
+        };
+        let event = Event {
+            type_: EventType::Warning,
+            reason: reason.to_owned(),
+            note: Some(text::capped(message, MESSAGE_LIMIT)),
+            action: "Reconcile".to_owned(),
+            secondary: None,
+        };
+        let mut unsent = self.unsent.lock();
         if unsent.get(&namespace) < Some(&BACKLOG_PER_NAMESPACE)
-            && self.backlog.try_send((namespace.clone(), event)).is_ok()
+            && self.backlog.try_send((object, event)).is_ok()
         {
             *unsent.entry(namespace).or_default() += 1;
         } else {
             self.dropped.inc();
         }
     }
+}
+
+async fn send(
+    client: Client,
+    mut pending: mpsc::Receiver<(ObjectReference, Event)>,
+    unsent: Unsent,
+    dropped: Counter,
+) {
+    let client = with_short_names(client);
+    let reporter = Reporter::from("taskaction-operator");
+    while let Some((object, event)) = pending.recv().await {
+        unsent.lock().retain(|namespace, count| {
+            *count -= usize::from(*namespace == object.namespace);
+            *count > 0
+        });
+        // A `Recorder` that is kept merges Events that share a reason, losing every message but the first, and
+        // keeps each in memory for six minutes.
+        if let Err(error) = Recorder::new(client.clone(), reporter.clone()).publish(&event, &object).await {
+            tracing::debug!(error = describe(&error), "cannot record an Event");
+            dropped.inc();
+            tokio::time::sleep(fault(&error).retry_after.unwrap_or_default()).await;
+        }
+    }
+}
+
+/// `Recorder` adds a dot and 16 digits to the action's name, which the API server refuses for a long one.
+fn with_short_names(client: Client) -> Client {
+    let shorten = async |client: Client, request: http::Request<Body>| {
+        let (head, body) = request.into_parts();
+        let mut event: Value = serde_json::from_slice(&body.collect_bytes().await?)?;
+        if let Some(Value::String(name)) = event.pointer_mut("/metadata/name")
+            && let Some((action, digits)) = name.rsplit_once('.')
+        {
+            *name = format!("{}.{digits}", text::name_stem(action, NAME_LIMIT - 1 - digits.len()));
+        }
+        let body = Body::from(serde_json::to_vec(&event)?);
+        Ok::<_, tower::BoxError>(client.send(http::Request::from_parts(head, body)).await?)
+    };
+    Client::new(tower::service_fn(move |request| shorten(client.clone(), request)), "default")
 }

@@ -3,7 +3,6 @@
 mod counters;
 mod namespaces;
 mod series;
-mod state;
 
 use prometheus_client::{
     encoding::{prometheus_text, text},
@@ -18,13 +17,12 @@ use prometheus_client::{
 use smol_str::SmolStr;
 use taskaction_cluster::RequestMetrics;
 
-pub use self::state::StateMetrics;
+pub(crate) use self::namespaces::LABEL as NAMESPACE_LABEL;
 use self::{counters::Counters, namespaces::Namespaces};
-use crate::Controller;
 
-const PREFIX: &str = "taskaction";
+pub(crate) const PREFIX: &str = "taskaction";
 
-type By<const LABELS: usize, M> = Family<[(&'static str, &'static str); LABELS], M>;
+pub(crate) type By<const LABELS: usize, M> = Family<[(&'static str, &'static str); LABELS], M>;
 type CountersBy<const LABELS: usize, Value = &'static str> = Counters<[(&'static str, Value); LABELS]>;
 
 /// The two text formats that Prometheus reads.
@@ -38,7 +36,7 @@ pub enum Format {
 pub struct Metrics {
     registry: Registry,
     pub(crate) finished: CountersBy<2>,
-    namespaces: Namespaces,
+    pub(crate) namespaces: Namespaces,
     namespace_finished: CountersBy<3, String>,
     pub(crate) denials: CountersBy<1>,
     pub(crate) system_failures: CountersBy<2>,
@@ -54,8 +52,9 @@ pub struct Metrics {
     pub requests: RequestMetrics,
 }
 
-impl Default for Metrics {
-    fn default() -> Self {
+impl Metrics {
+    /// `plugin_codes` are the error codes that plugins can give.
+    pub fn new(plugin_codes: &[&'static str]) -> Self {
         let mut registry = Registry::with_prefix(PREFIX);
         let r = &mut registry;
         let seconds = |first, factor, count| Histogram::new(exponential_buckets(first, factor, count));
@@ -116,12 +115,10 @@ impl Default for Metrics {
             requests: add(r, "api_requests", "Requests to API servers"),
             registry,
         };
-        metrics.register_series();
+        metrics.register_series(plugin_codes);
         metrics
     }
-}
 
-impl Metrics {
     /// `status` and `reason` are what `kubectl get` shows in those columns.
     pub(crate) fn count_end_in(&self, namespace: &SmolStr, status: &str, reason: &str) {
         let namespace = self.namespaces.label_for(namespace).into();
@@ -132,18 +129,15 @@ impl Metrics {
         ]);
     }
 
-    /// Only the leader has a controller and reports its gauges, so that no action is counted twice.
-    pub fn encode(&self, controller: Option<&Controller>, format: Format) -> String {
+    /// Only the leader has `gauges` of the actions, so that no action is counted twice.
+    pub fn encode(&self, gauges: Option<Registry>, format: Format) -> String {
         [&self.finished, &self.system_failures].into_iter().for_each(Counters::before_scrape);
         [&self.denials, &self.retries, &self.cleanup_failures].into_iter().for_each(Counters::before_scrape);
         self.failovers.before_scrape();
         self.namespace_finished.before_scrape();
-        let mut gauges = Registry::with_prefix(PREFIX);
-        add::<Gauge>(&mut gauges, "leader", "Whether this replica does the work")
-            .set(controller.is_some().into());
-        if let Some(controller) = controller {
-            controller.state_metrics().register(&mut gauges);
-        }
+        let is_leader = gauges.is_some();
+        let mut gauges = gauges.unwrap_or_else(|| Registry::with_prefix(PREFIX));
+        add::<Gauge>(&mut gauges, "leader", "Whether this replica does the work").set(is_leader.into());
         let (mut page, mut registries) = (String::new(), [&self.registry, &gauges].into_iter());
         // Writing to a string cannot fail.
         let _ = match format {
@@ -158,7 +152,7 @@ impl Metrics {
     }
 }
 
-fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+pub(crate) fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
     register(registry, name, help, M::default())
 }
 

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use smol_str::SmolStr;
 use taskaction_cluster::Key;
 use taskaction_lifecycle::Rank;
-use taskaction_plugins::Waker;
+use taskaction_plugin::Waker;
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},

@@ -1,139 +1,180 @@
-//! One reconcile of one action. Each step is in a module of its own, in this order:
+//! One reconcile of one action: load a snapshot, decide, execute.
 //!
-//! 1. `finalizers` adds the finalizers that the action needs before anything is launched.
-//! 2. `advance` observes the workload, decides, and launches.
-//! 3. `store` writes the decided status, and `report` then logs and counts what happened.
-//! 4. `cleanup` stops and releases the workloads that the stored status no longer needs.
-//! 5. `finalizers` tells the action's frontend, and removes the finalizers that are no longer needed.
-//!
-//! Steps 4 and 5 run even if an earlier one failed, and also when the action no longer exists. Only a
-//! `Retry-After` from the API server puts off every step.
+//! `load` fills the snapshot from the caches. `taskaction_lifecycle::decide` turns it into a plan, and `execute`
+//! carries that out. Where an answer changes what follows, as that of a launch does, the answer goes into the
+//! snapshot and the decision is made again.
 
-mod advance;
-mod cleanup;
-mod concurrency;
-mod finalizers;
-mod health;
+mod carry_over;
+mod execute;
+mod load;
 mod report;
-mod state;
-mod store;
+mod write;
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use parking_lot::Mutex;
-use taskaction_api::{TaskActionStatus, Timestamp};
+use taskaction_api::Timestamp;
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{
-    Fault, Policy, Subject,
-    reconcile::{Inputs, WorkloadView},
-    slots::Slots,
-};
-use taskaction_plugins::{Registry, Workload, fault};
-use tokio::time::Instant;
+use taskaction_lifecycle::{Effect, Failure, Fault, Plan, Policy, Snapshot, decide, slots::Slots};
+use taskaction_plugin::{Plugin, Registry, Task, Watches};
+use taskaction_sinks::Sink;
+use tokio::{task::unconstrained, time::Instant};
 
-use self::state::State;
-pub use self::{finalizers::WORKLOADS_FINALIZER, state::States};
+use self::{carry_over::CarryOver, load::ActionSpec};
 use crate::{
-    Frontend, Metrics, Targets,
+    Metrics,
     actions::Actions,
+    cached::CachedAction,
     events::Events,
     queue::{Queue, Requeue},
 };
 
-/// The result of a step: when the action needs another reconcile, if nothing changes before.
-type Next = Result<Option<Duration>, Fault>;
-
-const AT_ONCE: Next = Ok(Some(Duration::ZERO));
-
-enum Step {
-    Open,
-    Advance,
-    CleanUp,
-    FollowUp,
-}
-
+/// What all reconciles share.
 pub struct Reconciler {
     pub queue: Arc<Queue>,
-    pub actions: Actions,
+    pub actions: Arc<Actions>,
     pub plugins: Registry,
-    pub frontends: Vec<Arc<dyn Frontend>>,
-    pub targets: Arc<Targets>,
+    pub sinks: Vec<Arc<dyn Sink>>,
     pub policy: Policy,
     pub events: Events,
     pub metrics: Arc<Metrics>,
-    pub states: States,
+    pub started: Instant,
+    /// Only an action that has left something for its next reconcile has an entry.
+    pub carried: Mutex<HashMap<Key, CarryOver>>,
     /// By namespace and concurrency key, and then by action.
     pub slots: Mutex<Slots<Key, Key>>,
 }
 
+struct Reconcile<'a> {
+    reconciler: &'a Reconciler,
+    key: &'a Key,
+    snapshot: Snapshot,
+    /// The version of the action that the snapshot shows.
+    version: Option<Arc<CachedAction>>,
+    spec: Option<ActionSpec>,
+    /// The action's task and its plugin, or why there is none. Absent if nothing is to be run or cancelled.
+    task: Option<Result<(Task, &'a dyn Plugin), Failure>>,
+    /// For each workload of the snapshot, the watches that show it.
+    watches: Vec<&'a dyn Watches>,
+    carried: CarryOver,
+    wake_at: Option<Instant>,
+    first_error: Option<Fault>,
+}
+
+/// How to go on after an effect.
+enum Flow {
+    Continue,
+    DecideAgain,
+    Stop,
+}
+
 impl Reconciler {
     pub async fn reconcile(&self, key: &Key) -> Requeue {
-        let (started, mut state) = (Instant::now(), self.states.take(key));
-        let was_postponed = state.has_postponed_cleanup;
-        let mut steps = Vec::with_capacity(4);
-        for step in [Step::Open, Step::Advance, Step::CleanUp, Step::FollowUp] {
-            let next = match (state.hold_left(), step) {
-                (Some(pause), _) => Ok(Some(pause)),
-                (None, Step::Open) => self.actions.open(key).await.map(|()| None),
-                (None, Step::Advance) => self.advance(key, &mut state).await,
-                (None, Step::CleanUp) => self.clean_up(key, &mut state).await,
-                (None, Step::FollowUp) => self.follow_up(key, &mut state).await,
-            };
-            state.hold_for(next.as_ref().err().and_then(|fault| fault.retry_after));
-            steps.push(next);
+        let started = Instant::now();
+        let mut carried = self.carried.lock().remove(key).unwrap_or_default();
+        let was_postponed = mem::take(&mut carried.is_postponed);
+        let mut reconcile = Reconcile::from_caches(self, key, carried);
+        // A reconcile for another reason, such as a new label, does not end the wait of postponed cleanup.
+        reconcile.snapshot.may_postpone &= !was_postponed || self.queue.is_postponed(key);
+        if reconcile.carried.pause_left().is_none() {
+            reconcile.run().await;
         }
-        let mut after = steps.iter().filter_map(|step| *step.as_ref().ok()?).min();
-        if let Some(error) = steps.into_iter().find_map(Result::err) {
-            let pause = state.count_error();
-            tracing::warn!(error = error.message, retry_in = ?pause, "reconcile failed");
-            self.metrics.reconcile_errors.inc();
-            after = after.into_iter().chain([pause]).min();
-        } else if state.hold_left().is_none() {
-            state.errors = 0;
-        }
-        self.update_slot(key);
-        let action = self.actions.get(key);
-        let requeue = Requeue {
-            after: after.max(state.hold_left()),
-            at_low_priority: state.has_postponed_cleanup && !was_postponed,
-            has_pending_status: state.pending.is_some(),
-            is_large: action.as_ref().is_some_and(|action| action.is_large),
-        };
-        if action.is_none_or(|action| !action.is_active() || action.controls.suspend) {
-            self.plugins.iter().for_each(|plugin| plugin.forget(key));
-        }
-        self.actions.close(key);
-        self.states.keep(key, state);
+        let requeue = reconcile.finish(was_postponed);
         self.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
         requeue
     }
 
-    /// The stored status, with a record of any workload that exists but that it does not list.
-    fn completed<'a>(
-        &self,
-        subject: &Subject,
-        stored: &'a TaskActionStatus,
-        state: &mut State,
-    ) -> Cow<'a, TaskActionStatus> {
-        let workloads = self.plugins.workloads(&Key::new(&subject.namespace, &subject.name));
-        let views: Vec<_> = workloads.iter().map(|(_, workload)| view_of(workload)).collect();
-        state.lifecycle.complete(&Inputs::new(subject, &self.policy), stored, &views, now())
+    /// Counts the work that is already running. This must come before the first reconcile.
+    pub fn restore_slots(&self) {
+        // The first lists have queued every action, and the owner of every Pod.
+        let mut keys = self.queue.keys();
+        keys.retain(|key| self.actions.cache.get(key).is_none_or(|found| found.value.has_concurrency));
+        let claim =
+            |key| Some((Key::clone(key), Reconcile::from_caches(self, key, CarryOver::default()).claim()?));
+        self.slots.lock().restore(keys.iter().filter_map(claim));
     }
 
-    async fn delete(&self, key: &Key, uid: &str) -> Result<(), Fault> {
-        self.actions.api.delete(key, uid, "Background").await.map(drop).map_err(|error| fault(&error))
+    /// Whether every plugin's first list of a target has ended, in success or in an error.
+    pub fn is_synced(&self, target: &str) -> bool {
+        self.plugins.watches().all(|watches| unconstrained(watches.synced(target)).now_or_never().is_some())
+    }
+
+    pub fn watch_error(&self, target: &str) -> Option<taskaction_cluster::WatchError> {
+        self.plugins.watches().find_map(|watches| watches.watch_error(target))
     }
 }
 
-fn view_of(workload: &Workload) -> WorkloadView<'_> {
-    WorkloadView {
-        uid: &workload.uid,
-        action_uid: &workload.action_uid,
-        run: &workload.run,
-        stopped: workload.stopped,
-        needs_abort: workload.needs_abort,
-        needs_finalize: workload.needs_finalize,
-        deletion_policy: workload.deletion_policy,
+impl Reconcile<'_> {
+    /// An error ends only the part that it belongs to, so workloads are cleaned up even if status cannot be written.
+    async fn run(&mut self) {
+        if let Err(fault) = self.load().await {
+            self.note_error(fault);
+        }
+        'decide: loop {
+            self.snapshot.now = now();
+            self.snapshot.uptime = self.reconciler.started.elapsed();
+            let Plan { effects, memory, wake_in } = decide(&self.snapshot);
+            if let Some(memory) = memory {
+                self.snapshot.memory = memory;
+                self.snapshot.progress = None;
+            }
+            wake_in.inspect(|pause| self.wake_in(*pause));
+            for effect in effects {
+                // A `Retry-After` puts off everything but storing what has been learnt.
+                let is_for_status =
+                    self.snapshot.progress.is_some() || matches!(effect, Effect::WriteStatus(_));
+                if self.carried.pause_left().is_some() && !is_for_status {
+                    return;
+                }
+                match self.execute(effect).await {
+                    Flow::Continue => {}
+                    Flow::DecideAgain => continue 'decide,
+                    Flow::Stop => return,
+                }
+            }
+            return;
+        }
+    }
+
+    fn finish(mut self, was_postponed: bool) -> Requeue {
+        let Reconciler { plugins, metrics, carried, .. } = self.reconciler;
+        if let Some(error) = self.first_error.take() {
+            let pause = self.carried.count_error();
+            tracing::warn!(error = error.message, retry_in = ?pause, "reconcile failed");
+            metrics.reconcile_errors.inc();
+            self.wake_in(pause);
+        } else if self.carried.pause_left().is_none() {
+            self.carried.errors = 0;
+        }
+        self.wake_for_overdue_stops();
+        self.update_slot();
+        if self.snapshot.active().is_none_or(|(action, _)| action.suspend) {
+            plugins.watches().for_each(|watches| watches.forget(self.key));
+        }
+        let pause = self.carried.pause_left();
+        let requeue = Requeue {
+            after: pause.or(self.wake_at.map(|time| time - Instant::now())),
+            at_low_priority: self.carried.is_postponed && !was_postponed,
+            has_pending_status: self.snapshot.memory.draft.is_some(),
+            is_large: self.version.is_some_and(|action| action.is_large),
+        };
+        self.carried.memory = self.snapshot.memory;
+        if self.carried != CarryOver::default() {
+            carried.lock().insert(self.key.clone(), self.carried);
+        }
+        requeue
+    }
+
+    fn wake_in(&mut self, pause: Duration) {
+        // No timer lasts this long, and a longer pause could overflow.
+        let time = Instant::now() + pause.min(Duration::from_hours(24));
+        self.wake_at = Some(self.wake_at.map_or(time, |sooner| sooner.min(time)));
+    }
+
+    fn note_error(&mut self, fault: Fault) {
+        self.carried.pause_for(fault.retry_after);
+        self.first_error.get_or_insert(fault);
     }
 }
 
@@ -141,8 +182,4 @@ fn view_of(workload: &Workload) -> WorkloadView<'_> {
 fn now() -> Timestamp {
     let now = Timestamp::now();
     Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
-}
-
-fn time_until(time: Timestamp) -> Duration {
-    time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
 }

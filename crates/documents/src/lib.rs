@@ -4,16 +4,14 @@
 //! its line, so that a mistake found much later, such as by a schema, can still be pointed at. The size
 //! of a file, its depth and the expansion of its aliases are limited.
 
-mod encoding;
 mod node;
 
-use std::{fmt, fs::File, io::Read, path::Path, sync::Arc};
+use std::{fs::File, io::Read, path::Path, sync::Arc};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-pub use crate::encoding::decode;
 use crate::node::Node;
 
 pub const MAX_BYTES: usize = 8 << 20;
@@ -22,19 +20,11 @@ pub const MAX_DEPTH: usize = 64;
 pub const MAX_ALIAS_EXPANSION: usize = 100_000;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{file}{}: {problem}", line.map(|line| format!(":{line}")).unwrap_or_default())]
 pub struct Error {
     pub file: String,
     pub line: Option<u64>,
     pub problem: String,
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.line {
-            Some(line) => write!(f, "{}:{line}: {}", self.file, self.problem),
-            None => write!(f, "{}: {}", self.file, self.problem),
-        }
-    }
 }
 
 /// One document of a file, which remembers the line of each of its values.
@@ -52,19 +42,26 @@ pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
     }
 }
 
+/// The text in `input`, which is UTF-8 unless a byte order mark says otherwise. An error has the line, if
+/// one is at fault.
+pub fn read_text(input: impl Read) -> Result<String, (Option<u64>, String)> {
+    let mut bytes = Vec::new();
+    input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|cause| (None, cause.to_string()))?;
+    if bytes.len() > MAX_BYTES {
+        return Err((None, format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20)));
+    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        let line = text.lines().take_while(|line| !line.contains('\u{FFFD}')).count() as u64 + 1;
+        return Err((Some(line), "not UTF-8 text, or UTF-16 with a byte order mark".to_owned()));
+    }
+    Ok(text.into_owned())
+}
+
 /// The documents in `input`, without the empty ones.
 pub fn read(name: &str, input: impl Read) -> Result<Vec<Document>, Error> {
     let error = |line, problem: String| Error { file: name.to_owned(), line, problem };
-    let mut bytes = Vec::new();
-    input
-        .take(MAX_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|cause| error(None, cause.to_string()))?;
-    if bytes.len() > MAX_BYTES {
-        return Err(error(None, format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
-    }
-    let text = encoding::decode(&bytes)
-        .map_err(|line| error(Some(line), "not UTF-8 text, or UTF-16 with a byte order mark".to_owned()))?;
+    let text = read_text(input).map_err(|(line, problem)| error(line, problem))?;
     let mut roots: Vec<Node> =
         serde_saphyr::from_multiple_with_options(&text, options()).map_err(|cause| {
             let line = cause.location().map(|at| at.line());
@@ -107,12 +104,6 @@ impl Document {
     }
 
     /// The elements of the list under `key`, each as a document.
-    pub fn items(&self, key: &str) -> Vec<Self> {
-        let items = self.root.child(key).map(Node::elements).unwrap_or_default();
-        items.iter().map(|item| Self { file: self.file.clone(), root: item.clone() }).collect()
-    }
-
-    /// Like [`Self::items`], but copies nothing, however deeply lists are nested.
     pub fn into_items(self, key: &str) -> Vec<Self> {
         self.root
             .into_elements_of(key)

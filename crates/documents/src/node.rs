@@ -37,13 +37,6 @@ impl Node {
         }
     }
 
-    pub fn elements(&self) -> &[Self] {
-        match &self.shape {
-            Shape::List(items) => items,
-            _ => &[],
-        }
-    }
-
     /// Turns each value that is no number after all into its text in `source`, as kubectl does.
     pub fn restore_text(&mut self, source: &str) {
         match &mut self.shape {

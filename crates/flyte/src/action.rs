@@ -12,11 +12,6 @@ pub fn is_flytes_sleep(spec: &TaskActionSpec) -> bool {
     spec.task_template.is_some() && spec.task_type.as_deref() == Some(SLEEP_TYPE)
 }
 
-/// Whether its workload is an object with member Pods, such as a DaskJob.
-pub fn runs_on_an_engine(spec: &TaskActionSpec) -> bool {
-    spec.task_template.is_some() && spec.task_type.as_deref().and_then(crate::engine::named).is_some()
-}
-
 /// Flyte's names for an action.
 #[derive(Clone)]
 pub struct Names {

@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use taskaction_api::Timestamp;
-use taskaction_lifecycle::{Cause, Fault, Verdict, after};
+use taskaction_lifecycle::{Cause, Fault, after};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::slot::Slot;
@@ -55,10 +55,7 @@ impl Cache {
             return Ok(false);
         }
         let holder = session.slot.reserve().await;
-        let wait = |message| Fault {
-            retry_after: Some(session.slot.interval),
-            ..Fault::new(Verdict::Wait, Cause::Cache, message)
-        };
+        let wait = |message| Fault::wait(Cause::Cache, session.slot.interval, message);
         // An upgrade of Flyte takes the service away for minutes.
         let holder = holder.map_err(|error| wait(format!("cannot reserve the cache key: {error}")))?;
         if holder != session.slot.owner {
@@ -113,7 +110,7 @@ impl Cache {
     }
 
     async fn session(&self, task: &FlyteTask) -> Result<Arc<Session>, Fault> {
-        if let Some(session) = self.sessions.lock().get(&task.subject.uid) {
+        if let Some(session) = self.sessions.lock().get(&task.action.uid) {
             return Ok(session.clone());
         }
         let inputs =
@@ -124,11 +121,11 @@ impl Cache {
             service: self.service.clone(),
             key: key.map_err(|problem| bad_task(format!("cannot compute the cache key: {problem}")))?,
             scope: v2::Identifier { org: id.org, project: id.project, domain: id.domain },
-            owner: format!("{}/{}", task.subject.namespace, task.subject.name),
+            owner: format!("{}/{}", task.action.namespace, task.action.name),
             interval: task.settings.heartbeat(),
         };
         let session = Arc::new(Session { slot, status: Mutex::default(), heartbeat: Mutex::default() });
-        self.sessions.lock().insert(task.subject.uid.clone(), session.clone());
+        self.sessions.lock().insert(task.action.uid.clone(), session.clone());
         Ok(session)
     }
 }

@@ -5,20 +5,16 @@ use std::time::Duration;
 use async_trait::async_trait;
 use prost::Message;
 use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp, duration, reason};
-use taskaction_lifecycle::{Failure, Fault, Report, Run, State, after, code};
-use taskaction_plugins::{Plugin, Task, Work};
+use taskaction_lifecycle::{Action, Failure, Fault, Report, Run, State, after, code};
+use taskaction_plugin::{Plugin, Task, Work};
 
-use crate::{
-    FlyteAction,
-    messages::{
-        brief,
-        core::{Literal, Primitive, Scalar, SimpleType, literal, literal_type, primitive, scalar},
-        positive,
-        workflow::ConditionAction,
-    },
+use crate::messages::{
+    brief,
+    core::{Literal, Primitive, Scalar, SimpleType, literal, literal_type, primitive, scalar},
+    positive,
+    workflow::ConditionAction,
 };
 
-#[derive(Clone)]
 pub struct Condition {
     /// Who has signalled it, if anyone has.
     signalled_by: Option<String>,
@@ -28,23 +24,23 @@ pub struct Condition {
 }
 
 impl Condition {
-    pub(crate) fn of(action: &FlyteAction<'_>) -> Self {
-        let timeout = decode(action.spec).map(|condition| positive(condition.timeout));
-        Self { created_at: action.subject.created_at, timeout, signalled_by: None }
+    pub fn of(action: &Action, spec: &TaskActionSpec, status: &TaskActionStatus) -> Self {
+        Self {
+            signalled_by: status
+                .signal_value
+                .as_ref()
+                .map(|_| status.signalled_by.clone().unwrap_or_default()),
+            created_at: action.created_at,
+            timeout: decode(spec).map(|condition| positive(condition.timeout)),
+        }
     }
 
     pub fn problem(&self) -> Option<&str> {
         self.timeout.as_ref().err().map(String::as_str)
     }
 
-    pub(crate) fn with_signal_from(self, status: &TaskActionStatus) -> Self {
-        let signalled_by =
-            status.signal_value.as_ref().map(|_| status.signalled_by.clone().unwrap_or_default());
-        Self { signalled_by, ..self }
-    }
-
     /// A signal counts even if the timeout has passed by the time that we see it.
-    pub(crate) fn report(&self, now: Timestamp) -> Report {
+    fn report(&self, now: Timestamp) -> Report {
         let failed = |code, reason, message| Err(Failure::permanent(code, message).with_reason(reason));
         let resolution = match (&self.signalled_by, self.timeout.clone()) {
             (Some(who), _) => Ok(format!("signalled by \"{who}\"")),
@@ -86,7 +82,7 @@ impl Plugin for ConditionPlugin {
     }
 
     /// There is nothing to create, so a condition exists from the start.
-    async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
+    async fn observe(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
         self.launch(task, run).await.map(Some)
     }
 }

@@ -4,7 +4,6 @@
 //! that it returns. Jobs are polled in the background, and a reconcile only reads the latest answer.
 
 mod client;
-mod messages;
 mod polls;
 mod request;
 pub mod routes;
@@ -17,28 +16,27 @@ use kube::Client;
 use serde::{Deserialize, Serialize};
 use taskaction_api::{AttemptRecord, Timestamp};
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{Cause, CreateOutcome, Failure, Fault, Observed, Outcome, Report, Run, State};
-use taskaction_plugins::{Plugin, RunContext, Task, Waker};
+use taskaction_lifecycle::{Cause, CreateOutcome, Failure, Fault, Outcome, Report, Run, State};
+use taskaction_plugin::{ExternalJobs, Plugin, Task, Waker, Work};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{
-    client::Endpoint,
-    messages::{Phase, Resource},
-    polls::Polls,
-    routes::Routes,
+use self::{client::Endpoint, polls::Polls, routes::Routes};
+use crate::{
+    Settings,
+    messages::{
+        connector::{Phase, Resource},
+        core::TaskLog,
+    },
+    task::FlyteTask,
 };
-use crate::{Settings, messages::core::TaskLog, task::FlyteTask};
 
 /// The most of a connector's own reference to a job that status has room for.
 const REFERENCE_LIMIT: usize = 32 << 10;
 
-/// The work of such a task.
-pub struct Job(pub Arc<FlyteTask>);
-
 pub struct Connectors {
     pub routes: Arc<Routes>,
-    polls: Polls,
+    pub polls: Polls,
     /// For the Secrets that a task's connection names.
     cluster: Client,
     has_discovered: watch::Receiver<bool>,
@@ -60,13 +58,14 @@ impl Connectors {
         Self { routes, polls, cluster, has_discovered, _discovery: discovery }
     }
 
+    /// Waits until every connector has been asked once which task types it takes.
+    pub async fn discovered(&self) {
+        let _ = self.has_discovered.clone().wait_for(|is_done| *is_done).await;
+    }
+
     /// Where the logs of an attempt are, as far as its connector has said.
     pub fn links(&self, action: &Key, record: &AttemptRecord) -> Vec<TaskLog> {
         record.handle.as_ref().map(|handle| self.polls.links(action, handle)).unwrap_or_default()
-    }
-
-    pub fn drop_state(&self, action: &Key) {
-        self.polls.forget(action);
     }
 
     fn open(&self, handle: &str) -> Result<(Arc<Endpoint>, Vec<u8>), Fault> {
@@ -86,11 +85,7 @@ impl Connectors {
 }
 
 fn flyte_task(task: &Task) -> Result<Arc<FlyteTask>, Fault> {
-    Ok(task.work.custom::<Job>().ok_or_else(|| Fault::invalid_spec("not a connector's task"))?.0.clone())
-}
-
-fn nothing_created(fault: Fault) -> Fault {
-    fault.with_nothing_created()
+    task.work.custom::<FlyteTask>().ok_or_else(|| Fault::invalid_spec("not a connector's task"))
 }
 
 fn submitted() -> State {
@@ -103,12 +98,12 @@ impl Plugin for Connectors {
         "connector"
     }
 
-    fn accepts(&self, work: &taskaction_plugins::Work) -> bool {
-        work.custom::<Job>().is_some()
+    fn accepts(&self, work: &Work) -> bool {
+        work.custom::<FlyteTask>().is_some()
     }
 
-    fn stores_handle(&self, _: &Task) -> bool {
-        true
+    fn external_jobs(&self, _: &Task) -> Option<&dyn ExternalJobs> {
+        Some(self)
     }
 
     fn precheck(&self, task: &Task, _: &Run) -> Result<(), Fault> {
@@ -116,18 +111,11 @@ impl Plugin for Connectors {
     }
 
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
-        Ok(self.start(RunContext::new(task, run, None)).await?.report)
-    }
-
-    async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
-        Ok(self.observe(RunContext::new(task, run, None)).await?.map(|observed| observed.report))
-    }
-
-    async fn start(&self, RunContext { task, run, .. }: RunContext<'_>) -> Result<Observed, Fault> {
         let task = flyte_task(task)?;
-        let endpoint = self.routes.endpoint_for(&task).map_err(nothing_created)?;
+        let endpoint = self.routes.endpoint_for(&task).map_err(Fault::with_nothing_created)?;
         let _turn = endpoint.turn_to_create()?;
-        let request = request::create(&task, run.attempt, &self.cluster).await.map_err(nothing_created)?;
+        let request =
+            request::create(&task, run.attempt, &self.cluster).await.map_err(Fault::with_nothing_created)?;
         let job = endpoint.create(request).await?;
         if job.len() > REFERENCE_LIMIT {
             let too_long =
@@ -138,22 +126,15 @@ impl Plugin for Connectors {
             });
         }
         let handle = Handle { endpoint: endpoint.address().to_owned(), job: BASE64.encode(&job) };
-        let mut observed = Observed::from(Report {
-            recheck_after: Some(std::time::Duration::ZERO),
-            ..Report::new(submitted())
-        });
-        observed.handle = Some(serde_json::json!(handle).to_string());
-        Ok(observed)
+        let handle = Some(serde_json::json!(handle).to_string());
+        Ok(Report { handle, recheck_after: Some(std::time::Duration::ZERO), ..Report::new(submitted()) })
     }
 
-    async fn observe(
-        &self,
-        RunContext { task, run, record, .. }: RunContext<'_>,
-    ) -> Result<Option<Observed>, Fault> {
-        let Some(handle) = record.and_then(|record| record.handle.as_deref()) else { return Ok(None) };
+    async fn observe(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
+        let Some(handle) = &run.handle else { return Ok(None) };
         let (flyte, (endpoint, job)) = (flyte_task(task)?, self.open(handle)?);
         let (cluster, attempt) = (self.cluster.clone(), run.attempt);
-        let (latest, next_in) = self.polls.latest(&task.key(), handle, async move {
+        let (latest, next_in) = self.polls.latest(&task.action.key(), handle, async move {
             let _turn = endpoint.turn_to_poll().await;
             let mut resource = endpoint.get(request::about(&flyte, attempt, job, &cluster).await?).await?;
             if let Some(outputs) =
@@ -167,25 +148,20 @@ impl Plugin for Connectors {
             Some(resource) => state_of(&resource, run.started_at)?,
             None => run.started_at.map_or_else(submitted, |since| State::Running { since }),
         };
-        Ok(Some(Report { recheck_after: next_in, ..Report::new(state) }.into()))
+        Ok(Some(Report { recheck_after: next_in, ..Report::new(state) }))
     }
+}
 
+#[async_trait]
+impl ExternalJobs for Connectors {
     async fn cancel(&self, task: &Task, handle: &str) -> Result<(), Fault> {
         let (flyte, (endpoint, job)) = (flyte_task(task)?, self.open(handle)?);
         let request = request::about(&flyte, 1, job, &self.cluster).await?;
         let Err(refusal) = endpoint.delete(request.clone()).await else { return Ok(()) };
         // Some services refuse to cancel a job that has ended.
-        let has_ended = self.polls.has_ended(&task.key(), handle)
+        let has_ended = self.polls.has_ended(&task.action.key(), handle)
             || endpoint.get(request).await.is_ok_and(|job| job.has_ended());
         if has_ended { Ok(()) } else { Err(refusal) }
-    }
-
-    fn is_synced(&self, _target: &str) -> bool {
-        *self.has_discovered.borrow()
-    }
-
-    async fn synced(&self, _target: &str) {
-        let _ = self.has_discovered.clone().wait_for(|is_done| *is_done).await;
     }
 }
 

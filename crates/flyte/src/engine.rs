@@ -12,12 +12,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde_json::Value;
-use taskaction_api::Timestamp;
+use taskaction_api::{ResourceWork, TaskActionSpec, Timestamp};
 use taskaction_lifecycle::{Fault, Run};
-use taskaction_plugins::{
-    LaunchContext, Work,
-    resource::{ManifestSource, Resource},
-};
+use taskaction_plugin::{Purpose, Resource, Source, Work};
 
 use self::parts::Parts;
 use crate::{
@@ -53,12 +50,12 @@ pub struct LinkSources<'a> {
     pub main_pod: &'a str,
     /// The names of the Pods that have a log, the main one first.
     pub pods: Vec<&'a str>,
-    /// See [`taskaction_plugins::Plugin::status_fields`].
+    /// See [`taskaction_lifecycle::Workload::status_fields`].
     pub status: &'a [(&'static str, String)],
     pub has_ended: bool,
 }
 
-/// One of the fields from [`taskaction_plugins::Plugin::status_fields`].
+/// One of the fields from [`taskaction_lifecycle::Workload::status_fields`].
 pub fn status_field<'a>(fields: &'a [(&'static str, String)], pointer: &str) -> Option<&'a str> {
     fields.iter().find(|(field, _)| *field == pointer).map(|(_, value)| value.as_str())
 }
@@ -98,18 +95,23 @@ pub fn named(plugin: &str) -> Option<&'static Engine> {
     ALL.into_iter().find(|engine| engine.plugin == plugin)
 }
 
+/// Whether its workload is an object with member Pods, such as a DaskJob.
+pub fn runs_on_an_engine(spec: &TaskActionSpec) -> bool {
+    spec.task_template.is_some() && spec.task_type.as_deref().and_then(named).is_some()
+}
+
 impl Engine {
     pub fn work(&'static self, task: Arc<FlyteTask>) -> Work {
         let remedy = format!(
             "a task of type {} needs its operator in the cluster, and the chart's value engines.{}=true",
             self.plugin, self.chart_value
         );
-        Work::Resource(Arc::new(Resource::generated(
-            self.api_version,
-            self.kind,
-            Arc::new(Source { engine: self, task }),
-            remedy,
-        )))
+        Work::Resource(Arc::new(Resource {
+            api_version: self.api_version.to_owned(),
+            kind: self.kind.to_owned(),
+            spec: ResourceWork::default(),
+            generated: Some((Arc::new(EngineTask { engine: self, task }), remedy)),
+        }))
     }
 
     pub(crate) fn build(
@@ -138,32 +140,16 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-struct Source {
+struct EngineTask {
     engine: &'static Engine,
     task: Arc<FlyteTask>,
 }
 
 #[async_trait]
-impl ManifestSource for Source {
-    async fn manifest(
-        &self,
-        run: &Run,
-        kind: &kube::api::ApiResource,
-        context: &LaunchContext,
-    ) -> Result<Value, Fault> {
-        let object =
-            self.engine.build(&self.task, run, &self.task.look_up(run, context).await?, Timestamp::now())?;
-        self.task.remove_stale_error(run, kind, context).await?;
-        Ok(object)
-    }
-
-    async fn preview(
-        &self,
-        run: &Run,
-        context: Option<&LaunchContext>,
-        skipped: &mut Vec<String>,
-    ) -> Result<Value, Fault> {
-        let lookups = self.task.look_up_for_preview(run, context, skipped).await?;
-        self.engine.build(&self.task, run, &lookups, Timestamp::now())
+impl Source for EngineTask {
+    async fn build(&self, run: &Run, purpose: Purpose<'_>) -> Result<Value, Fault> {
+        self.task
+            .build_with(run, purpose, |lookups| self.engine.build(&self.task, run, lookups, Timestamp::now()))
+            .await
     }
 }

@@ -23,18 +23,13 @@ const FINAL_CODES: [&str; 4] = [
     code::WORKLOAD_UNCONFIRMED,
 ];
 
-pub enum Ending {
-    Stands(Outcome),
-    /// The SDK blames the system, and asks to be run again.
-    SystemError(String),
-}
-
 /// An SDK task that raises writes `error.pb` and exits 0, so the file overrides the exit code.
-/// `launch` is how many workloads the attempt has had before this one.
-pub fn ending(error_file: &Content, of_the_pod: Outcome, launch: i32) -> Ending {
-    let failed = |code, message| Ending::Stands(Outcome::Failed(Failure::task(code, message)));
+/// `launch` is how many workloads the attempt has had before this one. An error is the message of
+/// an SDK that blames the system, and asks to be run again.
+pub fn ending(error_file: &Content, of_the_pod: Outcome, launch: i32) -> Result<Outcome, String> {
+    let failed = |code, message| Ok(Outcome::Failed(Failure::task(code, message)));
     let error = match error_file {
-        Content::Absent => return Ending::Stands(of_the_pod),
+        Content::Absent => return Ok(of_the_pod),
         Content::TooLarge { limit_mib } => {
             return failed(
                 "ErrorFileTooLarge",
@@ -57,7 +52,7 @@ pub fn ending(error_file: &Content, of_the_pod: Outcome, launch: i32) -> Ending 
     };
     let may_pass = launch < MAX_RELAUNCHES && !FINAL_CODES.contains(&error.code.as_str());
     if retryable && kind == ErrorKind::System && may_pass {
-        return Ending::SystemError(format!("{}: {}", error.code, error.message));
+        return Err(format!("{}: {}", error.code, error.message));
     }
-    Ending::Stands(Outcome::Failed(Failure { kind, retryable, ..Failure::task(error.code, error.message) }))
+    Ok(Outcome::Failed(Failure { kind, retryable, ..Failure::task(error.code, error.message) }))
 }

@@ -1,7 +1,7 @@
 //! Action events. They follow from status, so after a restart they can be sent again; the
 //! service drops those that it has.
 
-pub(crate) mod links;
+mod links;
 mod log_context;
 pub mod outbox;
 
@@ -9,9 +9,8 @@ use k8s_openapi::jiff::SignedDuration;
 use taskaction_api::{
     AttemptRecord, ErrorKind, ErrorState, Phase, TaskActionStatus, Timestamp, condition, reason,
 };
-use taskaction_cluster::Key;
 use taskaction_lifecycle::code;
-use taskaction_plugins::Workload;
+use taskaction_plugin::Workload;
 
 use crate::{
     action::Names,
@@ -23,7 +22,7 @@ use crate::{
         timestamp,
         workflow::{ActionEvent, ClusterEvent, ErrorInfo, error_info},
     },
-    task::FlyteTask,
+    runner::RoutedTask,
 };
 
 /// Flyte shows at most 500 events of an action, so we limit those of each phase to leave room for the last.
@@ -33,16 +32,10 @@ pub struct Source<'a> {
     pub names: Names,
     pub cluster: &'a str,
     /// Absent for an action whose spec is invalid.
-    pub task: Option<&'a FlyteTask>,
+    pub task: Option<&'a RoutedTask>,
     pub status: &'a TaskActionStatus,
     pub workloads: &'a [Workload],
-    /// The member Pods of those.
-    pub members: &'a [Workload],
-    /// By the name of each workload: see [`taskaction_plugins::Plugin::status_fields`].
-    pub status_fields: &'a [(&'a str, Vec<(&'static str, String)>)],
     pub connectors: Option<&'a Connectors>,
-    /// The current Pod passes its readiness probe.
-    pub is_ready: bool,
     pub now: Timestamp,
 }
 
@@ -99,12 +92,13 @@ impl Source<'_> {
         if has_link(LinkType::Ide) {
             return last;
         }
-        if self.members.is_empty() {
+        let members = || self.workloads.iter().flat_map(|it| it.pods.iter().filter(|pod| pod.uid != it.uid));
+        if members().next().is_none() {
             return phase_version.min(last - 1);
         }
         // An engine's Pods and its dashboard appear one by one, within one phase.
         let with_logs = event.log_context.as_ref().map_or(0, |context| context.pods.len());
-        let live = self.members.iter().filter(|pod| !pod.stopped).count().min(log_context::MOST_PODS);
+        let live = members().filter(|pod| !pod.stopped).count().min(log_context::MOST_PODS);
         let additions = [with_logs > 1, with_logs > 1 && with_logs >= live, has_link(LinkType::Dashboard)];
         phase_version.min(1) + additions.into_iter().map(i32::from).sum::<i32>()
     }
@@ -140,23 +134,17 @@ impl Source<'_> {
             cache_status: self.status.cache_status,
             ..ActionEvent::default()
         };
-        if let Some(task) = self.task {
+        if let Some(routed @ RoutedTask { task, .. }) = self.task {
             let [output_uri, report_uri] =
                 ["outputs.pb", "report.html"].map(|file| task.directory(attempt).join(file).to_string());
             event.outputs = Some(OutputReferences { output_uri, report_uri });
             if let Some(pod) =
-                record.and_then(|record| log_context::Pod::of(task, record, self.workloads, self.members))
+                record.and_then(|record| log_context::TaskPod::of(routed, record, self.workloads))
             {
-                let status = self.status_fields.iter().find(|(workload, _)| *workload == pod.record.workload);
-                let moment = links::Moment {
-                    is_ready: self.is_ready,
-                    status: status.map_or(&[], |(_, fields)| fields),
-                    now: self.now,
-                };
-                (event.log_info, event.log_context) = (pod.links(moment), pod.context());
+                event.log_info = pod.links(self.now);
+                event.log_context = pod.context();
             } else if let Some((connectors, record)) = self.connectors.zip(record) {
-                event.log_info =
-                    connectors.links(&Key::new(&task.subject.namespace, &task.subject.name), record);
+                event.log_info = connectors.links(&task.action.key(), record);
             }
         }
         event

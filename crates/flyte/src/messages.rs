@@ -3,16 +3,30 @@
 use std::{sync::LazyLock, time::Duration};
 
 use prost::{Message, Name};
-use prost_reflect::{DescriptorPool, DeserializeOptions, DynamicMessage};
+use prost_reflect::{DescriptorPool, DeserializeOptions, DynamicMessage, MessageDescriptor};
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::Value;
 use taskaction_api::Timestamp;
 
-pub use self::generated::flyteidl2::{cacheservice, common, core, task, workflow};
+pub use self::generated::flyteidl2::{cacheservice, common, connector, core, task, workflow};
 
 #[allow(clippy::all, clippy::pedantic, reason = "generated")]
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/messages.rs"));
+}
+
+impl connector::Resource {
+    pub fn has_ended(&self) -> bool {
+        use connector::Phase;
+        matches!(self.phase(), Phase::Succeeded | Phase::Aborted | Phase::Failed | Phase::RetryableFailed)
+    }
+}
+
+impl std::fmt::Debug for connector::Connection {
+    /// Prints no field, since it holds secrets.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Connection").finish_non_exhaustive()
+    }
 }
 
 /// A binary `FileDescriptorSet` of everything declared here.
@@ -28,29 +42,27 @@ pub fn to_json<M: Message + Name>(message: &M) -> Result<Value, String> {
 
 /// Decodes a message in a form that keeps the fields which we have not declared.
 pub(crate) fn reflect<M: Name>(bytes: &[u8]) -> Result<DynamicMessage, String> {
-    let descriptor = POOL.get_message_by_name(&M::full_name()).ok_or("its type is not declared")?;
-    DynamicMessage::decode(descriptor, bytes).map_err(|error| error.to_string())
+    DynamicMessage::decode(descriptor::<M>()?, bytes).map_err(|error| error.to_string())
 }
 
+/// Reads proto3's JSON form. Fields that we have not declared are ignored.
 pub fn from_json<M: Message + Name + Default>(json: Value) -> Result<M, String> {
-    let descriptor = POOL.get_message_by_name(&M::full_name()).ok_or("its type is not declared")?;
-    let dynamic = DynamicMessage::deserialize(descriptor, json).map_err(|error| error.to_string())?;
-    dynamic.transcode_to().map_err(|error| error.to_string())
+    let options = DeserializeOptions::new().deny_unknown_fields(false);
+    let dynamic = DynamicMessage::deserialize_with_options(descriptor::<M>()?, json, &options);
+    dynamic.map_err(|error| error.to_string())?.transcode_to().map_err(|error| error.to_string())
 }
 
-/// A message that is a field of some JSON. Fields that we have not declared are ignored.
+fn descriptor<M: Name>() -> Result<MessageDescriptor, &'static str> {
+    POOL.get_message_by_name(&M::full_name()).ok_or("its type is not declared")
+}
+
+/// A message that is a field of some JSON.
 #[derive(Default)]
 pub(crate) struct Embedded<M>(pub M);
 
 impl<'de, M: Message + Name + Default> Deserialize<'de> for Embedded<M> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let descriptor = POOL
-            .get_message_by_name(&M::full_name())
-            .ok_or_else(|| D::Error::custom("its type is not declared"))?;
-        let options = DeserializeOptions::new().deny_unknown_fields(false);
-        let dynamic =
-            DynamicMessage::deserialize_with_options(descriptor, Value::deserialize(deserializer)?, &options);
-        dynamic.map_err(D::Error::custom)?.transcode_to().map(Self).map_err(D::Error::custom)
+        from_json(Value::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
     }
 }
 

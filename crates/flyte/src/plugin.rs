@@ -3,16 +3,21 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use taskaction_lifecycle::{Cause, Failure, Fault, Observed, Outcome, Report, Run, Stage, State, Verdict};
-use taskaction_plugins::{Plugin, Registry, RunContext, Task, Work};
+use taskaction_plugin::{
+    Cause, ExternalJobs, Failure, Fault, Outcome, Plugin, Registry, Report, Run, Stage, State, Task, Verdict,
+    Work,
+};
 
 use crate::{
-    Flyte,
     cache::Cache,
-    error_file::{Ending, ending},
+    error_file::ending,
     pod::Draft,
-    task::{FlyteTask, Runner},
+    runner::{RoutedTask, Runner},
+    task::FlyteTask,
 };
+
+/// It is away during every upgrade of Flyte, for longer than system failures are tolerated.
+const FLYTES_WEBHOOK: &str = "flyte-pod-webhook.flyte.org";
 
 pub struct FlytePlugin {
     pub inner: Registry,
@@ -20,23 +25,34 @@ pub struct FlytePlugin {
 }
 
 impl FlytePlugin {
-    async fn unwrap(task: &Task) -> Result<(Arc<FlyteTask>, Task), Fault> {
-        let flyte = task.work.custom::<FlyteTask>().ok_or_else(|| Fault::invalid_spec("not a Flyte task"))?;
-        let work = if flyte.is_sleep() {
-            Work::Sleep(flyte.sleep_length().await?)
-        } else {
-            Flyte::inner_work(task.work.clone())
-        };
-        Ok((flyte, Task { work, ..task.clone() }))
+    /// The Flyte task, and the task for the inner plugin. The length of a sleep is left at zero.
+    fn unwrap(task: &Task) -> Result<(Arc<RoutedTask>, Task), Fault> {
+        let routed =
+            task.work.custom::<RoutedTask>().ok_or_else(|| Fault::invalid_spec("not a Flyte task"))?;
+        let inner = Task { work: routed.inner_work(), action: task.action.clone() };
+        Ok((routed, inner))
+    }
+
+    async fn unwrap_to_run(task: &Task) -> Result<(Arc<RoutedTask>, Task), Fault> {
+        let (routed, mut inner) = Self::unwrap(task)?;
+        if let Work::Sleep(length) = &mut inner.work {
+            *length = routed.task.sleep_length().await?;
+        }
+        Ok((routed, inner))
     }
 
     fn cache_for(&self, task: &FlyteTask) -> Option<&Cache> {
         self.cache.as_deref().filter(|_| task.options.discoverable)
     }
 
-    async fn interpret(&self, task: &FlyteTask, run: &Run, mut report: Report) -> Result<Report, Fault> {
+    async fn interpret(
+        &self,
+        RoutedTask { task, runner }: &RoutedTask,
+        run: &Run,
+        mut report: Report,
+    ) -> Result<Report, Fault> {
         // The end of a workload that we are stopping is already recorded, whatever it writes now.
-        if task.is_sleep() || matches!(run.stage, Stage::Stopping { .. }) {
+        if matches!(runner, Runner::Sleep) || matches!(run.stage, Stage::Stopping { .. }) {
             return Ok(report);
         }
         let State::Ended { started_at, at, outcome, .. } = &mut report.state else {
@@ -49,7 +65,7 @@ impl FlytePlugin {
         if succeeded
             && !report.stopped
             && report.winding_down
-            && matches!(task.runner, Runner::Pod)
+            && matches!(runner, Runner::Pod)
             && Draft::new(task, run.attempt)?.copilot.is_some()
         {
             // Copilot uploads the outputs after the task's container has ended.
@@ -58,10 +74,10 @@ impl FlytePlugin {
         }
         let directory = task.directory(run.attempt);
         match ending(&task.storage.read(&directory.join("error.pb")).await?, outcome.clone(), run.launch) {
-            Ending::SystemError(message) => {
+            Err(message) => {
                 report.state = State::Lost { at: Some(*at), cause: Cause::Code("TaskSystemError"), message }
             }
-            Ending::Stands(Outcome::Succeeded) => {
+            Ok(Outcome::Succeeded) => {
                 let outputs = directory.join("outputs.pb");
                 let (cache, is_owed) = (self.cache_for(task), !task.output_variables().is_empty());
                 let exists = (is_owed || cache.is_some()) && task.storage.exists(&outputs).await?;
@@ -74,20 +90,9 @@ impl FlytePlugin {
                     cache.store(task, run.attempt).await;
                 }
             }
-            Ending::Stands(failed) => *outcome = failed,
+            Ok(failed) => *outcome = failed,
         }
         Ok(report)
-    }
-}
-
-/// Flyte's webhook is away during every upgrade of Flyte, for longer than system failures are tolerated.
-fn wait_for_flytes_webhook(fault: Fault) -> Fault {
-    let is_away =
-        fault.cause == Cause::WebhookUnavailable && fault.message.contains("\"flyte-pod-webhook.flyte.org\"");
-    if is_away {
-        Fault { verdict: Verdict::Wait, retry_after: Some(Duration::from_secs(10)), ..fault }
-    } else {
-        fault
     }
 }
 
@@ -98,63 +103,53 @@ impl Plugin for FlytePlugin {
     }
 
     fn accepts(&self, work: &Work) -> bool {
-        work.custom::<FlyteTask>().is_some()
-    }
-
-    fn precheck(&self, task: &Task, run: &Run) -> Result<(), Fault> {
-        let inner = Task { work: Flyte::inner_work(task.work.clone()), ..task.clone() };
-        self.inner.plugin_for(&inner.work)?.precheck(&inner, run)
-    }
-
-    fn stores_handle(&self, task: &Task) -> bool {
-        task.work.custom::<FlyteTask>().is_some_and(|task| matches!(task.runner, Runner::Connector))
-    }
-
-    async fn cancel(&self, task: &Task, handle: &str) -> Result<(), Fault> {
-        let (_, inner) = Self::unwrap(task).await?;
-        self.inner.plugin_for(&inner.work)?.cancel(&inner, handle).await
-    }
-
-    fn is_synced(&self, target: &str) -> bool {
-        self.inner.is_synced(target)
-    }
-
-    async fn synced(&self, target: &str) {
-        self.inner.synced(target).await;
+        work.custom::<RoutedTask>().is_some()
     }
 
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
-        Ok(self.start(RunContext::new(task, run, None)).await?.report)
-    }
-
-    async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
-        Ok(self.observe(RunContext::new(task, run, None)).await?.map(|observed| observed.report))
-    }
-
-    async fn start(&self, context: RunContext<'_>) -> Result<Observed, Fault> {
-        let RunContext { task, run, .. } = context;
-        let (flyte, inner) = Self::unwrap(task).await?;
-        if let Some(cache) = self.cache_for(&flyte)
-            && cache.satisfy(&flyte, run.attempt).await?
+        let (routed, inner) = Self::unwrap_to_run(task).await?;
+        if let Some(cache) = self.cache_for(&routed.task)
+            && cache.satisfy(&routed.task, run.attempt).await?
         {
-            return Ok(Report::new(State::Skipped).into());
+            return Ok(Report::new(State::Skipped));
         }
-        let started = self.inner.plugin_for(&inner.work)?.start(context.with_task(&inner)).await;
-        let mut observed = started.map_err(wait_for_flytes_webhook)?;
-        observed.report = self.interpret(&flyte, run, observed.report).await?;
-        Ok(observed)
+        match self.inner.plugin_for(&inner.work)?.launch(&inner, run).await {
+            Err(fault) if fault.unavailable_webhook() == Some(FLYTES_WEBHOOK) => {
+                Err(Fault { verdict: Verdict::Wait, retry_after: Some(Duration::from_secs(10)), ..fault })
+            }
+            answer => self.interpret(&routed, run, answer?).await,
+        }
     }
 
-    async fn observe(&self, context: RunContext<'_>) -> Result<Option<Observed>, Fault> {
-        let RunContext { task, run, .. } = context;
-        let (flyte, inner) = match Self::unwrap(task).await {
+    async fn observe(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
+        let (routed, inner) = match Self::unwrap_to_run(task).await {
             // The launch will meet the same fault, and give it its verdict.
             Err(_) if run.stage == Stage::Unlaunched => return Ok(None),
             unwrapped => unwrapped?,
         };
-        let observed = self.inner.plugin_for(&inner.work)?.observe(context.with_task(&inner)).await?;
-        let Some(mut observed) = observed else { return Ok(None) };
-        observed.report = self.interpret(&flyte, run, observed.report).await?;
-        Ok(Some(observed))
+        let Some(report) = self.inner.plugin_for(&inner.work)?.observe(&inner, run).await? else {
+            return Ok(None);
+        };
+        self.interpret(&routed, run, report).await.map(Some)
+    }
+
+    fn precheck(&self, task: &Task, run: &Run) -> Result<(), Fault> {
+        let (_, inner) = Self::unwrap(task)?;
+        self.inner.plugin_for(&inner.work)?.precheck(&inner, run)
+    }
+
+    fn external_jobs(&self, task: &Task) -> Option<&dyn ExternalJobs> {
+        matches!(task.work.custom::<RoutedTask>()?.runner, Runner::Connector).then_some(self)
+    }
+}
+
+#[async_trait]
+impl ExternalJobs for FlytePlugin {
+    async fn cancel(&self, task: &Task, handle: &str) -> Result<(), Fault> {
+        let (_, inner) = Self::unwrap(task)?;
+        let jobs = self.inner.plugin_for(&inner.work)?.external_jobs(&inner);
+        jobs.ok_or_else(|| Fault::plugin_not_found("no plugin can cancel this job"))?
+            .cancel(&inner, handle)
+            .await
     }
 }

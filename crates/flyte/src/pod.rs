@@ -10,7 +10,6 @@ mod lookups;
 mod metadata;
 mod overlay;
 mod placement;
-mod pod_templates;
 mod resources;
 pub mod secrets;
 pub mod variables;
@@ -28,7 +27,6 @@ pub use self::{
     group::with_group_spec,
     lookups::Lookups,
     metadata::{execution_labels, label_value},
-    pod_templates::PodTemplates,
 };
 use crate::{
     messages::core::SharedMemory,

@@ -9,7 +9,7 @@ mod logs;
 mod store;
 mod warnings;
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -56,6 +56,7 @@ pub enum SettingsError {
     Key(String),
 }
 
+/// It has no `Debug`, since Flyte's config may hold storage keys.
 pub struct Settings {
     pub(crate) namespaces: Vec<String>,
     pub(crate) storage_prefixes: Vec<Uri>,
@@ -177,18 +178,5 @@ impl Settings {
         // The service lets a reservation lapse after 30 s at most, whatever is asked for.
         let longest = Duration::from_secs(10);
         self.files.executor.requeue_duration.positive().map_or(longest, |interval| interval.min(longest))
-    }
-}
-
-impl fmt::Debug for Settings {
-    /// Leaves out Flyte's own config, which may hold storage keys.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Settings")
-            .field("namespaces", &self.namespaces)
-            .field("storage_prefixes", &self.storage_prefixes.iter().map(Uri::to_string).collect::<Vec<_>>())
-            .field("secrets", &self.secret_mode)
-            .field("keep_finished", &self.keep_finished)
-            .field("warnings", &self.warnings)
-            .finish_non_exhaustive()
     }
 }

@@ -5,13 +5,11 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use bytes::Bytes;
 use prost::Message;
 use taskaction_api::TaskActionSpec;
-use taskaction_lifecycle::{Backoff, Cause, Fault, Limits, Subject, Verdict, code};
+use taskaction_lifecycle::{Action, Backoff, Cause, Fault, Limits, Verdict};
 
 use crate::{
-    FlyteAction, Metadata, Settings,
-    action::{Names, SLEEP_TYPE},
-    connector::routes::no_connector,
-    engine::{self, Engine},
+    Settings,
+    action::Names,
     messages::{
         brief,
         core::{
@@ -20,38 +18,22 @@ use crate::{
         },
         positive,
     },
-    pod::PodTemplates,
+    pod_templates::PodTemplates,
     storage::{Content, Storage},
     uri::Uri,
 };
 
 pub const TEMPLATE_LIMIT: usize = 2 << 20;
 
-/// Plugins of Flyte's that we lack.
-const UNSUPPORTED: [&str; 2] = ["tensorflow", "mpi"];
-/// The task types of the SDK's own connectors.
-const FOR_CONNECTORS: [&str; 4] = ["connector-service", "bigquery_query_job_task", "snowflake", "databricks"];
-
-/// What runs a task.
-#[derive(Clone, Copy)]
-pub enum Runner {
-    Pod,
-    Sleep,
-    Engine(&'static Engine),
-    Connector,
-}
-
 #[derive(Clone)]
 pub struct FlyteTask {
     pub settings: Arc<Settings>,
     pub storage: Arc<Storage>,
     pub pod_templates: Arc<PodTemplates>,
-    pub subject: Subject,
+    pub action: Action,
     pub names: Names,
-    pub metadata: Metadata,
     pub task_type: String,
     pub template: TaskTemplate,
-    pub runner: Runner,
     /// For a connector, which may read fields of the template that we do not know.
     pub encoded_template: Bytes,
     /// The template's own metadata.
@@ -68,11 +50,12 @@ pub struct FlyteTask {
 
 impl FlyteTask {
     pub fn new(
-        action: &FlyteAction<'_>,
+        action: &Action,
+        spec: &TaskActionSpec,
         settings: Arc<Settings>,
         storage: Arc<Storage>,
     ) -> Result<Self, Fault> {
-        let (spec, subject, names) = (action.spec, action.subject.clone(), Names::of(action.spec));
+        let names = Names::of(spec);
         let [task_type, input_uri, run_output_base] =
             [&spec.task_type, &spec.input_uri, &spec.run_output_base]
                 .map(|field| field.clone().unwrap_or_default());
@@ -85,7 +68,7 @@ impl FlyteTask {
             allowed("inputUri", input_uri.strip_suffix("/inputs.pb").unwrap_or(&input_uri).parse())?;
         let base = allowed("runOutputBase", run_output_base.parse())?;
         let output_root =
-            allowed("actionName", Ok(base.sharded(&subject.namespace, &subject.name).join(&names.action)))?;
+            allowed("actionName", Ok(base.sharded(&action.namespace, &action.name).join(&names.action)))?;
         let template = decode_template(spec)?;
         let mut options = template.metadata.clone().unwrap_or_default();
         if options.pod_template_name.is_empty() {
@@ -96,14 +79,12 @@ impl FlyteTask {
                 .interruptible
                 .unwrap_or(options.interruptible_value == Some(InterruptibleValue::Interruptible(true))),
             pod_templates: Arc::default(),
-            runner: Runner::by_config(&settings, &task_type, &template),
             encoded_template: spec.task_template.clone().map(|bytes| bytes.0).unwrap_or_default().into(),
-            metadata: action.metadata.clone(),
             env_vars: spec.env_vars.clone(),
             cache_key: spec.cache_key.clone().unwrap_or_default(),
             settings,
             storage,
-            subject,
+            action: action.clone(),
             names,
             task_type,
             template,
@@ -112,21 +93,6 @@ impl FlyteTask {
             input_prefix,
             output_root,
         })
-    }
-
-    /// A task that is meant for another engine would do harm, or nothing, as a plain Pod.
-    pub fn check_type(&self) -> Result<(), Fault> {
-        let (files, task_type) = (&self.settings.files, &self.task_type);
-        if UNSUPPORTED.contains(&self.settings.plugin_for(task_type)) {
-            let message = format!(
-                "task type \"{task_type}\" needs a plugin of Flyte's that this operator does not have"
-            );
-            return Err(Fault::new(Verdict::Invalid, Cause::Code(code::PLUGIN_NOT_FOUND), message));
-        }
-        if matches!(self.runner, Runner::Connector) && !files.plugins.connectors.has_endpoints() {
-            return Err(no_connector(self));
-        }
-        Ok(())
     }
 
     pub fn limits(&self) -> Limits {
@@ -163,7 +129,7 @@ impl FlyteTask {
 
     /// Flyte's name for an attempt, which its relaunches share.
     pub fn generated_name(&self, attempt: i32) -> String {
-        format!("{}-{}", self.subject.name, attempt.saturating_sub(1))
+        format!("{}-{}", self.action.name, attempt.saturating_sub(1))
     }
 
     pub fn input_variables(&self) -> &[VariableEntry] {
@@ -180,10 +146,6 @@ impl FlyteTask {
             .as_ref()
             .and_then(|interface| interface.outputs.as_ref())
             .map_or(&[], |map| &map.variables)
-    }
-
-    pub fn is_sleep(&self) -> bool {
-        matches!(self.runner, Runner::Sleep)
     }
 
     pub async fn sleep_length(&self) -> Result<Duration, Fault> {
@@ -216,27 +178,6 @@ impl FlyteTask {
                 Err(bad_task(format!("{uri} is larger than the limit of {limit_mib} MiB")))
             }
             Content::Absent => Err(Fault::system(Cause::Storage, format!("{uri} does not exist"))),
-        }
-    }
-}
-
-impl Runner {
-    fn by_config(settings: &Settings, task_type: &str, template: &TaskTemplate) -> Self {
-        let (plugin, connectors) = (settings.plugin_for(task_type), &settings.files.plugins.connectors);
-        let is_assigned = connectors
-            .supported_task_types
-            .iter()
-            .chain(connectors.connector_for_task_types.keys())
-            .any(|it| it == task_type);
-        // Nothing else could run a task that has neither a container nor a Pod.
-        let has_no_pod = template.target.is_none() && task_type != "sidecar" && connectors.has_endpoints();
-        match engine::named(plugin) {
-            _ if task_type == SLEEP_TYPE => Self::Sleep,
-            Some(engine) => Self::Engine(engine),
-            None if plugin != "pod" && (FOR_CONNECTORS.contains(&plugin) || is_assigned || has_no_pod) => {
-                Self::Connector
-            }
-            None => Self::Pod,
         }
     }
 }

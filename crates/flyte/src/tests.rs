@@ -9,10 +9,10 @@ use k8s_openapi::ByteString;
 use prost::{Message, Name};
 use serde_json::{Value, json};
 use taskaction_api::TaskActionSpec;
-use taskaction_lifecycle::{Fault, Subject};
+use taskaction_lifecycle::{Action, Fault};
 
 use crate::{
-    FlyteAction, Metadata, Settings,
+    Settings,
     messages::{core::TaskTemplate, from_json},
     storage::Storage,
     task::FlyteTask,
@@ -32,14 +32,10 @@ fn task_of(template: Vec<u8>, mut config: Value, options: Value, changes: Value)
     config["storage"]["container"] = "b".into();
     let spec: TaskActionSpec = serde_json::from_value(spec).unwrap();
     let settings = Arc::new(Settings::new(Some(&config), serde_json::from_value(options).unwrap()).unwrap());
-    let subject = Subject { namespace: "flyte".to_owned(), name: "r1-a0".to_owned(), ..Subject::default() };
-    let metadata =
-        Metadata { labels: [("team".to_owned(), "action".to_owned())].into(), ..Metadata::default() };
-    FlyteTask::new(
-        &FlyteAction { subject, spec: &spec, metadata: &metadata },
-        settings.clone(),
-        Arc::new(Storage::new(settings)),
-    )
+    let labels = [("team".to_owned(), "action".to_owned())].into();
+    let action =
+        Action { namespace: "flyte".to_owned(), name: "r1-a0".to_owned(), labels, ..Action::default() };
+    FlyteTask::new(&action, &spec, settings.clone(), Arc::new(Storage::new(settings)))
 }
 
 fn encoded(template: Value) -> Vec<u8> {

@@ -3,8 +3,7 @@
 use std::{fmt, str::FromStr};
 
 /// `scheme://bucket/path`, normalised: the path has no empty, `.` or `..` segment.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, serde_with::DeserializeFromStr)]
 pub struct Uri {
     pub scheme: String,
     pub bucket: String,
@@ -80,14 +79,6 @@ impl FromStr for Uri {
         }
         Ok(Self { scheme: scheme.to_ascii_lowercase(), bucket: bucket.to_owned(), segments: Vec::new() }
             .join(path))
-    }
-}
-
-impl TryFrom<String> for Uri {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
     }
 }
 

@@ -1,273 +1,138 @@
-//! The state machine. A [`Step`] carries one decision through the modules below, each of which
-//! owns one part of the failure policy.
+//! The decision of a whole reconcile.
 
-mod ending;
-mod holds;
-mod launch;
-mod limits;
-mod starting;
-mod system_failures;
-mod targets;
-mod workload;
+mod cleanup;
+mod finalizers;
+mod next_status;
 
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{Phase, TaskActionStatus, Timestamp, Waiting, condition};
+use taskaction_api::{TaskActionStatus, Timestamp};
 
 use crate::{
-    Cause, Controls, Failure, Fault, Observation, Observed, Policy, Run, Stage, State, Subject, Verdict,
-    after, code, current_run, health, reconcile::Inputs, status,
+    Action, Draft, Effect, Memory, Plan, Snapshot, StatusWrite, after,
+    health::{has_stale_health, refresh_health},
+    is_accepted,
+    status::is_routine,
+    transition::Transition,
 };
 
-/// The next status of an action, and what to do about it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Decision {
-    pub status: TaskActionStatus,
-    pub effect: Option<Effect>,
-    /// When to decide again if nothing changes before.
-    pub wake_at: Option<Timestamp>,
-    /// What to report in logs, metrics and Events once `status` is stored.
-    pub notes: Vec<Note>,
-}
+/// How long routine progress waits for the next change, so that both share one write.
+const WRITE_DELAY: Duration = Duration::from_secs(1);
 
-impl Decision {
-    /// The decision to change nothing.
-    pub fn keeping(status: TaskActionStatus) -> Self {
-        Self { status, effect: None, wake_at: None, notes: Vec::new() }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    /// Launch the current run, and decide again on the answer.
-    Launch,
-    /// The decided status names a new target, or takes a concurrency slot. It must be stored before the launch.
-    ChooseTarget,
-    /// The action has outlived `ttlSecondsAfterFinished`.
-    DeleteAction,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Note {
-    Waiting { cause: Cause, message: String },
-    Started { queued_for: Duration },
-    SystemFailure { cause: Cause, message: String },
-    CounterReset,
-    FailedOver { target: String, cause: Cause, message: String },
-    Retrying(Failure),
-    Succeeded,
-    Failed(Failure),
-}
-
-/// An [`Observation`] that keeps the extra facts of [`Observed`].
-#[expect(clippy::large_enum_variant, reason = "it is passed on once, and never stored")]
-pub(crate) enum Input {
-    Absent,
-    Seen(Observed),
-    Unreadable(Fault),
-    Refused(Fault),
-    /// The action cannot go on, whatever its workload does.
-    Fatal(Failure),
-}
-
-impl From<Observation> for Input {
-    fn from(observation: Observation) -> Self {
-        match observation {
-            Observation::Absent => Self::Absent,
-            Observation::Seen(report) => Self::Seen(report.into()),
-            Observation::Unreadable(fault) => Self::Unreadable(fault),
-            Observation::Refused(fault) => Self::Refused(fault),
+/// Everything that follows from a snapshot: the next status and when to write it, launches, stops and finalizers.
+pub fn decide(snapshot: &Snapshot) -> Plan {
+    let mut plan = Plan::default();
+    let mut written = None;
+    if let Some(((action, stored), progress)) = snapshot.active().zip(snapshot.progress.as_ref()) {
+        let mut memory = snapshot.memory.clone();
+        match next_status::find(snapshot, action, progress, &mut memory) {
+            Ok(next) => written = plan_write(snapshot, (action, stored), next, &mut memory, &mut plan),
+            Err(question) => return Plan { effects: vec![*question], ..plan },
         }
+        plan.memory = Some(memory);
+    } else if let Some(effect) = refresh_final_status(snapshot) {
+        plan.effects.push(effect);
     }
-}
-
-/// Takes one step for an action, given what was observed of its [`current_run`].
-pub fn decide(
-    subject: &Subject,
-    status: &TaskActionStatus,
-    observation: Observation,
-    policy: &Policy,
-    now: Timestamp,
-) -> Decision {
-    step(&Inputs::new(subject, policy), status, observation.into(), now)
-}
-
-pub(crate) fn step(inputs: &Inputs<'_>, status: &TaskActionStatus, input: Input, now: Timestamp) -> Decision {
-    let Inputs { subject, policy, controls, has_slot, .. } = *inputs;
-    let mut step = Step {
-        subject,
-        policy,
-        controls,
-        has_slot,
-        now,
-        run: current_run(subject, status, policy, now),
-        status: status.clone(),
-        effect: None,
-        wake_at: None,
-        notes: Vec::new(),
+    // The rest follows from the stored status alone, so any replica can finish what a crash has interrupted.
+    let stored = snapshot.action.as_ref().zip(written.as_ref().or(snapshot.status.as_ref()));
+    let status = stored.map(|(action, status)| snapshot.with_missing_record(action, status));
+    let status = status.as_deref();
+    if plan.effects.last() != Some(&Effect::ReadAction) {
+        plan.effects.extend(cleanup::effect(snapshot, status));
+    }
+    let is_postponed = match plan.effects.last() {
+        Some(Effect::ReadAction) => return plan,
+        last => last == Some(&Effect::Postpone),
     };
-    if !status.is_final() {
-        step.advance(input);
-        step.show_ignored_field(inputs.ignored_field);
-        health::set_conditions(&mut step.status, now);
+    match expiry(snapshot, status) {
+        Some(time) if time <= snapshot.now => plan.effects.push(Effect::DeleteAction),
+        Some(time) => plan.wake_at(time, snapshot.now),
+        None => {}
     }
-    if step.status.is_final() {
-        step.expire();
+    // Nobody will read the results of the actions that a failed one has started.
+    if status.is_some_and(|status| status.error_state.is_some()) {
+        plan.effects.push(Effect::DeleteChildren);
     }
-    Decision { status: step.status, effect: step.effect, wake_at: step.wake_at, notes: step.notes }
+    // What sinks do after an end is no more urgent than releasing the finished workload, so it waits with that.
+    if !is_postponed {
+        finalizers::follow_up(snapshot, status, &mut plan);
+    }
+    plan
 }
 
-struct Step<'a> {
-    subject: &'a Subject,
-    policy: &'a Policy,
-    controls: &'a Controls,
-    has_slot: bool,
-    now: Timestamp,
-    /// The run that the observation is about.
-    run: Run,
-    status: TaskActionStatus,
-    effect: Option<Effect>,
-    wake_at: Option<Timestamp>,
-    notes: Vec<Note>,
+/// Writes only on change, and as seldom as is safe. Returns the status if it is to be written now.
+fn plan_write(
+    snapshot: &Snapshot,
+    (action, stored): (&Action, &TaskActionStatus),
+    Transition { status, notes, wake_at, .. }: Transition,
+    memory: &mut Memory,
+    plan: &mut Plan,
+) -> Option<TaskActionStatus> {
+    wake_at.inspect(|time| plan.wake_at(*time, snapshot.now));
+    let earlier = snapshot.draft();
+    let notes = [earlier.map(|draft| draft.notes.clone()).unwrap_or_default(), notes].concat();
+    let same_wait = earlier.filter(|draft| draft.status.is_final() == status.is_final());
+    let since = same_wait.map_or(snapshot.uptime, |draft| draft.since);
+    // A write may wait only if a new leader would learn the same from the workload's own object.
+    let has_object = status.attempt_history.last().is_some_and(|record| record.uid.is_some());
+    let patience = if status.is_final() {
+        // Whoever reads the end in status may ask a sink for the rest. Meanwhile our finalizer keeps the workload.
+        snapshot.policy.outage_tolerance
+    } else if status != *stored && has_object && is_routine(stored, &status) {
+        WRITE_DELAY
+    } else {
+        Duration::ZERO
+    };
+    let delay = since.saturating_add(patience).saturating_sub(snapshot.uptime);
+    memory.draft = (!delay.is_zero()).then(|| {
+        let action_uid = action.uid.clone();
+        Box::new(Draft {
+            action_uid,
+            base: stored.clone(),
+            status: status.clone(),
+            notes: notes.clone(),
+            since,
+        })
+    });
+    if !delay.is_zero() && !status.is_final() {
+        plan.wake_after(delay);
+        return None;
+    }
+    // A translator may have a change of its own to make.
+    if status == *stored && !(action.is_translated && is_accepted(stored)) {
+        return None;
+    }
+    // An action that ends with its first write never needs the finalizers of sinks.
+    let finalizers = if status.is_final() { Vec::new() } else { finalizers::missing(snapshot, action, true) };
+    let write = StatusWrite { status: status.clone(), notes, finalizers, wait_for_sinks: delay };
+    plan.effects.push(Effect::WriteStatus(Box::new(write)));
+    Some(status)
 }
 
-impl Step<'_> {
-    /// The observation goes first, so that a finished result beats an abort or a time limit.
-    fn advance(&mut self, input: Input) {
-        let has_no_attempts = matches!(&input, Input::Seen(it) if matches!(it.report.state, State::Paused { .. } | State::Resolved(_)));
-        if !has_no_attempts {
-            self.status.attempts = self.status.attempts.max(1);
-        }
-        self.end_hold_if_over();
-        let mut is_unreachable = false;
-        match input {
-            Input::Fatal(failure) => self.fail(failure),
-            Input::Refused(fault) => self.refused(fault),
-            // Nothing is created on one of several targets before status names it, so nothing is missed.
-            // Nor is anything created while the action is held.
-            Input::Unreadable(_)
-                if self.run.stage == Stage::Unlaunched
-                    && (self.must_choose_target() || self.is_held() || self.controls.suspend) =>
-            {
-                self.absent();
-            }
-            Input::Unreadable(fault)
-                if self.run.stage == Stage::Unlaunched && fault.cause == Cause::Throttled =>
-            {
-                if self.pause_is_over() {
-                    self.apply_verdict(Fault { verdict: Verdict::Wait, ..fault });
-                }
-            }
-            Input::Unreadable(fault) if self.run.stage == Stage::Unlaunched => self.launch_failed(&fault),
-            Input::Unreadable(fault) => {
-                is_unreachable = true;
-                self.workload_unreachable(&fault);
-            }
-            Input::Absent => {
-                self.workload_reachable();
-                self.absent();
-            }
-            Input::Seen(observed) => {
-                self.workload_reachable();
-                self.seen(observed);
-            }
-        }
-        if !self.status.is_final() && self.subject.abort {
-            self.abort();
-        }
-        // Work that we cannot see is not given up, since nothing could stop it now.
-        if !self.status.is_final() && self.controls.suspend && !is_unreachable {
-            self.suspend();
-        }
-        // Work that we cannot see may have finished in time.
-        if !self.status.is_final() && !is_unreachable {
-            self.enforce_limits();
-        }
+/// An edit after the end, or an end that an earlier release recorded, needs one more write for kstatus. A
+/// translated action needs none, since only the system that wrote it reads it.
+fn refresh_final_status(snapshot: &Snapshot) -> Option<Effect> {
+    let action =
+        snapshot.action.as_ref().filter(|action| action.deleted_at.is_none() && !action.is_translated)?;
+    let stored = snapshot.status.as_ref().filter(|status| status.is_final())?;
+    if snapshot.memory.needs_live_read || !has_stale_health(stored, action.generation) {
+        return None;
     }
+    // The cache keeps a final status without its messages.
+    if !snapshot.is_live {
+        return Some(Effect::ReadAction);
+    }
+    let mut status = stored.clone();
+    refresh_health(&mut status, action.generation);
+    Some(Effect::WriteStatus(Box::new(StatusWrite { status, ..StatusWrite::default() })))
+}
 
-    fn show_ignored_field(&mut self, problem: Option<&Fault>) {
-        let (is_ignored, why) = match problem {
-            Some(problem) => (true, (code::INVALID_SPEC, problem.message.as_str())),
-            None if self.status.true_condition(condition::FIELD_IGNORED).is_some() => {
-                (false, ("Corrected", ""))
-            }
-            None => return,
-        };
-        status::set_condition(&mut self.status, condition::FIELD_IGNORED, is_ignored, why, self.now);
-    }
-
-    fn is_waiting_for(&self, cause: Cause) -> bool {
-        self.status.waiting.as_ref().is_some_and(|waiting| waiting.cause == cause.name())
-    }
-
-    fn show(&mut self, phase: Phase, message: &str) {
-        self.status.waiting = None;
-        status::set_phase(&mut self.status, phase, phase.reason(), message, self.now);
-    }
-
-    /// Shows a wait, and returns when it began. Only its first message is kept: a scheduler or a
-    /// kubelet rewords the same cause often, and each rewording would cost a write.
-    fn wait(&mut self, phase: Phase, cause: Cause, message: &str) -> Timestamp {
-        if let Some(since) =
-            self.status.waiting.as_ref().filter(|it| it.cause == cause.name()).map(|it| it.since.0)
-        {
-            // With several Pods, one can go on waiting for the same cause while the phase changes.
-            if self.status.reason() != phase.reason() {
-                self.announce_wait(phase, cause, message);
-            }
-            return since;
-        }
-        self.announce_wait(phase, cause, message);
-        self.notes.push(Note::Waiting { cause, message: message.to_owned() });
-        self.now
-    }
-
-    fn announce_wait(&mut self, phase: Phase, cause: Cause, message: &str) {
-        let same = self.status.waiting.take().filter(|waiting| waiting.cause == cause.name());
-        self.show(phase, message);
-        self.status.waiting = same.or(Some(Waiting { cause: cause.to_string(), since: MicroTime(self.now) }));
-    }
-
-    fn wake_at(&mut self, time: Timestamp) {
-        self.wake_at = Some(self.wake_at.map_or(time, |sooner| sooner.min(time)));
-    }
-
-    fn wake_after(&mut self, pause: Duration) {
-        self.wake_at(after(self.now, pause));
-    }
-
-    /// Whether `time` has come. If not, the action is woken when it does.
-    fn reached(&mut self, time: Timestamp) -> bool {
-        if self.now < time {
-            self.wake_at(time);
-        }
-        self.now >= time
-    }
-
-    fn pause_is_over(&mut self) -> bool {
-        self.status.next_attempt_at.clone().is_none_or(|time| self.reached(time.0))
-    }
-
-    fn pause(&mut self, length: Duration) {
-        self.status.next_attempt_at = Some(MicroTime(after(self.now, length)));
-        self.wake_after(length);
-    }
-
-    /// Lengthens a pause that is shorter than the server's `Retry-After`.
-    fn pause_at_least(&mut self, retry_after: Option<Duration>) {
-        if let (Some(due), Some(least)) = (&mut self.status.next_attempt_at, retry_after) {
-            due.0 = due.0.max(after(self.now, least));
-        }
-    }
-
-    /// Makes the next workload wait for a slot, and start from the first target.
-    fn start_over(&mut self) {
-        self.status.admitted = false;
-        self.forget_targets();
-    }
-
-    fn queued_at(&self) -> Timestamp {
-        self.status.queued_at.as_ref().map_or(self.subject.created_at, |time| time.0)
-    }
+/// When a finished action has outlived its `ttlSecondsAfterFinished`.
+fn expiry(snapshot: &Snapshot, status: Option<&TaskActionStatus>) -> Option<Timestamp> {
+    let action =
+        snapshot.action.as_ref().filter(|it| it.deleted_at.is_none() && !snapshot.memory.needs_live_read)?;
+    let ttl = action.limits.ttl?;
+    // The end is stored in whole seconds: round up, so that the record is never kept too briefly.
+    let rounding = if ttl.is_zero() { Duration::ZERO } else { Duration::from_secs(1) };
+    Some(after(status?.finished_at()?, ttl.saturating_add(rounding)))
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use taskaction_api::{ErrorKind, ErrorState, reason, text};
 
-use crate::{Cause, Fault, status::MESSAGE_LIMIT};
+use crate::{Cause, Fault};
 
 /// What ends an attempt or an action without success.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,11 +57,7 @@ impl Failure {
         }
     }
 
-    pub fn to_state(&self) -> ErrorState {
-        self.to_state_within(MESSAGE_LIMIT)
-    }
-
-    pub(crate) fn to_state_within(&self, message_limit: usize) -> ErrorState {
+    pub(crate) fn to_state(&self, message_limit: usize) -> ErrorState {
         ErrorState {
             code: text::capped(&self.code, 256),
             kind: Some(self.kind),

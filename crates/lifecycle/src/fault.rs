@@ -1,6 +1,6 @@
 //! A call that failed, and what it means for the action.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use taskaction_api::text;
 
@@ -42,7 +42,8 @@ pub enum CreateOutcome {
 }
 
 /// A failed call, with its verdict.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct Fault {
     pub verdict: Verdict,
     pub cause: Cause,
@@ -68,6 +69,16 @@ impl Fault {
         Self::new(Verdict::Invalid, Cause::Code(code::INVALID_SPEC), message)
     }
 
+    /// Work that this installation cannot run. The message should say what an administrator can do.
+    pub fn plugin_not_found(message: impl AsRef<str>) -> Self {
+        Self::new(Verdict::Invalid, Cause::Code(code::PLUGIN_NOT_FOUND), message)
+    }
+
+    /// A refusal that may pass, and when to ask again if nothing wakes the action sooner.
+    pub fn wait(cause: Cause, retry_after: Duration, message: impl AsRef<str>) -> Self {
+        Self { retry_after: Some(retry_after), ..Self::new(Verdict::Wait, cause, message) }
+    }
+
     /// The same fault, where it is known that no workload exists.
     pub fn with_nothing_created(self) -> Self {
         Self { create_outcome: CreateOutcome::NotCreated, ..self }
@@ -80,11 +91,3 @@ impl Fault {
             && ![Cause::Cache, Cause::Storage].contains(&self.cause)
     }
 }
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Fault {}

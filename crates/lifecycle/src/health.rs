@@ -27,7 +27,7 @@ pub(crate) fn set_conditions(status: &mut TaskActionStatus, now: Timestamp) {
 }
 
 /// Notes that `status` answers this generation of the spec, unless it says nothing yet.
-pub fn refresh_health(status: &mut TaskActionStatus, generation: i64) {
+pub(crate) fn refresh_health(status: &mut TaskActionStatus, generation: i64) {
     if !status.conditions.is_empty() {
         status.observed_generation = Some(generation);
     }
@@ -37,7 +37,7 @@ pub fn refresh_health(status: &mut TaskActionStatus, generation: i64) {
 }
 
 /// Whether kstatus would misread this final status.
-pub fn has_stale_health(status: &TaskActionStatus, generation: i64) -> bool {
+pub(crate) fn has_stale_health(status: &TaskActionStatus, generation: i64) -> bool {
     status.observed_generation.is_some_and(|observed| observed != generation)
         || status.true_condition(condition::RECONCILING).is_some()
         || (status.true_condition(condition::FAILED).is_some()

@@ -6,55 +6,54 @@
 //! ([`current_run`]). A repeated create can therefore never make a second one.
 //!
 //! ```text
-//! API server's refusal ── classify ──> Fault ──┐
-//! plugin's Report ─────────────────────────────┴─> Observation ─┐
-//!                                status, Subject, Policy, now ──┴─ decide ──> Decision
+//! Snapshot: the action, its status, its workloads, ── decide ──> Plan: observe, launch, write status,
+//!           and the plugin's answers so far                            stop, release, finalizers
 //! ```
 //!
-//! [`classify`] gives a failed request its [`Verdict`]: denied for good, wait, or a system failure that
-//! may pass. [`decide`] is the state machine: from one observation it derives the next status, and what
-//! to do next. [`cleanup`] says which workloads must be stopped or let go once that status is stored.
-//!
-//! Four further modules serve the operator's own crates, and are not part of the stable interface.
-//! `reconcile` has the decisions of a whole reconcile, such as failing over and keeping finalizers.
-//! `members` derives the state of a Job or another object from the states of its Pods,
-//! `stop` says how a workload is stopped, and `slots` decides who may run under a concurrency limit.
+//! [`decide()`] is the one entry for a reconcile, and `transition` the state machine within it. Plugins use
+//! the rest: [`classify`] gives a failed request its [`Verdict`], [`members`] derives the state of a Job or
+//! another object from its Pods, and [`stop`] says how a workload is stopped. [`slots`] decides who may
+//! run under a concurrency limit.
 
+mod action;
 mod cause;
-mod cleanup;
 pub mod code;
-mod controls;
 mod decide;
 mod failure;
 mod fault;
 mod health;
+mod limits;
 pub mod members;
 mod name;
-mod observation;
+mod plan;
 mod policy;
 mod rank;
-pub mod reconcile;
+mod report;
 mod run;
 pub mod slots;
+mod snapshot;
 mod status;
 pub mod stop;
-mod subject;
 #[cfg(test)]
 mod tests;
+mod transition;
 mod verdict;
+mod workload;
 
+pub use action::Action;
 pub use cause::{Cause, CauseClass};
-pub use cleanup::{Cleanup, DeletionPolicy, cleanup};
-pub use controls::{Controls, Standing};
-pub use decide::{Decision, Effect, Note, decide};
+pub use decide::decide;
 pub use failure::Failure;
 pub use fault::{CreateOutcome, Fault, Verdict};
-pub use health::{has_stale_health, refresh_health};
-pub use name::{fingerprint, flytes_short_name, is_workload_name};
-pub use observation::{Observation, Observed, Outcome, Report, State};
-pub use policy::{Backoff, LOCAL_TARGET, Policy, after};
+pub use limits::{Limits, MIB, MemoryGrowth, spec_duration};
+pub use name::{fingerprint, is_workload_name};
+pub use plan::{Cleanup, Effect, Plan, Question, StatusWrite};
+pub use policy::{Backoff, LOCAL_TARGET, Policy, TargetChoice, after};
 pub use rank::Rank;
+pub use report::{Observation, Outcome, Report, State};
 pub use run::{Run, Stage, current_run};
-pub use status::{abridged, is_routine, set_condition, set_progress};
-pub use subject::{Limits, Subject, TargetChoice, spec_duration};
+pub use snapshot::{Draft, Memory, Progress, Snapshot};
+pub use status::{abridged, is_accepted};
+pub use transition::Note;
 pub use verdict::{ApiError, QuotaRefusal, Rule, classify};
+pub use workload::{Container, DeletionPolicy, Origin, Pod, Workload};

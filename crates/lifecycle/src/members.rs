@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use taskaction_api::Timestamp;
 
-use crate::{Cause, Failure, Fault, Observed, Outcome, Report, State, Verdict, after};
+use crate::{Cause, Failure, Fault, Outcome, Report, State, Verdict, after};
 
 /// An object that fails this soon after one of its Pods was lost is taken to have failed because of it.
 const LOSS_TO_FAILURE: Duration = Duration::from_mins(2);
@@ -37,7 +37,7 @@ pub struct Member {
     pub has_run: bool,
     /// Its phase is `Succeeded`, which is also the phase of a killed Pod whose containers exited 0.
     pub looks_successful: bool,
-    /// See [`Observed::start_step`].
+    /// See [`Report::start_step`].
     pub start_step: Option<Cause>,
     /// The object's outcome is this Pod's, and its controller never replaces it.
     pub is_primary: bool,
@@ -91,11 +91,6 @@ impl History {
 }
 
 impl Parent {
-    /// An outcome never proves a stop: no Pod may be able to run, and none may be able to appear.
-    pub fn has_stopped(&self, mut members_stopped: impl Iterator<Item = bool>) -> bool {
-        self.creates_no_pods && members_stopped.all(|stopped| stopped)
-    }
-
     /// Whether its controller's Events should be read for a refusal of its Pods.
     pub fn may_lack_pods(&self, members: &[Member]) -> bool {
         match self.state {
@@ -107,8 +102,9 @@ impl Parent {
 }
 
 /// The state of the whole workload. `history` must already include `members`.
-pub fn combine(parent: &Parent, members: &[Member], history: &History, now: Timestamp) -> Observed {
-    let stopped = parent.has_stopped(members.iter().map(|member| member.stopped));
+pub fn combine(parent: &Parent, members: &[Member], history: &History, now: Timestamp) -> Report {
+    // An outcome never proves a stop: no Pod may be able to run, and none may be able to appear.
+    let stopped = parent.creates_no_pods && members.iter().all(|member| member.stopped);
     let (state, obstacle) = match (&parent.state, &history.primary_loss) {
         // A killed Pod can exit 0, which its controller then reports as a success.
         (State::Ended { .. } | State::Running { .. } | State::Queued { cause: None, .. }, Some(loss)) => {
@@ -141,14 +137,15 @@ pub fn combine(parent: &Parent, members: &[Member], history: &History, now: Time
         (State::Running { .. } | State::Queued { cause: None, .. }, _) => progress(parent, members, history),
         (state, _) => (state.clone(), None),
     };
-    let report = Report { state, stopped, winding_down: parent.creates_no_pods, recheck_after: None };
     let start_step = members.iter().find_map(|member| member.start_step);
-    Observed {
+    Report {
+        stopped,
+        winding_down: parent.creates_no_pods,
         pods_started: history.has_run,
         obstacle,
         start_step,
         result: result_of(members),
-        ..report.into()
+        ..Report::new(state)
     }
 }
 
@@ -187,7 +184,7 @@ fn explain_failure(at: Timestamp, failure: &Failure, history: &History, now: Tim
     }
 }
 
-/// The state of a workload that has not ended, and what holds up a part of it.
+/// The state of a workload that has not ended, and what delays a part of it.
 fn progress(parent: &Parent, members: &[Member], history: &History) -> (State, Option<(Cause, String)>) {
     let has_live_member = members.iter().any(|member| !member.stopped);
     // A denial will never change. Any other refusal must not end Pods that did get created.
@@ -196,31 +193,25 @@ fn progress(parent: &Parent, members: &[Member], history: &History) -> (State, O
     {
         return (State::Refused(refusal.clone()), None);
     }
-    let stuck = members.iter().filter_map(|member| match &member.state {
-        State::Blocked { cause, message, grace, retryable } => {
-            let message = format!("in Pod {}, {message}", member.name);
-            let state = State::Blocked {
-                cause: *cause,
-                message: message.clone(),
-                grace: *grace,
-                retryable: *retryable,
-            };
-            Some((*grace, *cause, message, state))
-        }
-        State::Queued { cause: Some(cause), message } => {
-            Some((Duration::MAX, *cause, message.clone(), member.state.clone()))
-        }
-        _ => None,
+    let stuck = members.iter().filter_map(|member| {
+        let mut state = member.state.clone();
+        let (grace, cause, message) = match &mut state {
+            State::Blocked { cause, message, grace, .. } => {
+                *message = format!("in Pod {}, {message}", member.name);
+                (*grace, *cause, message.clone())
+            }
+            State::Queued { cause: Some(cause), message } => (Duration::MAX, *cause, message.clone()),
+            _ => return None,
+        };
+        Some((grace, cause, message, state))
     });
     // The same cause must be chosen each time, or its grace period would start again.
     let obstacle = match stuck.min_by_key(|(grace, cause, ..)| (*grace, cause.name())) {
         Some((.., state)) if !history.has_run => return (state, None),
         Some((_, cause, message, _)) => Some((cause, message)),
         None => parent.refusal.as_ref().map(|refusal| {
-            (
-                if refusal.verdict == Verdict::Wait { refusal.cause } else { Cause::SystemFailure },
-                refusal.message.clone(),
-            )
+            let cause = if refusal.verdict == Verdict::Wait { refusal.cause } else { Cause::SystemFailure };
+            (cause, refusal.message.clone())
         }),
     };
     let is_on_a_node =

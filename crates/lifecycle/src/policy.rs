@@ -41,6 +41,14 @@ impl Policy {
     }
 }
 
+/// One of the targets that an action will try.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TargetChoice {
+    pub name: String,
+    /// How long a workload may be unschedulable there before the next target is tried.
+    pub unschedulable_after: Option<Duration>,
+}
+
 /// Pauses that grow by a factor, up to a cap.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Backoff {

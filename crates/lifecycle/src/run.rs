@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp, TriedTarget};
+use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp, TriedTarget, Waiting};
 
-use crate::{Cause, CauseClass, LOCAL_TARGET, Policy, Subject, Verdict, after, code, name::workload_name};
+use crate::{Action, Cause, CauseClass, LOCAL_TARGET, Policy, Verdict, after, code, name::workload_name};
 
 /// One workload of an action, whether or not it exists yet.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Run {
     /// The attempt that it belongs to, counting from 1.
     pub attempt: i32,
@@ -19,17 +19,26 @@ pub struct Run {
     pub stage: Stage,
     /// When it was first seen running.
     pub started_at: Option<Timestamp>,
+    /// What status has kept of the [`crate::Report`]'s fields of these names.
+    pub uid: Option<String>,
+    pub handle: Option<String>,
+    pub pods_started: bool,
+    /// What the action is waiting for, and since when.
+    pub waiting: Option<Waiting>,
     /// Memory that earlier attempts have shown containers to need.
     pub raised_memory: BTreeMap<String, String>,
 }
 
 impl Run {
     pub(crate) fn record(&self, launched_at: Timestamp) -> AttemptRecord {
-        let mut record = AttemptRecord::default();
-        (record.attempt, record.launch) = (self.attempt, self.launch);
-        (record.workload, record.target) = (self.name.clone(), self.target.clone());
-        record.launched_at = Some(MicroTime(launched_at));
-        record
+        AttemptRecord {
+            attempt: self.attempt,
+            launch: self.launch,
+            workload: self.name.clone(),
+            target: self.target.clone(),
+            launched_at: Some(MicroTime(launched_at)),
+            ..AttemptRecord::default()
+        }
     }
 }
 
@@ -49,7 +58,7 @@ pub enum Stage {
 
 /// The run that `status` points at. The same status always gives the same name, which is why a
 /// repeated create cannot make a second workload.
-pub fn current_run(subject: &Subject, status: &TaskActionStatus, policy: &Policy, now: Timestamp) -> Run {
+pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, now: Timestamp) -> Run {
     let recorded = |record: &AttemptRecord, stage| Run {
         attempt: record.attempt,
         launch: record.launch,
@@ -57,6 +66,10 @@ pub fn current_run(subject: &Subject, status: &TaskActionStatus, policy: &Policy
         target: record.target.clone(),
         stage,
         started_at: record.started_at.as_ref().map(|time| time.0),
+        uid: record.uid.clone(),
+        handle: record.handle.clone(),
+        pods_started: record.pods_started,
+        waiting: status.waiting.clone(),
         raised_memory: status.raised_memory.clone(),
     };
     let last = status.attempt_history.last();
@@ -69,16 +82,15 @@ pub fn current_run(subject: &Subject, status: &TaskActionStatus, policy: &Policy
             let attempt = status.attempts.max(1);
             let earlier = last.filter(|record| record.attempt == attempt);
             let launch = earlier.map_or(0, |record| record.launch.saturating_add(1));
-            let target = next_target(subject, status);
-            let name = workload_name(subject, attempt, launch, target);
+            let target = next_target(action, status);
+            let name = workload_name(action, attempt, launch, target);
             Run {
                 attempt,
                 launch,
                 name,
                 target: target.to_owned(),
-                stage: Stage::Unlaunched,
-                started_at: None,
                 raised_memory: status.raised_memory.clone(),
+                ..Run::default()
             }
         }
     }
@@ -92,8 +104,8 @@ pub(crate) fn stop_deadline(record: &AttemptRecord, policy: &Policy) -> Timestam
 
 /// The target that status has chosen, or else the first one that has not been tried. When all have
 /// been, a new round begins with the first that did not refuse for good.
-fn next_target<'a>(subject: &'a Subject, status: &'a TaskActionStatus) -> &'a str {
-    let names = || subject.targets.iter().map(|target| target.name.as_str());
+fn next_target<'a>(action: &'a Action, status: &'a TaskActionStatus) -> &'a str {
+    let names = || action.targets.iter().map(|target| target.name.as_str());
     let tried = |name: &str| status.targets_tried.iter().find(|tried| tried.target == name);
     let untried = status.target.as_deref().into_iter().chain(names()).find(|name| tried(name).is_none());
     untried

@@ -10,7 +10,7 @@ const PHASE_HISTORY_LIMIT: usize = 32;
 const ATTEMPT_HISTORY_LIMIT: usize = 16;
 
 /// Keeps the transition time if `is_true` has not changed.
-pub fn set_condition(
+pub(crate) fn set_condition(
     status: &mut TaskActionStatus,
     kind: &str,
     is_true: bool,
@@ -54,7 +54,7 @@ pub(crate) fn set_phase(
 }
 
 /// Sets the `Progressing` condition, and notes a new reason in the history.
-pub fn set_progress(
+pub(crate) fn set_progress(
     status: &mut TaskActionStatus,
     active: bool,
     (reason, message): (&str, &str),
@@ -75,9 +75,15 @@ pub(crate) fn push_record(status: &mut TaskActionStatus, record: AttemptRecord) 
     push_capped(&mut status.attempt_history, record, ATTEMPT_HISTORY_LIMIT);
 }
 
+/// Whether an earlier reconcile has accepted the action's spec. From then on, an edit of the spec or of
+/// the operator's settings must not fail work that has started.
+pub fn is_accepted(status: &TaskActionStatus) -> bool {
+    !status.conditions.is_empty()
+}
+
 /// Whether the change from `old` to `new` is only progress that would be observed again after a crash.
 /// Such a write may be delayed and merged with the next. Any other must be stored before we go on.
-pub fn is_routine(old: &TaskActionStatus, new: &TaskActionStatus) -> bool {
+pub(crate) fn is_routine(old: &TaskActionStatus, new: &TaskActionStatus) -> bool {
     let stopping =
         |status: &TaskActionStatus| status.attempt_history.last().is_some_and(|last| last.stopping);
     let counters =

@@ -13,29 +13,16 @@ pub enum StopProgress {
     Live {
         can_ask: bool,
     },
-    /// It was asked to stop, or has finished and is stopping its Pods by itself.
-    Asked {
+    /// It is being deleted, was asked to stop, or has finished and is stopping its Pods by itself.
+    Stopping {
         is_overdue: bool,
     },
-    /// It is being deleted, and its Pods with it.
-    Deleting,
     Stopped,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StopStep {
-    /// Ask it to stop. If the API server refuses that, delete it.
-    Ask,
-    Delete,
-}
-
 impl StopProgress {
-    /// What to do now to a workload that must not keep running.
-    pub fn next_step(self) -> Option<StopStep> {
-        match self {
-            Self::Live { can_ask: true } => Some(StopStep::Ask),
-            Self::Live { can_ask: false } | Self::Asked { is_overdue: true } => Some(StopStep::Delete),
-            Self::Asked { is_overdue: false } | Self::Deleting | Self::Stopped => None,
-        }
+    /// Whether a workload that must not keep running needs a request now. Unless it can be asked, it is deleted.
+    pub fn needs_request(self) -> bool {
+        matches!(self, Self::Live { .. } | Self::Stopping { is_overdue: true })
     }
 }

@@ -1,4 +1,4 @@
-mod action;
+mod case;
 mod cleanup;
 mod controls;
 mod members;

@@ -103,6 +103,14 @@ fn built_in_verdict(error: &ApiError) -> (Verdict, Cause) {
     }
 }
 
+impl Fault {
+    /// The name of the webhook that the API server could not call, if that is what this fault is.
+    pub fn unavailable_webhook(&self) -> Option<&str> {
+        let (_, rest) = self.message.split_once("failed calling webhook \"")?;
+        rest.split('"').next().filter(|_| self.cause == Cause::WebhookUnavailable)
+    }
+}
+
 /// A policy also refuses when it cannot be evaluated at all, as when the CRD of its parameter is not
 /// served yet. That passes, and says nothing about the Pod.
 fn policy_verdict(message: &str) -> (Verdict, Cause) {

@@ -8,13 +8,12 @@
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
-use async_trait::async_trait;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
-use taskaction_api::Timestamp;
-use taskaction_cluster::{Collection, Key};
-use taskaction_lifecycle::{Fault, Outcome, Report, Run, Stage, State};
-use taskaction_plugins::{Plugin, Task, Work, fault};
+use taskaction_plugin::{
+    Collection, Fault, Key, Outcome, Plugin, Report, Run, Stage, State, Task, Timestamp, Work, async_trait,
+    fault,
+};
 
 fn main() -> ExitCode {
     taskaction_operator::main_with(|plugins, environment| {
@@ -42,7 +41,7 @@ impl Plugin for AwaitConfigMap {
             .as_str()
             .ok_or_else(|| Fault::invalid_spec("spec.resource.manifest.name: is missing"))?;
         let found =
-            self.0.get(&Key::new(&task.subject.namespace, name)).await.map_err(|error| fault(&error))?;
+            self.0.get(&Key::new(&task.action.namespace, name)).await.map_err(|error| fault(&error))?;
         let now = Timestamp::now();
         Ok(match found {
             Some(_) => Report::new(State::ended(now, Outcome::Succeeded)),
@@ -54,7 +53,7 @@ impl Plugin for AwaitConfigMap {
     }
 
     /// Launching only looks, so looking again is the same call. Nothing is left to stop afterwards.
-    async fn handle(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
+    async fn observe(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
         if run.stage == Stage::Launched { self.launch(task, run).await.map(Some) } else { Ok(None) }
     }
 }

@@ -120,6 +120,6 @@ impl Supervisor {
     }
 
     pub fn scrape(&self, format: Format) -> String {
-        self.wiring.metrics.encode(self.controller().as_deref(), format)
+        self.wiring.metrics.encode(self.controller().map(|it| it.gauges()), format)
     }
 }

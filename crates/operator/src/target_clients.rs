@@ -6,8 +6,8 @@ mod secret;
 use std::{sync::Arc, time::Duration};
 
 use taskaction_cluster::{Connection, ConnectionOptions};
-use taskaction_plugins::{Shared, TargetClient};
 use taskaction_settings::Access;
+use taskaction_targets::{Shared, TargetClient};
 use tokio::time::timeout;
 
 use self::secret::WatchedSecret;

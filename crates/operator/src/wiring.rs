@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use taskaction_cluster::{CacheOptions, Connection, ConnectionOptions, Fence};
 use taskaction_controller::{Components, Controller, Metrics, Queue};
-use taskaction_flyte::Flyte;
-use taskaction_plugins::{Environment, Registry, Shared};
+use taskaction_plugin::{Environment, Registry};
+use taskaction_targets::Shared;
+use taskaction_translate::Translators;
 
 use taskaction_settings::Config;
 
@@ -29,7 +30,9 @@ pub struct Wiring {
 
 impl Wiring {
     pub fn new(config: Config, extend: Extension) -> Self {
-        let metrics = Arc::new(Metrics::default());
+        let metrics = Arc::new(Metrics::new(
+            &[taskaction_workloads::FAILURE_CODES, taskaction_flyte::FAILURE_CODES].concat(),
+        ));
         let options = ConnectionOptions {
             user_agent: USER_AGENT,
             timeout: config.request_timeout,
@@ -62,26 +65,22 @@ impl Wiring {
             wake: queue.waker(),
         };
 
-        let environment = Environment {
-            sites: target_clients::connect(config, &self.connection, &self.options, &shared).await,
-            start_grace: config.start_grace,
-            allowed_kinds: config.allowed_kinds.clone(),
-        };
-        let mut plugins = Registry::built_in(&environment);
+        let sites = target_clients::connect(config, &self.connection, &self.options, &shared).await;
+        let environment = Environment { sites };
+        let mut plugins =
+            taskaction_workloads::start(&environment, config.start_grace, &config.allowed_kinds);
         (self.extend)(&mut plugins, &environment);
-
-        let flyte = Flyte::start(config.flyte.clone(), queue.waker())
-            .with_connectors(self.connection.client(fence.clone()), queue.waker());
-        plugins.add(flyte.plugin(plugins.clone()));
-        plugins.add(Flyte::condition_plugin());
+        let client = self.connection.client(fence);
+        let (flyte, flytes_events) =
+            taskaction_flyte::start(config.flyte.clone(), &mut plugins, client.clone(), queue.waker());
 
         Controller::start(Components {
-            client: self.connection.client(fence),
+            client,
             scope,
             queue,
+            translators: Translators { all: vec![flyte], targets: config.targets.clone() },
             plugins,
-            frontends: vec![Arc::new(flyte)],
-            targets: config.targets.clone(),
+            sinks: vec![flytes_events],
             policy: config.policy.clone(),
             metrics: self.metrics.clone(),
         })

@@ -4,7 +4,6 @@ mod print;
 
 use std::{
     collections::BTreeMap,
-    fmt,
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroUsize,
     path::{Path, PathBuf},
@@ -16,10 +15,9 @@ use clap::{Args, ValueEnum};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use taskaction_cluster::Kubeconfig;
-use taskaction_controller::{Previewer, Targets};
-use taskaction_flyte::Flyte;
 use taskaction_lifecycle::{Policy, Rule};
-use taskaction_plugins::{pod::StartGrace, resource::AllowedKind};
+use taskaction_targets::Targets;
+use taskaction_workloads::{AllowedKind, StartGrace};
 
 use crate::{
     Access,
@@ -104,9 +102,8 @@ pub struct Settings {
     allowed_kinds: Option<Vec<AllowedKind>>,
 }
 
-/// The settings in force.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
+/// The settings in force. It has no `Debug`, since it may hold an inline kubeconfig and storage keys.
+#[derive(Clone)]
 pub struct Config {
     pub kubeconfig: Kubeconfig,
     /// The namespaces to serve. Empty means all of them.
@@ -129,23 +126,11 @@ pub struct Config {
     pub allowed_kinds: Vec<AllowedKind>,
     /// The keys that only the file can set, and `flyteConfig`, as they were written.
     as_written: Map<String, Value>,
-    sources: Arc<Sources>,
-}
-
-struct Sources {
-    flags: Settings,
-    file: Settings,
-}
-
-impl fmt::Debug for Sources {
-    /// Prints nothing of them, since they may hold an inline kubeconfig.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sources").finish_non_exhaustive()
-    }
+    /// The flags and the file.
+    sources: Arc<(Settings, Settings)>,
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ConfigError {
     #[error(transparent)]
     File(#[from] taskaction_documents::Error),
@@ -172,7 +157,7 @@ impl Settings {
     }
 
     fn resolve_over(self, file: Self, text: Value) -> Result<Config, ConfigError> {
-        let sources = Arc::new(Sources { flags: self.clone(), file: file.clone() });
+        let sources = Arc::new((self.clone(), file.clone()));
         macro_rules! pick {
             ($field:ident) => {
                 self.$field.or(file.$field)
@@ -241,18 +226,9 @@ impl Settings {
 }
 
 impl Config {
-    /// Builds workloads as an operator with these settings would. It contacts none of Flyte's services.
-    pub fn previewer(&self) -> Previewer {
-        Previewer {
-            frontends: vec![Arc::new(Flyte::offline(self.flyte.clone()))],
-            targets: self.targets.clone(),
-            allowed_kinds: self.allowed_kinds.clone(),
-        }
-    }
-
     /// These settings with Flyte's files read again, if those have changed. Our own file is not read again.
     pub fn with_changed_flyte_files(&self) -> Result<Option<Self>, ConfigError> {
-        let Sources { flags, file } = self.sources.as_ref();
+        let (flags, file) = self.sources.as_ref();
         let new = flags.clone().resolve_over(file.clone(), self.as_written.clone().into())?;
         Ok((!new.flyte.has_same_files_as(&self.flyte)).then_some(new))
     }
@@ -329,7 +305,7 @@ mod tests {
         assert_eq!(again.to_file(), config.to_file());
         let inline =
             resolve(&file.replace("/east", "'token: hunter2'"), &["--kubeconfig={token: hunter2}"]).unwrap();
-        assert!(!format!("{} {inline:?}", inline.to_file()).contains("hunter2"));
+        assert!(!inline.to_file().to_string().contains("hunter2"));
     }
 
     #[test]
@@ -347,7 +323,7 @@ mod tests {
             ("defaultTargets: [east]", "defaultTargets: there is no target named \"east\""),
             ("watchTimeout: 5m", "watchTimeout: must be from"),
         ] {
-            let error = resolve(file, &[]).unwrap_err();
+            let error = resolve(file, &[]).err().unwrap();
             assert!(error.starts_with(start), "{error}");
         }
     }

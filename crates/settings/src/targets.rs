@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use taskaction_cluster::{Key, Kubeconfig};
-use taskaction_plugins::{PodOverrides, Target};
+use taskaction_targets::{PodOverrides, Target};
 
 use crate::values::{Name, Span};
 
@@ -40,7 +40,7 @@ struct SecretText {
 }
 
 /// Where the credentials for another cluster come from.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Access {
     Kubeconfig(Kubeconfig),
     Secret(SecretSource),
@@ -82,14 +82,16 @@ impl TryFrom<TargetText> for TargetSettings {
                 }))
             }
         };
-        let mut target = Target::named(&name);
-        target.is_remote = access.is_some();
-        target.namespace = text.namespace.map(|name| name.0);
-        target.allowed_namespaces =
-            Some(allowed_namespaces).filter(|names| !names.iter().any(|name| name == "*"));
-        target.allowed_service_accounts = text.allowed_service_accounts;
-        target.pod_overrides = text.pod_overrides;
-        target.unschedulable_after = text.unschedulable_after.map(|span| span.0);
+        let target = Target {
+            name,
+            is_remote: access.is_some(),
+            namespace: text.namespace.map(|name| name.0),
+            allowed_namespaces: Some(allowed_namespaces)
+                .filter(|names| !names.iter().any(|name| name == "*")),
+            allowed_service_accounts: text.allowed_service_accounts,
+            pod_overrides: text.pod_overrides,
+            unschedulable_after: text.unschedulable_after.map(|span| span.0),
+        };
         Ok(Self { target, access })
     }
 }

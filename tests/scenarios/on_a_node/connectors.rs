@@ -20,16 +20,17 @@ use super::sdk::{TOKEN, create_token};
 use crate::{
     QUICK, Test, counters,
     flyte::rig::{Rig, python, sdk},
+    plugins::conformance::Candidate,
 };
 
-struct Ledger {
-    rig: Rig,
+pub struct Ledger {
+    pub rig: Rig,
     port: u16,
     template: String,
 }
 
 impl Ledger {
-    async fn new() -> Result<Self> {
+    pub async fn new() -> Result<Self> {
         let (mut rig, port) = (Rig::new().await?, TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
         rig.config["plugins"]["connector-service"] = json!({
             "connectors": {"ours": {"endpoint": format!("dns:///127.0.0.1:{port}"), "insecure": true}},
@@ -48,7 +49,7 @@ impl Ledger {
         Ok(Self { rig, port, template })
     }
 
-    async fn serve(&self) -> Result<Child> {
+    pub async fn serve(&self) -> Result<Child> {
         let mut server = Command::new(sdk()?.join("bin/c0"));
         server.args(["--modules=ledger", "--prometheus_port=0", &format!("--port={}", self.port)]);
         server
@@ -60,14 +61,18 @@ impl Ledger {
         Ok(server)
     }
 
-    async fn operator(&self) -> Result<Operator> {
+    pub async fn operator(&self) -> Result<Operator> {
         self.rig.start(&format!("{QUICK} --max-system-failures=99")).await
     }
 
-    async fn submit(&self, run: &str) -> Test {
+    pub fn spec(&self, run: &str) -> Value {
         let mut spec = self.rig.spec(run, &self.template);
         spec["taskType"] = "ledger".into();
-        self.rig.create(run, &spec).await.map(drop)
+        spec
+    }
+
+    async fn submit(&self, run: &str) -> Test {
+        self.rig.create(run, &self.spec(run)).await.map(drop)
     }
 
     fn jobs(&self, run: &str) -> Vec<PathBuf> {
@@ -76,12 +81,12 @@ impl Ledger {
         files.filter(|path| path.file_stem().is_some_and(|stem| stem == run)).collect()
     }
 
-    fn phases(&self, run: &str) -> Vec<String> {
+    pub fn phases(&self, run: &str) -> Vec<String> {
         self.jobs(run).iter().flat_map(fs::read_to_string).collect()
     }
 
     /// Ends the run's job that is running.
-    async fn end(&self, run: &str, phase: &str) -> Test {
+    pub async fn end(&self, run: &str, phase: &str) -> Test {
         let is_running = |job: &PathBuf| fs::read_to_string(job).is_ok_and(|phase| phase == "RUNNING");
         let job =
             eventually(async || self.jobs(run).into_iter().find(is_running).context("none runs")).await?;
@@ -171,4 +176,9 @@ async fn a_kill_around_the_create_starts_no_second_job_and_forgets_none() -> Tes
     rig.reaches("after", "Completed").await?;
     ensure!(["before", "during", "after"].map(|run| ledger.jobs(run).len()) == [0, 1, 1]);
     Ok(())
+}
+
+#[tokio::test]
+async fn the_plugin_for_connectors_conforms() -> Test {
+    Box::pin(Candidate::Connector.conforms()).await
 }

@@ -1,7 +1,7 @@
 //! Every way of ending or of not starting that the real kubelet can be made to produce.
 //!
 //! With `CAPTURE` set to a folder, each case's Pod and Events are saved there, for the table tests in
-//! `crates/plugins/src/pod`.
+//! `crates/workloads/src/pod`.
 
 mod endings;
 mod registry;

@@ -1,31 +1,67 @@
 //! One suite for every plugin. To hold a new one to it, add a [`Candidate`] and a line at the end.
 
+use std::ops::Deref;
+
 use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
-use taskaction_flyte::messages::core::TaskTemplate;
+use taskaction_api::TaskActionStatus;
+use taskaction_flyte::messages::{core::TaskTemplate, workflow::ConditionAction};
 use taskaction_testbed::{
     node::{self, is_live},
     process::{Operator, Signal},
     proxy::Fault,
     scenario::Scenario,
     spec::{Edit, as_job, scripted},
-    wait::eventually,
+    wait::{eventually, until},
 };
+use tokio::process::Child;
 
 use crate::{
     QUICK, Test, counters,
     crashes::through_a_kill,
     flyte::rig::{encoded, template},
+    on_a_node::connectors::Ledger,
 };
 
 #[derive(Clone, Copy, PartialEq)]
-enum Candidate {
+pub enum Candidate {
     Pod,
     Resource,
     Sleep,
     Flyte,
+    Condition,
+    /// Its test is among those `on_a_node`, since a connector's server needs a private network.
+    Connector,
     Example,
+}
+
+/// What one test of a candidate runs in.
+#[expect(clippy::large_enum_variant, reason = "there is one for each test")]
+enum Setting {
+    Plain(Scenario),
+    WithConnector { ledger: Ledger, _server: Child },
+}
+
+impl Deref for Setting {
+    type Target = Scenario;
+
+    fn deref(&self) -> &Scenario {
+        match self {
+            Self::Plain(scenario) => scenario,
+            Self::WithConnector { ledger, .. } => &ledger.rig,
+        }
+    }
+}
+
+impl Setting {
+    fn ledger(&self) -> Option<&Ledger> {
+        if let Self::WithConnector { ledger, .. } = self { Some(ledger) } else { None }
+    }
+
+    fn jobs(&self) -> Vec<String> {
+        self.ledger().map(|ledger| ledger.phases("task")).unwrap_or_default()
+    }
 }
 
 impl Candidate {
@@ -34,13 +70,13 @@ impl Candidate {
             Self::Pod => "pod",
             Self::Resource => "resource",
             Self::Sleep => "sleep",
-            Self::Flyte => "flyte",
+            Self::Flyte | Self::Condition | Self::Connector => "flyte",
             Self::Example => "await-config-map",
         }
     }
 
     /// Work that runs until [`Self::finish`], or ends by itself.
-    fn spec(self) -> Result<Value> {
+    fn spec(self, scenario: &Setting) -> Result<Value> {
         Ok(match self {
             Self::Pod => scripted("run"),
             Self::Resource => as_job(scripted("run")).with("resource.runningWhen", "self.status.active > 0"),
@@ -56,6 +92,10 @@ impl Candidate {
                     "inputUri": "file://b/in", "runOutputBase": "file://b/r", "taskTemplate": encoded::<TaskTemplate>(task)?,
                 })
             }
+            Self::Condition => {
+                json!({"actionType": "condition", "conditionSpec": encoded::<ConditionAction>(json!({"name": "task"}))?})
+            }
+            Self::Connector => scenario.ledger().map(|ledger| ledger.spec("task")).unwrap_or_default(),
             Self::Example => {
                 json!({"resource": {"manifest": {"apiVersion": "example.com/v1", "kind": "AwaitConfigMap", "name": "ready"}}})
             }
@@ -68,11 +108,21 @@ impl Candidate {
             Self::Pod | Self::Flyte => Some("POST pods"),
             Self::Resource => Some("POST jobs"),
             Self::Example => Some("GET configmaps"),
-            Self::Sleep => None,
+            Self::Connector => Some("GET secrets"),
+            Self::Sleep | Self::Condition => None,
         }
     }
 
-    async fn scenario() -> Result<Scenario> {
+    /// The status of its work while that goes on, and once it has succeeded.
+    fn reasons(self) -> [&'static str; 2] {
+        if self == Self::Condition { ["Paused", "Signaled"] } else { ["Executing", "Completed"] }
+    }
+
+    async fn scenario(self) -> Result<Setting> {
+        if self == Self::Connector {
+            let ledger = Ledger::new().await?;
+            return Ok(Setting::WithConnector { _server: ledger.serve().await?, ledger });
+        }
         let scenario = Scenario::new().await?;
         scenario.allow("get,patch", "configmaps,taskactions").await?;
         scenario.write(
@@ -83,10 +133,13 @@ impl Candidate {
             "flytes",
             &json!({"storage": {"stow": {"kind": "local", "config": {"path": scenario.file("")}}}}),
         )?;
-        Ok(scenario)
+        Ok(Setting::Plain(scenario))
     }
 
-    async fn operator(self, scenario: &Scenario) -> Result<Operator> {
+    async fn operator(self, scenario: &Setting) -> Result<Operator> {
+        if let Some(ledger) = scenario.ledger() {
+            return ledger.operator().await;
+        }
         let program = if self == Self::Example { "examples/await_config_map" } else { "taskaction-operator" };
         let flags = format!(
             "{QUICK} --config={} --flyte-config={}",
@@ -96,9 +149,20 @@ impl Candidate {
         scenario.launch_program(program, &flags).await
     }
 
-    async fn finish(self, scenario: &Scenario) -> Test {
+    async fn finish(self, scenario: &Setting) -> Test {
+        if let Some(ledger) = scenario.ledger() {
+            return ledger.end("task", "SUCCEEDED").await;
+        }
         match self {
             Self::Sleep => Ok(()),
+            Self::Condition => {
+                let answer = json!({"status": {"signalValue": "CgQKAiAB"}});
+                scenario
+                    .cluster
+                    .call("PATCH", &(scenario.action_path("task") + "/status"), &answer)
+                    .await
+                    .map(drop)
+            }
             Self::Example => scenario
                 .cluster
                 .call("POST", &scenario.path("configmaps"), &json!({"metadata": {"name": "ready"}}))
@@ -113,16 +177,20 @@ impl Candidate {
         }
     }
 
-    async fn succeeds_once(self, scenario: &Scenario) -> Test {
+    async fn succeeds_once(self, scenario: &Setting) -> Test {
         self.finish(scenario).await?;
-        let status = scenario.reaches("task", "Completed").await?;
-        assert_eq!((counters(&status), status.attempt_history.len()), ([1, 0, 0], 1));
-        assert!(scenario.kubectl("get pods -o name").await?.lines().count() <= 1);
+        let status = scenario.reaches("task", self.reasons()[1]).await?;
+        let has_attempts = self != Self::Condition;
+        assert_eq!(
+            (counters(&status), status.attempt_history.len()),
+            ([has_attempts.into(), 0, 0], has_attempts.into())
+        );
+        assert!(scenario.kubectl("get pods -o name").await?.lines().count() + scenario.jobs().len() <= 1);
         nothing_is_left(scenario).await
     }
 
     async fn errors_are_counted_and_reset_and_looking_changes_nothing(self) -> Test {
-        let scenario = Self::scenario().await?;
+        let scenario = self.scenario().await?;
         let operator = self.operator(&scenario).await?;
         operator
             .shows(&format!(
@@ -131,8 +199,8 @@ impl Candidate {
             ))
             .await?;
         self.launch_call().inspect(|call| scenario.proxy.spoil(call, [Fault::Refuse(500); 2]));
-        scenario.create("task", &self.spec()?).await?;
-        let running = scenario.reaches("task", "Executing").await?;
+        scenario.create("task", &self.spec(&scenario)?).await?;
+        let running = scenario.reaches("task", self.reasons()[0]).await?;
         if self.launch_call().is_some() {
             operator.answers("/metrics", 200, "cause=\"ServerError\"} 2\n").await?;
             operator.shows("taskaction_system_failure_resets_total 1").await?;
@@ -157,10 +225,10 @@ impl Candidate {
     }
 
     async fn abort_works_twice(self) -> Test {
-        let scenario = Self::scenario().await?;
+        let scenario = self.scenario().await?;
         let mut operator = self.operator(&scenario).await?;
-        scenario.create("task", &self.spec()?.with("retries", 3)).await?;
-        scenario.reaches("task", "Executing").await?;
+        scenario.create("task", &self.spec(&scenario)?.with("retries", 3)).await?;
+        scenario.reaches("task", self.reasons()[0]).await?;
         // Without the reply to its first try, the operator must try again.
         let mut replies = [Fault::LoseReply].into_iter();
         scenario.proxy.set(move |call| {
@@ -179,22 +247,32 @@ impl Candidate {
 
     /// Returns whether there were that many writes.
     async fn survives_a_kill_after(self, fatal_write: usize) -> Result<bool> {
-        let scenario = Self::scenario().await?;
+        let scenario = self.scenario().await?;
         let operator = self.operator(&scenario).await?;
         let (process, mut writes) = (operator.pid, 0);
         scenario.proxy.set(move |call| {
             writes += usize::from(call.is_write());
             if call.is_write() && writes == fatal_write { Fault::Kill(process) } else { Fault::None }
         });
-        scenario.create("task", &self.spec()?).await?;
+        scenario.create("task", &self.spec(&scenario)?).await?;
         let life = async {
-            scenario.until("task", |status| !status.attempt_history.is_empty()).await?;
+            let is_unconfirmed = |status: &TaskActionStatus| {
+                status.error_state.as_ref().is_some_and(|it| it.code == "WorkloadUnconfirmed")
+            };
+            let has_begun =
+                |status: &TaskActionStatus| !status.attempt_history.is_empty() || status.reason() == "Paused";
+            let status = scenario.until("task", |status| has_begun(status) || is_unconfirmed(status)).await?;
+            // The kill came between the write that announces a create and that create, which nobody can tell afterwards.
+            if is_unconfirmed(&status) {
+                assert!(self == Self::Connector && scenario.jobs().is_empty(), "{status:?}");
+                return nothing_is_left(&scenario).await;
+            }
             self.succeeds_once(&scenario).await
         };
         through_a_kill(&scenario, (operator, fatal_write), self.operator(&scenario), life).await
     }
 
-    async fn conforms(self) -> Test {
+    pub async fn conforms(self) -> Test {
         tokio::try_join!(
             self.errors_are_counted_and_reset_and_looking_changes_nothing(),
             self.abort_works_twice()
@@ -220,7 +298,7 @@ async fn reconciles(operator: &Operator) -> Result<u64> {
         .parse()?)
 }
 
-async fn nothing_is_left(scenario: &Scenario) -> Test {
+async fn nothing_is_left(scenario: &Setting) -> Test {
     eventually(async || {
         let pods = scenario.cluster.get(&scenario.path("pods")).await?;
         let jobs =
@@ -233,6 +311,7 @@ async fn nothing_is_left(scenario: &Scenario) -> Test {
         Ok(())
     })
     .await?;
+    until("no job runs", || !scenario.jobs().contains(&"RUNNING".to_owned())).await?;
     scenario.check().await.map(drop)
 }
 
@@ -245,4 +324,4 @@ macro_rules! conformance {
     )*};
 }
 
-conformance!(pod: Pod, resource: Resource, sleep: Sleep, flyte: Flyte, the_example: Example);
+conformance!(pod: Pod, resource: Resource, sleep: Sleep, flyte: Flyte, condition: Condition, the_example: Example);

@@ -66,7 +66,7 @@ async fn only_kueues_labels_reach_a_workload() -> Test {
 async fn kueues_pre_emption_spends_nothing() -> Test {
     let (scenario, _operator) = Scenario::with_operator("--max-relaunches=0 --max-system-failures=0").await?;
     let versions =
-        fs::read_to_string(repository("crates/plugins/src/pod/tests/captured/kueue-preempted.jsonl"))?;
+        fs::read_to_string(repository("crates/workloads/src/pod/tests/captured/kueue-preempted.jsonl"))?;
     let last: Value = serde_json::from_str(versions.lines().last().context("no versions")?)?;
     let conditions = last["status"]["conditions"].as_array().context("no conditions")?;
     let kueues: Vec<_> =

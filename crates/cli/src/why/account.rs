@@ -6,10 +6,10 @@ use k8s_openapi::api::core::v1::Event;
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::Value;
+use taskaction_api::UPDATE_REFUSED;
 use taskaction_api::{
     AttemptRecord, TaskAction, TaskActionStatus, Timestamp, TriedTarget, condition, duration, text,
 };
-use taskaction_controller::UPDATE_REFUSED;
 use taskaction_lifecycle::{Cause, after};
 
 use super::{NO_OPERATOR, SILENCE, advice::advice, lines::Place};

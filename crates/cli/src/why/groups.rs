@@ -17,7 +17,7 @@ use crate::{
     Error, output,
     selection::without_work,
     session::Session,
-    tally::{Standing, Tally},
+    tally::{ActionState, Tally},
 };
 
 const NAMES_SHOWN: usize = 3;
@@ -51,7 +51,8 @@ pub async fn many(session: &Session, selector: Option<&str>, all_namespaces: boo
         if let Some(action) = selector.and_then(|_| object.parse().ok()) {
             tally.add(&action);
             waiters.extend(
-                (!all_namespaces && Standing::of(&action) == Standing::Waiting).then(|| without_work(action)),
+                (!all_namespaces && ActionState::of(&action) == ActionState::Waiting)
+                    .then(|| without_work(action)),
             );
         }
     };

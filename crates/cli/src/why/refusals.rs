@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1::Event;
 use kube::api::ListParams;
 use taskaction_api::TaskAction;
+use taskaction_api::UPDATE_REFUSED;
 use taskaction_cluster::Collection;
-use taskaction_controller::UPDATE_REFUSED;
 
 use crate::session::Session;
 
@@ -15,8 +15,10 @@ impl Refusals {
     pub async fn list(session: &Session, namespace: &str) -> Self {
         let params =
             ListParams::default().fields(&format!("involvedObject.kind=TaskAction,reason={UPDATE_REFUSED}"));
-        let listed = Collection::of::<Event>(session.client.clone()).list(namespace, &params).await;
-        Self(listed.iter().flatten().filter_map(|event| event.parse().ok()).collect())
+        let mut events = Vec::new();
+        let keep = |event: taskaction_cluster::RawObject| events.extend(event.parse::<Event>());
+        let _ = Collection::of::<Event>(session.client.clone()).for_each(namespace, &params, keep).await;
+        Self(events)
     }
 
     /// The refusal's message, if the action has not changed since.

@@ -1,17 +1,12 @@
 //! Tracks whether a watch is working.
 //!
-//! From a stream of events, a quiet collection and a dead connection look the same. This module therefore
-//! observes the HTTP responses themselves.
+//! From a stream of events, a quiet collection and a dead connection look the same. The signs of life
+//! therefore come from the HTTP responses themselves: see `interceptor`.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use futures::{StreamExt, stream};
-use http_body_util::{BodyStream, StreamBody};
-use kube::Client;
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
-
-use crate::connection::is_watch;
 
 /// A cache is still trusted while its watch has failed for less than this, as in an API server's restart.
 const GRACE: Duration = Duration::from_secs(15);
@@ -26,7 +21,6 @@ pub struct WatchError {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum WatchErrorKind {
     /// The credentials are missing or unusable.
     Kubeconfig,
@@ -60,34 +54,6 @@ impl WatchHealth {
         Self { silence_limit: watch_timeout * 2 + Duration::from_secs(5), state, changes }
     }
 
-    /// Wraps a client, so that every byte that it receives counts as a sign of life.
-    pub fn monitor(self: &Arc<Self>, client: Client) -> Client {
-        let health = self.clone();
-        let service = tower::service_fn(move |request: http::Request<_>| {
-            let (client, health) = (client.clone(), health.clone());
-            async move {
-                let is_watch = is_watch(&request);
-                let response = client.send(request).await?;
-                let accepted = response.status().is_success();
-                if accepted && is_watch {
-                    health.recovered();
-                }
-                Ok::<_, kube::Error>(response.map(|body| {
-                    let mut frames = BodyStream::new(body);
-                    StreamBody::new(stream::poll_fn(move |context| {
-                        let next = frames.poll_next_unpin(context);
-                        // The end of the body counts too: a watch without events sends nothing else.
-                        if accepted && next.is_ready() {
-                            health.heard();
-                        }
-                        next
-                    }))
-                }))
-            }
-        });
-        Client::new(service, "default")
-    }
-
     /// A list is under way. While it makes progress, a cache that is still trusted stays so.
     pub fn listing(&self) {
         if let Some((since, ..)) =
@@ -113,7 +79,7 @@ impl WatchHealth {
         is_new
     }
 
-    fn recovered(&self) {
+    pub fn recovered(&self) {
         let mut state = self.state.lock();
         if state.failing.take().is_some() {
             state.heard_at = Instant::now();
@@ -122,11 +88,15 @@ impl WatchHealth {
         }
     }
 
-    fn heard(&self) {
+    pub fn heard(&self) {
         let last_heard_at = std::mem::replace(&mut self.state.lock().heard_at, Instant::now());
         if last_heard_at.elapsed() >= self.silence_limit {
             self.changes.send_replace(());
         }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.state.lock().failing.is_some()
     }
 
     pub fn error(&self) -> Option<WatchError> {

@@ -1,25 +1,17 @@
-//! Lists and watches one namespace, or all of them, and copies what it sees into a cache's store.
+//! Runs kube-runtime's `watcher` on one namespace, or all of them, and copies what it sees into a cache's store.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::StreamExt;
-use kube::{
-    Api, Error,
-    api::{ListParams, WatchEvent, WatchParams},
-    core::Status,
-};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use kube::{Api, Error};
+use kube_runtime::watcher::{self, Event, watcher};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{CacheOptions, Cached, Contents, WatchErrorKind, WatchHealth};
+use super::{CacheOptions, Cached, Contents, WatchErrorKind, WatchHealth, interceptor::Interceptor};
 use crate::{Collection, Key, RawObject, RequestError, describe};
 
-/// How far from its timeout a watch may end and still count as unbroken.
-const TIMEOUT_TOLERANCE: Duration = Duration::from_secs(1);
-/// A watch that resumes with a backlog sends its first event sooner than this.
-const SUSPICIOUS_SILENCE: Duration = Duration::from_millis(250);
-/// A watch that has sent nothing for this long after its timeout is given up.
-const SILENCE_MARGIN: Duration = Duration::from_secs(5);
 const RETRY: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_max_delay(Duration::from_secs(3))
@@ -27,152 +19,85 @@ const RETRY: ExponentialBuilder = ExponentialBuilder::new()
 /// How long the store keeps an object that we read or wrote ourselves, and that no watch covers.
 const UNWATCHED_LIFETIME: Duration = Duration::from_mins(2);
 
-/// How the last watch ended, which decides when we check for a restore of etcd.
-#[derive(Clone, Copy, PartialEq)]
-enum WatchEnd {
-    /// At its timeout, so nothing needs checking.
-    OnTime,
-    /// Without an error. A busy server closes a watch that lags, again and again, and a check before each
-    /// new one would add to the lag. So we check only if the new watch is silent.
-    OffSchedule,
-    /// We check before the next watch, since opening one makes the cache trusted again.
-    Failed,
-}
-
 pub struct Reflector<T> {
     pub contents: Arc<Contents<T>>,
     pub health: Arc<WatchHealth>,
     pub namespace: Option<String>,
+    pub list_began: Mutex<Instant>,
 }
 
 impl<T: Cached> Reflector<T> {
-    pub async fn run(self, collection: Collection, options: CacheOptions) {
+    pub async fn run(self: Arc<Self>, collection: Collection, options: CacheOptions) {
         tokio::join!(self.follow(collection, options), self.announce_outages(), self.expire_unwatched());
     }
 
-    async fn follow(&self, plain: Collection, options: CacheOptions) {
-        let collection = Collection::new(self.health.monitor(plain.client.clone()), plain.resource.clone());
+    async fn follow(self: &Arc<Self>, collection: Collection, options: CacheOptions) {
+        let config = watcher::Config {
+            label_selector: options.labels.clone(),
+            field_selector: options.fields.clone(),
+            timeout: u32::try_from(options.watch_timeout.as_secs()).ok(),
+            ..watcher::Config::default()
+        };
+        let reflector = self.clone();
+        let interceptor = Interceptor {
+            collection: collection.clone(),
+            namespace: self.namespace.clone().unwrap_or_default(),
+            options,
+            health: self.health.clone(),
+            on_listed: Box::new(move |object| reflector.apply_listed(&object)),
+            watch_began: Mutex::default(),
+        };
+        let api = match &self.namespace {
+            Some(namespace) => {
+                Api::namespaced_with(interceptor.into_client(), namespace, &collection.resource)
+            }
+            None => Api::all_with(interceptor.into_client(), &collection.resource),
+        };
         let mut delays = RETRY.build();
-        loop {
-            let mut version = match self.list(&collection, &options).await {
-                Ok(version) => version,
-                Err(error) => {
-                    self.back_off(&error, &collection, &mut delays).await;
+        let mut events = watcher(api.clone(), config.clone()).boxed();
+        while let Some(event) = events.next().await {
+            let error = match event {
+                Ok(event) => {
+                    self.take_in(event);
                     continue;
                 }
+                Err(
+                    watcher::Error::InitialListFailed(error)
+                    | watcher::Error::WatchStartFailed(error)
+                    | watcher::Error::WatchFailed(error),
+                ) => error,
+                Err(watcher::Error::WatchError(status)) => Error::Api(status),
+                Err(other @ watcher::Error::NoResourceVersion) => Error::Service(other.into()),
             };
-            let mut last_end = WatchEnd::OnTime;
-            loop {
-                let (began, ours) = (Instant::now(), version.clone());
-                let check = || self.check_for_restore(&plain, &options, &ours);
-                let watched = async {
-                    if last_end == WatchEnd::Failed {
-                        check().await?;
-                    }
-                    let while_silent = async {
-                        if last_end == WatchEnd::OffSchedule {
-                            sleep(SUSPICIOUS_SILENCE).await;
-                            check().await?;
-                        }
-                        Ok(())
-                    };
-                    self.watch(&collection, &options, &mut version, while_silent).await
-                };
-                let result = watched.await;
-                last_end = match began.elapsed().abs_diff(options.watch_timeout) {
-                    _ if result.is_err() => WatchEnd::Failed,
-                    deviation if deviation > TIMEOUT_TOLERANCE => WatchEnd::OffSchedule,
-                    _ => WatchEnd::OnTime,
-                };
-                if let Err(error) = result {
-                    self.back_off(&error, &collection, &mut delays).await;
-                    if !can_resume(&error) {
-                        break;
-                    }
-                }
+            // `watcher` itself lists again only after a 410 in the middle of a watch.
+            if !can_resume(&error) {
+                events = watcher(api.clone(), config.clone()).boxed();
+            }
+            self.back_off(&error, &collection, &mut delays).await;
+        }
+    }
+
+    fn take_in(&self, event: Event<RawObject>) {
+        match event {
+            Event::Init => *self.list_began.lock() = Instant::now(),
+            Event::InitApply(object) => self.apply_listed(&object),
+            Event::InitDone => {
+                self.health.listed();
+                let began = *self.list_began.lock();
+                let gone = self.contents.store.lock().drop_unlisted(self.namespace.as_deref(), began);
+                self.announce(gone);
+            }
+            Event::Apply(object) => self.apply(&object, None),
+            Event::Delete(object) => {
+                let gone = self.contents.store.lock().left_watch(&object.key(), object.uid());
+                self.announce(gone.map(|value| (object.key(), value)));
             }
         }
     }
 
-    /// Returns the list's resource version.
-    async fn list(&self, collection: &Collection, options: &CacheOptions) -> Result<String, Error> {
-        let params = ListParams {
-            label_selector: options.labels.clone(),
-            field_selector: options.fields.clone(),
-            ..ListParams::default()
-        };
-        let (namespace, began) = (self.namespace.as_deref(), Instant::now());
-        let apply = |object| {
-            self.health.listing();
-            self.apply(&object, Some(began));
-        };
-        let version = collection.for_each(namespace.unwrap_or_default(), &params, apply).await?;
-        self.health.listed();
-        let gone = self.contents.store.lock().drop_unlisted(namespace, began);
-        self.announce(gone);
-        Ok(version)
-    }
-
-    /// One watch request, which moves `version` forward. The first event cancels `while_silent`.
-    async fn watch(
-        &self,
-        collection: &Collection,
-        options: &CacheOptions,
-        version: &mut String,
-        while_silent: impl Future<Output = Result<(), Error>>,
-    ) -> Result<(), Error> {
-        let Collection { client, resource } = collection.clone();
-        let api: Api<RawObject> = match &self.namespace {
-            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-            None => Api::all_with(client, &resource),
-        };
-        let params = WatchParams {
-            label_selector: options.labels.clone(),
-            field_selector: options.fields.clone(),
-            timeout: u32::try_from(options.watch_timeout.as_secs()).ok(),
-            ..WatchParams::default()
-        };
-        let mut events = pin!(api.watch(&params, version).await?.peekable());
-        tokio::select! {
-            Some(_) = events.as_mut().peek() => {}
-            result = while_silent => result?,
-        }
-        while let Ok(Some(event)) = timeout(options.watch_timeout + SILENCE_MARGIN, events.next()).await {
-            *version = match event? {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    self.apply(&object, None);
-                    object.resource_version().to_owned()
-                }
-                WatchEvent::Deleted(object) => {
-                    let gone = self.contents.store.lock().left_watch(&object.key(), object.uid());
-                    self.announce(gone.map(|value| (object.key(), value)));
-                    object.resource_version().to_owned()
-                }
-                WatchEvent::Bookmark(bookmark) => bookmark.metadata.resource_version,
-                WatchEvent::Error(status) => return Err(Error::Api(status)),
-            };
-        }
-        Ok(())
-    }
-
-    /// Fails as an expired watch does if etcd has been restored from an older copy.
-    ///
-    /// An API server accepts a watch from a version that it has not reached, and sends nothing until it has.
-    /// But a restore breaks every watch, so the server's own version is asked for after each break.
-    async fn check_for_restore(
-        &self,
-        collection: &Collection,
-        options: &CacheOptions,
-        ours: &str,
-    ) -> Result<(), Error> {
-        // RBAC may allow only the one object that the options name.
-        let (namespace, fields) = (self.namespace.as_deref().unwrap_or_default(), options.fields.as_deref());
-        let theirs = collection.current_version(namespace, fields).await?;
-        if theirs.parse::<u128>().ok().zip(ours.parse().ok()).is_some_and(|(theirs, ours)| theirs < ours) {
-            let message = "the server's resource version has gone back, as after a restore of etcd";
-            return Err(Error::Api(Status::failure(message, "Expired").with_code(410).boxed()));
-        }
-        Ok(())
+    fn apply_listed(&self, object: &RawObject) {
+        self.health.listing();
+        self.apply(object, Some(*self.list_began.lock()));
     }
 
     async fn back_off(&self, error: &Error, collection: &Collection, delays: &mut ExponentialBackoff) {

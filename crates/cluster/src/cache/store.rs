@@ -59,6 +59,11 @@ impl<T: Cached> Store<T> {
         self.scope(namespace).map(|(key, entry)| (key.clone(), entry.value.clone())).collect()
     }
 
+    /// Whether it has an earlier version of the object.
+    pub fn is_behind(&self, object: &RawObject) -> bool {
+        self.entries.get(&object.key()).is_some_and(|entry| !entry.covers(object))
+    }
+
     pub fn learn(&mut self, object: &RawObject, value: T) -> Arc<T> {
         match self.entries.get_mut(&object.key()).filter(|entry| entry.covers(object)) {
             Some(entry) => {

@@ -111,12 +111,7 @@ impl Credentials {
         Self { impersonate: user, ..self }
     }
 
-    pub fn origin(&self) -> &str {
-        &self.origin
-    }
-
     /// The context's namespace, or the Pod's.
-    #[expect(clippy::unused_async, reason = "this signature is part of the stable interface")]
     pub fn namespace(&self) -> Option<String> {
         match self.context() {
             Some(context) => Some(context.namespace.clone().unwrap_or("default".to_owned())),

@@ -1,10 +1,9 @@
 //! Reads one kubeconfig as kubectl does.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{fs::File, path::Path};
 
 use kube::config::{self, Kubeconfig};
 use serde_json::{Map, Value};
-use taskaction_documents::MAX_BYTES;
 
 use super::KubeconfigError;
 
@@ -22,14 +21,9 @@ pub fn read(path: &Path) -> Result<Option<Kubeconfig>, KubeconfigError> {
 }
 
 pub fn read_text(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| error.to_string())?;
-    if bytes.len() > MAX_BYTES {
-        return Err(format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20));
-    }
-    taskaction_documents::decode(&bytes).map_err(|line| format!("line {line} is not UTF-8 text"))
+    let file = File::open(path).map_err(|error| error.to_string())?;
+    taskaction_documents::read_text(file)
+        .map_err(|(line, why)| line.map_or(why.clone(), |line| format!("line {line} is {why}")))
 }
 
 /// `None` for a kubeconfig with nothing in it.

@@ -4,8 +4,8 @@ use taskaction_lifecycle::{Cause, CauseClass, code};
 
 use super::Metrics;
 
-/// The codes with which an attempt or an action can fail, as `Failure::fixed_code` gives them.
-const FAILURE_CODES: [&str; 32] = [
+/// The codes with which any plugin's attempt or action can fail, as `Failure::fixed_code` gives them.
+const FAILURE_CODES: &[&str] = &[
     code::ADMISSION_DENIED,
     code::INVALID_SPEC,
     code::PLUGIN_NOT_FOUND,
@@ -16,13 +16,6 @@ const FAILURE_CODES: [&str; 32] = [
     code::TIMEOUT,
     code::QUEUE_TIMEOUT,
     code::DEADLINE_EXCEEDED,
-    "NonZeroExit",
-    "OOMKilled",
-    "StartError",
-    "ProbeFailed",
-    "PostStartHookFailed",
-    "StorageLimitExceeded",
-    "WorkloadFailed",
     Cause::ImagePullBackOff.name(),
     Cause::InvalidImageName.name(),
     Cause::CreateContainerConfigError.name(),
@@ -31,13 +24,6 @@ const FAILURE_CODES: [&str; 32] = [
     Cause::CrashLoopBackOff.name(),
     Cause::SecretNotFound.name(),
     "TaskError",
-    "BadTaskSpecification",
-    "OutputsNotFound",
-    "ErrorFileTooLarge",
-    "ErrorFileBadFormat",
-    "ConditionTimedOut",
-    "ConnectorRefused",
-    "TaskFailedWithError",
 ];
 
 const VERBS: [&str; 6] = ["get", "watch", "create", "update", "patch", "delete"];
@@ -47,13 +33,13 @@ const RESPONSES: [&str; 17] = [
 ];
 
 impl Metrics {
-    pub(super) fn register_series(&self) {
+    pub(super) fn register_series(&self, plugin_codes: &[&'static str]) {
         for check in Cause::all_in(CauseClass::Denial) {
             self.denials.register_series(&[("cause", check.name())]);
         }
         self.finished.register_series(&[("outcome", "succeeded"), ("code", "")]);
         self.finished.register_series(&[("outcome", "aborted"), ("code", code::ABORTED)]);
-        for code in FAILURE_CODES {
+        for code in FAILURE_CODES.iter().chain(plugin_codes) {
             self.finished.register_series(&[("outcome", "failed"), ("code", code)]);
             self.retries.register_series(&[("code", code)]);
         }

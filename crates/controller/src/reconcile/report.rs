@@ -1,31 +1,51 @@
 //! Tells people what happened: in the log, in metrics and, for a problem, in an Event.
 
-use taskaction_api::{TaskActionStatus, condition, reason};
+use taskaction_api::{TaskActionStatus, UPDATE_REFUSED, condition, reason};
 use taskaction_lifecycle::{Cause, Fault, Note, code};
+use taskaction_translate::decode_part;
 
-use super::Reconciler;
-use crate::{UPDATE_REFUSED, action::Action};
+use super::Reconcile;
 
-impl Reconciler {
-    pub(super) fn report(&self, action: &Action, plugin: &'static str, note: &Note) {
-        let metrics = &self.metrics;
+/// The label `plugin` in metrics, for an action that no plugin was asked about.
+const NO_PLUGIN: &str = "none";
+
+impl Reconcile<'_> {
+    /// `new` has been stored in place of `old`.
+    pub fn report_change(&self, old: &TaskActionStatus, new: &TaskActionStatus, notes: &[Note]) {
+        let [ignored_before, ignored] =
+            [old, new].map(|status| status.true_condition(condition::FIELD_IGNORED).map(|it| &it.message));
+        if let Some(message) = ignored.filter(|_| ignored != ignored_before) {
+            self.warn(condition::FIELD_IGNORED, message);
+        }
+        let last = new.attempt_history.last().filter(|_| new.is_final() && !old.is_final());
+        if let Some((start, end)) = last.and_then(|it| it.started_at.as_ref().zip(it.finished_at.as_ref())) {
+            self.reconciler.metrics.run_seconds.observe(end.0.duration_since(start.0).as_secs_f64().max(0.0));
+        }
+        for note in notes {
+            self.report(note);
+        }
+    }
+
+    fn report(&self, note: &Note) {
+        let metrics = &self.reconciler.metrics;
+        let plugin = self.task.iter().flatten().next().map_or(NO_PLUGIN, |(_, plugin)| plugin.name());
         match note {
             Note::Waiting { cause, message } => {
                 tracing::info!(%cause, why = message, "waiting");
                 if !cause.is_routine() {
-                    self.events.warn(action, cause.name(), message);
+                    self.warn(cause.name(), message);
                 }
             }
             Note::Started { queued_for } => metrics.start_seconds.observe(queued_for.as_secs_f64()),
             Note::SystemFailure { cause, message } => {
                 tracing::warn!(%cause, error = message, "system failure");
                 metrics.system_failures.count([("plugin", plugin), ("cause", cause.name())]);
-                self.events.warn(action, "SystemFailure", message);
+                self.warn("SystemFailure", message);
             }
             Note::FailedOver { target, cause, message } => {
                 tracing::info!(from = target, %cause, why = message, "trying the next target");
                 metrics.failovers.count([("target", target.clone()), ("cause", cause.to_string())]);
-                self.events.warn(action, "FailedOver", &format!("{target}: {message}"));
+                self.warn("FailedOver", &format!("{target}: {message}"));
             }
             Note::CounterReset => {
                 metrics.counter_resets.inc();
@@ -33,100 +53,77 @@ impl Reconciler {
             Note::Retrying(failure) => {
                 tracing::info!(code = &*failure.code, "retrying");
                 metrics.retries.count([("code", failure.fixed_code())]);
-                self.events.warn(action, "AttemptFailed", &failure.message);
+                self.warn("AttemptFailed", &failure.message);
             }
             Note::Succeeded => {
                 tracing::info!("succeeded");
                 metrics.finished.count([("outcome", "succeeded"), ("code", "")]);
-                metrics.count_end_in(&action.key.namespace, reason::COMPLETED, "");
+                metrics.count_end_in(&self.key.namespace, reason::COMPLETED, "");
             }
             Note::Failed(failure) => {
                 // The message may hold a task's output, which is not for the operator's log.
-                tracing::info!(
-                    code = &*failure.code,
-                    cause = failure.cause.map(|cause| cause.name()),
-                    "failed"
-                );
+                tracing::info!(code = &*failure.code, cause = failure.cause.map(Cause::name), "failed");
                 let outcome = if failure.reason == reason::ABORTED { "aborted" } else { "failed" };
                 metrics.finished.count([("outcome", outcome), ("code", failure.fixed_code())]);
-                metrics.count_end_in(&action.key.namespace, failure.reason, failure.fixed_code());
+                metrics.count_end_in(&self.key.namespace, failure.reason, failure.fixed_code());
                 if let Some(check) = failure.cause.filter(|_| failure.code == code::ADMISSION_DENIED) {
                     metrics.denials.count([("cause", check.name())]);
                 }
                 if failure.reason != reason::ABORTED {
-                    self.events.warn(action, failure.fixed_code(), &failure.message);
+                    self.warn(failure.fixed_code(), &failure.message);
                 }
             }
         }
     }
 
-    pub(super) fn report_run_time(&self, old: &TaskActionStatus, new: &TaskActionStatus) {
-        let last = new.attempt_history.last().filter(|_| new.is_final() && !old.is_final());
-        if let Some((start, end)) =
-            last.and_then(|record| record.started_at.as_ref().zip(record.finished_at.as_ref()))
+    /// Reports a status that cannot be decoded, or that the action's translator warns of.
+    pub fn report_stored_status(&self) {
+        let Some(action) = self.snapshot.action.as_ref().filter(|action| action.deleted_at.is_none()) else {
+            return;
+        };
+        if let Some(status) = &self.snapshot.status {
+            let translator = self.loaded_spec().and_then(|spec| self.reconciler.actions.translators.of(spec));
+            if let Some((reason, message)) = translator.and_then(|it| it.warning(action, status)) {
+                tracing::warn!(reason, "{message}");
+                self.warn(reason, &message);
+            }
+        } else if let Some(Err(problem)) =
+            self.version.as_ref().map(|it| decode_part::<TaskActionStatus>("status", &it.status))
         {
-            self.metrics.run_seconds.observe(end.0.duration_since(start.0).as_secs_f64().max(0.0));
+            tracing::error!(error = problem, "cannot decode the action; delete it or mend its status");
+            self.warn("Undecodable", &problem);
         }
-    }
-
-    pub(super) fn report_ignored_field(
-        &self,
-        action: &Action,
-        old: &TaskActionStatus,
-        new: &TaskActionStatus,
-    ) {
-        let [old, new] =
-            [old, new].map(|status| status.true_condition(condition::FIELD_IGNORED).map(|it| &it.message));
-        if let Some(message) = new.filter(|_| new != old) {
-            self.events.warn(action, condition::FIELD_IGNORED, message);
-        }
-    }
-
-    pub(super) fn report_frontends_warning(&self, action: &Action, stored: &TaskActionStatus) {
-        let warning =
-            action.frontend(&self.targets).and_then(|(frontend, written)| frontend.warning(&written, stored));
-        if let Some((reason, message)) = warning {
-            tracing::warn!(reason, "{message}");
-            self.events.warn(action, reason, &message);
-        }
-    }
-
-    pub(super) fn report_undecodable(&self, action: &Action, problem: &str) {
-        tracing::error!(error = problem, "cannot decode the action; delete it or mend its status");
-        self.events.warn(action, "Undecodable", problem);
     }
 
     /// Status cannot say that it cannot be written, so an Event does.
-    pub(super) fn report_refused_update(&self, action: &Action, refusal: &Fault, earlier_errors: usize) {
+    pub fn report_refused_update(&self, refusal: &Fault) {
         // An Event would only add to the load of a server that is struggling.
         let is_overload = [Cause::Throttled, Cause::ServerError].contains(&refusal.cause);
-        if !is_overload && deserves_an_event(earlier_errors) {
-            self.events.warn(
-                action,
-                UPDATE_REFUSED,
-                &format!("cannot update the action, and will try again: {refusal}"),
+        if !is_overload && self.error_deserves_an_event() {
+            self.warn(UPDATE_REFUSED, &format!("cannot update the action, and will try again: {refusal}"));
+        }
+    }
+
+    pub fn report_refused_cleanup(&self, workload: &str, refusal: &Fault) {
+        self.reconciler.metrics.cleanup_failures.count([("cause", refusal.cause.name())]);
+        if self.error_deserves_an_event() {
+            self.warn(
+                "CleanupFailed",
+                &format!("cannot stop or release {workload}, and will try again: {refusal}"),
             );
         }
     }
 
-    pub(super) fn report_refused_cleanup(
-        &self,
-        action: Option<&Action>,
-        workload: &str,
-        refusal: &Fault,
-        earlier_errors: usize,
-    ) {
-        self.metrics.cleanup_failures.count([("cause", refusal.cause.name())]);
-        if let Some(action) = action.filter(|_| deserves_an_event(earlier_errors)) {
-            let message = format!("cannot stop or release {workload}, and will try again: {refusal}");
-            self.events.warn(action, "CleanupFailed", &message);
-        }
+    /// The retries never end, so only the 1st, 2nd, 4th, 8th and so on get an Event. From the 64th on there is
+    /// one about every half hour, which is before the API server discards the last.
+    fn error_deserves_an_event(&self) -> bool {
+        let count = self.carried.errors.saturating_add(1);
+        count.is_power_of_two() || count.is_multiple_of(64)
     }
-}
 
-/// The retries never end, so only the 1st, 2nd, 4th, 8th and so on get an Event. From the 64th on there is
-/// one about every half hour, which is before the API server discards the last.
-fn deserves_an_event(earlier_errors: usize) -> bool {
-    let count = earlier_errors.saturating_add(1);
-    count.is_power_of_two() || count.is_multiple_of(64)
+    fn warn(&self, reason: &str, message: &str) {
+        self.version
+            .as_ref()
+            .inspect(|action| self.reconciler.events.warn(self.key, action, reason, message));
+    }
 }

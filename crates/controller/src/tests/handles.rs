@@ -6,15 +6,18 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::json;
 use taskaction_api::Timestamp;
-use taskaction_lifecycle::{Fault, Observed, Report, Run, State};
-use taskaction_plugins::{Plugin, RunContext, Task, Work};
+use taskaction_plugin::{Cause, ExternalJobs, Fault, Plugin, Report, Run, State, Task, Work};
 use taskaction_testbed::{proxy, wait::until};
 
 use super::rig::Rig;
 
-/// Records the calls that change something.
 #[derive(Default)]
-struct Service(Mutex<Vec<String>>);
+struct Service {
+    /// The calls that change something.
+    calls: Mutex<Vec<String>>,
+    /// How many cancels it will refuse.
+    refusals: Mutex<usize>,
+}
 
 fn running() -> Report {
     Report::new(State::Running { since: Timestamp::now() })
@@ -30,28 +33,28 @@ impl Plugin for Service {
         true
     }
 
-    fn stores_handle(&self, _: &Task) -> bool {
-        true
+    fn external_jobs(&self, _: &Task) -> Option<&dyn ExternalJobs> {
+        Some(self)
     }
 
     async fn launch(&self, _: &Task, _: &Run) -> Result<Report, Fault> {
-        self.0.lock().push("create".to_owned());
-        Ok(running())
+        self.calls.lock().push("create".to_owned());
+        Ok(Report { handle: Some("job-7".to_owned()), ..running() })
     }
 
-    async fn start(&self, context: RunContext<'_>) -> Result<Observed, Fault> {
-        let mut observed = Observed::from(self.launch(context.task, context.run).await?);
-        observed.handle = Some("job-7".to_owned());
-        Ok(observed)
+    async fn observe(&self, _: &Task, run: &Run) -> Result<Option<Report>, Fault> {
+        Ok(run.handle.as_ref().map(|_| running()))
     }
+}
 
-    async fn handle(&self, _: &Task, run: &Run) -> Result<Option<Report>, Fault> {
-        Ok((run.stage != taskaction_lifecycle::Stage::Unlaunched).then(running))
-    }
-
+#[async_trait]
+impl ExternalJobs for Service {
     async fn cancel(&self, _: &Task, handle: &str) -> Result<(), Fault> {
-        self.0.lock().push(format!("cancel {handle}"));
-        Ok(())
+        self.calls.lock().push(format!("cancel {handle}"));
+        let mut refusals = self.refusals.lock();
+        let Some(left) = refusals.checked_sub(1) else { return Ok(()) };
+        *refusals = left;
+        Err(Fault::system(Cause::Connector, "unavailable"))
     }
 }
 
@@ -77,15 +80,27 @@ async fn a_handle_survives_a_failed_write_and_is_cancelled_when_its_action_is_de
             &json!({"metadata": {"deletionTimestamp": Timestamp::now().to_string()}}),
         );
         until("the action is gone", || rig.api.list("taskactions").is_empty()).await.unwrap();
-        assert_eq!(*service.0.lock(), ["create", "cancel job-7"]);
+        assert_eq!(*service.calls.lock(), ["create", "cancel job-7"]);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_crash_between_the_create_and_its_write_is_reported_and_creates_nothing_more() {
     let (mut rig, service) = rig(proxy::Fault::Hang);
-    until("it has been created", || !service.0.lock().is_empty()).await.unwrap();
+    until("it has been created", || !service.calls.lock().is_empty()).await.unwrap();
     rig.restart();
     assert_eq!(rig.reaches("PermanentFailure").await.error_state.unwrap().code, "WorkloadUnconfirmed");
-    assert_eq!(*service.0.lock(), ["create"]);
+    assert_eq!(*service.calls.lock(), ["create"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_that_fails_is_repeated_with_the_whole_spec_however_large_that_is() {
+    let service = Arc::new(Service { refusals: Mutex::new(1), ..Service::default() });
+    let manifest = json!({"apiVersion": "example.com/v1", "kind": "Query", "sql": "x".repeat(20_000)});
+    let rig = Rig { plugin: Some(service.clone()), ..Rig::default() };
+    let rig = rig.with_action(&json!({"resource": {"manifest": manifest}}));
+    rig.reaches("Executing").await;
+    rig.edit(&json!({"abort": true}));
+    rig.until(|status| status.is_final() && status.attempt_history[0].handle.is_none()).await;
+    assert_eq!(*service.calls.lock(), ["create", "cancel job-7", "cancel job-7"]);
 }

@@ -114,3 +114,17 @@ async fn a_target_that_leaves_the_settings_between_attempts_is_passed_over() {
     let status = rig.reaches("Completed").await;
     assert_eq!((status.target.as_deref(), status.system_failures), (Some("local"), 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_429_for_a_template_that_the_cache_left_out_is_a_wait() {
+    let rig = Rig::running(&shell("true").with("suspend", true));
+    rig.reaches("Queued").await;
+    rig.api
+        .fail_while(|request, _| if request == "GET taskactions" { Fault::Refuse(429) } else { Fault::None });
+    rig.edit(&json!({"suspend": false}));
+    let waiting = rig.until(|status| status.waiting.as_ref().is_some_and(|it| it.cause == "Throttled")).await;
+    assert_eq!(waiting.system_failures, 0);
+    rig.api.fail_while(|_, _| Fault::None);
+    rig.set_pod("a-0", Some(0)).await;
+    rig.reaches("Completed").await;
+}

@@ -4,11 +4,14 @@ use serde_json::{Value, json};
 use taskaction_api::{TaskActionStatus, Timestamp};
 use taskaction_cluster::CacheOptions;
 use taskaction_lifecycle::Policy;
-use taskaction_plugins::{Environment, Plugin, Registry, Shared, Target, TargetClient, pod::StartGrace};
+use taskaction_plugin::{Environment, Plugin};
+use taskaction_targets::{Shared, Target, TargetClient, Targets};
 use taskaction_testbed::{fake_api::FakeApi, spec::manifest, wait::until};
+use taskaction_translate::Translators;
+use taskaction_workloads::StartGrace;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{Components, Controller, Queue, Targets};
+use crate::{Components, Controller, Metrics, Queue};
 
 /// One action, named `a`, and the controller that runs it.
 #[derive(Default)]
@@ -56,22 +59,20 @@ impl Rig {
             {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet"},
             {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"},
         ]);
-        let mut plugins = Registry::built_in(&Environment {
-            sites: targets.all().iter().map(connect).collect(),
-            start_grace: StartGrace::default(),
-            allowed_kinds: serde_json::from_value(kinds).unwrap(),
-        });
+        let kinds: Vec<_> = serde_json::from_value(kinds).unwrap();
+        let environment = Environment { sites: targets.all().iter().map(connect).collect() };
+        let mut plugins = taskaction_workloads::start(&environment, StartGrace::default(), &kinds);
         self.plugin.iter().for_each(|plugin| plugins.add(plugin.clone()));
         let controller = Controller::start(Components {
             client: self.api.client(),
             scope,
             queue,
             plugins,
-            frontends: Vec::new(),
-            targets: Arc::new(targets),
+            sinks: Vec::new(),
+            translators: Translators { all: Vec::new(), targets: Arc::new(targets) },
             // Pauses that are stored in status follow the wall clock, which cannot be paused.
             policy: Policy { system_failure_backoff: Duration::ZERO, ..Policy::default() },
-            metrics: Arc::default(),
+            metrics: Arc::new(Metrics::new(&[])),
         });
         let task = tokio::spawn(async move { controller.run(&CancellationToken::new()).await });
         self.controller = Some(AbortOnDropHandle::new(task));

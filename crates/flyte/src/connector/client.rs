@@ -17,7 +17,7 @@ use tonic::{
 };
 use tonic_prost::ProstCodec;
 
-use super::messages::{
+use crate::messages::connector::{
     Category, Connection, CreateRequest, CreateResponse, GetResponse, JobRequest, ListResponse, Resource,
 };
 use crate::settings::Deployment;
@@ -66,15 +66,9 @@ impl Endpoint {
     }
 
     pub fn turn_to_create(&self) -> Result<SemaphorePermit<'_>, Fault> {
-        self.creates.try_acquire().map_err(|_| Fault {
-            retry_after: Some(Duration::from_secs(1)),
-            create_outcome: CreateOutcome::NotCreated,
-            ..Fault::new(
-                Verdict::Wait,
-                Cause::Throttled,
-                format!("the connector {} is busy creating other jobs", self.address()),
-            )
-        })
+        let busy = format!("the connector {} is busy creating other jobs", self.address());
+        let wait = Fault::wait(Cause::Throttled, Duration::from_secs(1), busy).with_nothing_created();
+        self.creates.try_acquire().or(Err(wait))
     }
 
     pub async fn turn_to_poll(&self) -> Option<SemaphorePermit<'_>> {
@@ -98,10 +92,10 @@ impl Endpoint {
     pub async fn create(&self, request: CreateRequest) -> Result<Vec<u8>, Fault> {
         // An outage that shows in this call cannot have hidden a job. One that showed in the create could.
         if let Some(status) = self.list().await.err().filter(|status| status.code() != Code::Unimplemented) {
-            return Err(Fault { create_outcome: CreateOutcome::NotCreated, ..self.outage(&status, None) });
+            return Err(self.outage(&status, None).with_nothing_created());
         }
         let connection = request.connection.clone();
-        let created = self.call::<_, CreateResponse>("AsyncConnectorService", "CreateTask", request).await;
+        let created = self.call::<CreateResponse>("CreateTask", request).await;
         created
             .map(|created| created.resource_meta)
             .map_err(|status| verdict_on_create(&status, self.outage(&status, connection.as_ref())))
@@ -109,7 +103,7 @@ impl Endpoint {
 
     pub async fn get(&self, request: JobRequest) -> Result<Resource, Fault> {
         let connection = request.connection.clone();
-        let answer = self.call::<_, GetResponse>("AsyncConnectorService", "GetTask", request).await;
+        let answer = self.call::<GetResponse>("GetTask", request).await;
         let mut resource =
             answer.map_err(|status| self.outage(&status, connection.as_ref()))?.resource.unwrap_or_default();
         resource.message = text::capped(&without_secrets(&resource.message, connection.as_ref()), 8192);
@@ -123,25 +117,20 @@ impl Endpoint {
 
     pub async fn delete(&self, request: JobRequest) -> Result<(), Fault> {
         let connection = request.connection.clone();
-        self.call("AsyncConnectorService", "DeleteTask", request)
-            .await
-            .map_err(|status| self.outage(&status, connection.as_ref()))
+        self.call("DeleteTask", request).await.map_err(|status| self.outage(&status, connection.as_ref()))
     }
 
     async fn list(&self) -> Result<ListResponse, Status> {
-        self.call("ConnectorMetadataService", "ListConnectors", ()).await
+        self.call("ListConnectors", ()).await
     }
 
-    async fn call<Request, Reply>(
+    async fn call<Reply: Message + Default + 'static>(
         &self,
-        service: &str,
         method: &str,
-        request: Request,
-    ) -> Result<Reply, Status>
-    where
-        Request: Message + 'static,
-        Reply: Message + Default + 'static,
-    {
+        request: impl Message + 'static,
+    ) -> Result<Reply, Status> {
+        let service =
+            if method == "ListConnectors" { "ConnectorMetadataService" } else { "AsyncConnectorService" };
         let mut grpc = Grpc::new(self.channel.clone().map_err(Status::unavailable)?)
             .max_decoding_message_size(REPLY_LIMIT);
         let path = format!("/flyteidl2.connector.{service}/{method}")
@@ -168,25 +157,16 @@ impl Endpoint {
 
 /// The SDK's server answers `INTERNAL` for whatever a connector raises, so that too is a refusal.
 fn verdict_on_create(status: &Status, fault: Fault) -> Fault {
-    let is_the_connectors_own = status.source().is_none();
-    match status.code() {
-        Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => {
-            Fault { create_outcome: CreateOutcome::Unknown, ..fault }
+    let is_unanswered = matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled);
+    let (verdict, cause) = match status.code() {
+        // An error with a source comes from the transport, and not from the connector.
+        _ if is_unanswered || status.source().is_some() => {
+            return Fault { create_outcome: CreateOutcome::Unknown, ..fault };
         }
-        _ if !is_the_connectors_own => Fault { create_outcome: CreateOutcome::Unknown, ..fault },
-        Code::ResourceExhausted => Fault {
-            verdict: Verdict::Wait,
-            cause: Cause::Throttled,
-            create_outcome: CreateOutcome::NotCreated,
-            ..fault
-        },
-        _ => Fault {
-            verdict: Verdict::Invalid,
-            cause: Cause::Code("ConnectorRefused"),
-            create_outcome: CreateOutcome::NotCreated,
-            ..fault
-        },
-    }
+        Code::ResourceExhausted => (Verdict::Wait, Cause::Throttled),
+        _ => (Verdict::Invalid, Cause::Code("ConnectorRefused")),
+    };
+    Fault { verdict, cause, ..fault.with_nothing_created() }
 }
 
 /// A connector may quote what it was given.

@@ -5,12 +5,11 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use taskaction_cluster::Key;
 use taskaction_lifecycle::Fault;
-use taskaction_plugins::Waker;
+use taskaction_plugin::Waker;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::messages::Resource;
-use crate::messages::core::TaskLog;
+use crate::messages::{connector::Resource, core::TaskLog};
 
 type Answer = Result<Resource, Fault>;
 

@@ -3,17 +3,15 @@
 use kube::Client;
 use prost::Message;
 use prost_reflect::Value;
-use serde::Deserialize;
 use taskaction_lifecycle::Fault;
 
-use super::{
-    messages::{Connection, CreateRequest, ExecutionId, ExecutionMetadata, JobRequest, NodeId, RunId},
-    routes::category_of,
-};
+use super::routes::category_of;
 use crate::{
     messages::{
+        common::RunIdentifier,
+        connector::{Connection, CreateRequest, ExecutionId, ExecutionMetadata, JobRequest, NodeId},
         core::{LiteralMap, TaskTemplate},
-        reflect, struct_to_json,
+        from_json, reflect, struct_to_json,
     },
     pod::{environment, execution_labels, secrets, variables::Variables},
     task::{FlyteTask, bad_task},
@@ -26,16 +24,16 @@ pub async fn create(task: &FlyteTask, attempt: i32, cluster: &Client) -> Result<
         (task.names.clone(), task.template.security_context.clone().and_then(|context| context.run_as));
     let own_account =
         identity.as_ref().map(|it| it.k8s_service_account.clone()).filter(|name| !name.is_empty());
-    let run = RunId { project: names.project, domain: names.domain, name: names.run };
+    let run = RunIdentifier { project: names.project, domain: names.domain, name: names.run };
     let metadata = ExecutionMetadata {
         id: Some(ExecutionId {
             task: task.template.id.clone(),
             node: Some(NodeId { action: names.action, run: Some(run) }),
             retry: attempt.saturating_sub(1).try_into().unwrap_or(0),
         }),
-        namespace: task.subject.namespace.clone(),
+        namespace: task.action.namespace.clone(),
         labels: execution_labels(task, attempt),
-        annotations: task.metadata.annotations.clone(),
+        annotations: task.action.annotations.clone(),
         service_account: own_account
             .unwrap_or(task.settings.files.executor.default_k8s_service_account.clone()),
         environment: environment::of_the_run(task),
@@ -84,7 +82,7 @@ fn rendered_template(task: &FlyteTask, attempt: i32, inputs: Option<&LiteralMap>
 
 async fn connection(task: &FlyteTask, cluster: &Client) -> Result<Connection, Fault> {
     let custom = task.template.custom.as_ref().map(struct_to_json);
-    let connection = custom.map(Connection::deserialize).transpose();
+    let connection = custom.map(from_json::<Connection>).transpose();
     let mut connection =
         connection.map_err(|error| bad_task(format!("custom: {error}")))?.unwrap_or_default();
     for secret in connection.secrets.values_mut() {

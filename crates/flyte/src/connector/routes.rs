@@ -4,12 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
-use taskaction_lifecycle::{Cause, Fault, Verdict, code};
+use taskaction_lifecycle::{Cause, Fault};
 use tokio::{sync::watch, time::sleep};
 
-use super::{client::Endpoint, messages::Category};
+use super::client::Endpoint;
 use crate::{
     Settings,
+    messages::connector::Category,
     settings::{Connectors, Deployment},
     task::FlyteTask,
 };
@@ -88,7 +89,7 @@ pub fn no_connector(task: &FlyteTask) -> Fault {
         "no connector takes the task type \"{}\": add one under plugins.connector-service in Flyte's config",
         task.task_type
     );
-    Fault::new(Verdict::Invalid, Cause::Code(code::PLUGIN_NOT_FOUND), message)
+    Fault::plugin_not_found(message)
 }
 
 pub(super) fn category_of(task: &FlyteTask) -> Category {

@@ -11,9 +11,9 @@ use super::{
     parts::{Parts, primary},
 };
 use crate::{
-    events::links::filled_for_the_task,
     messages::{Embedded, core::Resources},
     pod::requirements,
+    task_links::filled_for_the_task,
 };
 
 pub const ENGINE: Engine = Engine {

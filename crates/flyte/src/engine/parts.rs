@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use k8s_openapi::api::core::v1::Container;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use taskaction_api::PRIMARY_ANNOTATION;
 use taskaction_api::Timestamp;
 use taskaction_lifecycle::{Fault, Run};
-use taskaction_plugins::pod::PRIMARY_ANNOTATION;
 
 use crate::{
     messages::struct_to_json,

@@ -1,7 +1,7 @@
 //! Which Pods and containers have an attempt's logs.
 
 use taskaction_api::{AttemptRecord, Timestamp};
-use taskaction_plugins::{Container, Workload};
+use taskaction_lifecycle::{Container, Pod, Workload};
 
 use crate::{
     messages::{
@@ -9,39 +9,44 @@ use crate::{
         timestamp,
     },
     pod::{Draft, is_debuggable},
-    task::{FlyteTask, Runner},
+    runner::{RoutedTask, Runner},
+    task::FlyteTask,
 };
 
 /// An event must stay small, however many workers a task has.
 pub const MOST_PODS: usize = 64;
 
-pub struct Pod<'a> {
+/// The Pod that has the task's own log.
+pub struct TaskPod<'a> {
     pub(super) task: &'a FlyteTask,
+    pub(super) runner: Runner,
     pub(super) record: &'a AttemptRecord,
-    /// Absent once it has been deleted.
-    pub(super) live: Option<&'a Workload>,
+    /// These two are absent once they have been deleted.
+    pub(super) workload: Option<&'a Workload>,
+    pub(super) live: Option<&'a Pod>,
     /// The other Pods of an engine's workload that have a log.
-    pub(super) others: Vec<&'a Workload>,
+    pub(super) others: Vec<&'a Pod>,
     pub(super) primary: String,
     pub(super) debuggable: bool,
 }
 
-impl<'a> Pod<'a> {
-    /// The Pod that has the task's own log. `None` for a task that has no Pod, or none yet.
+impl<'a> TaskPod<'a> {
+    /// `None` for a task that has no Pod, or none yet.
     pub fn of(
-        task: &'a FlyteTask,
+        RoutedTask { task, runner }: &'a RoutedTask,
         record: &'a AttemptRecord,
         workloads: &'a [Workload],
-        members: &'a [Workload],
     ) -> Option<Self> {
         let draft = Draft::new(task, record.attempt).ok()?;
-        let is_ours = |it: &&Workload| it.run.name == record.workload && it.action_uid == task.subject.uid;
-        let (mut primary, mut others) = (draft.primary.clone(), Vec::new());
-        let live = match task.runner {
+        let workload =
+            workloads.iter().find(|it| it.run.name == record.workload && it.belongs_to(&task.action));
+        let mut primary = draft.primary.clone();
+        let mut others = Vec::new();
+        let live = match runner {
             Runner::Sleep | Runner::Connector => return None,
-            Runner::Pod => workloads.iter().find(is_ours),
+            Runner::Pod => workload.and_then(|workload| workload.pods.first()),
             Runner::Engine(engine) => {
-                others.extend(members.iter().filter(is_ours));
+                others.extend(&workload?.pods);
                 let mains = others.iter().filter(|pod| {
                     pod.key.name.strip_prefix(&record.workload).is_some_and(engine.is_main_pod)
                 });
@@ -56,7 +61,9 @@ impl<'a> Pod<'a> {
         };
         Some(Self {
             task,
+            runner: *runner,
             record,
+            workload,
             live,
             others,
             primary,
@@ -78,34 +85,30 @@ impl<'a> Pod<'a> {
                 container_end_time: end.map(timestamp),
             }),
         };
-        let listed = |init: bool| {
-            let containers = self.containers().iter().filter(|container| container.is_init == init);
+        let listed = |containers: &[Container], is_init: bool| {
+            let containers = containers.iter().filter(|container| container.is_init == is_init);
             containers.map(|it| describe(&it.name, it.started_at, it.finished_at)).collect::<Vec<_>>()
         };
-        let mut containers = listed(false);
-        if containers.is_empty() {
-            let [start, end] = [&self.record.started_at, &self.record.finished_at]
-                .map(|time| time.as_ref().map(|time| time.0));
-            containers.push(describe(&self.primary, start, end));
-        }
-        let pod = PodLogContext {
+        let mut pod = PodLogContext {
             namespace: self.namespace().to_owned(),
             pod_name: self.name(),
-            containers,
-            init_containers: listed(true),
+            containers: listed(self.containers(), false),
+            init_containers: listed(self.containers(), true),
             primary_container_name: self.primary.clone(),
         };
+        if pod.containers.is_empty() {
+            let [start, end] = [&self.record.started_at, &self.record.finished_at]
+                .map(|time| time.as_ref().map(|time| time.0));
+            pod.containers.push(describe(&self.primary, start, end));
+        }
         let others = self.others.iter().map(|other| {
-            let containers = other.containers.iter().filter(|it| !it.is_init);
+            let containers = listed(&other.containers, false);
+            let first = containers.first().map(|it| it.container_name.clone());
             PodLogContext {
                 namespace: pod.namespace.clone(),
                 pod_name: other.key.name.to_string(),
-                primary_container_name: containers
-                    .clone()
-                    .next()
-                    .map(|it| it.name.clone())
-                    .unwrap_or_default(),
-                containers: containers.map(|it| describe(&it.name, it.started_at, it.finished_at)).collect(),
+                primary_container_name: first.unwrap_or_default(),
+                containers,
                 init_containers: Vec::new(),
             }
         });
@@ -116,7 +119,7 @@ impl<'a> Pod<'a> {
     }
 
     pub(super) fn namespace(&self) -> &str {
-        self.live.map_or(&self.task.subject.namespace, |pod| &pod.key.namespace)
+        self.live.map_or(&self.task.action.namespace, |pod| &pod.key.namespace)
     }
 
     pub(super) fn containers(&self) -> &[Container] {

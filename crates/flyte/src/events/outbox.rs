@@ -9,7 +9,7 @@ use std::{
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 use taskaction_cluster::Key;
-use taskaction_plugins::Waker;
+use taskaction_plugin::Waker;
 use tokio::{sync::Notify, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 

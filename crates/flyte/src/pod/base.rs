@@ -9,7 +9,7 @@ use k8s_openapi::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use taskaction_api::quantity;
-use taskaction_lifecycle::{Cause, Fault, Verdict, code};
+use taskaction_lifecycle::Fault;
 
 use super::environment::variable;
 use crate::{
@@ -71,7 +71,7 @@ impl Draft {
                 let message = format!(
                     "task type \"{task_type}\" has no container or Pod, and no plugin here runs it otherwise"
                 );
-                return Err(Fault::new(Verdict::Invalid, Cause::Code(code::PLUGIN_NOT_FOUND), message));
+                return Err(Fault::plugin_not_found(message));
             }
         };
         draft.copilot.take_if(|config| !config.enabled);

@@ -2,12 +2,11 @@
 
 use async_trait::async_trait;
 use futures::future::OptionFuture;
-use k8s_openapi::api::core::v1::{Pod, PodTemplate, PodTemplateSpec};
-use kube::api::ApiResource;
+use k8s_openapi::api::core::v1::{PodTemplate, PodTemplateSpec};
 use serde_json::Value;
 use taskaction_cluster::{Collection, Key};
 use taskaction_lifecycle::{Fault, Run, Verdict};
-use taskaction_plugins::{LaunchContext, fault, pod::PodSource};
+use taskaction_plugin::{LaunchContext, Purpose, Source, fault};
 
 use super::{
     Draft, build,
@@ -30,60 +29,47 @@ pub struct Lookups {
 }
 
 #[async_trait]
-impl PodSource for FlyteTask {
-    async fn pod(&self, run: &Run, context: &LaunchContext) -> Result<Value, Fault> {
-        let pod =
-            build(self, run.attempt, Draft::new(self, run.attempt)?, &self.look_up(run, context).await?)?;
-        self.remove_stale_error(run, &ApiResource::erase::<Pod>(&()), context).await?;
-        Ok(pod)
-    }
-
-    async fn preview(
-        &self,
-        run: &Run,
-        context: Option<&LaunchContext>,
-        skipped: &mut Vec<String>,
-    ) -> Result<Value, Fault> {
-        build(
-            self,
-            run.attempt,
-            Draft::new(self, run.attempt)?,
-            &self.look_up_for_preview(run, context, skipped).await?,
-        )
+impl Source for FlyteTask {
+    async fn build(&self, run: &Run, purpose: Purpose<'_>) -> Result<Value, Fault> {
+        self.build_with(run, purpose, |lookups| {
+            build(self, run.attempt, Draft::new(self, run.attempt)?, lookups)
+        })
+        .await
     }
 }
 
 impl FlyteTask {
-    pub async fn look_up(&self, run: &Run, context: &LaunchContext) -> Result<Lookups, Fault> {
-        let draft = Draft::new(self, run.attempt)?;
-        let mut lookups =
-            Lookups { pod_template: self.pod_template(run, context).await?, ..Lookups::default() };
-        if variables::names_an_input(&draft.spec) && !self.input_variables().is_empty() {
-            lookups.inputs = Some(self.inputs().await?);
-        }
-        if self.settings.secret_mode == SecretMode::Native {
-            lookups.secrets = secrets::locate(self, context).await?;
-        }
-        Ok(lookups)
-    }
-
-    pub async fn look_up_for_preview(
+    /// Gathers what `build` needs. For a launch it then readies the attempt's directory.
+    pub async fn build_with(
         &self,
         run: &Run,
-        context: Option<&LaunchContext>,
-        skipped: &mut Vec<String>,
-    ) -> Result<Lookups, Fault> {
-        let (draft, mut lookups) = (Draft::new(self, run.attempt)?, Lookups::default());
-        if variables::names_an_input(&draft.spec) {
-            skipped.push("the inputs on the command line: they are in storage".to_owned());
+        mut purpose: Purpose<'_>,
+        build: impl FnOnce(&Lookups) -> Result<Value, Fault>,
+    ) -> Result<Value, Fault> {
+        let object = build(&self.look_up(run, &mut purpose).await?)?;
+        if let Purpose::Launch(context) = purpose {
+            self.remove_stale_error(run, context).await?;
         }
-        if self.pod_template_name().is_some() {
-            let looked_up = OptionFuture::from(context.map(|context| self.pod_template(run, context))).await;
-            lookups.pod_template = unless_skipped("the PodTemplate", looked_up, skipped)?.flatten();
+        Ok(object)
+    }
+
+    /// A preview leaves out what it cannot get, and notes that in `skipped`.
+    async fn look_up(&self, run: &Run, purpose: &mut Purpose<'_>) -> Result<Lookups, Fault> {
+        let mut lookups = Lookups::default();
+        let names_an_input = variables::names_an_input(&Draft::new(self, run.attempt)?.spec);
+        if let (true, Purpose::Preview { skipped, .. }) = (names_an_input, &mut *purpose) {
+            skipped.push("the inputs on the command line: they are in storage".to_owned());
+        } else if names_an_input && !self.input_variables().is_empty() {
+            lookups.inputs = Some(self.inputs().await?);
+        }
+        if let Some(name) = self.pod_template_name() {
+            let context = purpose.context();
+            let found = OptionFuture::from(context.map(|it| self.pod_template(name, run, it))).await;
+            lookups.pod_template = unless_skipped("the PodTemplate", found, purpose)?.flatten();
         }
         if self.settings.secret_mode == SecretMode::Native && !secrets::wanted(self).is_empty() {
-            let looked_up = OptionFuture::from(context.map(|context| secrets::locate(self, context))).await;
-            let found = unless_skipped("the search for secrets", looked_up, skipped)?;
+            let found = OptionFuture::from(purpose.context().map(|it| secrets::locate(self, it))).await;
+            let found = unless_skipped("the search for secrets", found, purpose)?;
             lookups.secrets = found.map_or_else(|| secrets::likeliest(self), Ok)?;
         }
         Ok(lookups)
@@ -97,10 +83,10 @@ impl FlyteTask {
 
     async fn pod_template(
         &self,
+        name: &str,
         run: &Run,
         context: &LaunchContext,
     ) -> Result<Option<PodTemplateSpec>, Fault> {
-        let Some(name) = self.pod_template_name() else { return Ok(None) };
         let mut namespaces: Vec<_> =
             [&context.namespace].into_iter().chain(self.settings.namespaces.first()).collect();
         namespaces.dedup();
@@ -129,18 +115,13 @@ impl FlyteTask {
     }
 
     /// A relaunch shares its attempt's directory, and an old `error.pb` would fail it.
-    pub async fn remove_stale_error(
-        &self,
-        run: &Run,
-        kind: &ApiResource,
-        context: &LaunchContext,
-    ) -> Result<(), Fault> {
+    async fn remove_stale_error(&self, run: &Run, context: &LaunchContext) -> Result<(), Fault> {
         let error_file = self.directory(run.attempt).join("error.pb");
         if !self.storage.exists(&error_file).await? {
             return Ok(());
         }
         // If the workload exists already, because the reply to its create was lost, the file is its own.
-        let own = Collection::new(context.client.clone(), kind.clone())
+        let own = Collection::new(context.client.clone(), context.kind.clone())
             .get(&Key::new(&context.namespace, &run.name))
             .await;
         match own.map_err(|error| fault(&error))? {
@@ -153,8 +134,9 @@ impl FlyteTask {
 fn unless_skipped<T>(
     what: &str,
     looked_up: Option<Result<T, Fault>>,
-    skipped: &mut Vec<String>,
+    purpose: &mut Purpose<'_>,
 ) -> Result<Option<T>, Fault> {
+    let Purpose::Preview { skipped, .. } = purpose else { return looked_up.transpose() };
     match looked_up {
         None => skipped.push(format!("{what}: there is no cluster to ask")),
         Some(Err(fault)) if fault.verdict == Verdict::System => skipped.push(format!("{what}: {fault}")),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::{Value, json};
-use taskaction_plugins::pod::PRIMARY_ANNOTATION;
+use taskaction_api::PRIMARY_ANNOTATION;
 
 use super::{Draft, webhook};
 use crate::task::FlyteTask;
@@ -20,7 +20,7 @@ pub fn metadata(task: &FlyteTask, attempt: i32, draft: &Draft, template: Option<
         || BTreeMap::from([("cluster-autoscaler.kubernetes.io/safe-to-evict".into(), "false".into())]);
     let mut annotations = config.default_annotations.clone().unwrap_or_else(not_evictable);
     annotations.extend(template.annotations.into_iter().flatten().chain(draft.annotations.clone()));
-    annotations.extend(task.metadata.annotations.clone());
+    annotations.extend(task.action.annotations.clone());
     annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
     annotations.insert(PRIMARY_ANNOTATION.to_owned(), draft.primary.clone());
     webhook::mark(task, &mut labels, &mut annotations);
@@ -29,7 +29,7 @@ pub fn metadata(task: &FlyteTask, attempt: i32, draft: &Draft, template: Option<
 
 /// The action's own labels, and those that say whose Pod it is.
 pub fn execution_labels(task: &FlyteTask, attempt: i32) -> BTreeMap<String, String> {
-    let (names, mut labels) = (&task.names, task.metadata.labels.clone());
+    let (names, mut labels) = (&task.names, task.action.labels.clone());
     let task_name = task.template.id.as_ref().map_or("", |id| &id.name);
     let injected = [
         ("organization", "flyte"),

@@ -10,7 +10,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 use taskaction_cluster::{Collection, Key};
 use taskaction_lifecycle::{Cause, Fault, Verdict};
-use taskaction_plugins::{LaunchContext, fault};
+use taskaction_plugin::{LaunchContext, fault};
 
 use super::{Draft, environment::variable};
 use crate::{
@@ -82,15 +82,14 @@ pub async fn locate(task: &FlyteTask, context: &LaunchContext) -> Result<Vec<Loc
 pub async fn value(task: &FlyteTask, name: &str, cluster: &kube::Client) -> Result<String, Fault> {
     let objects = Collection::of::<k8s::Secret>(cluster.clone());
     for place in embedded(task, &Secret { key: name.to_owned(), ..Secret::default() }) {
-        let found =
-            objects.get(&Key::new(&task.subject.namespace, &place.object)).await.map_err(|error| {
-                let (fault, remedy) =
-                    (fault(&error), "the chart's value flyte.secrets=native lets the operator read Secrets");
-                Fault::system(
-                    fault.cause,
-                    format!("cannot read the connector's secret \"{name}\": {fault}; {remedy}"),
-                )
-            })?;
+        let found = objects.get(&Key::new(&task.action.namespace, &place.object)).await.map_err(|error| {
+            let (fault, remedy) =
+                (fault(&error), "the chart's value flyte.secrets=native lets the operator read Secrets");
+            Fault::system(
+                fault.cause,
+                format!("cannot read the connector's secret \"{name}\": {fault}; {remedy}"),
+            )
+        })?;
         if let Some(bytes) =
             found.and_then(|object| object.parse::<k8s::Secret>().ok()?.data?.remove(&place.entry))
         {

@@ -63,7 +63,7 @@ impl<'a> Variables<'a> {
             "prevcheckpointprefix" => "\"\"".to_owned(),
             "perretryuniquekey" => identifier(&task.generated_name(attempt)),
             "tasktemplatepath" => "inline://taskTemplate".to_owned(),
-            "namespace" => task.subject.namespace.clone(),
+            "namespace" => task.action.namespace.clone(),
             _ => return None,
         })
     }

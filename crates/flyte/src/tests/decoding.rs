@@ -11,7 +11,7 @@ use taskaction_lifecycle::{Backoff, Failure, Limits, Outcome, Verdict};
 use super::{encoded, message, task, task_of};
 use crate::{
     cache::key,
-    error_file::{Ending, ending},
+    error_file::ending,
     messages::{
         brief,
         core::{ErrorDocument, LiteralMap},
@@ -75,9 +75,9 @@ fn error_file(kind: &str, origin: &str) -> Vec<u8> {
 
 fn failure_from(content: &Content) -> Option<Failure> {
     match ending(content, Outcome::Succeeded, 0) {
-        Ending::Stands(Outcome::Failed(failure)) => Some(failure),
-        Ending::Stands(Outcome::Succeeded) => panic!("a task that left an error.pb succeeded"),
-        Ending::SystemError(_) => None,
+        Ok(Outcome::Failed(failure)) => Some(failure),
+        Ok(Outcome::Succeeded) => panic!("a task that left an error.pb succeeded"),
+        Err(_) => None,
     }
 }
 
@@ -175,7 +175,10 @@ fn a_spec_that_we_may_not_or_cannot_run_is_refused() {
     ]);
     for (changes, code, words) in cases {
         let fault = task_of(rich_template(), routes.clone(), json!({}), changes)
-            .and_then(|task| task.check_type())
+            .and_then(|task| {
+                crate::runner::RoutedTask::new(task, &taskaction_api::TaskActionStatus::default(), None)
+                    .check_type()
+            })
             .unwrap_err();
         assert!(fault.cause.name() == code && fault.message.contains(words), "{fault:?}");
     }

@@ -9,7 +9,8 @@ use super::{encoded, task_of};
 use crate::{
     engine::{self, LinkSources},
     pod::Lookups,
-    task::{FlyteTask, Runner},
+    runner::Runner,
+    task::FlyteTask,
 };
 
 fn task(task_type: &str, template: Vec<u8>, plugins: &Value) -> FlyteTask {
@@ -23,7 +24,7 @@ fn task(task_type: &str, template: Vec<u8>, plugins: &Value) -> FlyteTask {
 }
 
 fn build(task: &FlyteTask) -> Result<Value, String> {
-    let Runner::Engine(engine) = task.runner else { panic!("{} has no engine", task.task_type) };
+    let Runner::Engine(engine) = Runner::by_config(task) else { panic!("{} has no engine", task.task_type) };
     let run = Run { attempt: 1, name: "r1-a0-0".to_owned(), ..Run::default() };
     engine.build(task, &run, &Lookups::default(), Timestamp::UNIX_EPOCH).map_err(|fault| fault.message)
 }

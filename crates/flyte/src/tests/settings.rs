@@ -45,7 +45,7 @@ fn reads_files_in_the_charts_shape_and_warns_of_the_rest() {
     for (warning, subject) in settings.warnings.iter().zip(subjects) {
         assert!(warning.to_lowercase().contains(&subject.to_lowercase()), "{warning}");
     }
-    assert!(!format!("{settings:?}").contains("hunter2"));
+    assert!(!settings.warnings.concat().contains("hunter2"));
 }
 
 #[test]
@@ -60,14 +60,14 @@ fn without_files_nothing_is_contacted_or_collected() {
 
 #[test]
 fn a_mistake_is_named() {
-    let error = |config| Settings::new(Some(&config), Options::default()).unwrap_err().to_string();
+    let error = |config| Settings::new(Some(&config), Options::default()).err().unwrap().to_string();
     assert!(
         error(json!({"executor": {"gc": {"maxTTL": "soon"}}}))
             .contains("executor.gc.maxTtl: \"soon\" is not a duration")
     );
     assert!(error(json!({"executor": {"eventsServiceUrl": "flyte:8090"}})).contains("flyte.eventsUrl"));
     let unmatched = Settings::load(&["/nonexistent/*.yaml".to_owned()], Options::default());
-    assert!(unmatched.unwrap_err().to_string().contains("no file matches /nonexistent/*.yaml"));
+    assert!(unmatched.err().unwrap().to_string().contains("no file matches /nonexistent/*.yaml"));
 }
 
 #[test]

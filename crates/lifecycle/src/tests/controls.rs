@@ -5,26 +5,38 @@ use std::time::Duration;
 use proptest::{collection::vec, prelude::*};
 use taskaction_api::{Concurrency, ExitCodeAction, ExitCodeRule, Timestamp};
 
-use super::action::{Action, crashed, queued};
+use super::case::{Case, crashed, queued};
 use crate::{
-    Cause, Controls, Effect, Limits, Observation, Outcome, Rank, Report, Standing, State, current_run,
-    slots::{Claim, Slots},
+    Cause, Limits, Observation, Outcome, Rank, Report, State, current_run,
+    slots::{Claim, Slots, claim},
+    transition::Launch,
 };
 
 fn hours(count: u64) -> Duration {
     Duration::from_hours(count)
 }
 
-fn cause(action: &Action) -> &str {
-    action.status.waiting.as_ref().map_or("", |waiting| &waiting.cause)
+fn cause(case: &Case) -> &str {
+    case.status.waiting.as_ref().map_or("", |waiting| &waiting.cause)
 }
 
-fn spent(action: &Action) -> [i32; 3] {
-    [action.status.attempts, action.status.system_failures, action.status.relaunches]
+fn spent(case: &Case) -> [i32; 3] {
+    [case.status.attempts, case.status.system_failures, case.status.relaunches]
 }
 
-fn exit(action: &mut Action, code: i32) {
-    action.see(State::Ended { started_at: None, at: action.now, exit_code: Some(code), outcome: crashed() });
+/// What it claims of the slots of its concurrency key, or of one if it has none.
+fn slot(case: &Case) -> &'static str {
+    let mut action = case.action.clone();
+    action.concurrency.get_or_insert(Concurrency { key: "any".to_owned(), limit: 1 });
+    match claim("", Some(&action), Some(&case.status), || None, case.now) {
+        Some(Claim::HasSlot(_)) => "has one",
+        Some(Claim::WantsSlot { .. }) => "wants one",
+        None => "none",
+    }
+}
+
+fn exit(case: &mut Case, code: i32) {
+    case.see(State::Ended { started_at: None, at: case.now, exit_code: Some(code), outcome: crashed() });
 }
 
 #[test]
@@ -35,65 +47,65 @@ fn suspending_stops_the_work_and_only_the_deadline_runs() {
         deadline: Some(hours(9)),
         ..Limits::usual()
     };
-    let mut action = Action::running(limits);
-    action.controls.suspend = true;
-    action.run();
-    assert!(action.status.attempt_history[0].stopping);
-    assert_eq!(action.controls.standing(&action.status, action.now), Standing::Counts);
-    let suspended = action.status.clone();
-    assert_eq!(action.run().status, suspended, "the wait for the stop costs no write");
+    let mut case = Case::running(limits);
+    case.action.suspend = true;
+    case.run();
+    assert!(case.status.attempt_history[0].stopping);
+    assert_eq!(slot(&case), "has one");
+    let suspended = case.status.clone();
+    assert_eq!(case.run().status, suspended, "the wait for the stop costs no write");
 
-    action.observe(Observation::Absent);
-    action.pass(5 * 3600);
-    assert_eq!((action.observe(Observation::Absent).effect, cause(&action)), (None, "Suspended"));
-    assert_eq!(action.controls.standing(&action.status, action.now), Standing::Neither);
+    case.observe(Observation::Absent);
+    case.pass(5 * 3600);
+    assert_eq!((case.observe(Observation::Absent).launch, cause(&case)), (None, "Suspended"));
+    assert_eq!(slot(&case), "none");
 
-    action.controls.suspend = false;
-    assert_eq!((action.observe(Observation::Absent).effect, cause(&action)), (Some(Effect::Launch), ""));
-    let run = current_run(&action.subject, &action.status, &action.policy, action.now);
-    assert_eq!((run.attempt, run.launch, spent(&action)), (1, 1, [1, 0, 0]));
+    case.action.suspend = false;
+    assert_eq!((case.observe(Observation::Absent).launch, cause(&case)), (Some(Launch::Now), ""));
+    let run = current_run(&case.action, &case.status, &case.policy, case.now);
+    assert_eq!((run.attempt, run.launch, spent(&case)), (1, 1, [1, 0, 0]));
 
-    action.controls.suspend = true;
-    action.pass(4 * 3600);
-    action.observe(Observation::Absent);
-    assert_eq!(action.ending(), ("TimedOut", "DeadlineExceeded"));
+    case.action.suspend = true;
+    case.pass(4 * 3600);
+    case.observe(Observation::Absent);
+    assert_eq!(case.ending(), ("TimedOut", "DeadlineExceeded"));
 }
 
 #[test]
 fn a_result_beats_a_suspension_and_a_back_off_outlasts_one() {
-    let mut action = Action::running(Limits::usual());
-    action.controls.suspend = true;
-    action.end(Outcome::Succeeded);
-    assert_eq!(action.ending(), ("Completed", ""));
+    let mut case = Case::running(Limits::usual());
+    case.action.suspend = true;
+    case.end(Outcome::Succeeded);
+    assert_eq!(case.ending(), ("Completed", ""));
 
-    let mut action = Action::running(Limits { retries: 1, ..Limits::usual() });
-    action.controls.suspend = true;
-    action.end(crashed());
-    assert_eq!(cause(&action), "Suspended");
-    action.controls.suspend = false;
-    assert_eq!((action.observe(Observation::Absent).effect, cause(&action)), (None, "RetryBackoff"));
+    let mut case = Case::running(Limits { retries: 1, ..Limits::usual() });
+    case.action.suspend = true;
+    case.end(crashed());
+    assert_eq!(cause(&case), "Suspended");
+    case.action.suspend = false;
+    assert_eq!((case.observe(Observation::Absent).launch, cause(&case)), (None, "RetryBackoff"));
 }
 
 #[test]
 fn a_slot_is_stored_before_the_launch_and_waiting_for_it_has_no_timeout() {
-    let mut action = Action::limited(Limits { retries: 1, ..Limits::usual() });
-    action.controls.concurrency = Some(Concurrency { key: "sweep".to_owned(), limit: 2 });
-    let waiting = action.observe(Observation::Absent);
-    assert_eq!((waiting.effect, waiting.wake_at, cause(&action)), (None, None, "Concurrency"));
-    action.pass(100 * 3600);
-    assert_eq!(action.observe(Observation::Absent).status, waiting.status);
+    let mut case = Case::limited(Limits { retries: 1, ..Limits::usual() });
+    case.action.concurrency = Some(Concurrency { key: "sweep".to_owned(), limit: 2 });
+    let waiting = case.observe(Observation::Absent);
+    assert_eq!((waiting.launch, waiting.wake_at, cause(&case)), (None, None, "Concurrency"));
+    case.pass(100 * 3600);
+    assert_eq!(case.observe(Observation::Absent).status, waiting.status);
 
-    action.has_slot = true;
-    assert_eq!(action.observe(Observation::Absent).effect, Some(Effect::ChooseTarget));
-    action.has_slot = false;
-    assert_eq!(action.controls.standing(&action.status, action.now), Standing::Counts);
-    assert_eq!(action.observe(Observation::Absent).effect, Some(Effect::Launch));
+    case.has_slot = true;
+    assert_eq!(case.observe(Observation::Absent).launch, Some(Launch::AfterWrite));
+    case.has_slot = false;
+    assert_eq!(slot(&case), "has one");
+    assert_eq!(case.observe(Observation::Absent).launch, Some(Launch::Now));
 
-    action.run();
-    action.end(crashed());
-    assert_eq!(action.controls.standing(&action.status, action.now), Standing::Neither);
-    action.sit_out_pause();
-    assert_eq!(action.controls.standing(&action.status, action.now), Standing::Waits);
+    case.run();
+    case.end(crashed());
+    assert_eq!(slot(&case), "none");
+    case.sit_out_pause();
+    assert_eq!(slot(&case), "wants one");
 }
 
 #[test]
@@ -106,47 +118,47 @@ fn the_first_rule_for_an_exit_code_decides() {
         (75, 20, ("Queued", ""), [1, 0, 20]),
         (75, 21, ("PermanentFailure", "MaxRelaunchesExceeded"), [1, 0, 20]),
     ] {
-        let mut action = Action::limited(Limits { retries: 5, ..Limits::usual() });
-        action.controls = Controls { on_exit_codes: rules.clone(), ..Controls::default() };
-        (0..times).for_each(|_| exit(&mut action, code));
-        assert_eq!((action.ending(), spent(&action)), (ending, expected), "exit {code}");
+        let mut case = Case::limited(Limits { retries: 5, ..Limits::usual() });
+        case.action.on_exit_codes = rules.clone();
+        (0..times).for_each(|_| exit(&mut case, code));
+        assert_eq!((case.ending(), spent(&case)), (ending, expected), "exit {code}");
     }
 }
 
 #[test]
 fn being_put_back_in_a_queue_spends_nothing() {
-    let mut action = Action::limited(Limits::usual());
+    let mut case = Case::limited(Limits::usual());
     for _ in 0..50 {
-        action.run();
-        action.pass(23 * 3600);
+        case.run();
+        case.pass(23 * 3600);
         let state = State::Lost { at: None, cause: Cause::Requeued, message: String::new() };
-        action.observe(Observation::Seen(Report { stopped: true, ..Report::new(state) }));
-        assert_eq!(action.observe(Observation::Absent).effect, Some(Effect::Launch));
+        case.observe(Observation::Seen(Report { stopped: true, ..Report::new(state) }));
+        assert_eq!(case.observe(Observation::Absent).launch, Some(Launch::Now));
     }
-    assert_eq!(spent(&action), [1, 0, 0]);
+    assert_eq!(spent(&case), [1, 0, 0]);
 }
 
 #[test]
 fn kstatus_reads_progress_until_the_end_and_then_the_outcome() {
     let health =
-        |action: &Action| ["Reconciling", "Stalled"].map(|kind| action.status.true_condition(kind).is_some());
+        |case: &Case| ["Reconciling", "Stalled"].map(|kind| case.status.true_condition(kind).is_some());
     for (outcome, expected) in [(Outcome::Succeeded, [false, false]), (crashed(), [false, true])] {
-        let mut action = Action::limited(Limits::usual());
-        action.see(queued());
-        assert_eq!(health(&action), [true, false]);
-        action.end(outcome);
-        assert_eq!(health(&action), expected);
+        let mut case = Case::limited(Limits::usual());
+        case.see(queued());
+        assert_eq!(health(&case), [true, false]);
+        case.end(outcome);
+        assert_eq!(health(&case), expected);
     }
 }
 
 fn wants(limit: usize, priority: i32) -> Claim<()> {
-    Claim::Wants { group: (), limit, rank: Rank::new(priority, Timestamp::UNIX_EPOCH) }
+    Claim::WantsSlot { group: (), limit, rank: Rank::new(priority, Timestamp::UNIX_EPOCH) }
 }
 
 #[test]
 fn slots_go_by_priority_to_those_whose_own_limit_has_room() {
     let mut slots = Slots::default();
-    slots.restore([("a", wants(1, 0)), ("b", wants(1, 9)), ("running", Claim::Holds(()))]);
+    slots.restore([("a", wants(1, 0)), ("b", wants(1, 9)), ("running", Claim::HasSlot(()))]);
     assert!(!slots.has_slot(&"a") && !slots.has_slot(&"b"));
     assert_eq!(slots.update(&"wide", Some(wants(2, -1))), ["wide"]);
     assert_eq!(slots.update(&"running", None), [""; 0]);
@@ -163,7 +175,7 @@ proptest! {
         for (action, step, priority) in steps {
             let claim = match step {
                 0 => None,
-                1 if slots.has_slot(&action) => Some(Claim::Holds(())),
+                1 if slots.has_slot(&action) => Some(Claim::HasSlot(())),
                 _ => Some(wants(limit, priority)),
             };
             if claim.is_some() { claimants.insert(action) } else { claimants.remove(&action) };

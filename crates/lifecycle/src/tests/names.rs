@@ -1,16 +1,16 @@
 use proptest::prelude::*;
 use regex::Regex;
 
-use crate::{Subject, is_workload_name, name::workload_name};
+use crate::{Action, is_workload_name, name::workload_name};
 
-fn subject(name: &str, uid: &str) -> Subject {
-    Subject { name: name.to_owned(), uid: uid.to_owned(), ..Subject::default() }
+fn named(name: &str, uid: &str) -> Action {
+    Action { name: name.to_owned(), uid: uid.to_owned(), ..Action::default() }
 }
 
 /// A new release must find the workloads of the last.
 #[test]
 fn names_never_change() {
-    let train = subject("train", "5f0c7a52-3c1e-4d8e-9a57-0b6f3e2d1c44");
+    let train = named("train", "5f0c7a52-3c1e-4d8e-9a57-0b6f3e2d1c44");
     assert_eq!(workload_name(&train, 1, 0, "local"), "train-0");
     assert_eq!(workload_name(&train, 3, 0, "local"), "train-2");
     assert_eq!(workload_name(&train, 1, 0, "east"), "train-0-8f2e5bfb3a");
@@ -23,7 +23,7 @@ fn names_are_legal_and_distinct() {
     proptest!(super::seeded(), |(name in "[a-z]{235}([.-][a-z]){0,9}", attempt in 1..200, launch in 1..30)| {
         let action = name.clone();
         let names = [("one", 0), ("one", launch), ("one", launch + 1), ("two", launch)]
-            .map(|(uid, launch)| workload_name(&subject(&name, uid), attempt, launch, "local"));
+            .map(|(uid, launch)| workload_name(&named(&name, uid), attempt, launch, "local"));
         for (index, name) in names.iter().enumerate() {
             prop_assert!(name.len() <= 253 && legal.is_match(name), "{name}");
             let copy = name.clone() + "-copy";
@@ -31,9 +31,4 @@ fn names_are_legal_and_distinct() {
             prop_assert!(!names[..index].contains(name));
         }
     });
-}
-
-#[test]
-fn a_long_name_is_shortened_as_flytes_executor_does_it() {
-    assert_eq!(crate::flytes_short_name(&"a".repeat(48)), "ftzi1s4i");
 }

@@ -1,21 +1,13 @@
-//! A model of a cluster and of the controller's caches. The decisions all come from [`crate::reconcile`].
+//! A model of a cluster and of the controller's caches. The decisions all come from [`decide`].
 
-use std::{
-    ops::Range,
-    pin::pin,
-    task::{Context, Poll, Waker},
-    time::Duration,
-};
+use std::{mem, ops::Range, time::Duration};
 
-use taskaction_api::{TaskActionStatus, Timestamp};
+use taskaction_api::{TaskActionStatus, Timestamp, WORKLOADS_FINALIZER};
 
 use crate::{
-    Backoff, Cause, Controls, CreateOutcome, DeletionPolicy, Failure, Fault, LOCAL_TARGET, Observed, Outcome,
-    Policy, Report, Run, Stage, State, Subject, TargetChoice, Verdict, after,
-    reconcile::{
-        ActionView, Inputs, ReconcileState, Runner, WorkloadView, advance, cleanup_due, handles_to_cancel,
-        needs_live_read, without_handle,
-    },
+    Action, Backoff, Cause, CreateOutcome, DeletionPolicy, Effect, Failure, Fault, LOCAL_TARGET, Memory,
+    Observation, Origin, Outcome, Question, Report, Run, Snapshot, Stage, State, TargetChoice, Verdict,
+    after, decide,
 };
 
 const START_SECONDS: i64 = 5;
@@ -69,8 +61,7 @@ pub struct Workload {
 
 #[derive(Default)]
 pub struct World {
-    pub subject: Subject,
-    pub policy: Policy,
+    pub action: Action,
     pub now: Timestamp,
     pub troubles: Vec<(Trouble, Range<i64>)>,
     pub stores_handle: bool,
@@ -80,7 +71,7 @@ pub struct World {
     pub workloads: Vec<Workload>,
     pub ran_twice: bool,
     cached: TaskActionStatus,
-    state: ReconcileState,
+    memory: Memory,
     mishap: Mishap,
 }
 
@@ -91,11 +82,11 @@ impl World {
             unschedulable_after: Some(Duration::from_mins(2)),
         };
         let targets = targets.iter().map(choice).collect();
-        let mut subject =
-            Subject { name: "a".to_owned(), uid: "u".to_owned(), targets, ..Subject::default() };
-        subject.limits.retries = 2;
-        subject.limits.retry_backoff = Backoff::doubling(Duration::from_secs(10));
-        Self { subject, troubles, ..Self::default() }
+        let mut action = Action { name: "a".to_owned(), uid: "u".to_owned(), targets, ..Action::default() };
+        action.limits.retries = 2;
+        action.limits.retry_backoff = Backoff::doubling(Duration::from_secs(10));
+        action.finalizers = vec![WORKLOADS_FINALIZER.to_owned()];
+        Self { action, troubles, ..Self::default() }
     }
 
     fn suffers(&self, trouble: Trouble) -> bool {
@@ -106,40 +97,94 @@ impl World {
     pub fn reconcile(&mut self, mishap: Mishap) {
         self.mishap = mishap;
         self.run_cluster();
-        let (subject, policy, mut state) =
-            (self.subject.clone(), self.policy.clone(), std::mem::take(&mut self.state));
-        if std::mem::take(&mut state.needs_live_read) && !self.skips_live_reads {
+        let mut memory = mem::take(&mut self.memory);
+        if mem::take(&mut memory.needs_live_read) && !self.skips_live_reads {
             self.cached = self.stored.clone();
         }
-        let controls = Controls { suspend: self.suffers(Trouble::Suspended), ..Controls::default() };
-        let inputs = Inputs {
-            stores_handle: self.stores_handle,
-            controls: &controls,
-            ..Inputs::new(&subject, &policy)
+        let suspend = self.suffers(Trouble::Suspended);
+        let mut snapshot = Snapshot {
+            now: self.now,
+            uptime: self.now.as_duration().unsigned_abs(),
+            action: Some(Action { suspend, stores_handle: self.stores_handle, ..self.action.clone() }),
+            status: Some(self.cached.clone()),
+            workloads: self.cached_workloads(),
+            memory,
+            ..Snapshot::default()
         };
-        let status = state.complete(&inputs, &self.cached, &self.cached_workloads(), self.now).into_owned();
-        let decision = ready(advance(self, &inputs, &status, &mut state));
+        snapshot.begin();
+        let wake_in = self.execute(&mut snapshot);
         let mut pause = Duration::from_secs(1);
         if mishap == Mishap::Crash {
             self.cached = self.stored.clone();
             self.workloads.iter_mut().for_each(|workload| workload.is_cached = true);
         } else {
-            self.state = state;
-            let is_stored = self.write(decision.status);
-            if !self.clean_up() && is_stored && mishap != Mishap::EarlyWake {
-                let is_live = self.workloads.iter().any(|workload| workload.end.is_none());
-                // The edit that resumes it will wake it too.
-                let wake = decision
-                    .wake_at
-                    .into_iter()
-                    .chain((is_live || controls.suspend).then(|| after(self.now, WATCH_EVENTS)))
-                    .min();
-                assert!(wake.is_some() || self.stored.is_final(), "nothing would wake {:?}", self.stored);
-                pause = pause
-                    .max(wake.and_then(|at| at.duration_since(self.now).try_into().ok()).unwrap_or_default());
-            }
+            self.memory = snapshot.memory;
+            let is_live = self.workloads.iter().any(|workload| workload.end.is_none());
+            // The edit that resumes it will wake it too.
+            let wake_in = wake_in.into_iter().chain((is_live || suspend).then_some(WATCH_EVENTS)).min();
+            assert!(wake_in.is_some() || self.stored.is_final(), "nothing would wake {:?}", self.stored);
+            pause = pause.max(wake_in.filter(|_| mishap != Mishap::EarlyWake).unwrap_or_default());
         }
         self.now = after(self.now, pause);
+    }
+
+    /// Carries out plans as the controller does, and returns when the action is to be woken.
+    fn execute(&mut self, snapshot: &mut Snapshot) -> Option<Duration> {
+        let mut wakes = Vec::new();
+        'decide: loop {
+            let plan = decide(snapshot);
+            if let Some(memory) = plan.memory {
+                snapshot.memory = memory;
+                snapshot.progress = None;
+            }
+            wakes.extend(plan.wake_in);
+            for effect in plan.effects {
+                match effect {
+                    Effect::Ask(question, run) => {
+                        snapshot.answer(self.answer(question, &run), self.now);
+                        snapshot.workloads = self.cached_workloads();
+                        continue 'decide;
+                    }
+                    _ if self.mishap == Mishap::Crash => return None,
+                    Effect::ReadAction => {
+                        wakes.extend((self.cached != self.stored).then_some(Duration::ZERO));
+                        self.cached = self.stored.clone();
+                        snapshot.status = Some(self.stored.clone());
+                        snapshot.is_live = true;
+                        continue 'decide;
+                    }
+                    Effect::WriteStatus(write) if self.write(snapshot, &write.status) => {}
+                    Effect::WriteStatus(_) => {
+                        wakes.push(Duration::ZERO);
+                        continue 'decide;
+                    }
+                    Effect::Cancel(record) => {
+                        let cancelled = self.workloads.iter_mut().filter(|it| it.run.name == record.workload);
+                        cancelled.for_each(|workload| workload.end = workload.end.take().or(Some(lost())));
+                        self.write(snapshot, &snapshot.without_handle(&record.workload).unwrap());
+                        return Some(Duration::ZERO);
+                    }
+                    Effect::CleanUp(due) => {
+                        for (index, steps) in due {
+                            let run = &snapshot.workloads[index].run;
+                            let is_recorded =
+                                self.stored.attempt_history.iter().any(|it| it.workload == run.name);
+                            assert!(
+                                !steps.release || is_recorded || self.stored.is_final(),
+                                "released before it was recorded"
+                            );
+                            let index = self.find(run).unwrap();
+                            self.workloads[index].was_asked_to_stop |= steps.stop;
+                            self.workloads[index].was_released |= steps.release;
+                        }
+                        wakes.push(Duration::ZERO);
+                    }
+                    Effect::DeleteChildren | Effect::FollowUp { .. } => {}
+                    other => panic!("the model has no {other:?}"),
+                }
+            }
+            return wakes.into_iter().min();
+        }
     }
 
     /// Lets the workloads make progress, and the watches deliver.
@@ -164,67 +209,24 @@ impl World {
     }
 
     /// Returns whether the write was confirmed. The API server refuses one that is based on a stale copy.
-    fn write(&mut self, status: TaskActionStatus) -> bool {
-        if status == self.cached {
-            return true;
-        }
+    fn write(&mut self, snapshot: &mut Snapshot, status: &TaskActionStatus) -> bool {
         let is_applied = self.cached == self.stored;
         if is_applied {
             assert!(status.attempts >= self.stored.attempts);
             assert!(!self.stored.is_final() || status.conditions == self.stored.conditions, "reopened");
-            self.stored = status;
+            self.stored = status.clone();
         }
         let is_confirmed = is_applied && self.mishap != Mishap::LostWriteReply;
         if is_confirmed {
-            self.cached = self.stored.clone();
+            self.cached = status.clone();
+            snapshot.status = Some(status.clone());
         }
-        self.state.wrote(is_confirmed);
+        snapshot.memory.draft = None;
+        snapshot.memory.needs_live_read |= !is_confirmed;
         is_confirmed
     }
 
-    /// Returns whether it changed anything.
-    fn clean_up(&mut self) -> bool {
-        let mut state = std::mem::take(&mut self.state);
-        let inputs = Inputs::new(&self.subject, &self.policy);
-        let status = state.complete(&inputs, &self.cached, &self.cached_workloads(), self.now).into_owned();
-        self.state = state;
-        let action = ActionView {
-            subject: &self.subject,
-            policy: &self.policy,
-            status: Some(&status),
-            deleted_at: None,
-            is_orphaning: false,
-        };
-        let to_cancel = handles_to_cancel(&action).next().cloned();
-        if let Some(record) = to_cancel {
-            let cancelled = self.workloads.iter_mut().filter(|it| it.run.name == record.workload);
-            cancelled.for_each(|workload| workload.end = workload.end.take().or(Some(lost())));
-            self.write(without_handle(status.clone(), &record.workload));
-            return true;
-        }
-        let mut has_changed = false;
-        for workload in self.workloads.iter_mut().filter(|it| it.is_cached && !self.stores_handle) {
-            let steps = cleanup_due(Some(&action), &workload.view(), self.now);
-            if steps.is_due()
-                && needs_live_read(Some(&action), &workload.view())
-                && self.cached != self.stored
-            {
-                self.cached = self.stored.clone();
-                return true;
-            }
-            let is_recorded = self.stored.attempt_history.iter().any(|it| it.workload == workload.run.name);
-            assert!(
-                !steps.release || is_recorded || self.stored.is_final(),
-                "released before it was recorded"
-            );
-            workload.was_asked_to_stop |= steps.stop;
-            workload.was_released |= steps.release;
-            has_changed |= steps.is_due();
-        }
-        has_changed
-    }
-
-    fn cached_workloads(&self) -> Vec<WorkloadView<'_>> {
+    fn cached_workloads(&self) -> Vec<crate::Workload> {
         self.workloads.iter().filter(|it| it.is_cached && !self.stores_handle).map(Workload::view).collect()
     }
 
@@ -240,7 +242,7 @@ impl World {
         self.workloads.iter().position(|it| (&it.run.name, &it.run.target) == (&run.name, &run.target))
     }
 
-    fn report(&mut self, index: usize) -> Observed {
+    fn report(&mut self, index: usize) -> Report {
         self.workloads[index].is_cached = true;
         let workload = &self.workloads[index];
         let state = match &workload.end {
@@ -254,17 +256,26 @@ impl World {
             }
             None => State::Initializing { message: "starting".to_owned() },
         };
-        let report = Report { stopped: workload.end.is_some(), ..Report::new(state) };
-        Observed { handle: self.stores_handle.then(|| index.to_string()), ..report.into() }
-    }
-}
-
-impl Runner for World {
-    fn now(&self) -> Timestamp {
-        self.now
+        Report {
+            stopped: workload.end.is_some(),
+            uid: (!self.stores_handle).then(|| workload.run.name.clone()),
+            handle: self.stores_handle.then(|| index.to_string()),
+            ..Report::new(state)
+        }
     }
 
-    async fn observe(&mut self, run: &Run) -> Result<Option<Observed>, Fault> {
+    fn answer(&mut self, question: Question, run: &Run) -> Observation {
+        match question {
+            Question::Observe => match self.observe(run) {
+                Ok(report) => report.map_or(Observation::Absent, Observation::Seen),
+                Err(fault) => Observation::Unreadable(fault),
+            },
+            Question::Precheck => Observation::Absent,
+            Question::Launch => self.launch(run).map_or_else(Observation::Refused, Observation::Seen),
+        }
+    }
+
+    fn observe(&mut self, run: &Run) -> Result<Option<Report>, Fault> {
         let found = match run.stage {
             // Before a launch only the cache is asked, and work outside Kubernetes has none.
             Stage::Unlaunched => {
@@ -278,11 +289,7 @@ impl Runner for World {
         Ok(found.map(|index| self.report(index)))
     }
 
-    fn precheck(&mut self, _: &Run) -> Result<(), Fault> {
-        Ok(())
-    }
-
-    async fn launch(&mut self, run: &Run) -> Result<Observed, Fault> {
+    fn launch(&mut self, run: &Run) -> Result<Report, Fault> {
         assert!(
             self.cached.next_attempt_at.as_ref().is_none_or(|due| due.0 <= self.now),
             "a pause was cut short"
@@ -319,26 +326,22 @@ impl Runner for World {
 }
 
 impl Workload {
-    fn view(&self) -> WorkloadView<'_> {
-        WorkloadView {
-            uid: &self.run.name,
-            action_uid: "u",
-            run: &self.run,
+    fn view(&self) -> crate::Workload {
+        crate::Workload {
+            uid: self.run.name.clone(),
+            origin: Origin::Launched {
+                action_uid: "u".to_owned(),
+                deletion_policy: DeletionPolicy::Collected,
+            },
+            run: self.run.clone(),
             stopped: self.end.is_some(),
             needs_abort: self.end.is_none() && !self.was_asked_to_stop,
             needs_finalize: !self.was_released,
-            deletion_policy: DeletionPolicy::Collected,
+            ..crate::Workload::default()
         }
     }
 }
 
 fn lost() -> State {
     State::Lost { at: None, cause: Cause::Evicted, message: "evicted".to_owned() }
-}
-
-fn ready<T>(future: impl Future<Output = T>) -> T {
-    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(value) => value,
-        Poll::Pending => panic!("the model never waits"),
-    }
 }

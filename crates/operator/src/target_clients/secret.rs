@@ -41,7 +41,8 @@ impl WatchedSecret {
 fn parse(secret: &RawObject, source: &SecretSource) -> Result<Credentials, KubeconfigError> {
     let data = secret.parse::<Secret>().ok().and_then(|secret| secret.data?.remove(&source.entry));
     let bytes = data.ok_or_else(|| unreadable(source, "the Secret has no such key"))?.0;
-    let text = taskaction_documents::decode(&bytes).map_err(|_| unreadable(source, "it is not text"))?;
+    let text = taskaction_documents::read_text(bytes.as_slice())
+        .map_err(|_| unreadable(source, "it is not text"))?;
     let credentials = Credentials::parse(&origin(source), &text, source.context.as_deref())?;
     if source.allow_exec_and_files { Ok(credentials) } else { credentials.self_contained() }
 }

@@ -1,0 +1,216 @@
+//! Carries out the effects of a plan.
+
+use std::time::Duration;
+
+use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp, WORKLOADS_FINALIZER};
+use taskaction_cluster::Key;
+use taskaction_lifecycle::{Cleanup, Effect, Fault, Observation, Question, Run, StatusWrite};
+use taskaction_plugin::fault;
+use taskaction_sinks::Notice;
+use tokio::time::Instant;
+
+use super::{Flow, Reconcile, now};
+use crate::queue::LaneId;
+
+impl Reconcile<'_> {
+    pub async fn execute(&mut self, effect: Effect) -> Flow {
+        let (result, after_error) = match effect {
+            Effect::ReadAction => (self.read_action().await.map(|()| Flow::DecideAgain), Flow::Stop),
+            Effect::AddFinalizers(names) => (self.add_finalizers(&names).await, Flow::DecideAgain),
+            Effect::Ask(question, run) => return self.ask(question, &run).await,
+            // After an error the rest of the plan must follow from the status that is still stored.
+            Effect::WriteStatus(write) => (self.store(*write).await, Flow::DecideAgain),
+            Effect::Cancel(record) => (self.cancel(&record).await, Flow::Continue),
+            Effect::CleanUp(due) => (self.clean_up(&due).await, Flow::Continue),
+            Effect::Postpone => {
+                self.carried.is_postponed = true;
+                return Flow::Continue;
+            }
+            Effect::DeleteAction => (self.delete_action().await, Flow::Continue),
+            Effect::DeleteChildren => (self.delete_children().await, Flow::Continue),
+            Effect::FollowUp { deletion_deadline, awaits_workloads } => {
+                (self.follow_up(deletion_deadline, awaits_workloads).await, Flow::Continue)
+            }
+        };
+        result.unwrap_or_else(|fault| {
+            self.note_error(fault);
+            self.snapshot.progress = None;
+            after_error
+        })
+    }
+
+    async fn add_finalizers(&mut self, names: &[&str]) -> Result<Flow, Fault> {
+        Ok(if self.edit_metadata(names, &[], Vec::new()).await? { Flow::DecideAgain } else { Flow::Stop })
+    }
+
+    /// Puts the plugin's answer into the snapshot.
+    async fn ask(&mut self, question: Question, run: &Run) -> Flow {
+        let answer = match (&self.task, question) {
+            (None, _) => return Flow::Stop,
+            (Some(Err(failure)), _) => Observation::Fatal(failure.clone()),
+            (Some(Ok((task, plugin))), Question::Observe) => match plugin.observe(task, run).await {
+                Ok(report) => report.map_or(Observation::Absent, Observation::Seen),
+                Err(fault) => {
+                    self.carried.pause_for(fault.retry_after);
+                    Observation::Unreadable(fault)
+                }
+            },
+            (Some(Ok((task, plugin))), Question::Precheck) => match plugin.precheck(task, run) {
+                Ok(()) => Observation::Absent,
+                Err(fault) => Observation::Refused(fault.with_nothing_created()),
+            },
+            (Some(Ok((task, plugin))), Question::Launch) => {
+                let lane = LaneId {
+                    namespace: self.key.namespace.clone(),
+                    target: run.target.as_str().into(),
+                    is_for_large_specs: self.version.as_ref().is_some_and(|action| action.is_large),
+                };
+                if self.reconciler.queue.may_launch(self.key, lane, task.action.rank()) {
+                    plugin.launch(task, run).await.map_or_else(Observation::Refused, Observation::Seen)
+                } else {
+                    Observation::NoTurn
+                }
+            }
+        };
+        self.take_workloads();
+        self.snapshot.answer(answer, now());
+        Flow::DecideAgain
+    }
+
+    async fn store(&mut self, write: StatusWrite) -> Result<Flow, Fault> {
+        let StatusWrite { mut status, notes, finalizers, wait_for_sinks } = write;
+        if let Some((action, spec)) = self.snapshot.action.as_ref().zip(self.loaded_spec())
+            && let Some(translator) = self.reconciler.actions.translators.of(spec)
+        {
+            translator.amend(action, spec, &mut status, now());
+        }
+        let Some(stored) = self.snapshot.status.clone().filter(|stored| *stored != status) else {
+            return Ok(Flow::Continue);
+        };
+        if let Some(notice) = self.notice(&status).filter(|_| status.is_final() && !stored.is_final()) {
+            let behind = self.reconciler.sinks.iter().filter(|sink| !sink.announce_end(notice)).count();
+            if behind > 0 && !wait_for_sinks.is_zero() {
+                self.wake_in(wait_for_sinks);
+                return Ok(Flow::DecideAgain);
+            }
+        }
+        self.snapshot.memory.draft = None;
+        if !self.edit_metadata(&finalizers, &[], Vec::new()).await? || !self.write_status(&status).await? {
+            return Ok(Flow::Stop);
+        }
+        self.report_change(&stored, &status, &notes);
+        Ok(Flow::Continue)
+    }
+
+    async fn cancel(&mut self, record: &AttemptRecord) -> Result<Flow, Fault> {
+        let Some(task) = &self.task else { return Ok(Flow::Continue) };
+        let (task, plugin) = task.as_ref().map_err(|failure| Fault::invalid_spec(&failure.message))?;
+        if let Some((jobs, handle)) = plugin.external_jobs(task).zip(record.handle.as_deref()) {
+            let cancelled = jobs.cancel(task, handle).await;
+            cancelled.inspect_err(|refusal| self.report_refused_cleanup(&record.workload, refusal))?;
+        }
+        if let Some(status) = self.snapshot.without_handle(&record.workload) {
+            self.write_status(&status).await?;
+        }
+        // The next workload, or the next job to cancel, is waiting for this.
+        self.wake_in(Duration::ZERO);
+        Ok(Flow::Stop)
+    }
+
+    /// A step that is refused does not delay the others. It is retried for ever, and never changes an outcome.
+    async fn clean_up(&mut self, due: &[(usize, Cleanup)]) -> Result<Flow, Fault> {
+        let before = std::mem::take(&mut self.snapshot.workloads);
+        let mut result = Ok(Flow::Continue);
+        for (index, steps) in due {
+            let Some((watches, workload)) = self.watches.get(*index).zip(before.get(*index)) else {
+                continue;
+            };
+            let stopped = if steps.stop { watches.abort(workload).await } else { Ok(()) };
+            let released = if steps.release { watches.finalize(workload).await } else { Ok(()) };
+            let removed = if steps.remove { watches.remove(workload).await } else { Ok(()) };
+            if let Err(refusal) = stopped.and(released).and(removed) {
+                self.report_refused_cleanup(&workload.key.name, &refusal);
+                result = Err(refusal);
+            }
+        }
+        self.take_workloads();
+        // No watch event reports our own writes, and the action may be waiting for exactly those.
+        let awaits_them = self.snapshot.active().is_some()
+            || self.snapshot.action.as_ref().is_some_and(|action| action.has_finalizer(WORKLOADS_FINALIZER));
+        if awaits_them && result.is_ok() && before.iter().any(|it| !self.snapshot.workloads.contains(it)) {
+            self.wake_in(Duration::ZERO);
+        }
+        result
+    }
+
+    /// Wakes the action when a workload that was asked to stop has ignored that for too long.
+    pub fn wake_for_overdue_stops(&mut self) {
+        let stopping =
+            self.snapshot.workloads.iter().filter(|workload| !workload.stopped && !workload.needs_abort);
+        let times = stopping.filter_map(|workload| workload.abort_again_at);
+        let pause = times.filter_map(|time| Instant::from(time).checked_duration_since(Instant::now())).min();
+        pause.filter(|pause| !pause.is_zero()).inspect(|pause| self.wake_in(*pause));
+    }
+
+    async fn delete_action(&self) -> Result<Flow, Fault> {
+        let Some(action) = &self.version else { return Ok(Flow::Continue) };
+        self.delete(self.key, &action.uid).await
+    }
+
+    async fn delete_children(&self) -> Result<Flow, Fault> {
+        let Some(parent) = &self.version else { return Ok(Flow::Continue) };
+        for (key, child) in self.reconciler.actions.cache.owned_by(self.key) {
+            if child.is_active() && child.parent().is_some_and(|(_, uid)| **uid == *parent.uid) {
+                self.delete(&key, &child.uid).await?;
+            }
+        }
+        Ok(Flow::Continue)
+    }
+
+    async fn delete(&self, key: &Key, uid: &str) -> Result<Flow, Fault> {
+        let deleted = self.reconciler.actions.api.delete(key, uid, "Background").await;
+        deleted.map(|_| Flow::Continue).map_err(|error| fault(&error))
+    }
+
+    async fn follow_up(
+        &mut self,
+        deadline: Option<Timestamp>,
+        awaits_workloads: bool,
+    ) -> Result<Flow, Fault> {
+        let sinks = &self.reconciler.sinks;
+        let status = self.snapshot.status.clone().unwrap_or_default();
+        let Some(notice) = self.notice(&status) else {
+            for sink in sinks {
+                sink.forget(self.key);
+            }
+            return Ok(Flow::Continue);
+        };
+        let wishes: Vec<_> =
+            sinks.iter().map(|sink| (sink.finalizer(), sink.follow_up(notice, deadline))).collect();
+        let released = wishes.iter().filter(|(_, wish)| wish.release).map(|(finalizer, _)| *finalizer);
+        let released: Vec<_> = released.chain((!awaits_workloads).then_some(WORKLOADS_FINALIZER)).collect();
+        let labels = wishes.iter().flat_map(|(_, wish)| wish.labels.clone()).collect();
+        if !self.edit_metadata(&[], &released, labels).await? {
+            return Ok(Flow::Stop);
+        }
+        if let Some(time) = wishes.iter().filter_map(|(_, wish)| wish.wake_at).min() {
+            self.wake_in(time.duration_since(now()).try_into().unwrap_or_default());
+        }
+        if wishes.iter().any(|(_, wish)| wish.delete) {
+            self.delete_action().await
+        } else {
+            Ok(Flow::Continue)
+        }
+    }
+
+    fn notice<'a>(&'a self, status: &'a TaskActionStatus) -> Option<Notice<'a>> {
+        let action = self.snapshot.action.as_ref()?;
+        Some(Notice {
+            action,
+            spec: self.loaded_spec(),
+            status,
+            workloads: &self.snapshot.workloads,
+            now: now(),
+        })
+    }
+}

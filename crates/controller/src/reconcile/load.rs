@@ -1,0 +1,177 @@
+//! Fills the snapshot.
+
+use std::{mem, sync::Arc};
+
+use taskaction_api::TaskActionSpec;
+use taskaction_cluster::Key;
+use taskaction_lifecycle::{
+    Failure, Fault, Snapshot, is_accepted,
+    slots::{Claim, claim},
+};
+use taskaction_plugin::{Task, Work};
+use taskaction_translate::{Spec, decode_part};
+
+use super::{CarryOver, Reconcile, Reconciler, now};
+use crate::{
+    actions::OmittedTemplate,
+    cached::{CachedAction, CachedSpec, OmittedWork},
+};
+
+pub enum ActionSpec {
+    Loaded(Box<Spec>),
+    Omitted(OmittedWork),
+}
+
+impl<'a> Reconcile<'a> {
+    /// Makes no request.
+    pub fn from_caches(reconciler: &'a Reconciler, key: &'a Key, mut carried: CarryOver) -> Self {
+        let elsewhere =
+            reconciler.actions.translators.targets.all().iter().filter(|it| !it.is_beside_actions());
+        let is_watched = |target| reconciler.is_synced(target) && reconciler.watch_error(target).is_none();
+        let snapshot = Snapshot {
+            policy: reconciler.policy.clone(),
+            now: now(),
+            targets_elsewhere: elsewhere
+                .map(|target| (target.name.clone(), is_watched(&target.name)))
+                .collect(),
+            may_postpone: carried.errors == 0,
+            memory: mem::take(&mut carried.memory),
+            ..Snapshot::default()
+        };
+        let mut reconcile = Self {
+            reconciler,
+            key,
+            snapshot,
+            carried,
+            version: None,
+            spec: None,
+            task: None,
+            watches: Vec::new(),
+            wake_at: None,
+            first_error: None,
+        };
+        reconcile.take_action(reconciler.actions.cache.get(key).map(|found| found.value));
+        reconcile.take_workloads();
+        reconcile
+    }
+
+    /// Adds what takes a request, or what only an action that may go on needs.
+    pub async fn load(&mut self) -> Result<(), Fault> {
+        let Reconciler { plugins, sinks, .. } = self.reconciler;
+        let lacks_spec = matches!(self.spec, Some(ActionSpec::Omitted(OmittedWork::Other)));
+        let sink_needs_spec = |action| sinks.iter().any(|sink| sink.needs_spec(action));
+        if self.snapshot.memory.needs_live_read
+            || (lacks_spec
+                && (self.needs_task() || self.snapshot.action.as_ref().is_some_and(sink_needs_spec)))
+        {
+            self.read_action().await?;
+        }
+        self.report_stored_status();
+        if self.needs_task() {
+            self.task = self.find_task().map(|task| {
+                let mut task = task?;
+                let plugin = plugins.plugin_for(&task.work)?;
+                task.action.stores_handle = plugin.external_jobs(&task).is_some();
+                Ok((task, plugin))
+            });
+        }
+        if let Some((action, spec)) = self.snapshot.action.as_ref().zip(self.loaded_spec()) {
+            let wanting = sinks.iter().filter(|sink| sink.needs_finalizer(action, spec));
+            self.snapshot.sink_finalizers = wanting.map(|sink| sink.finalizer()).collect();
+        }
+        if let Some(Ok((task, _))) = &self.task {
+            self.snapshot.action = Some(task.action.clone());
+            let has_strangers = self.snapshot.workloads.iter().any(|it| !it.belongs_to(&task.action));
+            if has_strangers && self.snapshot.active().is_some() {
+                for watches in plugins.watches() {
+                    watches.adopt(task).await?;
+                }
+                self.take_workloads();
+            }
+        }
+        self.update_slot();
+        self.snapshot.begin();
+        Ok(())
+    }
+
+    pub async fn read_action(&mut self) -> Result<(), Fault> {
+        let live = self.reconciler.actions.load(self.key).await?;
+        self.take_action(live.map(Arc::new));
+        self.snapshot.is_live = true;
+        self.snapshot.memory.needs_live_read = false;
+        Ok(())
+    }
+
+    fn take_action(&mut self, version: Option<Arc<CachedAction>>) {
+        (self.snapshot.action, self.snapshot.status, self.spec) = (None, None, None);
+        if let Some(cached) = &version {
+            let (CachedSpec::Whole(json) | CachedSpec::Outline(json, _)) = &cached.spec;
+            let spec = Spec::decode(json);
+            let translators = &self.reconciler.actions.translators;
+            self.snapshot.action = Some(translators.configure(cached.to_action(self.key), &spec.fields));
+            self.snapshot.status = decode_part("status", &cached.status).ok();
+            self.spec = Some(match cached.spec {
+                CachedSpec::Whole(_) => ActionSpec::Loaded(Box::new(spec)),
+                CachedSpec::Outline(_, work) => ActionSpec::Omitted(work),
+            });
+        }
+        self.version = version;
+    }
+
+    /// Also called after our own requests, whose replies the plugins' caches have taken in.
+    pub fn take_workloads(&mut self) {
+        let of_each = self.reconciler.plugins.watches();
+        let all =
+            of_each.flat_map(|watches| watches.workloads(self.key).into_iter().map(move |it| (watches, it)));
+        (self.watches, self.snapshot.workloads) = all.unzip();
+    }
+
+    pub fn loaded_spec(&self) -> Option<&TaskActionSpec> {
+        if let Some(ActionSpec::Loaded(spec)) = &self.spec { Some(&spec.fields) } else { None }
+    }
+
+    /// Whether there may be something to run, or a job to cancel.
+    fn needs_task(&self) -> bool {
+        let has_job = self.snapshot.status.as_ref().is_some_and(|status| {
+            status.creating.is_some() || status.attempt_history.iter().any(|record| record.handle.is_some())
+        });
+        has_job || self.snapshot.active().is_some()
+    }
+
+    fn find_task(&self) -> Option<Result<Task, Failure>> {
+        let actions = &self.reconciler.actions;
+        let action = self.snapshot.action.clone()?;
+        let status = self.snapshot.latest_status()?;
+        let is_accepted =
+            is_accepted(status) || self.snapshot.workloads.iter().any(|it| it.belongs_to(&action));
+        Some(match self.spec.as_ref()? {
+            ActionSpec::Loaded(spec) => actions.translators.task(action, spec, status, is_accepted),
+            &ActionSpec::Omitted(OmittedWork::PodTemplate { fingerprint }) => {
+                let template = OmittedTemplate {
+                    actions: actions.clone(),
+                    key: action.key(),
+                    uid: action.uid.clone(),
+                    fingerprint,
+                };
+                let checked = actions.translators.check(&action, is_accepted);
+                checked.map(|()| Task { action, work: Work::Pod(Arc::new(template)) }).map_err(Failure::from)
+            }
+            ActionSpec::Omitted(OmittedWork::Other) => return None,
+        })
+    }
+
+    /// Its group is the namespace with the concurrency key.
+    pub fn claim(&self) -> Option<Claim<Key>> {
+        let Snapshot { action, status, .. } = &self.snapshot;
+        let live_work = || self.reconciler.plugins.watches().find_map(|watches| watches.live_work(self.key));
+        claim(&self.key.namespace, action.as_ref(), status.as_ref(), live_work, now())
+    }
+
+    /// Also wakes the actions that get a slot as a result.
+    pub fn update_slot(&mut self) {
+        let claim = self.claim();
+        let mut slots = self.reconciler.slots.lock();
+        slots.update(self.key, claim).iter().for_each(|granted| self.reconciler.queue.add(granted));
+        self.snapshot.has_slot = slots.has_slot(self.key);
+    }
+}

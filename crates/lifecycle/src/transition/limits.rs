@@ -1,0 +1,61 @@
+//! The limits on time.
+
+use std::time::Duration;
+
+use taskaction_api::{Timestamp, duration::format, reason};
+
+use super::Machine;
+use crate::{Cause, Failure, Stage, after, code, current_run};
+
+impl Machine<'_> {
+    pub(super) fn enforce_limits(&mut self) {
+        let limits = &self.action.limits;
+        if let Some(limit) = limits.deadline
+            && self.reached(after(self.action.created_at, limit))
+        {
+            let message = format!("not finished within its deadline of {}", format(limit));
+            return self.time_out(code::DEADLINE_EXCEEDED, &message);
+        }
+        match (current_run(self.action, &self.status, self.policy, self.now).stage, self.timeout_began_at()) {
+            (Stage::Stopping { .. }, _) => {}
+            _ if self.status.reason() == reason::PAUSED || self.is_parked() => {}
+            (Stage::Launched, Some(_)) if self.is_waiting_for(Cause::Suspended) => {}
+            (Stage::Launched, Some(started_at)) => {
+                if let Some(limit) = limits.timeout
+                    && self.reached(after(started_at, limit))
+                {
+                    let message = format!("still running after its timeout of {}", format(limit));
+                    let failure = Failure::task(code::TIMEOUT, message).with_reason(reason::TIMED_OUT);
+                    self.attempt_failed(self.now, failure);
+                }
+            }
+            (Stage::Launched | Stage::Unlaunched, _) => {
+                let limit = limits.queue_timeout.unwrap_or(self.policy.queue_timeout);
+                if self.reached(after(self.queued_at(), limit)) {
+                    let message = format!("not started within its queueTimeout of {}", format(limit));
+                    self.time_out(code::QUEUE_TIMEOUT, &message);
+                }
+            }
+        }
+    }
+
+    /// When we saw the workload begin to run, moved forward by the time that it has been suspended.
+    fn timeout_began_at(&self) -> Option<Timestamp> {
+        let record = self.status.attempt_history.last()?;
+        let began = record
+            .started_at
+            .as_ref()
+            .map(|by_its_node| record.observed_at.as_ref().unwrap_or(by_its_node))?;
+        Some(after(began.0, Duration::from_millis(record.suspended_millis.try_into().unwrap_or(0))))
+    }
+
+    /// Fails the action, with the cause and the message of its last wait, which say why it ran out of time.
+    fn time_out(&mut self, code: &'static str, what: &str) {
+        let message = match self.status.message() {
+            "" => what.to_owned(),
+            last => format!("{what}: {last}"),
+        };
+        let cause = self.status.waiting.as_ref().map(|waiting| Cause::named(&waiting.cause));
+        self.fail(Failure { cause, ..Failure::permanent(code, message).with_reason(reason::TIMED_OUT) });
+    }
+}

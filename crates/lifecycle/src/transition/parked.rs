@@ -1,0 +1,85 @@
+//! A *parked* action is kept from running on purpose: it is suspended, or over its concurrency limit.
+//!
+//! That is no fault. It spends nothing, and `queueTimeout` starts again when it ends.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use taskaction_api::{Phase, reason};
+
+use super::Machine;
+use crate::{Cause, Failure, Stage, code};
+
+impl Machine<'_> {
+    /// Stops the workload, if there is one. The attempt gets another when the action is resumed.
+    pub(super) fn suspend(&mut self) {
+        // A condition has no work to stop.
+        if self.status.reason() == reason::PAUSED {
+            return;
+        }
+        let message = "suspended by spec.suspend";
+        if self.status.attempt_history.last().is_some_and(|record| record.finished_at.is_none()) {
+            self.close_record(self.now, Some(&Failure::permanent(code::SUSPENDED, message)));
+            self.start_over();
+            self.wake_at(self.now);
+        }
+        (self.launch, self.status.creating, self.status.admitted) = (None, None, false);
+        self.park(Cause::Suspended, message);
+    }
+
+    /// Whether the action's concurrency limit keeps it from launching, which status then shows.
+    pub(super) fn is_over_its_limit(&mut self) -> bool {
+        let Some(concurrency) = self.action.concurrency.as_ref().filter(|_| !self.may_run()) else {
+            return false;
+        };
+        let message = format!(
+            "waiting until fewer than {} actions of the concurrency key {} run",
+            concurrency.limit, concurrency.key
+        );
+        self.park(Cause::Concurrency, &message);
+        true
+    }
+
+    /// Returns whether status must be stored before the launch, so that a new leader counts it.
+    pub(super) fn take_slot(&mut self) -> bool {
+        let is_new = self.action.concurrency.is_some() && !self.status.admitted;
+        self.status.admitted |= is_new;
+        is_new
+    }
+
+    pub(super) fn is_parked(&self) -> bool {
+        // A workload that exists can be suspended by itself, as Kueue does with a Job.
+        let has_workload =
+            self.status.attempt_history.last().is_some_and(|record| record.finished_at.is_none());
+        self.is_waiting_for(Cause::Concurrency) || (self.is_waiting_for(Cause::Suspended) && !has_workload)
+    }
+
+    pub(super) fn unpark_if_due(&mut self) {
+        let is_over = !self.action.suspend && (self.is_waiting_for(Cause::Suspended) || self.may_run());
+        if !self.is_parked() || !is_over {
+            return;
+        }
+        let pause_ends = self.status.next_attempt_at.clone().filter(|due| due.0 > self.now);
+        self.status.queued_at = pause_ends.clone().or(Some(MicroTime(self.now)));
+        match pause_ends.filter(|_| self.run.stage == Stage::Unlaunched) {
+            Some(_) => {
+                let cause =
+                    if self.status.system_failures > 0 { Cause::SystemFailure } else { Cause::RetryBackoff };
+                self.announce_wait(
+                    Phase::Queued,
+                    cause,
+                    "resumed, and waiting for the end of an earlier pause",
+                );
+            }
+            None => self.show(Phase::Queued, "about to be launched"),
+        }
+    }
+
+    fn may_run(&self) -> bool {
+        self.action.concurrency.is_none() || self.status.admitted || self.has_slot
+    }
+
+    fn park(&mut self, cause: Cause, message: &str) {
+        self.wait(Phase::Queued, cause, message);
+        // The limit may have been edited.
+        self.announce_wait(Phase::Queued, cause, message);
+    }
+}

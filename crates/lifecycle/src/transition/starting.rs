@@ -1,0 +1,50 @@
+//! A workload that exists but does not run yet.
+
+use std::time::Duration;
+
+use taskaction_api::Phase;
+
+use super::Machine;
+use crate::{Cause, CauseClass, Failure, Fault, after};
+
+/// A workload that has not started this long after its launch counts as waiting.
+const SLOW_START: Duration = Duration::from_mins(1);
+
+impl Machine<'_> {
+    /// Nothing is known to be wrong with the workload as a whole. `step` is what it is busy with.
+    pub(super) fn starting(
+        &mut self,
+        phase: Phase,
+        step: Cause,
+        message: &str,
+        obstacle: Option<(Cause, String)>,
+    ) {
+        if let Some((cause, why)) = obstacle {
+            self.wait(phase, cause, &why);
+            return;
+        }
+        let launched_at = self.status.attempt_history.last().and_then(|record| record.launched_at.clone());
+        let is_slow = self.started_at().is_none()
+            && launched_at.is_some_and(|at| self.reached(after(at.0, SLOW_START)));
+        if is_slow {
+            self.wait(phase, step, message);
+            // The message changes as one init container or image follows another.
+            self.announce_wait(phase, step, message);
+        } else {
+            self.show(phase, message);
+        }
+    }
+
+    pub(super) fn blocked(&mut self, cause: Cause, message: String, grace: Duration, retryable: bool) {
+        let since = self.wait(Phase::Initializing, cause, &message);
+        let grace_is_over = self.reached(after(since, grace));
+        if Cause::all_in(CauseClass::SystemFault).any(|fault| fault == cause) {
+            if grace_is_over {
+                self.refused_after_launch(Fault::system(cause, message));
+            }
+        } else if !self.fail_over_if_blocked(cause, &message, grace, grace_is_over) && grace_is_over {
+            let message = self.with_other_targets(message);
+            self.attempt_failed(self.now, Failure { retryable, ..Failure::task(cause.name(), message) });
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The interface between the controller and a way of running work.
+//!
+//! The operator may stop between any two calls and may repeat any of them. Each must therefore be safe
+//! to repeat, and nothing that matters may live only in the plugin's memory.
+
+use async_trait::async_trait;
+use taskaction_cluster::{Key, WatchError};
+use taskaction_lifecycle::{Fault, Report, Run, Workload, slots::LiveWork};
+
+use crate::{Task, Work};
+
+/// One way of running work. Only the first four methods are required.
+#[async_trait]
+pub trait Plugin: Send + Sync {
+    /// The value of the label `plugin` in metrics.
+    fn name(&self) -> &'static str;
+
+    fn accepts(&self, work: &Work) -> bool;
+
+    /// Starts the run's workload, or finds that an earlier call did.
+    async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault>;
+
+    /// Reports on the run's workload. `None` means that it is known not to exist. If that cannot be
+    /// known, the answer must be an error, or the task could run twice.
+    async fn observe(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault>;
+
+    /// Refuses a target that is known not to take the workload now, so that the next can be tried.
+    /// It makes no request.
+    fn precheck(&self, _task: &Task, _run: &Run) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn watches(&self) -> Option<&dyn Watches> {
+        None
+    }
+
+    /// Present if the create of this task is not safe to repeat.
+    fn external_jobs(&self, _task: &Task) -> Option<&dyn ExternalJobs> {
+        None
+    }
+}
+
+/// Jobs that another service runs under ids of its own. Status announces each create before it is sent, and
+/// stores the [`Report::handle`] that it returns. Later calls find that in [`Run::handle`].
+#[async_trait]
+pub trait ExternalJobs: Send + Sync {
+    /// Success means that the job no longer runs.
+    async fn cancel(&self, task: &Task, handle: &str) -> Result<(), Fault>;
+}
+
+/// The objects that a plugin has created, as its watches show them. The methods that are not `async` make no request.
+#[async_trait]
+pub trait Watches: Send + Sync {
+    /// The workloads of every action, past or present, that had this name.
+    fn workloads(&self, action: &Key) -> Vec<Workload>;
+
+    /// Begins to stop a workload.
+    async fn abort(&self, workload: &Workload) -> Result<(), Fault>;
+
+    /// Removes our finalizer from a workload, now that status has its result.
+    async fn finalize(&self, workload: &Workload) -> Result<(), Fault>;
+
+    /// Deletes a workload that the garbage collector cannot reach.
+    async fn remove(&self, workload: &Workload) -> Result<(), Fault>;
+
+    /// Waits until the first list of a target has ended, in success or in an error.
+    async fn synced(&self, target: &str);
+
+    /// Why a target cannot be watched.
+    fn watch_error(&self, _target: &str) -> Option<WatchError> {
+        None
+    }
+
+    /// Whether anything of an action with this name can still run.
+    fn live_work(&self, action: &Key) -> Option<LiveWork> {
+        self.workloads(action).iter().any(|workload| !workload.stopped).then(LiveWork::default)
+    }
+
+    /// Takes over a workload of this task that has lost its owner, as after a restore from a backup.
+    async fn adopt(&self, _task: &Task) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// The action of this name is suspended, has ended or is gone, so it no longer waits to create anything.
+    fn forget(&self, _action: &Key) {}
+}

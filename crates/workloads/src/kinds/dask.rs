@@ -1,0 +1,25 @@
+//! A DaskJob: a runner Pod, and a cluster of a scheduler and workers that lives as long as the runner.
+
+use crate::{
+    cel::Rules,
+    kind::{EventSource, Kind, UNKNOWN},
+};
+
+pub static KIND: Kind = Kind {
+    group: "kubernetes.dask.org",
+    names: &["DaskJob"],
+    // It has Pod specs without metadata. Its operator copies the DaskJob's own metadata to every Pod.
+    pod_metadata: |_| vec!["/metadata".to_owned()],
+    rules: Some(Rules::new(
+        "self.status.jobStatus == 'Successful'",
+        "self.status.jobStatus == 'Failed'",
+        "self.status.jobStatus == 'Running'",
+    )),
+    primary_pod_suffix: Some("-runner"),
+    // The scheduler and each worker are Deployments.
+    refusal_events: |name, _| {
+        let prefixes = vec![format!("{name}-scheduler-"), format!("{name}-default-worker-")];
+        EventSource { reason: "FailedCreate", children: Some(("ReplicaSet", prefixes)) }
+    },
+    ..UNKNOWN
+};

@@ -1,0 +1,26 @@
+//! The Spark operator's SparkApplication.
+
+use crate::{
+    cel::Rules,
+    kind::{EventSource, Kind, UNKNOWN},
+};
+
+pub static KIND: Kind = Kind {
+    group: "sparkoperator.k8s.io",
+    names: &["SparkApplication"],
+    pod_metadata: |_| vec!["/spec/driver".to_owned(), "/spec/executor".to_owned()],
+    rules: Some(Rules::new(
+        "self.status.applicationState.state == 'COMPLETED'",
+        // After SUBMISSION_FAILED its operator may submit again. It says FAILED when it gives up.
+        "self.status.applicationState.state == 'FAILED'",
+        "self.status.applicationState.state in ['RUNNING', 'SUCCEEDING', 'FAILING']",
+    )),
+    // `spark-submit` creates the driver's Pod, and the operator reports what it printed.
+    refusal_events: |_, _| EventSource::own("SparkApplicationSubmissionFailed"),
+    refusal_in_status: |application| {
+        let message = application["status"]["applicationState"]["errorMessage"].as_str()?;
+        message.contains("Failure executing: POST").then_some(message)
+    },
+    linked_fields: &["/applicationState/state", "/sparkApplicationId", "/driverInfo/webUIIngressAddress"],
+    ..UNKNOWN
+};

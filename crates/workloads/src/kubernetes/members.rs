@@ -1,0 +1,79 @@
+//! The member Pods of a workload. Another controller owns them, so we never patch or delete them.
+
+use std::sync::Arc;
+
+use kube::api::ListParams;
+use taskaction_api::Timestamp;
+use taskaction_cluster::Key;
+use taskaction_lifecycle::Fault;
+use taskaction_plugin::fault;
+
+use super::{drivers::Drivers, entry::Entry};
+use crate::{object::ObjectView, ownership::WORKLOAD_LABEL, pod::PodView};
+
+/// Sorted by name.
+#[derive(Default)]
+pub struct Members(Vec<(Key, Arc<Entry>)>);
+
+impl Members {
+    pub fn of(drivers: &Drivers, action: &Key, workload: &str, object: &ObjectView) -> Self {
+        object
+            .members_uid
+            .as_ref()
+            .map(|uid| Self::cached(drivers, action, workload, uid))
+            .unwrap_or_default()
+    }
+
+    pub fn cached(drivers: &Drivers, action: &Key, workload: &str, action_uid: &str) -> Self {
+        Self::among(drivers.pods.cache.owned_by(action), workload, action_uid)
+    }
+
+    /// The members according to the API server. They are not stored, since the watch will bring them.
+    pub async fn listed(drivers: &Drivers, workload: &Key, action_uid: &str) -> Result<Self, Fault> {
+        let (pods, params) =
+            (&drivers.pods, ListParams::default().labels(&format!("{WORKLOAD_LABEL}={}", workload.name)));
+        let mut entries = Vec::new();
+        let listed = pods.objects.for_each(&workload.namespace, &params, |pod| {
+            let mut entry = Entry::decode(&pod, &pods.resource, &drivers.client, drivers.grace);
+            if let Some(earlier) =
+                pods.cache.get(&pod.key()).filter(|earlier| earlier.value.ownership.uid == pod.uid())
+            {
+                taskaction_cluster::Cached::inherit(&mut entry, &earlier.value);
+            }
+            entries.push((pod.key(), Arc::new(entry)));
+        });
+        listed.await.map_err(|error| fault(&error))?;
+        Ok(Self::among(entries, &workload.name, action_uid))
+    }
+
+    fn among(mut pods: Vec<(Key, Arc<Entry>)>, workload: &str, action_uid: &str) -> Self {
+        pods.retain(|(_, pod)| pod.ownership.is_member_of(workload, action_uid));
+        pods.sort_by(|(left, _), (right, _)| left.cmp(right));
+        Self(pods)
+    }
+
+    /// The name, UID and view of each.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str, &PodView)> {
+        self.0.iter().filter_map(|(key, entry)| {
+            Some((key.name.as_str(), entry.ownership.uid.as_str(), entry.as_pod()?))
+        })
+    }
+
+    pub fn all_stopped(&self) -> bool {
+        self.iter().all(|(.., pod)| pod.stopped)
+    }
+
+    /// Whether some can still run, but all of those are being deleted.
+    pub fn are_terminating(&self) -> bool {
+        !self.all_stopped()
+            && self
+                .0
+                .iter()
+                .all(|(_, entry)| entry.ownership.is_deleting || entry.as_pod().is_none_or(|pod| pod.stopped))
+    }
+
+    /// When the newest of them was created.
+    pub fn newest(&self) -> Option<Timestamp> {
+        self.iter().map(|(.., pod)| pod.created_at).max()
+    }
+}

@@ -1,0 +1,200 @@
+//! What the cache keeps of a Pod, whether it is a workload or a member of one.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use taskaction_api::Timestamp;
+use taskaction_lifecycle::{Cause, Container, MemoryGrowth, Outcome, State};
+use tokio::time::Instant;
+
+use super::{
+    StartGrace, ending,
+    exit::Exit,
+    silent_kill,
+    starting::{self, StateAndStep},
+    wire::{ContainerStatus, Pod, time},
+};
+use crate::{
+    events::{EventProbe, EventSummary},
+    kinds::STOP_DEADLINE,
+};
+
+#[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
+pub struct PodView {
+    state: State,
+    /// None of its containers is running or can start.
+    pub stopped: bool,
+    /// If it is stopping without being deleted: when its termination grace period ends.
+    pub stops_by: Option<Instant>,
+    pub containers: Arc<[Container]>,
+    /// Its primary container has started.
+    pub has_run: bool,
+    /// Its primary container passes its readiness probe.
+    pub is_ready: bool,
+    pub has_logs: bool,
+    /// Its phase is `Succeeded`, whatever its state is.
+    pub looks_successful: bool,
+    /// Its volumes are mounted and its network is set up.
+    has_sandbox: bool,
+    pub node: Option<String>,
+    pub created_at: Timestamp,
+    /// Absent for most Pods, which keeps the cache small.
+    details: Option<Box<Details>>,
+    /// Present while its Events may say more than its status about why it has not started.
+    pub start_events: Option<EventProbe>,
+}
+
+#[derive(Default, PartialEq)]
+pub struct Details {
+    start_step: Option<Cause>,
+    /// Why another container cannot start, while the primary one runs.
+    pub obstacle: Option<(Cause, String)>,
+    /// The latest failure of a container that the kubelet restarts.
+    last_crash: Option<State>,
+    /// See [`Exit::exhausted_memory`].
+    exhausted_memory: Option<(String, String)>,
+    /// The deciding container, if it may have met a [`silent_kill`].
+    pub may_have_been_killed: Option<String>,
+    pub result: Option<String>,
+}
+
+impl PodView {
+    pub fn new(pod: &Pod, grace: StartGrace) -> Self {
+        let (exit, crash) = (Exit::deciding(pod), Exit::last_crash(pod));
+        let (state, start_step) = match ending::state(pod, exit).or_else(|| running(pod)) {
+            Some(state) => (state, None),
+            None => starting::progress(pod, grace),
+        };
+        let details = Details {
+            start_step,
+            obstacle: match (&state, starting::blocked(pod, grace)) {
+                (State::Running { .. }, Some(State::Blocked { cause, message, .. })) => {
+                    Some((cause, message))
+                }
+                _ => None,
+            },
+            last_crash: crash.map(Exit::to_state),
+            exhausted_memory: exit.or(crash).and_then(Exit::exhausted_memory),
+            may_have_been_killed: exit
+                .filter(|exit| !exit.is_out_of_memory())
+                .map(Exit::container)
+                .filter(|name| silent_kill::is_possible(pod, name))
+                .map(str::to_owned),
+            result: exit.and_then(Exit::result),
+        };
+        let statuses = &pod.status.container_statuses;
+        // The phase lags behind the containers. The kubelet stops native sidecars by itself.
+        let all_exited = !statuses.is_empty()
+            && statuses.iter().all(|status| status.exit().is_some())
+            && !pod.may_restart();
+        let init_runs =
+            pod.status.init_container_statuses.iter().any(|status| status.state.running.is_some());
+        let has_logs = pod.statuses().any(ContainerStatus::has_started);
+        let never_scheduled =
+            pod.metadata.deletion_timestamp.is_some() && pod.spec.node_name.is_none() && !has_logs;
+        let is_stopping = all_exited || pod.spec.active_deadline_seconds == Some(STOP_DEADLINE);
+        let termination_grace =
+            Duration::from_secs(pod.spec.termination_grace_period_seconds.min(u32::MAX.into()));
+        let events_may_say_more = start_step.is_none()
+            && matches!(
+                state,
+                State::Initializing { .. } | State::Blocked { cause: Cause::ImagePullBackOff, .. }
+            );
+        Self {
+            state,
+            stopped: pod.is_over() || (all_exited && !init_runs) || never_scheduled,
+            stops_by: is_stopping.then(|| Instant::now() + termination_grace),
+            has_run: pod.primary().is_some_and(ContainerStatus::has_started),
+            is_ready: pod.primary().is_some_and(|primary| primary.ready),
+            has_logs,
+            looks_successful: pod.status.phase == "Succeeded",
+            has_sandbox: has_logs || pod.condition("PodReadyToStartContainers", "True").is_some(),
+            containers: containers(pod),
+            node: pod.spec.node_name.clone(),
+            created_at: pod.created_at(),
+            details: (details != Details::default()).then(|| Box::new(details)),
+            start_events: events_may_say_more.then(EventProbe::default),
+        }
+    }
+
+    /// Its state. After an OOM kill, the failure also says how much memory the next attempt should get.
+    pub fn state(&self, growth: Option<&MemoryGrowth>) -> State {
+        self.with_memory_request(self.state.clone(), growth)
+    }
+
+    /// Its state and the step of its start, given the latest of its [`Self::start_events`].
+    pub fn progress(
+        &self,
+        growth: Option<&MemoryGrowth>,
+        event: Option<&EventSummary>,
+        grace: StartGrace,
+    ) -> StateAndStep {
+        let progress = (self.state(growth), self.details().start_step);
+        match event {
+            Some(event) => starting::with_event(progress, event, self.has_sandbox, grace),
+            None => progress,
+        }
+    }
+
+    pub fn details(&self) -> &Details {
+        static NONE: LazyLock<Details> = LazyLock::new(Details::default);
+        self.details.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn last_crash(&self, growth: Option<&MemoryGrowth>) -> Option<State> {
+        Some(self.with_memory_request(self.details().last_crash.clone()?, growth))
+    }
+
+    fn with_memory_request(&self, mut state: State, growth: Option<&MemoryGrowth>) -> State {
+        if let (State::Ended { outcome: Outcome::Failed(failure), .. }, Some((owner, had))) =
+            (&mut state, &self.details().exhausted_memory)
+        {
+            failure.needs_memory =
+                growth.and_then(|growth| growth.after(had)).map(|size| (owner.clone(), size));
+        }
+        state
+    }
+
+    /// The end that we saw first stands. A Pod that was being killed may show no trace of that once it has
+    /// exited 0, and a Pod that had ended is not lost when it is deleted later.
+    pub fn inherit(&mut self, earlier: &Self) {
+        if matches!(earlier.state, State::Ended { .. } | State::Lost { .. } | State::Refused(_)) {
+            self.state = earlier.state.clone();
+        }
+        self.stops_by = self.stops_by.and(earlier.stops_by).or(self.stops_by);
+        if let (Some(probe), Some(earlier)) = (&mut self.start_events, &earlier.start_events) {
+            *probe = earlier.clone();
+        }
+    }
+}
+
+/// The primary container runs, or has an exit that does not count yet.
+fn running(pod: &Pod) -> Option<State> {
+    let started_at = match pod.primary() {
+        Some(primary) if let Some(running) = &primary.state.running => running.started_at.as_ref(),
+        Some(primary) => {
+            Some(pod.final_exit(primary)?.started_at.as_ref().filter(|at| time(Some(at)).is_some())?)
+        }
+        None if pod.status.phase == "Running" => None,
+        None => return None,
+    };
+    Some(State::Running { since: time(started_at).unwrap_or(pod.created_at()) })
+}
+
+fn containers(pod: &Pod) -> Arc<[Container]> {
+    let describe = |(index, status): (usize, &ContainerStatus)| {
+        let (running, exit) = (status.state.running.as_ref(), status.exit());
+        Container {
+            name: status.name.clone(),
+            id: status.id.clone(),
+            is_init: index < pod.status.init_container_statuses.len(),
+            started_at: time(
+                running.and_then(|it| it.started_at.as_ref()).or(exit.and_then(|it| it.started_at.as_ref())),
+            ),
+            finished_at: time(exit.and_then(|it| it.finished_at.as_ref())),
+        }
+    };
+    pod.statuses().enumerate().map(describe).collect()
+}
