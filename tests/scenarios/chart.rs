@@ -9,8 +9,15 @@ use crate::Test;
 /// `CHART` stands for the chart's folder.
 pub async fn helm(mut command: Command, arguments: &str) -> Result<String> {
     let chart = repository("charts/taskaction-operator");
-    run(command.args(arguments.split(' ').map(|word| word.replace("CHART", &chart.to_string_lossy()))), "")
-        .await
+    run(
+        command.args(
+            arguments
+                .split(' ')
+                .map(|word| word.replace("CHART", &chart.to_string_lossy())),
+        ),
+        "",
+    )
+    .await
 }
 
 pub async fn offline(arguments: &str) -> Result<String> {
@@ -23,18 +30,27 @@ pub async fn offline(arguments: &str) -> Result<String> {
 async fn renders_lints_and_packages_with_no_cluster() -> Test {
     offline("lint --strict CHART").await?;
     let folder = tempfile::tempdir()?;
-    offline(&format!("package CHART --destination={}", folder.path().display())).await?;
+    offline(&format!(
+        "package CHART --destination={}",
+        folder.path().display()
+    ))
+    .await?;
     let package = std::fs::read_dir(&folder)?.next().unwrap()?.path();
     let rendered = offline(&format!("template {}", package.display())).await?;
     assert!(rendered.contains("kind: CustomResourceDefinition") && !rendered.contains("secrets"));
     assert!(
-        !offline("template CHART --set=crds.install=false").await?.contains("kind: CustomResourceDefinition")
+        !offline("template CHART --set=crds.install=false")
+            .await?
+            .contains("kind: CustomResourceDefinition")
     );
     for (value, complaint) in [
         ("replica=2", "replica"),
         ("config.queueTimeout=1d", "queueTimeout"),
         ("leaderElect=false", "leaderElect"),
-        ("defaultTargets={east}", "there is no target named \"east\", only local"),
+        (
+            "defaultTargets={east}",
+            "there is no target named \"east\", only local",
+        ),
     ] {
         assert!(
             offline(&format!("template CHART --set={value}"))
@@ -53,9 +69,17 @@ async fn each_value_adds_its_objects_and_the_server_accepts_them() -> Test {
     for (values, words, is_there) in [
         ("replicas=2", "kind: PodDisruptionBudget", true),
         ("replicas=1", "kind: PodDisruptionBudget", false),
-        ("podDisruptionBudget.enabled=false", "kind: PodDisruptionBudget", false),
+        (
+            "podDisruptionBudget.enabled=false",
+            "kind: PodDisruptionBudget",
+            false,
+        ),
         // As after `helm upgrade --reuse-values` from a chart that had none of these.
-        ("podDisruptionBudget=null,networkPolicy=null", "kind: PodDisruptionBudget", true),
+        (
+            "podDisruptionBudget=null,networkPolicy=null",
+            "kind: PodDisruptionBudget",
+            true,
+        ),
         ("flowControl=null", "nominalConcurrencyShares: 40", true),
         ("flowControl.shares=7", "nominalConcurrencyShares: 7", true),
         ("flowControl.enabled=false", "flowcontrol.apiserver.k8s.io", false),
@@ -79,7 +103,13 @@ async fn each_value_adds_its_objects_and_the_server_accepts_them() -> Test {
     ] {
         let rendered = offline(&format!("template CHART --namespace=default --set={values}")).await?;
         assert_eq!(rendered.contains(words), is_there, "{values}");
-        run(cluster.tool("kubectl").args(["create", "--dry-run=server", "-f-"]), &rendered).await?;
+        run(
+            cluster
+                .tool("kubectl")
+                .args(["create", "--dry-run=server", "-f-"]),
+            &rendered,
+        )
+        .await?;
     }
     Ok(())
 }
@@ -95,19 +125,34 @@ async fn launches_share_the_servers_seats_with_neither_results_nor_the_lease() -
         ("POST", "/api/v1/namespaces/ml/pods", launches),
         ("POST", "/apis/batch/v1/namespaces/ml/jobs", launches),
         ("DELETE", "/api/v1/namespaces/ml/pods/a", "workload-low"),
-        ("PUT", "/apis/flyte.org/v1/namespaces/ml/taskactions/a/status", "workload-low"),
-        ("PUT", "/apis/coordination.k8s.io/v1/namespaces/default/leases/a", "leader-election"),
+        (
+            "PUT",
+            "/apis/flyte.org/v1/namespaces/ml/taskactions/a/status",
+            "workload-low",
+        ),
+        (
+            "PUT",
+            "/apis/coordination.k8s.io/v1/namespaces/default/leases/a",
+            "leader-election",
+        ),
     ] {
         let uid = cluster
-            .kubectl(&format!("get prioritylevelconfiguration {level} -o jsonpath={{.metadata.uid}}"))
+            .kubectl(&format!(
+                "get prioritylevelconfiguration {level} -o jsonpath={{.metadata.uid}}"
+            ))
             .await?;
         // The server names the level even when it refuses the request.
         eventually(async || {
-            let request =
-                http::Request::builder().method(method).uri(path).body(kube::client::Body::empty())?;
+            let request = http::Request::builder()
+                .method(method)
+                .uri(path)
+                .body(kube::client::Body::empty())?;
             let response = operator.send(request).await?;
             let given = response.headers().get("X-Kubernetes-PF-PriorityLevel-UID");
-            anyhow::ensure!(given.is_some_and(|given| *given == uid), "{method} {path} is not in {level}");
+            anyhow::ensure!(
+                given.is_some_and(|given| *given == uid),
+                "{method} {path} is not in {level}"
+            );
             Ok(())
         })
         .await?;
@@ -120,16 +165,29 @@ async fn installs_upgrades_and_keeps_the_crd_and_grants_no_more_than_it_must() -
     let cluster = Cluster::private(false).await?;
     let helm =
         async |arguments: &str| helm(cluster.tool("helm"), &format!("--namespace=ops {arguments}")).await;
-    let short_names =
-        async || cluster.kubectl("get crd taskactions.flyte.org -o jsonpath={.spec.names.shortNames}").await;
+    let short_names = async || {
+        cluster
+            .kubectl("get crd taskactions.flyte.org -o jsonpath={.spec.names.shortNames}")
+            .await
+    };
     cluster.add_namespace("ml").await?;
 
     let older = tempfile::tempdir()?;
-    run(Command::new("cp").arg("-R").arg(repository("charts/taskaction-operator/.")).arg(older.path()), "")
-        .await?;
+    run(
+        Command::new("cp")
+            .arg("-R")
+            .arg(repository("charts/taskaction-operator/."))
+            .arg(older.path()),
+        "",
+    )
+    .await?;
     let crd = older.path().join("files/taskactions.yaml");
     std::fs::write(&crd, std::fs::read_to_string(&crd)?.replace("- ta\n", "- old\n"))?;
-    helm(&format!("install op {} --create-namespace", older.path().display())).await?;
+    helm(&format!(
+        "install op {} --create-namespace",
+        older.path().display()
+    ))
+    .await?;
     assert_eq!(short_names().await?, r#"["old"]"#);
 
     helm(&format!(
@@ -141,7 +199,9 @@ async fn installs_upgrades_and_keeps_the_crd_and_grants_no_more_than_it_must() -
 
     for role in ["view", "edit", "admin"] {
         cluster
-            .kubectl(&format!("-n ml create rolebinding {role} --clusterrole={role} --user={role}"))
+            .kubectl(&format!(
+                "-n ml create rolebinding {role} --clusterrole={role} --user={role}"
+            ))
             .await?;
     }
     let operator = "system:serviceaccount:ops:op-taskaction-operator";
@@ -171,7 +231,10 @@ async fn installs_upgrades_and_keeps_the_crd_and_grants_no_more_than_it_must() -
     }
 
     let kinds = r#"[{"apiVersion":"v1","kind":"ConfigMap"},{"apiVersion":"networking.k8s.io/v1","kind":"NetworkPolicy","resource":"networkpolicies"}]"#;
-    helm(&format!("upgrade op CHART --reuse-values --set-json=allowedKinds={kinds}")).await?;
+    helm(&format!(
+        "upgrade op CHART --reuse-values --set-json=allowedKinds={kinds}"
+    ))
+    .await?;
     for (what, allowed) in [
         ("create configmaps -n ml", true),
         ("create networkpolicies -n ml", true),
@@ -187,8 +250,15 @@ async fn installs_upgrades_and_keeps_the_crd_and_grants_no_more_than_it_must() -
     cluster.kubectl("delete crd taskactions.flyte.org").await?;
     cluster.kubectl(&format!("apply -f {}", crd.display())).await?;
     assert!(helm("install op CHART").await?.contains("was already there"));
-    let conflicts = if helm("version --short").await?.starts_with("v3") { "" } else { " --force-conflicts" };
-    helm(&format!("upgrade op CHART --set=crds.takeOver=true --take-ownership{conflicts}")).await?;
+    let conflicts = if helm("version --short").await?.starts_with("v3") {
+        ""
+    } else {
+        " --force-conflicts"
+    };
+    helm(&format!(
+        "upgrade op CHART --set=crds.takeOver=true --take-ownership{conflicts}"
+    ))
+    .await?;
     assert_eq!(short_names().await?, r#"["ta"]"#);
     Ok(())
 }

@@ -26,9 +26,14 @@ pub async fn plugin(
     input: &[u8],
 ) -> Result<Said> {
     let mut command = Command::new(built("kubectl-taskaction")?);
-    let done =
-        output(command.args(arguments).env("KUBECONFIG", kubeconfig).current_dir(repository("")), input)
-            .await?;
+    let done = output(
+        command
+            .args(arguments)
+            .env("KUBECONFIG", kubeconfig)
+            .current_dir(repository("")),
+        input,
+    )
+    .await?;
     Ok(Said {
         code: done.status.code().unwrap_or(-1),
         out: String::from_utf8(done.stdout)?,
@@ -38,7 +43,10 @@ pub async fn plugin(
 
 /// `arguments` are split at spaces, and must end in this exit code.
 pub async fn taskaction(scenario: &Scenario, code: i32, arguments: &str, input: &str) -> Result<Said> {
-    let arguments: Vec<_> = ["-n", &scenario.namespace].into_iter().chain(arguments.split(' ')).collect();
+    let arguments: Vec<_> = ["-n", &scenario.namespace]
+        .into_iter()
+        .chain(arguments.split(' '))
+        .collect();
     let said = plugin(scenario.cluster.kubeconfig(), &arguments, input.as_bytes()).await?;
     anyhow::ensure!(said.code == code, "{arguments:?}: {said:?}");
     Ok(said)
@@ -49,10 +57,16 @@ pub fn with_plugin(scenario: &Scenario, program: impl AsRef<std::path::Path>) ->
     let context = serde_json::json!({"cluster": "testbed", "user": "admin", "namespace": scenario.namespace});
     let own =
         serde_json::json!({"contexts": [{"name": "own", "context": context}], "current-context": "own"});
-    let kubeconfigs =
-        format!("{}:{}", scenario.write("context", &own)?, scenario.cluster.kubeconfig().display());
-    let path =
-        format!("{}:{}", built("kubectl-taskaction")?.with_file_name("").display(), std::env::var("PATH")?);
+    let kubeconfigs = format!(
+        "{}:{}",
+        scenario.write("context", &own)?,
+        scenario.cluster.kubeconfig().display()
+    );
+    let path = format!(
+        "{}:{}",
+        built("kubectl-taskaction")?.with_file_name("").display(),
+        std::env::var("PATH")?
+    );
     let mut command = scenario.cluster.tool(program);
     command.env("KUBECONFIG", kubeconfigs).env("PATH", path);
     Ok(command)

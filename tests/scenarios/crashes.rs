@@ -32,7 +32,8 @@ pub async fn through_a_kill(
 /// A life with every kind of write in it: a refused create, a Pod that is stopped at its timeout, a retry.
 async fn live_through_a_kill(fatal_write: usize) -> anyhow::Result<bool> {
     let (scenario, operator) = Scenario::with_operator(QUICK).await?;
-    let (process, mut writes) = (operator.pid, 0);
+    let process = operator.pid;
+    let mut writes = 0;
     scenario.proxy.set(move |call| {
         writes += usize::from(call.is_write());
         match writes {
@@ -42,12 +43,19 @@ async fn live_through_a_kill(fatal_write: usize) -> anyhow::Result<bool> {
             _ => Fault::None,
         }
     });
-    let spec = scripted("run").with("timeout", "2s").with("retries", 1).with("retryBackoff", "0s");
+    let spec = scripted("run")
+        .with("timeout", "2s")
+        .with("retries", 1)
+        .with("retryBackoff", "0s");
     scenario.create("task", &spec).await?;
     let life = async {
         let status = scenario.fails("task", "Timeout", "").await?;
         assert_eq!(counters(&status), [2, 0, 0], "killed at write {fatal_write}");
-        scenario.object(&scenario.path("pods/task-1"), |pod| pod["status"]["phase"] == "Failed").await?;
+        scenario
+            .object(&scenario.path("pods/task-1"), |pod| {
+                pod["status"]["phase"] == "Failed"
+            })
+            .await?;
         assert_eq!(scenario.check().await?.pods, 2);
         Ok(())
     };

@@ -19,11 +19,27 @@ async fn an_edit_works_as_in_go_or_is_reported_and_ignored() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
     scenario.create("task", &scripted("run")).await?;
     scenario.reaches("task", "Executing").await?;
-    scenario.edit("task", json!({"timeout": "30m2h", "onOutOfMemory": {"limit": "8GB"}})).await?;
-    assert!(scenario.event("FieldIgnored").await?.starts_with("spec.onOutOfMemory.limit"));
-    scenario.edit("task", json!({"onOutOfMemory": {"limit": "8Gi"}})).await?;
-    scenario.until("task", |status| status.true_condition("FieldIgnored").is_none()).await?;
-    scenario.edit("task", json!({"deadline": "99999999999999999999999h"})).await?;
+    scenario
+        .edit(
+            "task",
+            json!({"timeout": "30m2h", "onOutOfMemory": {"limit": "8GB"}}),
+        )
+        .await?;
+    assert!(
+        scenario
+            .event("FieldIgnored")
+            .await?
+            .starts_with("spec.onOutOfMemory.limit")
+    );
+    scenario
+        .edit("task", json!({"onOutOfMemory": {"limit": "8Gi"}}))
+        .await?;
+    scenario
+        .until("task", |status| status.true_condition("FieldIgnored").is_none())
+        .await?;
+    scenario
+        .edit("task", json!({"deadline": "99999999999999999999999h"}))
+        .await?;
     scenario.exit("task-0", 0).await?;
     scenario.reaches("task", "Completed").await?;
     scenario.check().await.map(drop)
@@ -50,7 +66,11 @@ async fn a_deadline_applies_to_a_condition() -> Test {
     let rig = Rig::new().await?;
     let _operator = rig.start("").await?;
     let spec = encoded::<ConditionAction>(json!({"name": "approval"}))?;
-    rig.create("task", &json!({"actionType": "condition", "conditionSpec": spec, "deadline": "2s"})).await?;
+    rig.create(
+        "task",
+        &json!({"actionType": "condition", "conditionSpec": spec, "deadline": "2s"}),
+    )
+    .await?;
     rig.fails("task", "DeadlineExceeded", "deadline of 2s").await?;
     rig.check().await.map(drop)
 }
@@ -65,13 +85,34 @@ async fn a_job_whose_later_pods_are_denied_while_the_operator_is_down_fails_as_p
     scenario.reaches("task", "Initializing").await?;
     operator.stop(Signal::KILL).await?;
     scenario.restrict().await?;
-    scenario.exit(&scenario.kubectl("get pods -o jsonpath={.items[0].metadata.name}").await?, 0).await?;
+    scenario
+        .exit(
+            &scenario
+                .kubectl("get pods -o jsonpath={.items[0].metadata.name}")
+                .await?,
+            0,
+        )
+        .await?;
     let refusals = scenario.path("events?fieldSelector=reason=FailedCreate");
-    scenario.object(&refusals, |events| events["items"][0].is_object()).await?;
+    scenario
+        .object(&refusals, |events| events["items"][0].is_object())
+        .await?;
     let _operator = scenario.operator("").await?;
-    scenario.fails("task", "AdmissionDenied", "violates PodSecurity").await?;
+    scenario
+        .fails("task", "AdmissionDenied", "violates PodSecurity")
+        .await?;
 
-    let said = taskaction(&scenario, 1, "preview -f -", &manifest("other", &spec).to_string()).await?.err;
-    assert!(said.contains("denied (PodSecurity)") && said.contains("own name \"own\""), "{said}");
+    let said = taskaction(
+        &scenario,
+        1,
+        "preview -f -",
+        &manifest("other", &spec).to_string(),
+    )
+    .await?
+    .err;
+    assert!(
+        said.contains("denied (PodSecurity)") && said.contains("own name \"own\""),
+        "{said}"
+    );
     scenario.check().await.map(drop)
 }

@@ -19,7 +19,9 @@ use crate::{QUICK, Test, counters};
 async fn submit(scenario: &Scenario, count: usize, script: &str) -> Test {
     let names: Vec<_> = (0..count).map(|number| format!("task-{number}")).collect();
     let spec = scripted(script);
-    try_join_all(names.iter().map(|name| scenario.create(name, &spec))).await.map(drop)
+    try_join_all(names.iter().map(|name| scenario.create(name, &spec)))
+        .await
+        .map(drop)
 }
 
 async fn all_succeed_with_one_pod_each(scenario: &Scenario, count: usize) -> Test {
@@ -42,12 +44,23 @@ async fn a_repeated_create_that_its_own_pod_crowds_out_is_not_a_wait() -> Test {
     let (scenario, _operator) = Scenario::with_operator(QUICK).await?;
     scenario.quota(json!({"pods": "1"})).await?;
     scenario.proxy.set_flow("pods", Flow::Silent);
-    let mut faults = [("POST pods", Fault::LoseReply), ("GET pods", Fault::Drop)].into_iter().peekable();
+    let mut faults = [("POST pods", Fault::LoseReply), ("GET pods", Fault::Drop)]
+        .into_iter()
+        .peekable();
     scenario.proxy.set(move |call| {
-        faults.next_if(|(what, _)| *what == call.what).map_or(Fault::None, |(_, fault)| fault)
+        faults
+            .next_if(|(what, _)| *what == call.what)
+            .map_or(Fault::None, |(_, fault)| fault)
     });
     submit(&scenario, 1, "run 100 exit 0").await?;
-    assert_eq!(scenario.reaches("task-0", "Completed").await?.attempt_history.len(), 1);
+    assert_eq!(
+        scenario
+            .reaches("task-0", "Completed")
+            .await?
+            .attempt_history
+            .len(),
+        1
+    );
     assert_eq!(scenario.proxy.count("POST pods"), 2);
     all_succeed_with_one_pod_each(&scenario, 1).await
 }
@@ -56,14 +69,30 @@ async fn a_repeated_create_that_its_own_pod_crowds_out_is_not_a_wait() -> Test {
 async fn late_watch_events_cause_no_second_create() -> Test {
     for resource in ["pods", "taskactions"] {
         let (scenario, _operator) = Scenario::with_operator("--max-system-failures=0").await?;
-        scenario.proxy.set_flow(resource, Flow::Late(Duration::from_secs(3)));
+        scenario
+            .proxy
+            .set_flow(resource, Flow::Late(Duration::from_secs(3)));
         submit(&scenario, 5, "exit 0").await?;
         scenario.reaches("task-0", "Completed").await?;
         // With the Pod gone, only the operator's own last write says that the action has run.
         scenario.kubectl("delete pod task-0-0 --timeout=2m").await?;
-        scenario.create("retried", &scripted("exit 1").with("retries", 2).with("retryBackoff", "0s")).await?;
-        assert_eq!(counters(&scenario.fails("retried", "NonZeroExit", "").await?), [3, 0, 0]);
-        assert_eq!((scenario.check().await?.succeeded, scenario.proxy.count("POST pods")), (5, 8));
+        scenario
+            .create(
+                "retried",
+                &scripted("exit 1").with("retries", 2).with("retryBackoff", "0s"),
+            )
+            .await?;
+        assert_eq!(
+            counters(&scenario.fails("retried", "NonZeroExit", "").await?),
+            [3, 0, 0]
+        );
+        assert_eq!(
+            (
+                scenario.check().await?.succeeded,
+                scenario.proxy.count("POST pods")
+            ),
+            (5, 8)
+        );
     }
     Ok(())
 }
@@ -75,17 +104,28 @@ async fn a_stale_copy_does_not_overwrite_a_newer_status() -> Test {
     scenario.reaches("task-0", "Executing").await?;
     scenario.proxy.set_flow("taskactions", Flow::Silent);
     let signed = json!({"status": {"signalledBy": "someone else"}});
-    scenario.cluster.call("PATCH", &(scenario.action_path("task-0") + "/status"), &signed).await?;
+    scenario
+        .cluster
+        .call("PATCH", &(scenario.action_path("task-0") + "/status"), &signed)
+        .await?;
     scenario.exit("task-0-0", 0).await?;
-    assert_eq!(scenario.reaches("task-0", "Completed").await?.signalled_by.as_deref(), Some("someone else"));
+    assert_eq!(
+        scenario
+            .reaches("task-0", "Completed")
+            .await?
+            .signalled_by
+            .as_deref(),
+        Some("someone else")
+    );
     all_succeed_with_one_pod_each(&scenario, 1).await
 }
 
 #[tokio::test]
 async fn a_watch_that_goes_silent_or_expires_is_replaced() -> Test {
-    for (flow, probe, words) in
-        [(Flow::Silent, "/healthz", "gone silent"), (Flow::Expired, "/readyz", "too old")]
-    {
+    for (flow, probe, words) in [
+        (Flow::Silent, "/healthz", "gone silent"),
+        (Flow::Expired, "/readyz", "too old"),
+    ] {
         let (scenario, operator) =
             Scenario::with_operator("--watch-timeout=3s --max-system-failures=0").await?;
         scenario.proxy.set_flow("taskactions", flow);
@@ -117,23 +157,32 @@ async fn a_broken_watch_resumes_after_reading_one_action() -> Test {
         Ok(queries)
     })
     .await?;
-    assert!(queries[1].ends_with("limit=1") && !queries[1].contains("Selector"), "{queries:?}");
+    assert!(
+        queries[1].ends_with("limit=1") && !queries[1].contains("Selector"),
+        "{queries:?}"
+    );
     all_succeed_with_one_pod_each(&scenario, 3).await
 }
 
 #[tokio::test]
 async fn a_watch_that_the_server_closes_resumes_without_waiting_for_a_list() -> Test {
     let scenario = Scenario::new().await?;
-    let (mut has_listed, mut has_watched) = (false, false);
+    let mut has_listed = false;
+    let mut has_watched = false;
     scenario.proxy.set(move |call| match call.what.as_str() {
         "LIST taskactions" if mem::replace(&mut has_listed, true) => Fault::Hang,
-        "WATCH taskactions" if !mem::replace(&mut has_watched, true) => {
-            Fault::Gateway { code: 200, body: "", retry_after: 0 }
-        }
+        "WATCH taskactions" if !mem::replace(&mut has_watched, true) => Fault::Gateway {
+            code: 200,
+            body: "",
+            retry_after: 0,
+        },
         _ => Fault::None,
     });
     let _operator = scenario.operator("").await?;
-    until("the silent watch is checked", || scenario.proxy.count("LIST taskactions") >= 2).await?;
+    until("the silent watch is checked", || {
+        scenario.proxy.count("LIST taskactions") >= 2
+    })
+    .await?;
     submit(&scenario, 1, "exit 0").await?;
     all_succeed_with_one_pod_each(&scenario, 1).await
 }
@@ -156,8 +205,17 @@ async fn a_restart_lists_jobs_twice_however_many_there_are() -> Test {
 #[tokio::test]
 async fn bursts_of_errors_cost_no_action() -> Test {
     let (scenario, _operator) = Scenario::with_operator("--system-failure-backoff=2s").await?;
-    let faults = [Fault::Refuse(429), Fault::Refuse(500), Fault::Refuse(503), Fault::Drop, Fault::LoseReply];
-    let mut bursts = faults.into_iter().flat_map(|fault| [[fault; 15], [Fault::None; 15]]).flatten();
+    let faults = [
+        Fault::Refuse(429),
+        Fault::Refuse(500),
+        Fault::Refuse(503),
+        Fault::Drop,
+        Fault::LoseReply,
+    ];
+    let mut bursts = faults
+        .into_iter()
+        .flat_map(|fault| [[fault; 15], [Fault::None; 15]])
+        .flatten();
     scenario.proxy.set(move |_| bursts.next().unwrap_or(Fault::None));
     submit(&scenario, 30, "run 300 exit 0").await?;
     all_succeed_with_one_pod_each(&scenario, 30).await
@@ -167,7 +225,8 @@ async fn bursts_of_errors_cost_no_action() -> Test {
 async fn the_api_server_restarts_while_a_hundred_actions_launch() -> Test {
     let scenario = Scenario::on(Cluster::private(true).await?).await?;
     submit(&scenario, 100, "run 300 exit 0").await?;
-    let (cluster, mut creates) = (scenario.cluster.clone(), 0);
+    let cluster = scenario.cluster.clone();
+    let mut creates = 0;
     scenario.proxy.set(move |call| {
         creates += usize::from(call.what == "POST pods");
         if call.what == "POST pods" && creates == 40 {

@@ -22,7 +22,10 @@ async fn every_declared_field_is_as_in_flyteidl2() -> Test {
 
     // Field 5 of RetryStrategy, renumbered.
     let field = b"\x0a\x07retries\x18\x05\x20\x01\x28\x0d";
-    let at = DESCRIPTORS.windows(field.len()).position(|bytes| bytes == field).unwrap();
+    let at = DESCRIPTORS
+        .windows(field.len())
+        .position(|bytes| bytes == field)
+        .unwrap();
     let mut wrong = DESCRIPTORS.to_vec();
     wrong[at + 10] = 1;
     let refusal = output(&mut rig::python("descriptors.py")?, &wrong).await?;

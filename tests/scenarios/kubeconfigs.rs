@@ -55,14 +55,19 @@ async fn what_kubectl_accepts_works_and_sends_the_same() -> Test {
     let mutual = |user: Value| kubeconfig(&cluster(&rig.mutual_server), &user);
     let plain = || with_user(json!({"token": "abc"}));
     let setting = |field: &str, value: &str| plain().with(&format!("{CLUSTER}.{field}"), value);
-    let (http_proxy, socks_proxy) =
-        (format!("http://me:p%40ss@{}", rig.proxy), format!("socks5://me:p%40ss@{}", rig.proxy));
+    let http_proxy = format!("http://me:p%40ss@{}", rig.proxy);
+    let socks_proxy = format!("socks5://me:p%40ss@{}", rig.proxy);
     let oidc = json!({"auth-provider": {"name": "oidc", "config": {
         "idp-issuer-url": "https://issuer.invalid", "client-id": "kubectl", "id-token": "e30.eyJleHAiOjQxMDI0NDQ4MDB9.c2ln",
     }}});
     let none = ("UNUSED", "");
     let shapes = [
-        ("EKS", with_user(exec("v1beta1", "./aws")), none, "plugin aws, /version Bearer from-plugin"),
+        (
+            "EKS",
+            with_user(exec("v1beta1", "./aws")),
+            none,
+            "plugin aws, /version Bearer from-plugin",
+        ),
         (
             "GKE",
             with_user(exec("v1beta1", "gke").with("exec.provideClusterInfo", true)),
@@ -108,7 +113,12 @@ async fn what_kubectl_accepts_works_and_sends_the_same() -> Test {
             none,
             "plugin kubelogin, /version Bearer id-token",
         ),
-        ("OIDC by auth-provider", with_user(oidc), none, "/version Bearer e30.eyJleHAiOjQxMDI0NDQ4MDB9.c2ln"),
+        (
+            "OIDC by auth-provider",
+            with_user(oidc),
+            none,
+            "/version Bearer e30.eyJleHAiOjQxMDI0NDQ4MDB9.c2ln",
+        ),
         (
             "a token beside a plugin",
             with_user(exec("v1", "absent").with("token", "abc")),
@@ -149,26 +159,53 @@ async fn what_kubectl_accepts_works_and_sends_the_same() -> Test {
             none,
             "/version Bearer abc",
         ),
-        ("impersonation", plain().with(&format!("{USER}.as"), "eve"), none, "/version Bearer abc eve"),
+        (
+            "impersonation",
+            plain().with(&format!("{USER}.as"), "eve"),
+            none,
+            "/version Bearer abc eve",
+        ),
         (
             "an HTTP proxy",
             setting("proxy-url", &http_proxy),
             ("NO_PROXY", "*"),
             "connect Basic bWU6cEBzcw==, /version Bearer abc",
         ),
-        ("a SOCKS proxy", setting("proxy-url", &socks_proxy), none, "socks me:p@ss, /version Bearer abc"),
+        (
+            "a SOCKS proxy",
+            setting("proxy-url", &socks_proxy),
+            none,
+            "socks me:p@ss, /version Bearer abc",
+        ),
         (
             "HTTPS_PROXY",
             setting("server", "https://cluster.invalid"),
             ("HTTPS_PROXY", &http_proxy),
             "connect Basic bWU6cEBzcw==, /version Bearer abc",
         ),
-        ("HTTPS_PROXY and loopback", plain(), ("HTTPS_PROXY", &http_proxy), "/version Bearer abc"),
-        ("inside a Pod", plain(), ("KUBERNETES_SERVICE_HOST", "127.0.0.1"), "/version Bearer abc"),
+        (
+            "HTTPS_PROXY and loopback",
+            plain(),
+            ("HTTPS_PROXY", &http_proxy),
+            "/version Bearer abc",
+        ),
+        (
+            "inside a Pod",
+            plain(),
+            ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
+            "/version Bearer abc",
+        ),
     ];
     for (name, file, variable, expected) in shapes {
-        for outcome in [rig.kubectl(&file, variable).await?, rig.ours(&file, variable).await?] {
-            assert_eq!((outcome.succeeded, outcome.seen.as_str()), (true, expected), "{name}: {outcome:?}");
+        for outcome in [
+            rig.kubectl(&file, variable).await?,
+            rig.ours(&file, variable).await?,
+        ] {
+            assert_eq!(
+                (outcome.succeeded, outcome.seen.as_str()),
+                (true, expected),
+                "{name}: {outcome:?}"
+            );
         }
     }
     Ok(())
@@ -177,7 +214,12 @@ async fn what_kubectl_accepts_works_and_sends_the_same() -> Test {
 #[tokio::test]
 async fn what_cannot_work_is_explained_without_a_credential() -> Test {
     let rig = Rig::start().await?;
-    rig.add_plugin("expired", "v1", "echo hunter2; echo 'log in again' >&2; exit 3", &Value::Null)?;
+    rig.add_plugin(
+        "expired",
+        "v1",
+        "echo hunter2; echo 'log in again' >&2; exit 3",
+        &Value::Null,
+    )?;
     rig.add_plugin("chatty", "v1", "echo hunter2: [", &Value::Null)?;
     rig.add_plugin("stale", "v1", "", &json!({"token": "refused-hunter2"}))?;
     let with_user = |user: Value| {
@@ -197,17 +239,57 @@ async fn what_cannot_work_is_explained_without_a_credential() -> Test {
             "plugin `absent` cannot be run: No such file or directory (os error 2)\nbrew install it",
             true,
         ),
-        (with_user(exec("v1", "expired")), "plugin `expired` failed with exit status: 3", true),
-        (with_user(exec("v1", "chatty")), "plugin `chatty` did not print an ExecCredential", true),
-        (with_user(exec("v1", "stale")), "the credential came from the exec plugin `stale`", true),
-        (with_user(json!({"tokenFile": "absent"})), "cannot read the tokenFile", true),
+        (
+            with_user(exec("v1", "expired")),
+            "plugin `expired` failed with exit status: 3",
+            true,
+        ),
+        (
+            with_user(exec("v1", "chatty")),
+            "plugin `chatty` did not print an ExecCredential",
+            true,
+        ),
+        (
+            with_user(exec("v1", "stale")),
+            "the credential came from the exec plugin `stale`",
+            true,
+        ),
+        (
+            with_user(json!({"tokenFile": "absent"})),
+            "cannot read the tokenFile",
+            true,
+        ),
         (with_user(json!({"token": "hunter2\nb"})), "cannot use", true),
-        (setting("proxy-url", "ftp://me:hunter2@127.0.0.1:1"), "its proxy-url is not", true),
-        (setting("proxy-url", "socks5://me:hunter2@127.0.0.1:1"), "through the proxy 127.0.0.1", true),
-        (setting("certificate-authority-data", "hunter2!"), "is not base64", true),
-        (setting("tls-server-name", "other.invalid"), "not valid for name", true),
-        (setting("server", &rig.server.replace("https://", "")), "its server is not a URL", false),
-        (setting("server", &rig.self_signed_server), "give the server a certificate with CA:FALSE", false),
+        (
+            setting("proxy-url", "ftp://me:hunter2@127.0.0.1:1"),
+            "its proxy-url is not",
+            true,
+        ),
+        (
+            setting("proxy-url", "socks5://me:hunter2@127.0.0.1:1"),
+            "through the proxy 127.0.0.1",
+            true,
+        ),
+        (
+            setting("certificate-authority-data", "hunter2!"),
+            "is not base64",
+            true,
+        ),
+        (
+            setting("tls-server-name", "other.invalid"),
+            "not valid for name",
+            true,
+        ),
+        (
+            setting("server", &rig.server.replace("https://", "")),
+            "its server is not a URL",
+            false,
+        ),
+        (
+            setting("server", &rig.self_signed_server),
+            "give the server a certificate with CA:FALSE",
+            false,
+        ),
         (with_user(version_1), "issue it again as version 3", false),
     ];
     for (file, words, kubectl_fails) in shapes {

@@ -13,9 +13,14 @@ use crate::Test;
 
 async fn replica(scenario: &Scenario, flags: &str, leads: bool) -> Result<Operator> {
     let operator = scenario
-        .operator(&format!("--leader-elect --lease-namespace={} {flags}", scenario.namespace))
+        .operator(&format!(
+            "--leader-elect --lease-namespace={} {flags}",
+            scenario.namespace
+        ))
         .await?;
-    operator.shows(&format!("taskaction_leader {}", u8::from(leads))).await?;
+    operator
+        .shows(&format!("taskaction_leader {}", u8::from(leads)))
+        .await?;
     Ok(operator)
 }
 
@@ -34,7 +39,12 @@ async fn the_standby_takes_over_after_a_kill_and_after_a_clean_stop() -> Test {
     for how in [Signal::KILL, Signal::TERM] {
         let (scenario, mut leader) = with_a_leader().await?;
         let standby = replica(&scenario, "", false).await?;
-        assert!(!standby.answers("/metrics", 200, "").await?.contains("taskaction_active"));
+        assert!(
+            !standby
+                .answers("/metrics", 200, "")
+                .await?
+                .contains("taskaction_active")
+        );
         signal(standby.pid, Signal::STOP)?;
         let lists = scenario.proxy.count("LIST taskactions");
         assert_eq!(leader.stop(how).await?.success(), how == Signal::TERM);
@@ -50,12 +60,18 @@ async fn the_standby_takes_over_after_a_kill_and_after_a_clean_stop() -> Test {
         );
         if how == Signal::TERM {
             // A standby that waited for a released Lease to expire would now outlast the test.
-            scenario.cluster.call("PATCH", &path, &json!({"spec": {"leaseDurationSeconds": 3600}})).await?;
+            scenario
+                .cluster
+                .call("PATCH", &path, &json!({"spec": {"leaseDurationSeconds": 3600}}))
+                .await?;
         }
         signal(standby.pid, Signal::CONT)?;
         scenario.exit("task-0", 0).await?;
         scenario.reaches("task", "Completed").await?;
-        assert!(scenario.proxy.count("LIST taskactions") > lists, "a new leader lists afresh");
+        assert!(
+            scenario.proxy.count("LIST taskactions") > lists,
+            "a new leader lists afresh"
+        );
         assert_eq!(scenario.check().await?.pods, 1);
     }
     Ok(())
@@ -67,18 +83,30 @@ async fn a_leader_frozen_past_its_lease_starts_no_request() -> Test {
     // The standby bypasses the proxy, so that all it records from here on is the old leader's.
     scenario.write(
         "standby",
-        &scenario.cluster.kubeconfig_as(&json!({"token": scenario.cluster.operator_token}))?,
+        &scenario
+            .cluster
+            .kubeconfig_as(&json!({"token": scenario.cluster.operator_token}))?,
     )?;
     let namespace = &scenario.namespace;
-    let flags = ["--leader-elect", "--lease-namespace", namespace, "--namespace", namespace];
+    let flags = [
+        "--leader-elect",
+        "--lease-namespace",
+        namespace,
+        "--namespace",
+        namespace,
+    ];
     let program = taskaction_testbed::process::built("taskaction-operator")?;
-    let standby = Operator::start(&program, &scenario.file("standby"), &flags).await?.ready().await?;
+    let standby = Operator::start(&program, &scenario.file("standby"), &flags)
+        .await?
+        .ready()
+        .await?;
 
     signal(leader.pid, Signal::STOP)?;
     scenario.create("meanwhile", &scripted("exit 0")).await?;
     scenario.exit("task-0", 0).await?;
     standby.shows("taskaction_leader 1").await?;
-    let (before, polls) = (scenario.proxy.calls().len(), scenario.proxy.count("GET leases"));
+    let before = scenario.proxy.calls().len();
+    let polls = scenario.proxy.count("GET leases");
     signal(leader.pid, Signal::CONT)?;
     until("it stands by", || scenario.proxy.count("GET leases") >= polls + 2).await?;
     let late: Vec<_> = scenario

@@ -48,10 +48,19 @@ fn blame(status: &TaskActionStatus) -> Option<(ErrorKind, &str)> {
 /// Runs the block of shell commands in a page of the manual that has these words, in one namespace.
 async fn documented(scenario: &Scenario, page: &str, words: &str) -> anyhow::Result<String> {
     let page = std::fs::read_to_string(repository("docs").join(page))?;
-    let block =
-        page.split("```").filter_map(|block| block.strip_prefix("sh")).find(|block| block.contains(words));
+    let block = page
+        .split("```")
+        .filter_map(|block| block.strip_prefix("sh"))
+        .find(|block| block.contains(words));
     let commands = block
         .context("not in the manual")?
         .replace("--all-namespaces", &format!("-n {}", scenario.namespace));
-    run(scenario.cluster.tool("bash").args(["-euo", "pipefail", "-c", &commands]), "").await
+    run(
+        scenario
+            .cluster
+            .tool("bash")
+            .args(["-euo", "pipefail", "-c", &commands]),
+        "",
+    )
+    .await
 }

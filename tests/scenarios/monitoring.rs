@@ -18,7 +18,13 @@ use crate::{QUICK, Test, chart::offline};
 
 #[tokio::test]
 async fn each_alert_fires_and_keeps_quiet_and_has_its_runbook_entry() -> Test {
-    run(Command::new("promtool").args(["test", "rules"]).arg(repository("tests/alerts.yaml")), "").await?;
+    run(
+        Command::new("promtool")
+            .args(["test", "rules"])
+            .arg(repository("tests/alerts.yaml")),
+        "",
+    )
+    .await?;
     let switches = ["serviceMonitor", "prometheusRule", "dashboard"]
         .map(|part| format!("monitoring.{part}.enabled=true"))
         .join(",");
@@ -28,19 +34,25 @@ async fn each_alert_fires_and_keeps_quiet_and_has_its_runbook_entry() -> Test {
         .map(taskaction_documents::Document::value)
         .collect();
     let of_kind = |kind| objects.iter().find(|object| object["kind"] == kind).unwrap();
-    let (rules, runbook) = (
-        of_kind("PrometheusRule")["spec"]["groups"][0]["rules"].as_array().unwrap(),
-        fs::read_to_string(repository("docs/runbook.md"))?,
-    );
+    let rules = of_kind("PrometheusRule")["spec"]["groups"][0]["rules"]
+        .as_array()
+        .unwrap();
+    let runbook = fs::read_to_string(repository("docs/runbook.md"))?;
     assert_eq!(rules.len(), 6);
     for rule in rules {
         let name = rule["alert"].as_str().unwrap();
         assert!(runbook.contains(&format!("## {name}\n")), "{name}");
-        assert_eq!(rule["annotations"]["runbook_url"], format!("https://wiki/ta#{}", name.to_lowercase()));
+        assert_eq!(
+            rule["annotations"]["runbook_url"],
+            format!("https://wiki/ta#{}", name.to_lowercase())
+        );
     }
     assert_eq!(of_kind("ServiceMonitor")["spec"]["endpoints"][0]["port"], "http");
-    let dashboard: Value =
-        serde_json::from_str(of_kind("ConfigMap")["data"]["taskaction-operator.json"].as_str().unwrap())?;
+    let dashboard: Value = serde_json::from_str(
+        of_kind("ConfigMap")["data"]["taskaction-operator.json"]
+            .as_str()
+            .unwrap(),
+    )?;
     assert_eq!(dashboard["title"], "TaskActions");
     Ok(())
 }
@@ -54,7 +66,9 @@ struct Prometheus {
 impl Prometheus {
     async fn start(scenario: &Scenario, operator: &Operator) -> Result<Self> {
         let scraping = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [{"job_name": "operator", "static_configs": [{"targets": [operator.address]}]}]});
-        let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+        let address = std::net::TcpListener::bind("127.0.0.1:0")?
+            .local_addr()?
+            .to_string();
         let mut command = Command::new("prometheus");
         command.args([
             "--config.file",
@@ -63,9 +77,13 @@ impl Prometheus {
             &address,
         ]);
         command.arg("--storage.tsdb.path").arg(scenario.file("data"));
-        let prometheus =
-            Self { address, _process: command.stderr(Stdio::null()).kill_on_drop(true).spawn()? };
-        prometheus.gives("taskaction_leader", |value| value == "1").await?;
+        let prometheus = Self {
+            address,
+            _process: command.stderr(Stdio::null()).kill_on_drop(true).spawn()?,
+        };
+        prometheus
+            .gives("taskaction_leader", |value| value == "1")
+            .await?;
         Ok(prometheus)
     }
 
@@ -76,13 +94,17 @@ impl Prometheus {
         let query = any
             .iter()
             .chain(&windows)
-            .fold(query.to_owned(), |query, (variable, value)| query.replace(variable, value));
+            .fold(query.to_owned(), |query, (variable, value)| {
+                query.replace(variable, value)
+            });
         let mut path = "/api/v1/query?query=".to_owned();
         query.bytes().try_for_each(|byte| write!(path, "%{byte:02X}"))?;
         eventually(async || {
             let answer: Value = serde_json::from_str(&http_get(&self.address, &path).await?.1)?;
             ensure!(
-                answer["data"]["result"][0]["value"][1].as_str().is_some_and(&is_wanted),
+                answer["data"]["result"][0]["value"][1]
+                    .as_str()
+                    .is_some_and(&is_wanted),
                 "{query}: {answer}"
             );
             Ok(())
@@ -96,20 +118,40 @@ fn panels() -> Result<Vec<Value>> {
         "charts/taskaction-operator/files/dashboard.json",
     ))?)?;
     let panels: Vec<Value> = serde_json::from_value(dashboard["panels"].take())?;
-    Ok(panels.into_iter().filter(|panel| panel["type"] != "row").collect())
+    Ok(panels
+        .into_iter()
+        .filter(|panel| panel["type"] != "row")
+        .collect())
 }
 
 /// The query of the panel with this title.
 fn query_of(title: &str) -> Result<String> {
-    let panel = panels()?.into_iter().find(|panel| panel["title"] == title).context(title.to_owned())?;
-    Ok(panel["targets"][0]["expr"].as_str().unwrap_or_default().to_owned())
+    let panel = panels()?
+        .into_iter()
+        .find(|panel| panel["title"] == title)
+        .context(title.to_owned())?;
+    Ok(panel["targets"][0]["expr"]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned())
 }
 
 #[test]
 fn each_panel_is_described_and_a_single_figure_is_of_this_instant() -> Test {
     for panel in panels()? {
-        assert!(panel["description"].as_str().is_some_and(|text| text.ends_with('.')), "{}", panel["title"]);
-        assert_eq!(panel["targets"][0]["instant"], panel["type"] != "timeseries", "{}", panel["title"]);
+        assert!(
+            panel["description"]
+                .as_str()
+                .is_some_and(|text| text.ends_with('.')),
+            "{}",
+            panel["title"]
+        );
+        assert_eq!(
+            panel["targets"][0]["instant"],
+            panel["type"] != "timeseries",
+            "{}",
+            panel["title"]
+        );
     }
     Ok(())
 }
@@ -119,14 +161,25 @@ async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it()
     let scenario = Scenario::new().await?;
     scenario.allow("patch", "taskactions").await?;
     let config = json!({"targets": [{"name": "east", "kubeconfig": scenario.file("absent"), "allowedNamespaces": ["*"]}]});
-    let mut operator =
-        scenario.operator(&format!("{QUICK} --config={}", scenario.write("config", &config)?)).await?;
+    let mut operator = scenario
+        .operator(&format!(
+            "{QUICK} --config={}",
+            scenario.write("config", &config)?
+        ))
+        .await?;
     let prometheus = Prometheus::start(&scenario, &operator).await?;
 
-    scenario.create("moves", &scripted("run").with("targets", ["east", "local"])).await?;
+    scenario
+        .create("moves", &scripted("run").with("targets", ["east", "local"]))
+        .await?;
     scenario.reaches("moves", "Executing").await?;
     scenario.proxy.spoil("POST pods", [Fault::Refuse(500)]);
-    scenario.create("waits", &scripted("exit 1").with("retries", 1).with("retryBackoff", "1h")).await?;
+    scenario
+        .create(
+            "waits",
+            &scripted("exit 1").with("retries", 1).with("retryBackoff", "1h"),
+        )
+        .await?;
     scenario.create("succeeds", &scripted("run 100 exit 0")).await?;
     let failures = [
         ("AdmissionDenied", scripted("run").with("template.spec.typo", 1)),
@@ -137,8 +190,9 @@ async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it()
         ("DeadlineExceeded", scripted("run").with("deadline", "2s")),
         ("Aborted", scripted("run").with("abort", true)),
     ];
-    let mut counters =
-        ["failovers_total", "retries_total", "admission_denials_total"].map(str::to_owned).to_vec();
+    let mut counters = ["failovers_total", "retries_total", "admission_denials_total"]
+        .map(str::to_owned)
+        .to_vec();
     counters.push(r#"system_failures_total{cause="ServerError"}"#.to_owned());
     for (code, spec) in &failures {
         scenario.create(&code.to_lowercase(), spec).await?;
@@ -150,12 +204,20 @@ async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it()
     }
     for counter in counters {
         prometheus
-            .gives(&format!("round(sum(increase(taskaction_{counter}[5m])))"), |value| value == "1")
+            .gives(
+                &format!("round(sum(increase(taskaction_{counter}[5m])))"),
+                |value| value == "1",
+            )
             .await?;
     }
 
-    for target in panels()?.iter().flat_map(|panel| panel["targets"].as_array().unwrap()) {
-        prometheus.gives(target["expr"].as_str().unwrap(), |value| value != "NaN").await?;
+    for target in panels()?
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap())
+    {
+        prometheus
+            .gives(target["expr"].as_str().unwrap(), |value| value != "NaN")
+            .await?;
     }
     for (title, wanted) in [
         ("Executing", "1"),
@@ -164,13 +226,21 @@ async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it()
         ("Failed", "6"),
         ("Leaders", "1"),
     ] {
-        prometheus.gives(&query_of(title)?, |value| value == wanted).await?;
+        prometheus
+            .gives(&query_of(title)?, |value| value == wanted)
+            .await?;
     }
     let metrics = operator.answers("/metrics", 200, "").await?;
     run(Command::new("promtool").args(["check", "metrics"]), &metrics).await?;
     let manual = fs::read_to_string(repository("docs/monitoring.md"))?;
-    for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        assert!(manual.contains(&format!("`{name}`")), "{name} is not in the manual");
+    for name in metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
+    {
+        assert!(
+            manual.contains(&format!("`{name}`")),
+            "{name} is not in the manual"
+        );
     }
     assert!(
         metrics
@@ -180,5 +250,7 @@ async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it()
     scenario.check().await?;
 
     operator.stop(Signal::KILL).await?;
-    prometheus.gives(&query_of("Leaders")?, |value| value == "0").await
+    prometheus
+        .gives(&query_of("Leaders")?, |value| value == "0")
+        .await
 }

@@ -15,7 +15,10 @@ async fn the_published_files_name_each_other_and_install() -> Test {
     for platform in ["linux-amd64", "darwin-arm64"] {
         fs::create_dir(out.path().join(platform))?;
         for program in ["kubectl-taskaction", "kubectl_complete-taskaction"] {
-            fs::write(out.path().join(platform).join(program), format!("#!/bin/sh\necho {platform}\n"))?;
+            fs::write(
+                out.path().join(platform).join(program),
+                format!("#!/bin/sh\necho {platform}\n"),
+            )?;
         }
     }
     let package = async |tag: &str| {
@@ -25,10 +28,22 @@ async fn the_published_files_name_each_other_and_install() -> Test {
             ("GITHUB_REF_TYPE", "tag"),
             ("GITHUB_REF_NAME", tag),
         ]);
-        run(command.env("RELEASE_DIR", out.path()).env_remove("GITHUB_SERVER_URL").env_remove("REGISTRY"), "")
-            .await
+        run(
+            command
+                .env("RELEASE_DIR", out.path())
+                .env_remove("GITHUB_SERVER_URL")
+                .env_remove("REGISTRY"),
+            "",
+        )
+        .await
     };
-    assert!(package("v99.0.0").await.unwrap_err().to_string().contains("the version in Cargo.toml"));
+    assert!(
+        package("v99.0.0")
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("the version in Cargo.toml")
+    );
     package(&format!("v{VERSION}")).await?;
     let assets = out.path().join("assets");
     let shell =
@@ -38,9 +53,16 @@ async fn the_published_files_name_each_other_and_install() -> Test {
     let platforms = krew["spec"]["platforms"].as_array().unwrap();
     assert_eq!(platforms.len(), 2);
     for platform in platforms {
-        let text = |pointer| platform.pointer(pointer).and_then(|value| value.as_str()).unwrap();
+        let text = |pointer| {
+            platform
+                .pointer(pointer)
+                .and_then(|value| value.as_str())
+                .unwrap()
+        };
         let archive = text("/uri")
-            .strip_prefix(&format!("https://github.com/Acme/tasks/releases/download/v{VERSION}/"))
+            .strip_prefix(&format!(
+                "https://github.com/Acme/tasks/releases/download/v{VERSION}/"
+            ))
             .unwrap();
         let unpack = format!(
             "echo '{} {archive}' | sha256sum -c --quiet; tar -xf {archive}; ./{}",
@@ -49,22 +71,39 @@ async fn the_published_files_name_each_other_and_install() -> Test {
         );
         assert_eq!(
             shell(&unpack).await?.trim(),
-            format!("{}-{}", text("/selector/matchLabels/os"), text("/selector/matchLabels/arch"))
+            format!(
+                "{}-{}",
+                text("/selector/matchLabels/os"),
+                text("/selector/matchLabels/arch")
+            )
         );
     }
 
     let alerts = "--set=monitoring.prometheusRule.enabled=true";
-    let published =
-        offline(&format!("template {}/taskaction-operator-{VERSION}.tgz {alerts}", assets.display())).await?;
+    let published = offline(&format!(
+        "template {}/taskaction-operator-{VERSION}.tgz {alerts}",
+        assets.display()
+    ))
+    .await?;
     assert!(published.contains(&format!(
         "runbook_url: https://github.com/Acme/tasks/blob/v{VERSION}/docs/runbook.md#taskactionnoleader"
     )));
-    assert!(!offline(&format!("template CHART {alerts}")).await?.contains("runbook_url"));
+    assert!(
+        !offline(&format!("template CHART {alerts}"))
+            .await?
+            .contains("runbook_url")
+    );
 
     let cluster = Cluster::private(false).await?;
-    cluster.kubectl(&format!("apply -f {}/install.yaml", assets.display())).await?;
-    let image =
-        cluster.kubectl("get -n taskaction deployment taskaction-operator -o jsonpath={..image}").await?;
+    cluster
+        .kubectl(&format!("apply -f {}/install.yaml", assets.display()))
+        .await?;
+    let image = cluster
+        .kubectl("get -n taskaction deployment taskaction-operator -o jsonpath={..image}")
+        .await?;
     assert_eq!(image, format!("ghcr.io/acme/taskaction-operator:{VERSION}"));
-    cluster.kubectl("wait --for=condition=Established crd/taskactions.flyte.org").await.map(drop)
+    cluster
+        .kubectl("wait --for=condition=Established crd/taskactions.flyte.org")
+        .await
+        .map(drop)
 }

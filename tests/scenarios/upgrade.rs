@@ -55,16 +55,32 @@ impl Version {
     /// Installs or upgrades the chart. This cluster has no node, so the test then runs the operator
     /// itself, with the settings that the chart rendered and the permissions that it granted.
     async fn install(&self, rig: &Rig) -> Result<Operator> {
-        let (cluster, values) = (&rig.cluster, rig.file("values"));
-        let arguments =
-            format!("upgrade --install op {} -n ops -f {}", self.chart.display(), values.display());
+        let cluster = &rig.cluster;
+        let values = rig.file("values");
+        let arguments = format!(
+            "upgrade --install op {} -n ops -f {}",
+            self.chart.display(),
+            values.display()
+        );
         helm(cluster.tool("helm"), &arguments).await?;
-        let rendered = cluster.get("/api/v1/namespaces/ops/configmaps/op-taskaction-operator").await?;
-        let settings = rendered["data"].as_object().and_then(|files| files.values().next()?.as_str());
-        let token = cluster.kubectl("-n ops create token op-taskaction-operator").await?;
-        rig.write("kubeconfig", &rig.proxy.kubeconfig(&json!({"token": token.trim()})))?;
+        let rendered = cluster
+            .get("/api/v1/namespaces/ops/configmaps/op-taskaction-operator")
+            .await?;
+        let settings = rendered["data"]
+            .as_object()
+            .and_then(|files| files.values().next()?.as_str());
+        let token = cluster
+            .kubectl("-n ops create token op-taskaction-operator")
+            .await?;
+        rig.write(
+            "kubeconfig",
+            &rig.proxy.kubeconfig(&json!({"token": token.trim()})),
+        )?;
         let flags = [
-            format!("--config={}", rig.write("settings", &settings.context("no settings")?)?),
+            format!(
+                "--config={}",
+                rig.write("settings", &settings.context("no settings")?)?
+            ),
             format!("--flyte-config={}", rig.write("flytes", &rig.config)?),
             "--lease-namespace=ops".to_owned(),
         ];
@@ -77,11 +93,22 @@ impl Version {
     async fn outputs(&self, rig: &Rig, operator: &Operator) -> Result<BTreeSet<String>> {
         let metrics = operator.answers("/metrics", 200, "").await?;
         let mut names: BTreeSet<_> = metrics.lines().filter_map(series_without_values).collect();
-        for arguments in ["why failed", "why finished", "why", "abort finished", "preview -f examples"] {
+        for arguments in [
+            "why failed",
+            "why finished",
+            "why",
+            "abort finished",
+            "preview -f examples",
+        ] {
             let mut command = rig.cluster.tool(&self.plugin);
-            command.current_dir(self.chart.join("../..")).args(["-n", &rig.namespace, "-o", "json"]);
+            command
+                .current_dir(self.chart.join("../.."))
+                .args(["-n", &rig.namespace, "-o", "json"]);
             let printed = output(command.args(arguments.split(' ')), b"").await?.stdout;
-            names.extend(field_paths(&serde_json::from_slice(&printed).context(arguments)?, arguments));
+            names.extend(field_paths(
+                &serde_json::from_slice(&printed).context(arguments)?,
+                arguments,
+            ));
         }
         Ok(names)
     }
@@ -92,7 +119,9 @@ impl Version {
         for program in [&self.operator, &self.plugin] {
             let help = run(Command::new(program).arg("--help"), "").await?;
             let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-            let commands = listed.map_while(|line| line.split_whitespace().next()).filter(|it| *it != "help");
+            let commands = listed
+                .map_while(|line| line.split_whitespace().next())
+                .filter(|it| *it != "help");
             names.extend(flags_in(&help, ""));
             for command in commands {
                 names.extend(flags_in(
@@ -102,14 +131,24 @@ impl Version {
             }
         }
         // An unknown key is answered with the list of known ones.
-        for (section, settings) in
-            [("", "{x: 1}"), ("flyte", "flyte: {x: 1}"), ("targets", "targets: [{x: 1}]")]
-        {
+        for (section, settings) in [
+            ("", "{x: 1}"),
+            ("flyte", "flyte: {x: 1}"),
+            ("targets", "targets: [{x: 1}]"),
+        ] {
             let mut check = Command::new(&self.operator);
-            let refusal = run(check.args(["--config=/dev/stdin", "check"]), settings).await.err();
+            let refusal = run(check.args(["--config=/dev/stdin", "check"]), settings)
+                .await
+                .err();
             let refusal = refusal.context("an unknown key was accepted")?.to_string();
             ensure!(refusal.contains("expected one of"), "{refusal}");
-            names.extend(refusal.split('`').skip(1).step_by(2).map(|key| format!("config {section} {key}")));
+            names.extend(
+                refusal
+                    .split('`')
+                    .skip(1)
+                    .step_by(2)
+                    .map(|key| format!("config {section} {key}")),
+            );
         }
         for file in ["values.yaml", "files/taskactions.yaml"] {
             let documents = taskaction_documents::read_file(&self.chart.join(file))?;
@@ -145,20 +184,35 @@ fn field_paths(value: &Value, path: &str) -> Vec<String> {
 }
 
 fn assert_none_is_gone(released: &BTreeSet<String>, current: &BTreeSet<String>) {
-    assert!(released.len() > 100, "too little was found to compare: {released:?}");
-    assert_eq!(released.difference(current).collect::<Vec<_>>(), [""; 0], "these are gone");
+    assert!(
+        released.len() > 100,
+        "too little was found to compare: {released:?}"
+    );
+    assert_eq!(
+        released.difference(current).collect::<Vec<_>>(),
+        [""; 0],
+        "these are gone"
+    );
 }
 
 #[tokio::test]
 async fn everything_that_a_user_could_write_for_the_release_is_still_accepted() -> Test {
     let released = Version::released("LAST_RELEASE")?;
     assert_none_is_gone(&released.inputs().await?, &Version::current()?.inputs().await?);
-    offline(&format!("template CHART -f {}", released.chart.join("values.yaml").display())).await.map(drop)
+    offline(&format!(
+        "template CHART -f {}",
+        released.chart.join("values.yaml").display()
+    ))
+    .await
+    .map(drop)
 }
 
 async fn cluster_with_the_releases_crd(released: &Version) -> Result<Rig> {
     let cluster = Cluster::private(false).await?;
-    let install = format!("install op {} -n ops --create-namespace", released.chart.display());
+    let install = format!(
+        "install op {} -n ops --create-namespace",
+        released.chart.display()
+    );
     helm(cluster.tool("helm"), &install).await?;
     eventually(async || cluster.kubectl("get taskactions").await).await?;
     let rig = Rig::on(Scenario::on(cluster).await?).await?;
@@ -176,7 +230,10 @@ async fn cluster_with_the_releases_crd(released: &Version) -> Result<Rig> {
 
 async fn leave_an_action_in_every_state(rig: &Rig) -> Test {
     let with_a_gpu = |script| {
-        scripted(script).with("template.spec.containers.0.resources.limits", json!({"example.com/gpu": 1}))
+        scripted(script).with(
+            "template.spec.containers.0.resources.limits",
+            json!({"example.com/gpu": 1}),
+        )
     };
     let job = |script| as_job(scripted(script)).with("resource.runningWhen", "self.status.active > 0");
     rig.quota(json!({"requests.example.com/gpu": "1"})).await?;
@@ -184,7 +241,11 @@ async fn leave_an_action_in_every_state(rig: &Rig) -> Test {
     for (name, spec, reason) in [
         ("running", with_a_gpu("run"), "Executing"),
         ("stopping", scripted("dead"), "Executing"),
-        ("second-target", scripted("run").with("targets", ["closed", "open"]), "Executing"),
+        (
+            "second-target",
+            scripted("run").with("targets", ["closed", "open"]),
+            "Executing",
+        ),
         ("job", job("run"), "Executing"),
         ("finished-job", job("exit 0"), "Completed"),
         ("failed-job", job("exit 1"), "PermanentFailure"),
@@ -199,18 +260,28 @@ async fn leave_an_action_in_every_state(rig: &Rig) -> Test {
     rig.waits_for("quota", "Quota").await?;
     rig.delete(&rig.path("pods/stopping-0")).await?;
     rig.until("stopping", |status| status.relaunches == 1).await?;
-    rig.create("pausing", &scripted("exit 0").with("template.spec.serviceAccountName", "late")).await?;
+    rig.create(
+        "pausing",
+        &scripted("exit 0").with("template.spec.serviceAccountName", "late"),
+    )
+    .await?;
     rig.waits_for("pausing", "SystemFailure").await.map(drop)
 }
 
 #[tokio::test]
 async fn actions_in_every_state_go_on_to_their_ends_after_an_upgrade_from_the_first_release() -> Test {
-    Box::pin(upgrade_with_actions_in_every_state(Version::released("FIRST_RELEASE")?)).await
+    Box::pin(upgrade_with_actions_in_every_state(Version::released(
+        "FIRST_RELEASE",
+    )?))
+    .await
 }
 
 #[tokio::test]
 async fn actions_in_every_state_go_on_to_their_ends_after_an_upgrade_from_the_last_release() -> Test {
-    Box::pin(upgrade_with_actions_in_every_state(Version::released("LAST_RELEASE")?)).await
+    Box::pin(upgrade_with_actions_in_every_state(Version::released(
+        "LAST_RELEASE",
+    )?))
+    .await
 }
 
 async fn upgrade_with_actions_in_every_state(released: Version) -> Test {
@@ -220,41 +291,69 @@ async fn upgrade_with_actions_in_every_state(released: Version) -> Test {
     leave_an_action_in_every_state(&rig).await?;
     let released_outputs = released.outputs(&rig, &operator).await?;
     operator.stop(Signal::TERM).await?;
-    let (finished, pause) = (rig.status("finished").await?, rig.status("pausing").await?.next_attempt_at);
+    let finished = rig.status("finished").await?;
+    let pause = rig.status("pausing").await?.next_attempt_at;
 
     rig.kubectl("create serviceaccount late").await?;
     let operator = current.install(&rig).await?;
     rig.exit("stopping-0", 137).await?;
-    rig.kubectl("delete pod stopping-0 --force --ignore-not-found --wait=false").await?;
-    rig.until("stopping", |status| status.attempt_history.len() == 2).await?;
+    rig.kubectl("delete pod stopping-0 --force --ignore-not-found --wait=false")
+        .await?;
+    rig.until("stopping", |status| status.attempt_history.len() == 2)
+        .await?;
     for name in ["running", "stopping", "second-target", "flyte"] {
         rig.exit(&rig.running_pod(name).await?, 0).await?;
     }
-    let pod_of_the_job =
-        rig.kubectl("get pods -l job-name=job-0 -o jsonpath={.items[0].metadata.name}").await?;
+    let pod_of_the_job = rig
+        .kubectl("get pods -l job-name=job-0 -o jsonpath={.items[0].metadata.name}")
+        .await?;
     rig.exit(&pod_of_the_job, 0).await?;
-    for name in ["running", "stopping", "second-target", "job", "flyte", "quota", "pausing"] {
-        let (status, relaunches) = (rig.reaches(name, "Completed").await?, name == "stopping");
+    for name in [
+        "running",
+        "stopping",
+        "second-target",
+        "job",
+        "flyte",
+        "quota",
+        "pausing",
+    ] {
+        let status = rig.reaches(name, "Completed").await?;
+        let relaunches = name == "stopping";
         assert_eq!(counters(&status), [1, 0, relaunches.into()], "{name}");
-        assert_eq!(status.attempt_history.len(), 1 + usize::from(relaunches), "{name}");
+        assert_eq!(
+            status.attempt_history.len(),
+            1 + usize::from(relaunches),
+            "{name}"
+        );
     }
     assert_eq!(rig.status("second-target").await?.target.as_deref(), Some("open"));
     assert!(rig.status("pausing").await?.attempt_history[0].launched_at >= pause);
     assert_eq!(rig.status("finished").await?, finished);
     // kstatus would take a failure without this condition for a success.
     let failed = rig
-        .object(&rig.action_path("failed"), |it| it["status"]["conditions"].to_string().contains("Stalled"))
+        .object(&rig.action_path("failed"), |it| {
+            it["status"]["conditions"].to_string().contains("Stalled")
+        })
         .await?;
-    assert_eq!(failed["status"]["errorState"]["message"], "container main exited with code 3");
+    assert_eq!(
+        failed["status"]["errorState"]["message"],
+        "container main exited with code 3"
+    );
     rig.event_of("flyte", 1, "SUCCEEDED").await?;
-    assert_eq!(rig.kubectl("get jobs -o name").await?.lines().count(), 3, "finished Jobs keep their logs");
+    assert_eq!(
+        rig.kubectl("get jobs -o name").await?.lines().count(),
+        3,
+        "finished Jobs keep their logs"
+    );
     assert_eq!(rig.proxy.count("POST jobs"), 3);
 
     // Counters with labels appear at their first event.
-    rig.create("again", &scripted("exit 0").with("targets", ["closed", "open"])).await?;
+    rig.create("again", &scripted("exit 0").with("targets", ["closed", "open"]))
+        .await?;
     rig.reaches("again", "Completed").await?;
     // Gauges by namespace exist only while an action waits there.
-    rig.create("waiter", &scripted("exit 0").with("suspend", true)).await?;
+    rig.create("waiter", &scripted("exit 0").with("suspend", true))
+        .await?;
     rig.waits_for("waiter", "Suspended").await?;
     operator.shows("taskaction_namespace_waiting{").await?;
     assert_none_is_gone(&released_outputs, &current.outputs(&rig, &operator).await?);
@@ -267,7 +366,9 @@ async fn suspended_and_limited_actions_keep_their_places_through_an_upgrade() ->
     let rig = cluster_with_the_releases_crd(&released).await?;
     let mut operator = released.install(&rig).await?;
     let limited = |priority: i32| {
-        scripted("run").with("concurrency", json!({"key": "sweep", "limit": 1})).with("priority", priority)
+        scripted("run")
+            .with("concurrency", json!({"key": "sweep", "limit": 1}))
+            .with("priority", priority)
     };
     for (name, spec) in [("holder", limited(0)), ("interrupted", scripted("run"))] {
         rig.create(name, &spec).await?;
@@ -278,9 +379,12 @@ async fn suspended_and_limited_actions_keep_their_places_through_an_upgrade() ->
         rig.waits_for(name, "Concurrency").await?;
     }
     rig.edit("interrupted", json!({"suspend": true})).await?;
-    rig.until("interrupted", |status| status.waiting.is_some() && !status.attempt_history[0].stopping)
+    rig.until("interrupted", |status| {
+        status.waiting.is_some() && !status.attempt_history[0].stopping
+    })
+    .await?;
+    rig.create("unstarted", &scripted("run").with("suspend", true))
         .await?;
-    rig.create("unstarted", &scripted("run").with("suspend", true)).await?;
     rig.waits_for("unstarted", "Suspended").await?;
     operator.stop(Signal::TERM).await?;
     let untouched = ["holder", "old", "urgent", "interrupted", "unstarted"];
@@ -290,18 +394,29 @@ async fn suspended_and_limited_actions_keep_their_places_through_an_upgrade() ->
     // This one is reconciled after all that were there at the start.
     rig.create("newcomer", &scripted("exit 0")).await?;
     rig.reaches("newcomer", "Completed").await?;
-    assert_eq!(try_join_all(untouched.map(|name| rig.status(name))).await?, stored);
+    assert_eq!(
+        try_join_all(untouched.map(|name| rig.status(name))).await?,
+        stored
+    );
 
     for (name, is_next) in [("holder", "urgent"), ("urgent", "old")] {
         let pod = rig.running_pod(name).await?;
-        assert_eq!(rig.status(is_next).await?.attempt_history, [], "{is_next} passed the limit");
+        assert_eq!(
+            rig.status(is_next).await?.attempt_history,
+            [],
+            "{is_next} passed the limit"
+        );
         rig.exit(&pod, 0).await?;
     }
     for (name, workloads) in [("old", 1), ("interrupted", 2), ("unstarted", 1)] {
         rig.edit(name, json!({"suspend": false})).await?;
         rig.exit(&rig.running_pod(name).await?, 0).await?;
         let status = rig.reaches(name, "Completed").await?;
-        assert_eq!((counters(&status), status.attempt_history.len()), ([1, 0, 0], workloads), "{name}");
+        assert_eq!(
+            (counters(&status), status.attempt_history.len()),
+            ([1, 0, 0], workloads),
+            "{name}"
+        );
     }
     rig.check().await.map(drop)
 }

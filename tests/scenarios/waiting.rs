@@ -44,8 +44,12 @@ async fn a_wait_on_kept_pods_names_the_remedy_and_ends_at_the_queue_timeout() ->
     scenario.quota(json!({"count/pods": "1"})).await?;
     scenario.create("first", &scripted("exit 0")).await?;
     scenario.reaches("first", "Completed").await?;
-    scenario.create("second", &scripted("exit 0").with("queueTimeout", "5s")).await?;
-    let status = scenario.fails("second", "QueueTimeout", "ttlSecondsAfterFinished").await?;
+    scenario
+        .create("second", &scripted("exit 0").with("queueTimeout", "5s"))
+        .await?;
+    let status = scenario
+        .fails("second", "QueueTimeout", "ttlSecondsAfterFinished")
+        .await?;
     assert_eq!((status.reason(), counters(&status)), ("TimedOut", [1, 0, 0]));
     scenario.check().await.map(drop)
 }
@@ -56,22 +60,37 @@ async fn throttling_is_waited_out_at_the_servers_pace() -> Test {
     scenario.proxy.spoil("POST pods", [Fault::Refuse(429); 2]);
     scenario.create("task", &scripted("exit 0")).await?;
     assert_eq!(counters(&scenario.reaches("task", "Completed").await?), [1, 0, 0]);
-    let creates: Vec<_> =
-        scenario.proxy.calls().into_iter().filter(|call| call.what == "POST pods").collect();
-    assert!(creates.len() == 3 && creates.windows(2).all(|pair| (pair[1].at - pair[0].at).as_secs() >= 1));
+    let creates: Vec<_> = scenario
+        .proxy
+        .calls()
+        .into_iter()
+        .filter(|call| call.what == "POST pods")
+        .collect();
+    assert!(
+        creates.len() == 3
+            && creates
+                .windows(2)
+                .all(|pair| (pair[1].at - pair[0].at).as_secs() >= 1)
+    );
     scenario.check().await.map(drop)
 }
 
 #[tokio::test]
 async fn a_namespace_whose_requests_hang_starves_no_other() -> Test {
-    let (flooded, other) = (Scenario::new().await?, Scenario::new().await?);
+    let flooded = Scenario::new().await?;
+    let other = Scenario::new().await?;
     let _operator = flooded
-        .operator(&format!("--namespace={} --concurrency=8 --request-timeout=10m", other.namespace))
+        .operator(&format!(
+            "--namespace={} --concurrency=8 --request-timeout=10m",
+            other.namespace
+        ))
         .await?;
     // One namespace may have three quarters of the launches.
     flooded.proxy.spoil("POST pods", [Fault::Hang; 6]);
     for number in 0..30 {
-        flooded.create(&format!("task-{number}"), &scripted("exit 0")).await?;
+        flooded
+            .create(&format!("task-{number}"), &scripted("exit 0"))
+            .await?;
     }
     taskaction_testbed::wait::until("its share is in flight", || flooded.proxy.count("POST pods") == 6)
         .await?;

@@ -40,34 +40,72 @@ const COLUMNS: [(&str, &str, &str, bool); 13] = [
     ("Run", "string", ".spec.runName", false),
     ("Action", "string", ".spec.actionName", false),
     ("TaskType", "string", ".spec.taskType", false),
-    ("Status", "string", ".status.conditions[?(@.type=='Progressing')].reason", false),
+    (
+        "Status",
+        "string",
+        ".status.conditions[?(@.type=='Progressing')].reason",
+        false,
+    ),
     ("Attempts", "integer", ".status.attempts", false),
     ("Age", "date", ".metadata.creationTimestamp", false),
-    ("Progressing", "string", ".status.conditions[?(@.type=='Progressing')].status", true),
-    ("Succeeded", "string", ".status.conditions[?(@.type=='Succeeded')].status", true),
-    ("Failed", "string", ".status.conditions[?(@.type=='Failed')].status", true),
+    (
+        "Progressing",
+        "string",
+        ".status.conditions[?(@.type=='Progressing')].status",
+        true,
+    ),
+    (
+        "Succeeded",
+        "string",
+        ".status.conditions[?(@.type=='Succeeded')].status",
+        true,
+    ),
+    (
+        "Failed",
+        "string",
+        ".status.conditions[?(@.type=='Failed')].status",
+        true,
+    ),
     ("SystemFailures", "integer", ".status.systemFailures", true),
     ("Error", "string", ".status.errorState.code", true),
     // The API server shows the first of these that is set.
-    ("Reason", "string", ".status['errorState.code','waiting.cause']", false),
-    ("Message", "string", ".status.conditions[?(@.type=='Progressing')].message", true),
+    (
+        "Reason",
+        "string",
+        ".status['errorState.code','waiting.cause']",
+        false,
+    ),
+    (
+        "Message",
+        "string",
+        ".status.conditions[?(@.type=='Progressing')].message",
+        true,
+    ),
 ];
 
 pub fn crd() -> CustomResourceDefinition {
     let mut crd = TaskAction::crd();
     for version in &mut crd.spec.versions {
         version.additional_printer_columns = Some(COLUMNS.into_iter().map(column).collect());
-        version.selectable_fields =
-            Some(vec![SelectableField { json_path: ".status.pluginPhase".to_owned() }]);
-        let root = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut());
-        let Some(fields) = root.and_then(|root| root.properties.as_mut()) else { continue };
+        version.selectable_fields = Some(vec![SelectableField {
+            json_path: ".status.pluginPhase".to_owned(),
+        }]);
+        let root = version
+            .schema
+            .as_mut()
+            .and_then(|schema| schema.open_api_v3_schema.as_mut());
+        let Some(fields) = root.and_then(|root| root.properties.as_mut()) else {
+            continue;
+        };
         if let Some(status) = fields.get_mut("status") {
             // kstatus takes an object with no status for healthy.
             status.default = Some(JSON(serde_json::json!({"observedGeneration": -1})));
         }
         if let Some(spec) = fields.get_mut("spec") {
             add_rules(spec);
-            spec.properties.get_or_insert_default().insert("recoveredFrom".to_owned(), kept_field());
+            spec.properties
+                .get_or_insert_default()
+                .insert("recoveredFrom".to_owned(), kept_field());
         }
     }
     crd
@@ -107,7 +145,11 @@ pub fn fields_missing_from(installed: &CustomResourceDefinition) -> Vec<String> 
 }
 
 fn served_schema(crd: &CustomResourceDefinition) -> Option<&JSONSchemaProps> {
-    let version = crd.spec.versions.iter().find(|version| version.name == "v1" && version.served)?;
+    let version = crd
+        .spec
+        .versions
+        .iter()
+        .find(|version| version.name == "v1" && version.served)?;
     version.subresources.as_ref()?.status.as_ref()?;
     version.schema.as_ref()?.open_api_v3_schema.as_ref()
 }
@@ -118,7 +160,8 @@ fn collect_missing(
     prefix: &str,
     missing: &mut Vec<String>,
 ) {
-    let (ours, theirs) = (element(ours), element(theirs));
+    let ours = element(ours);
+    let theirs = element(theirs);
     for (name, field) in ours.properties.iter().flatten() {
         match theirs.properties.as_ref().and_then(|fields| fields.get(name)) {
             Some(theirs) => collect_missing(field, theirs, &format!("{prefix}{name}."), missing),
@@ -157,19 +200,28 @@ fn add_rules(spec: &mut JSONSchemaProps) {
             add_rule(field, "self.matches('[1-9]')", "must be above zero");
         }
     }
-    let same_fields: Vec<_> =
-        fixed_fields().map(|name| format!("has(self.{name}) == has(oldSelf.{name})")).collect();
+    let same_fields: Vec<_> = fixed_fields()
+        .map(|name| format!("has(self.{name}) == has(oldSelf.{name})"))
+        .collect();
     // The rule also runs for each write of status. There each `has` costs the API server as much as the
     // comparison does for a field that is set, and all of them together a tenth of its time for a task.
-    add_rule(spec, &format!("self == oldSelf || {}", same_fields.join(" && ")), FIXED);
-    let kinds_set = KINDS_OF_WORK.map(|name| format!("(has(self.{name}) ? 1 : 0)")).join(" + ");
+    add_rule(
+        spec,
+        &format!("self == oldSelf || {}", same_fields.join(" && ")),
+        FIXED,
+    );
+    let kinds_set = KINDS_OF_WORK
+        .map(|name| format!("(has(self.{name}) ? 1 : 0)"))
+        .join(" + ");
     // The rule above keeps the kind of work as it was created, so later writes are spared this one.
-    spec.x_kubernetes_validations.get_or_insert_default().push(ValidationRule {
-        rule: format!("oldSelf.hasValue() || {kinds_set} == 1"),
-        message: Some(format!("set exactly one of {}", KINDS_OF_WORK.join(", "))),
-        optional_old_self: Some(true),
-        ..Default::default()
-    });
+    spec.x_kubernetes_validations
+        .get_or_insert_default()
+        .push(ValidationRule {
+            rule: format!("oldSelf.hasValue() || {kinds_set} == 1"),
+            message: Some(format!("set exactly one of {}", KINDS_OF_WORK.join(", "))),
+            optional_old_self: Some(true),
+            ..Default::default()
+        });
     add_rule(
         spec,
         "!oldSelf.?abort.orValue(false) || self.?abort.orValue(false)",
@@ -180,19 +232,31 @@ fn add_rules(spec: &mut JSONSchemaProps) {
 /// To Kubernetes 1.30 an object with a null field differs from itself, which would refuse every write of
 /// status. Such an object is therefore compared field by field.
 fn forbid_changes(schema: &mut JSONSchemaProps, message: &str) {
-    let optional = schema.properties.iter().flatten().filter(|(_, field)| field.nullable == Some(true));
-    let same_fields: Vec<_> =
-        optional.map(|(name, _)| format!("has(self.{name}) == has(oldSelf.{name})")).collect();
+    let optional = schema
+        .properties
+        .iter()
+        .flatten()
+        .filter(|(_, field)| field.nullable == Some(true));
+    let same_fields: Vec<_> = optional
+        .map(|(name, _)| format!("has(self.{name}) == has(oldSelf.{name})"))
+        .collect();
     if same_fields.is_empty() {
         return add_rule(schema, "self == oldSelf", message);
     }
     add_rule(schema, &same_fields.join(" && "), message);
-    schema.properties.iter_mut().flatten().for_each(|(_, field)| add_rule(field, "self == oldSelf", message));
+    schema
+        .properties
+        .iter_mut()
+        .flatten()
+        .for_each(|(_, field)| add_rule(field, "self == oldSelf", message));
 }
 
 fn add_rule(schema: &mut JSONSchemaProps, rule: &str, message: &str) {
-    let rule =
-        ValidationRule { rule: rule.to_owned(), message: Some(message.to_owned()), ..Default::default() };
+    let rule = ValidationRule {
+        rule: rule.to_owned(),
+        message: Some(message.to_owned()),
+        ..Default::default()
+    };
     schema.x_kubernetes_validations.get_or_insert_default().push(rule);
 }
 
@@ -204,7 +268,9 @@ mod tests {
 
     fn without(pointer: &str, field: &str) -> CustomResourceDefinition {
         let mut crd = serde_json::to_value(crd()).unwrap();
-        let parent = crd.pointer_mut(&format!("/spec/versions/0{pointer}")).and_then(Value::as_object_mut);
+        let parent = crd
+            .pointer_mut(&format!("/spec/versions/0{pointer}"))
+            .and_then(Value::as_object_mut);
         parent.unwrap().remove(field).unwrap();
         serde_json::from_value(crd).unwrap()
     }
@@ -214,8 +280,14 @@ mod tests {
         let status = "/schema/openAPIV3Schema/properties/status/properties";
         let record = format!("{status}/attemptHistory/items/properties");
         assert_eq!(fields_missing_from(&crd()), [""; 0]);
-        assert_eq!(fields_missing_from(&without(status, "relaunches")), ["status.relaunches"]);
-        assert_eq!(fields_missing_from(&without(&record, "stopping")), ["status.attemptHistory.stopping"]);
+        assert_eq!(
+            fields_missing_from(&without(status, "relaunches")),
+            ["status.relaunches"]
+        );
+        assert_eq!(
+            fields_missing_from(&without(&record, "stopping")),
+            ["status.attemptHistory.stopping"]
+        );
         assert_eq!(
             fields_missing_from(&without("", "subresources")),
             ["version v1 with a status subresource"]
@@ -224,7 +296,10 @@ mod tests {
 
     #[test]
     fn committed_copies_match_the_types() {
-        for copy in ["crds/taskactions.yaml", "charts/taskaction-operator/files/taskactions.yaml"] {
+        for copy in [
+            "crds/taskactions.yaml",
+            "charts/taskaction-operator/files/taskactions.yaml",
+        ] {
             let text = std::fs::read_to_string(format!("{}/../../{copy}", env!("CARGO_MANIFEST_DIR")));
             let committed: CustomResourceDefinition = serde_saphyr::from_str(&text.unwrap()).unwrap();
             assert!(committed == crd(), "{copy} is out of date: run `make crds`");

@@ -17,11 +17,16 @@ pub fn parse(text: &str) -> Result<Duration, InvalidDuration> {
     let read = |part: &str| Duration::try_from(part.parse::<SignedDuration>().ok()?).ok();
     let is_same_term = |left: &u8, right: &u8| !left.is_ascii_alphabetic() || right.is_ascii_alphabetic();
     let sum_of_terms = || {
-        let mut terms = text.as_bytes().chunk_by(is_same_term).map(|term| read(str::from_utf8(term).ok()?));
+        let mut terms = text
+            .as_bytes()
+            .chunk_by(is_same_term)
+            .map(|term| read(str::from_utf8(term).ok()?));
         let first = terms.next()??;
         terms.try_fold(first, |sum, term| sum.checked_add(term?))
     };
-    read(text).or_else(sum_of_terms).ok_or_else(|| InvalidDuration(text.to_owned()))
+    read(text)
+        .or_else(sum_of_terms)
+        .ok_or_else(|| InvalidDuration(text.to_owned()))
 }
 
 /// The shortest text that [`parse`] reads back, to the millisecond.

@@ -13,7 +13,10 @@ pub struct Key {
 
 impl Key {
     pub fn new(namespace: impl AsRef<str>, name: impl AsRef<str>) -> Self {
-        Self { namespace: SmolStr::new(namespace), name: SmolStr::new(name) }
+        Self {
+            namespace: SmolStr::new(namespace),
+            name: SmolStr::new(name),
+        }
     }
 }
 

@@ -41,8 +41,13 @@ pub enum Phase {
 }
 
 impl Phase {
-    pub const ACTIVE: [Self; 5] =
-        [Self::Queued, Self::WaitingForResources, Self::WaitingForCache, Self::Initializing, Self::Running];
+    pub const ACTIVE: [Self; 5] = [
+        Self::Queued,
+        Self::WaitingForResources,
+        Self::WaitingForCache,
+        Self::Initializing,
+        Self::Running,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {

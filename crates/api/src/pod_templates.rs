@@ -18,7 +18,11 @@ fn search(value: &Value, pointer: &str, found: &mut Vec<String>) {
         }
         Value::Object(fields) => {
             for (name, field) in fields {
-                search(field, &format!("{pointer}/{}", name.replace('~', "~0").replace('/', "~1")), found);
+                search(
+                    field,
+                    &format!("{pointer}/{}", name.replace('~', "~0").replace('/', "~1")),
+                    found,
+                );
             }
         }
         Value::Array(items) => {
@@ -58,15 +62,21 @@ pub fn pod_specs(manifest: &mut Value) -> Vec<&mut Map<String, Value>> {
 
 /// The containers and init containers of a Pod spec.
 pub fn containers(spec: &mut Map<String, Value>) -> impl Iterator<Item = &mut Map<String, Value>> {
-    let lists =
-        spec.iter_mut().filter(|(field, _)| matches!(field.as_str(), "containers" | "initContainers"));
-    lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter_map(Value::as_object_mut)
+    let lists = spec
+        .iter_mut()
+        .filter(|(field, _)| matches!(field.as_str(), "containers" | "initContainers"));
+    lists
+        .filter_map(|(_, list)| list.as_array_mut())
+        .flatten()
+        .filter_map(Value::as_object_mut)
 }
 
 /// Makes the kubelet put the end of a failed container's log in its status, so that we need not read it.
 pub fn report_logs_on_error(spec: &mut Map<String, Value>) {
     for container in containers(spec) {
-        container.entry("terminationMessagePolicy").or_insert("FallbackToLogsOnError".into());
+        container
+            .entry("terminationMessagePolicy")
+            .or_insert("FallbackToLogsOnError".into());
     }
 }
 
@@ -79,8 +89,12 @@ pub fn add_variables(spec: &mut Map<String, Value>, variables: &[(&str, String)]
         }
         // Anything but a list is left for the API server to refuse.
         let Some(env) = env.as_array_mut() else { continue };
-        let missing = variables.iter().filter(|(name, _)| env.iter().all(|own| own["name"] != *name));
-        let missing: Vec<_> = missing.map(|(name, value)| json!({"name": name, "value": value})).collect();
+        let missing = variables
+            .iter()
+            .filter(|(name, _)| env.iter().all(|own| own["name"] != *name));
+        let missing: Vec<_> = missing
+            .map(|(name, value)| json!({"name": name, "value": value}))
+            .collect();
         env.splice(..0, missing);
     }
 }
@@ -88,7 +102,11 @@ pub fn add_variables(spec: &mut Map<String, Value>, variables: &[(&str, String)]
 /// The object at `pointer`, which is created if only its last step is missing.
 pub fn object_at<'a>(manifest: &'a mut Value, pointer: &str) -> Option<&'a mut Map<String, Value>> {
     let (parent, field) = pointer.rsplit_once('/')?;
-    let value = manifest.pointer_mut(parent)?.as_object_mut()?.entry(field).or_insert(Value::Null);
+    let value = manifest
+        .pointer_mut(parent)?
+        .as_object_mut()?
+        .entry(field)
+        .or_insert(Value::Null);
     if value.is_null() {
         *value = Map::new().into();
     }
@@ -101,8 +119,8 @@ mod tests {
 
     #[test]
     fn finds_templates_at_any_depth_but_only_where_metadata_may_go() {
-        let (bare, labelled) =
-            (json!({"spec": {"containers": []}}), json!({"metadata": {}, "spec": {"containers": []}}));
+        let bare = json!({"spec": {"containers": []}});
+        let labelled = json!({"metadata": {}, "spec": {"containers": []}});
         for (manifest, expected) in [
             (json!({"spec": {"template": bare}}), vec!["/spec/template"]),
             (

@@ -4,23 +4,38 @@
 /// `None` for text that is malformed, negative or beyond 10^29.
 pub fn nanos(text: &str) -> Option<u128> {
     let text = text.strip_prefix('+').unwrap_or(text);
-    let (number, suffix) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, suffix) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
     let (twos, tens) = scale(suffix)?;
     let value = digits.checked_mul(1 << twos)?;
-    let tens = tens.checked_add(9)?.checked_sub(i32::try_from(fraction.len()).ok()?)?;
+    let tens = tens
+        .checked_add(9)?
+        .checked_sub(i32::try_from(fraction.len()).ok()?)?;
     let power = 10u128.checked_pow(tens.unsigned_abs())?;
-    if tens < 0 { Some(value.div_ceil(power)) } else { value.checked_mul(power) }
+    if tens < 0 {
+        Some(value.div_ceil(power))
+    } else {
+        value.checked_mul(power)
+    }
 }
 
 /// The powers of two and of ten that a suffix stands for.
 fn scale(suffix: &str) -> Option<(u32, i32)> {
-    let binary =
-        ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip((10..).step_by(10)).map(|(s, n)| (s, (n, 0)));
-    let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].into_iter().zip((-9..).step_by(3));
-    match binary.chain(decimal.map(|(s, n)| (s, (0, n)))).find(|(name, _)| *name == suffix) {
+    let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
+        .into_iter()
+        .zip((10..).step_by(10))
+        .map(|(s, n)| (s, (n, 0)));
+    let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]
+        .into_iter()
+        .zip((-9..).step_by(3));
+    match binary
+        .chain(decimal.map(|(s, n)| (s, (0, n))))
+        .find(|(name, _)| *name == suffix)
+    {
         Some((_, scale)) => Some(scale),
         None => Some((0, suffix.strip_prefix(['e', 'E'])?.parse().ok()?)),
     }
@@ -50,7 +65,18 @@ mod tests {
 
     #[test]
     fn refuses_the_rest() {
-        for text in ["", "Gi", "-1", "1.2.3", "1gb", "1e", "1e99", "1e2147483647", "1 Gi", "é"] {
+        for text in [
+            "",
+            "Gi",
+            "-1",
+            "1.2.3",
+            "1gb",
+            "1e",
+            "1e99",
+            "1e2147483647",
+            "1 Gi",
+            "é",
+        ] {
             assert_eq!(nanos(text), None, "{text}");
         }
     }

@@ -147,7 +147,10 @@ pub struct ResourceWork {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Concurrency {
     /// Any name that would fit a label, such as lr-sweep.
-    #[schemars(length(max = 63), regex(pattern = r"^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$"))]
+    #[schemars(
+        length(max = 63),
+        regex(pattern = r"^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$")
+    )]
     pub key: String,
     /// This action starts only while fewer actions of the key than this have work that has not stopped.
     #[schemars(range(min = 1))]
@@ -202,10 +205,22 @@ impl TaskActionSpec {
                 self.interruptible.is_some(),
                 "spec.interruptible: only a Flyte task uses it; use a nodeSelector or targets",
             ),
-            (self.pod_template_name.is_some(), "spec.podTemplateName: only a Flyte task uses it"),
-            (self.cache_key.is_some(), "spec.cacheKey: only a Flyte task uses it"),
-            (self.input_uri.is_some(), "spec.inputUri: only a Flyte task uses it"),
-            (self.run_output_base.is_some(), "spec.runOutputBase: only a Flyte task uses it"),
+            (
+                self.pod_template_name.is_some(),
+                "spec.podTemplateName: only a Flyte task uses it",
+            ),
+            (
+                self.cache_key.is_some(),
+                "spec.cacheKey: only a Flyte task uses it",
+            ),
+            (
+                self.input_uri.is_some(),
+                "spec.inputUri: only a Flyte task uses it",
+            ),
+            (
+                self.run_output_base.is_some(),
+                "spec.runOutputBase: only a Flyte task uses it",
+            ),
             (
                 self.primary_container.is_some() && self.template.is_none(),
                 "spec.primaryContainer: only spec.template uses it",
@@ -219,11 +234,16 @@ impl TaskActionSpec {
                 "spec.onExitCodes: a sleep has no container",
             ),
         ];
-        fields.into_iter().find(|(is_set, _)| is_plain && *is_set).map(|(_, problem)| problem)
+        fields
+            .into_iter()
+            .find(|(is_set, _)| is_plain && *is_set)
+            .map(|(_, problem)| problem)
     }
 
     pub fn ttl(&self) -> Option<Duration> {
-        self.ttl_seconds_after_finished.and_then(|seconds| seconds.try_into().ok()).map(Duration::from_secs)
+        self.ttl_seconds_after_finished
+            .and_then(|seconds| seconds.try_into().ok())
+            .map(Duration::from_secs)
     }
 }
 

@@ -186,13 +186,15 @@ impl TaskActionStatus {
 
     /// The condition of this kind, if it is true.
     pub fn true_condition(&self, kind: &str) -> Option<&Condition> {
-        self.condition(kind).filter(|condition| condition.status == "True")
+        self.condition(kind)
+            .filter(|condition| condition.status == "True")
     }
 
     /// When the action ended, if it has.
     pub fn finished_at(&self) -> Option<Timestamp> {
-        let end =
-            self.true_condition(condition::SUCCEEDED).or_else(|| self.true_condition(condition::FAILED))?;
+        let end = self
+            .true_condition(condition::SUCCEEDED)
+            .or_else(|| self.true_condition(condition::FAILED))?;
         Some(end.last_transition_time.0)
     }
 
@@ -202,18 +204,21 @@ impl TaskActionStatus {
 
     /// The phase of an action that has not ended.
     pub fn active_phase(&self) -> Option<Phase> {
-        let named =
-            Phase::ACTIVE.into_iter().find(|phase| self.plugin_phase.as_deref() == Some(phase.as_str()));
+        let named = Phase::ACTIVE
+            .into_iter()
+            .find(|phase| self.plugin_phase.as_deref() == Some(phase.as_str()));
         (!self.is_final()).then(|| named.unwrap_or(Phase::Queued))
     }
 
     /// What `kubectl get` shows in the Status column.
     pub fn reason(&self) -> &str {
-        self.condition(condition::PROGRESSING).map_or("", |progressing| &progressing.reason)
+        self.condition(condition::PROGRESSING)
+            .map_or("", |progressing| &progressing.reason)
     }
 
     pub fn message(&self) -> &str {
-        self.condition(condition::PROGRESSING).map_or("", |progressing| &progressing.message)
+        self.condition(condition::PROGRESSING)
+            .map_or("", |progressing| &progressing.message)
     }
 }
 

@@ -256,12 +256,17 @@ pub struct Container {
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("there is no = in it")
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("there is no = in it")
 }
 
 fn concurrency(text: &str) -> Result<Concurrency, &'static str> {
     let (key, limit) = pair(text)?;
-    Ok(Concurrency { key, limit: limit.parse().map_err(|_| "the limit is not a whole number")? })
+    Ok(Concurrency {
+        key,
+        limit: limit.parse().map_err(|_| "the limit is not a whole number")?,
+    })
 }
 
 #[derive(Args)]

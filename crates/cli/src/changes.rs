@@ -23,16 +23,33 @@ pub fn of(
     actions: &[TaskAction],
     labels: Option<String>,
 ) -> impl Stream<Item = Result<TaskAction, Error>> + use<> {
-    let mut config = watcher::Config { label_selector: labels, ..Default::default() }.page_size(PAGE_SIZE);
+    let mut config = watcher::Config {
+        label_selector: labels,
+        ..Default::default()
+    }
+    .page_size(PAGE_SIZE);
     if let [only] = actions {
         config = config.fields(&format!("metadata.name={}", only.name_any()));
     }
-    let namespace = actions.iter().find_map(ResourceExt::namespace).unwrap_or_default();
+    let namespace = actions
+        .iter()
+        .find_map(ResourceExt::namespace)
+        .unwrap_or_default();
     let resource = ApiResource::erase::<TaskAction>(&());
     let api = Api::<RawObject>::namespaced_with(session.client.clone(), &namespace, &resource);
-    let open = actions.iter().filter(|action| !has_ended(action)).filter_map(ResourceExt::uid).collect();
-    let changes = Changes { events: watcher::watcher(api, config).boxed(), open, listed: HashSet::new() };
-    stream::unfold(changes, async |mut changes| Some((changes.next().await?, changes)))
+    let open = actions
+        .iter()
+        .filter(|action| !has_ended(action))
+        .filter_map(ResourceExt::uid)
+        .collect();
+    let changes = Changes {
+        events: watcher::watcher(api, config).boxed(),
+        open,
+        listed: HashSet::new(),
+    };
+    stream::unfold(changes, async |mut changes| {
+        Some((changes.next().await?, changes))
+    })
 }
 
 struct Changes {

@@ -16,14 +16,20 @@ pub fn convert(session: &Session, files: &[PathBuf]) -> Result<(), Error> {
                 actions.push(convert_one(&document)?);
             }
             Some("Job") => {
-                return Err(document.error_at("apiVersion", "apiVersion: must be batch/v1").into());
+                return Err(document
+                    .error_at("apiVersion", "apiVersion: must be batch/v1")
+                    .into());
             }
             Some("CronJob") => note(
                 &document,
                 "kind",
                 "skipping a CronJob: a TaskAction has no schedule, but a CronJob can create one",
             ),
-            kind => note(&document, "kind", &format!("skipping a {}", kind.unwrap_or_default())),
+            kind => note(
+                &document,
+                "kind",
+                &format!("skipping a {}", kind.unwrap_or_default()),
+            ),
         }
     }
     if actions.is_empty() {

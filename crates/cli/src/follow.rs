@@ -40,10 +40,15 @@ pub struct Followed {
 }
 
 pub async fn follow(session: &Session, action: &TaskAction, watch: Watch<'_>) -> Result<Followed, Error> {
-    let (name, has_pods) = (action.name_any(), pods::has_pods(action));
+    let name = action.name_any();
+    let has_pods = pods::has_pods(action);
     let (started, mut to_print) = mpsc::unbounded_channel();
     let printer = async {
-        let prefix = if watch.prefix { format!("[{name}] ") } else { String::new() };
+        let prefix = if watch.prefix {
+            format!("[{name}] ")
+        } else {
+            String::new()
+        };
         let mut is_complete = true;
         while let Some(((record, ended), part)) = to_print.recv().await.zip(watch.logs) {
             if let Err(error) = pod_log::print(session, action, &record, Some(&ended), &prefix, part).await {
@@ -57,10 +62,11 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch<'_>) ->
     .shared();
     let mut latest = action.clone();
     let watcher = async {
-        let (started, mut versions) =
-            (started, pin!(changes::of(session, std::slice::from_ref(action), None)));
-        let (mut shown, mut printed, mut silence) =
-            (String::new(), HashMap::new(), pin!(sleep(why::SILENCE)));
+        let started = started;
+        let mut versions = pin!(changes::of(session, std::slice::from_ref(action), None));
+        let mut shown = String::new();
+        let mut printed = HashMap::new();
+        let mut silence = pin!(sleep(why::SILENCE));
         while !has_ended(&latest) {
             tokio::select! {
                 version = versions.try_next() => latest = if let Some(version) = version? { version } else { break },
@@ -70,7 +76,11 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch<'_>) ->
                     output::note(&shown);
                 }
             }
-            let Some(status) = latest.status.as_ref().filter(|status| !status.conditions.is_empty()) else {
+            let Some(status) = latest
+                .status
+                .as_ref()
+                .filter(|status| !status.conditions.is_empty())
+            else {
                 continue;
             };
             let phase = format!("{name}: {}: {}", status.reason(), status.message());
@@ -116,5 +126,8 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch<'_>) ->
             }
         }
     };
-    Ok(Followed { action: latest, is_log_complete })
+    Ok(Followed {
+        action: latest,
+        is_log_complete,
+    })
 }

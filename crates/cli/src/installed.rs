@@ -17,7 +17,9 @@ pub async fn settings(
 ) -> Result<(String, Config), String> {
     let mut serving = all_serving(client, namespace, flyte_config).await?;
     match serving.len() {
-        0 | 1 => serving.pop().ok_or(format!("no operator's ConfigMap serves the namespace {namespace}")),
+        0 | 1 => serving.pop().ok_or(format!(
+            "no operator's ConfigMap serves the namespace {namespace}"
+        )),
         count => Err(format!("{count} operators serve the namespace {namespace}")),
     }
 }
@@ -29,10 +31,15 @@ pub async fn all_serving(
     flyte_config: &[String],
 ) -> Result<Vec<(String, Config)>, String> {
     let params = ListParams::default().labels(SELECTOR);
-    let mut found = Api::<ConfigMap>::all(client.clone()).list(&params).await.map(|list| list.items);
+    let mut found = Api::<ConfigMap>::all(client.clone())
+        .list(&params)
+        .await
+        .map(|list| list.items);
     for usual in USUAL_NAMESPACES {
         if found.is_err()
-            && let Ok(list) = Api::<ConfigMap>::namespaced(client.clone(), usual).list(&params).await
+            && let Ok(list) = Api::<ConfigMap>::namespaced(client.clone(), usual)
+                .list(&params)
+                .await
             && !list.items.is_empty()
         {
             found = Ok(list.items);
@@ -40,8 +47,14 @@ pub async fn all_serving(
     }
     let mut serving = Vec::new();
     for map in found.map_err(|error| describe(&error))? {
-        let Some(text) = map.data.as_ref().and_then(|data| data.get("config.yaml")) else { continue };
-        let name = format!("ConfigMap {}/{}", map.namespace().unwrap_or_default(), map.name_any());
+        let Some(text) = map.data.as_ref().and_then(|data| data.get("config.yaml")) else {
+            continue;
+        };
+        let name = format!(
+            "ConfigMap {}/{}",
+            map.namespace().unwrap_or_default(),
+            map.name_any()
+        );
         let config = Config::for_preview(&name, text, flyte_config).map_err(|error| error.to_string())?;
         if namespace.is_empty()
             || config.namespaces.is_empty()

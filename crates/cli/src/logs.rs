@@ -34,7 +34,8 @@ pub async fn logs(session: &Session, options: &Logs) -> Result<(), Error> {
 }
 
 async fn one(session: &Session, action: &TaskAction, options: &Logs, is_set: bool) -> Result<(), Error> {
-    let (name, attempt) = (action.name_any(), options.attempt);
+    let name = action.name_any();
+    let attempt = options.attempt;
     if !pods::has_pods(action) {
         return Err(Error::Input(format!("{name} only waits, so it has no log")));
     }
@@ -53,8 +54,10 @@ async fn one(session: &Session, action: &TaskAction, options: &Logs, is_set: boo
             .then_some(())
             .ok_or(Error::Cluster("the log is incomplete".to_owned()));
     }
-    let record =
-        status.attempt_history.iter().rfind(|record| attempt.is_none_or(|attempt| record.attempt == attempt));
+    let record = status
+        .attempt_history
+        .iter()
+        .rfind(|record| attempt.is_none_or(|attempt| record.attempt == attempt));
     let which = attempt.map_or(String::new(), |attempt| format!(" for attempt {attempt}"));
     let record = record.ok_or_else(|| {
         Error::Input(format!(
@@ -62,6 +65,10 @@ async fn one(session: &Session, action: &TaskAction, options: &Logs, is_set: boo
             session.namespace
         ))
     })?;
-    let prefix = if is_set { format!("[{name}] ") } else { String::new() };
+    let prefix = if is_set {
+        format!("[{name}] ")
+    } else {
+        String::new()
+    };
     pod_log::print(session, action, record, None, &prefix, &options.part).await
 }

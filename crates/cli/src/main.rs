@@ -53,7 +53,10 @@ async fn main() {
 
 async fn execute(Arguments { global, command }: Arguments) -> Result<(), Error> {
     let session = Session::new(global);
-    if matches!(command, Command::Run(_) | Command::Preview(_) | Command::Wait { .. }) {
+    if matches!(
+        command,
+        Command::Run(_) | Command::Preview(_) | Command::Wait { .. }
+    ) {
         output::fail_on_broken_pipe();
     }
     match command {
@@ -63,9 +66,10 @@ async fn execute(Arguments { global, command }: Arguments) -> Result<(), Error> 
         Command::Why { selection, .. } if !selection.names.is_empty() => {
             why::named(&session, &selection).await
         }
-        Command::Why { selection, all_namespaces } => {
-            why::many(&session, selection.selector.as_deref(), all_namespaces).await
-        }
+        Command::Why {
+            selection,
+            all_namespaces,
+        } => why::many(&session, selection.selector.as_deref(), all_namespaces).await,
         Command::Logs(options) => logs::logs(&session, &options).await,
         Command::Retry(options) => retry::retry(&session, &options).await,
         Command::Abort(selection) => steer::selected(&session, &selection, Steer::Abort).await,
@@ -80,7 +84,12 @@ async fn execute(Arguments { global, command }: Arguments) -> Result<(), Error> 
         Command::Signal { name, value } => signal::signal(&session, &name, &value).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "kubectl-taskaction", &mut script);
+            clap_complete::generate(
+                shell,
+                &mut Arguments::command(),
+                "kubectl-taskaction",
+                &mut script,
+            );
             output::write(&script);
             Ok(())
         }

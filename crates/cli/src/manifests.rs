@@ -22,17 +22,27 @@ pub fn read(paths: &[PathBuf], session: &Session) -> Result<Vec<Manifest>, Error
     let mut manifests = Vec::new();
     for document in objects(paths)? {
         match document.text("kind").unwrap_or_default() {
-            "TaskAction" => manifests
-                .push(Manifest { action: submitted(&document, &document.value(), session)?, document }),
+            "TaskAction" => manifests.push(Manifest {
+                action: submitted(&document, &document.value(), session)?,
+                document,
+            }),
             kind if is_misspelt_task_action(kind, &document) => {
                 return Err(document
                     .error_at("kind", format!("kind: is {kind}, but must be spelt TaskAction"))
                     .into());
             }
-            kind => output::note(&document.error_at("kind", format!("skipping a {kind}")).to_string()),
+            kind => output::note(
+                &document
+                    .error_at("kind", format!("skipping a {kind}"))
+                    .to_string(),
+            ),
         }
     }
-    if manifests.is_empty() { Err(none_in("TaskAction", paths)) } else { Ok(manifests) }
+    if manifests.is_empty() {
+        Err(none_in("TaskAction", paths))
+    } else {
+        Ok(manifests)
+    }
 }
 
 /// Objects of any kind, with the items of each list in its place.
@@ -78,8 +88,11 @@ fn documents(path: &Path) -> Result<Vec<Document>, Error> {
     }
     let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<_> = entries.map_err(|error| Error::Input(format!("{}: {error}", path.display())))?;
-    let is_manifest =
-        |end: &std::ffi::OsStr| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known));
+    let is_manifest = |end: &std::ffi::OsStr| {
+        ["yaml", "yml", "json"]
+            .iter()
+            .any(|known| end.eq_ignore_ascii_case(known))
+    };
     files.retain(|file| file.is_file() && file.extension().is_some_and(is_manifest));
     files.sort();
     Ok(files
@@ -92,11 +105,16 @@ fn documents(path: &Path) -> Result<Vec<Document>, Error> {
 fn collect(document: Document, objects: &mut Vec<Document>) -> Result<(), Error> {
     match document.text("kind") {
         Some("List" | "TaskActionList" | "JobList") => {
-            document.into_items("items").into_iter().try_for_each(|item| collect(item, objects))?;
+            document
+                .into_items("items")
+                .into_iter()
+                .try_for_each(|item| collect(item, objects))?;
         }
         Some(_) => objects.push(document),
         None => {
-            return Err(document.error_at("", "kind: is missing, so this is not a Kubernetes object").into());
+            return Err(document
+                .error_at("", "kind: is missing, so this is not a Kubernetes object")
+                .into());
         }
     }
     Ok(())
@@ -104,7 +122,10 @@ fn collect(document: Document, objects: &mut Vec<Document>) -> Result<(), Error>
 
 fn is_misspelt_task_action(kind: &str, document: &Document) -> bool {
     document.text("apiVersion") == Some("flyte.org/v1")
-        || kind.to_lowercase().replace(['-', '_', ' '], "").starts_with("taskaction")
+        || kind
+            .to_lowercase()
+            .replace(['-', '_', ' '], "")
+            .starts_with("taskaction")
 }
 
 fn submitted(document: &Document, value: &Value, session: &Session) -> Result<Value, Error> {
@@ -113,8 +134,9 @@ fn submitted(document: &Document, value: &Value, session: &Session) -> Result<Va
     if let Some((field, problem)) = schema::first_mistake(value) {
         return Err(mistake(&field, &problem));
     }
-    if let Some(problem) =
-        TaskActionSpec::deserialize(&value["spec"]).ok().and_then(|spec| spec.unused_field())
+    if let Some(problem) = TaskActionSpec::deserialize(&value["spec"])
+        .ok()
+        .and_then(|spec| spec.unused_field())
     {
         output::note(&format!(
             "warning: {}",
@@ -129,7 +151,9 @@ fn submitted(document: &Document, value: &Value, session: &Session) -> Result<Va
     if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
     }
-    let namespace = metadata.entry("namespace").or_insert(session.namespace.as_str().into());
+    let namespace = metadata
+        .entry("namespace")
+        .or_insert(session.namespace.as_str().into());
     if session.namespace_is_explicit && *namespace != session.namespace.as_str() {
         return Err(mistake(
             "metadata.namespace",

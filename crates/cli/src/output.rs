@@ -28,7 +28,11 @@ pub fn write(bytes: &[u8]) {
         if !is_quiet {
             note(&format!("error: cannot write the output: {error}"));
         }
-        std::process::exit(if is_quiet { BROKEN_PIPE_CODE.load(Ordering::Relaxed) } else { 2 });
+        std::process::exit(if is_quiet {
+            BROKEN_PIPE_CODE.load(Ordering::Relaxed)
+        } else {
+            2
+        });
     }
 }
 

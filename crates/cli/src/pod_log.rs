@@ -33,14 +33,18 @@ pub async fn print(
     part: &LogPart,
 ) -> Result<(), Error> {
     let mut pods = pods::of(session, action, record).await?;
-    let (mut printed, mut result) = (HashSet::new(), Ok(()));
+    let mut printed = HashSet::new();
+    let mut result = Ok(());
     if let Some(ended) = follow.filter(|ended| pods::has_members(action) && !ended.is_cancelled()) {
-        let namespace =
-            pods.first().and_then(ResourceExt::namespace).or(action.namespace()).unwrap_or_default();
+        let namespace = pods
+            .first()
+            .and_then(ResourceExt::namespace)
+            .or(action.namespace())
+            .unwrap_or_default();
         let config = watcher::Config::default().labels(&pods::member_selector(action, record));
         let members = watcher(Api::<Pod>::namespaced(session.client.clone(), &namespace), config);
-        let (mut members, mut logs) =
-            (pin!(members.default_backoff().applied_objects()), FuturesUnordered::new());
+        let mut members = pin!(members.default_backoff().applied_objects());
+        let mut logs = FuturesUnordered::new();
         loop {
             tokio::select! {
                 () = ended.cancelled() => break,
@@ -62,9 +66,19 @@ pub async fn print(
         return Err(pods::none_found(action, record));
     }
     for pod in pods.iter().filter(|pod| !printed.contains(&pod.uid())) {
-        let printed =
-            print_pod(session, pod, follow.is_some(), &prefix_for(pod, prefix, pods.len()), part).await;
-        result = result.and(if pods.len() > 1 { unless_never_started(printed) } else { printed });
+        let printed = print_pod(
+            session,
+            pod,
+            follow.is_some(),
+            &prefix_for(pod, prefix, pods.len()),
+            part,
+        )
+        .await;
+        result = result.and(if pods.len() > 1 {
+            unless_never_started(printed)
+        } else {
+            printed
+        });
     }
     result
 }
@@ -79,7 +93,11 @@ fn unless_never_started(printed: Result<(), Error>) -> Result<(), Error> {
 }
 
 fn prefix_for(pod: &Pod, prefix: &str, pods: usize) -> String {
-    if pods > 1 { format!("[{}] ", pod.name_any()) } else { prefix.to_owned() }
+    if pods > 1 {
+        format!("[{}] ", pod.name_any())
+    } else {
+        prefix.to_owned()
+    }
 }
 
 async fn print_pod(
@@ -97,7 +115,8 @@ async fn print_pod(
         prefix,
         tail: part.tail,
     };
-    let (mut printed, mut tries) = (Printed::default(), 0);
+    let mut printed = Printed::default();
+    let mut tries = 0;
     loop {
         let before = printed.total();
         let why = match log.stream(&mut printed, follow).await {
@@ -129,7 +148,10 @@ async fn print_pod(
         };
         tries = if printed.total() > before { 0 } else { tries + 1 };
         if tries == TRIES {
-            return Err(Error::Cluster(format!("the log of {} is incomplete: {why}", pod.name_any())));
+            return Err(Error::Cluster(format!(
+                "the log of {} is incomplete: {why}",
+                pod.name_any()
+            )));
         }
         sleep(RETRY_DELAY * tries.min(1)).await;
     }
@@ -154,7 +176,12 @@ impl Log<'_> {
     async fn stream(&self, printed: &mut Printed, follow: bool) -> Result<(), kube::Error> {
         let since_time = printed.resume(self.tail.is_some());
         let tail_lines = self.tail.filter(|_| since_time.is_none()).map(i64::from);
-        let params = LogParams { follow, since_time, tail_lines, ..self.params() };
+        let params = LogParams {
+            follow,
+            since_time,
+            tail_lines,
+            ..self.params()
+        };
         let mut stream = pin!(self.api.log_stream(&self.pod.name_any(), &params).await?);
         loop {
             let mut piece = Vec::new();
@@ -177,7 +204,12 @@ impl Log<'_> {
     /// A stream that a proxy has cut looks like one that is complete, so the last line is asked for.
     async fn progress(&self, printed: &Printed) -> Result<ContainerStage, kube::Error> {
         let name = self.pod.name_any();
-        let Some(pod) = self.api.get_opt(&name).await?.filter(|pod| pod.uid() == self.pod.uid()) else {
+        let Some(pod) = self
+            .api
+            .get_opt(&name)
+            .await?
+            .filter(|pod| pod.uid() == self.pod.uid())
+        else {
             return Ok(ContainerStage::Complete);
         };
         let is_running =
@@ -188,17 +220,29 @@ impl Log<'_> {
         if self.tail == Some(0) && printed.total() == 0 {
             return Ok(ContainerStage::Complete);
         }
-        let (params, mut last) =
-            (LogParams { tail_lines: Some(1), limit_bytes: Some(64), ..self.params() }, Vec::new());
+        let params = LogParams {
+            tail_lines: Some(1),
+            limit_bytes: Some(64),
+            ..self.params()
+        };
+        let mut last = Vec::new();
         pin!(self.api.log_stream(&name, &params).await?)
             .read_to_end(&mut last)
             .await
             .map_err(kube::Error::ReadEvents)?;
-        Ok(if printed.has_reached(&last) { ContainerStage::Complete } else { ContainerStage::LinesMissing })
+        Ok(if printed.has_reached(&last) {
+            ContainerStage::Complete
+        } else {
+            ContainerStage::LinesMissing
+        })
     }
 
     fn params(&self) -> LogParams {
-        LogParams { container: self.container.clone(), timestamps: true, ..LogParams::default() }
+        LogParams {
+            container: self.container.clone(),
+            timestamps: true,
+            ..LogParams::default()
+        }
     }
 }
 
@@ -218,7 +262,9 @@ fn has_started(status: &ContainerStatus) -> bool {
 }
 
 fn primary(pod: &Pod) -> Option<&String> {
-    pod.annotations().get(PRIMARY_ANNOTATION).or(Some(&pod.spec.as_ref()?.containers.first()?.name))
+    pod.annotations()
+        .get(PRIMARY_ANNOTATION)
+        .or(Some(&pod.spec.as_ref()?.containers.first()?.name))
 }
 
 fn primary_has_started(pod: &Pod) -> bool {
@@ -227,8 +273,15 @@ fn primary_has_started(pod: &Pod) -> bool {
 
 /// The primary container or, if that has not started, the init container that it is waiting for.
 fn container_to_read(pod: &Pod) -> Option<String> {
-    let init = pod.status.iter().flat_map(|status| &status.init_container_statuses).flatten();
-    let blocking = init.rev().find(|status| has_started(status)).filter(|_| !primary_has_started(pod));
+    let init = pod
+        .status
+        .iter()
+        .flat_map(|status| &status.init_container_statuses)
+        .flatten();
+    let blocking = init
+        .rev()
+        .find(|status| has_started(status))
+        .filter(|_| !primary_has_started(pod));
     blocking.map(|status| &status.name).or(primary(pod)).cloned()
 }
 

@@ -24,7 +24,11 @@ pub fn has_members(action: &TaskAction) -> bool {
 
 /// The label selector for the member Pods of a workload.
 pub fn member_selector(action: &TaskAction, record: &AttemptRecord) -> String {
-    format!("{ACTION_UID_LABEL}={},{WORKLOAD_LABEL}={}", action.uid().unwrap_or_default(), record.workload)
+    format!(
+        "{ACTION_UID_LABEL}={},{WORKLOAD_LABEL}={}",
+        action.uid().unwrap_or_default(),
+        record.workload
+    )
 }
 
 /// The Pods that exist now, oldest first. Another Pod that has taken the name is not among them.
@@ -52,15 +56,22 @@ pub async fn of(session: &Session, action: &TaskAction, record: &AttemptRecord) 
 
 /// Why [`of`] found none.
 pub fn none_found(action: &TaskAction, record: &AttemptRecord) -> Error {
-    let (name, has_members) = (&record.workload, has_members(action));
+    let name = &record.workload;
+    let has_members = has_members(action);
     if record.target != LOCAL_TARGET {
-        let pods = if has_members { format!("-l {WORKLOAD_LABEL}={name}") } else { name.clone() };
+        let pods = if has_members {
+            format!("-l {WORKLOAD_LABEL}={name}")
+        } else {
+            name.clone()
+        };
         Error::Cluster(format!(
             "{name} is on the target {}: run `kubectl logs {pods}` there, in its namespace",
             record.target
         ))
     } else if has_members {
-        Error::Input(format!("{name} has no Pods with the label {WORKLOAD_LABEL}={name}"))
+        Error::Input(format!(
+            "{name} has no Pods with the label {WORKLOAD_LABEL}={name}"
+        ))
     } else {
         Error::Input(format!("the action has no Pod named {name} any more"))
     }

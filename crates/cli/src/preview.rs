@@ -34,45 +34,71 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
     let mut config = Config::from_files(options.config.clone(), options.flyte_config.clone())
         .map_err(|error| Error::Input(error.to_string()))?;
     let manifests = manifests::read(&options.files, session)?;
-    let cluster = match if options.offline { Err("--offline".to_owned()) } else { reach(session).await } {
+    let cluster = match if options.offline {
+        Err("--offline".to_owned())
+    } else {
+        reach(session).await
+    } {
         Ok(client) => Some(client),
         Err(why) if options.require_cluster => return Err(Error::Cluster(why)),
         Err(why) => {
-            note(&format!("skipped the cluster's checks (validation, admission, quota): {why}"));
+            note(&format!(
+                "skipped the cluster's checks (validation, admission, quota): {why}"
+            ));
             None
         }
     };
     if let Some(client) = cluster.filter(|_| options.config.is_none()) {
-        let namespace = manifests.first().and_then(|first| first.action["metadata"]["namespace"].as_str());
+        let namespace = manifests
+            .first()
+            .and_then(|first| first.action["metadata"]["namespace"].as_str());
         match installed::settings(client, namespace.unwrap_or_default(), &options.flyte_config).await {
             Ok((source, installed)) => {
                 note(&format!("using the operator's settings from {source}"));
                 config = installed;
             }
             Err(why) if manifests.iter().any(|it| it.action["spec"]["targets"].is_array()) => {
-                note(&format!("skipped the installed operator's targets, which --config can give: {why}"));
+                note(&format!(
+                    "skipped the installed operator's targets, which --config can give: {why}"
+                ));
             }
             Err(_) => {}
         }
     }
-    let (mut workloads, mut denials, mut mistakes) = (Vec::new(), 0, Vec::new());
+    let mut workloads = Vec::new();
+    let mut denials = 0;
+    let mut mistakes = Vec::new();
     let flyte = Arc::new(FlyteTranslator::offline(config.flyte.clone()));
-    let translators = Translators { all: vec![flyte], targets: config.targets.clone() };
+    let translators = Translators {
+        all: vec![flyte],
+        targets: config.targets.clone(),
+    };
     let previewed = stream::iter(&manifests).map(async |manifest| {
         let rendered = render(&manifest.action, &translators, &config, cluster).await?;
-        let verdicts =
-            join_all(rendered.iter().map(|rendered| ask_cluster(rendered, cluster, &config))).await;
+        let verdicts = join_all(
+            rendered
+                .iter()
+                .map(|rendered| ask_cluster(rendered, cluster, &config)),
+        )
+        .await;
         Ok::<Vec<_>, Fault>(rendered.into_iter().zip(verdicts).collect())
     });
     let mut previewed = pin!(stream::iter(&manifests).zip(previewed.buffered(CONCURRENCY)));
     while let Some((manifest, previewed)) = previewed.next().await {
         let metadata = &manifest.action["metadata"];
-        let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default();
+        let name = metadata["name"]
+            .as_str()
+            .or(metadata["generateName"].as_str())
+            .unwrap_or_default();
         match previewed {
             Ok(all) if all.is_empty() => note(&format!("{name}: creates no workload")),
             Ok(all) => {
                 for (rendered, (is_denied, verdict)) in all {
-                    for remark in rendered.skipped.iter().map(|what| format!("skipped {what}")).chain(verdict)
+                    for remark in rendered
+                        .skipped
+                        .iter()
+                        .map(|what| format!("skipped {what}"))
+                        .chain(verdict)
                     {
                         note(&format!("{name} on {}: {remark}", rendered.target));
                     }
@@ -140,9 +166,15 @@ async fn render(
 }
 
 async fn reach(session: &Session) -> Result<&Client, String> {
-    session.connection.log_in().await.map_err(|error| error.to_string())?;
+    session
+        .connection
+        .log_in()
+        .await
+        .map_err(|error| error.to_string())?;
     match timeout(PATIENCE, session.client.apiserver_version()).await {
-        Ok(answer) => answer.map(|_| &session.client).map_err(|error| Error::from(error).to_string()),
+        Ok(answer) => answer
+            .map(|_| &session.client)
+            .map_err(|error| Error::from(error).to_string()),
         Err(_) => Err(format!("unreachable: no answer within {PATIENCE:?}")),
     }
 }
@@ -157,15 +189,23 @@ async fn ask_cluster(
         (Err(fault), _) => fault.clone(),
         (Ok(_), None) => return (false, None),
         (Ok(_), Some(_)) if rendered.is_remote => {
-            return (false, Some("skipped the dry run: it is another cluster".to_owned()));
+            return (
+                false,
+                Some("skipped the dry run: it is another cluster".to_owned()),
+            );
         }
         (Ok(workload), Some(client)) => match dry_run(client, rendered, workload, config).await {
             Ok(()) => return (false, Some("accepted".to_owned())),
             Err(fault) => fault,
         },
     };
-    let is_about_the_caller =
-        [Cause::RBAC, Cause::Unauthorized, Cause::NameTaken, Cause::Unreachable].contains(&fault.cause);
+    let is_about_the_caller = [
+        Cause::RBAC,
+        Cause::Unauthorized,
+        Cause::NameTaken,
+        Cause::Unreachable,
+    ]
+    .contains(&fault.cause);
     let (is_denied, meaning) = match fault.verdict {
         _ if is_about_the_caller => (false, "skipped the dry run"),
         Verdict::Denied | Verdict::Invalid => (true, "denied"),
@@ -185,14 +225,20 @@ async fn dry_run(
     let classify = |error| classify_refusal(&error, &config.verdict_rules);
     // There is no action yet to own it.
     let mut unowned = workload.clone();
-    unowned["metadata"].as_object_mut().map(|metadata| metadata.remove("ownerReferences"));
+    unowned["metadata"]
+        .as_object_mut()
+        .map(|metadata| metadata.remove("ownerReferences"));
     let namespace = workload["metadata"]["namespace"].as_str().unwrap_or_default();
     Collection::new(client.clone(), rendered.kind.clone())
         .dry_run(namespace, &unowned)
         .await
         .map_err(classify)?;
     for pod in &rendered.member_pods {
-        match Collection::of::<Pod>(client.clone()).dry_run(namespace, pod).await.map_err(classify) {
+        match Collection::of::<Pod>(client.clone())
+            .dry_run(namespace, pod)
+            .await
+            .map_err(classify)
+        {
             // An operator may complete a template, so one that is not a valid Pod by itself proves nothing.
             Err(fault) if fault.cause != Cause::Invalid => return Err(fault),
             _ => {}

@@ -10,26 +10,35 @@ use taskaction_workloads::ownership::{self, ACTION_UID_LABEL};
 
 use crate::{Error, arguments::Release, installed, output, session::Session};
 
-const OUR_FINALIZERS: [&str; 3] =
-    [ownership::FINALIZER, taskaction_api::WORKLOADS_FINALIZER, taskaction_flyte::FINALIZER];
+const OUR_FINALIZERS: [&str; 3] = [
+    ownership::FINALIZER,
+    taskaction_api::WORKLOADS_FINALIZER,
+    taskaction_flyte::FINALIZER,
+];
 
 pub async fn release(session: &Session, options: &Release) -> Result<(), Error> {
-    let namespace = if options.all_namespaces { "" } else { &session.namespace };
+    let namespace = if options.all_namespaces {
+        ""
+    } else {
+        &session.namespace
+    };
     if !options.force
         && !options.dry_run
-        && let Ok([.., (settings, _)]) =
-            installed::all_serving(&session.client, namespace, &[]).await.as_deref()
+        && let Ok([.., (settings, _)]) = installed::all_serving(&session.client, namespace, &[])
+            .await
+            .as_deref()
     {
         return Err(Error::Input(format!(
             "the operator is still installed ({settings}), and needs its finalizers to record results; \
              uninstall it first, or add --force"
         )));
     }
-    let (mut failures, mut unlisted) = (0, Vec::new());
+    let mut failures = 0;
+    let mut unlisted = Vec::new();
     // The chart's list of allowed kinds is gone with the chart, so every kind is searched.
     for kind in namespaced_kinds(session).await? {
-        let (objects, mut with_finalizers) =
-            (Collection::new(session.client.clone(), kind.clone()), Vec::new());
+        let objects = Collection::new(session.client.clone(), kind.clone());
+        let mut with_finalizers = Vec::new();
         let params = if kind.kind == "TaskAction" {
             ListParams::default()
         } else {
@@ -64,17 +73,28 @@ pub async fn release(session: &Session, options: &Release) -> Result<(), Error> 
         }
     }
     if !unlisted.is_empty() {
-        output::note(&format!("warning: these kinds could not be listed: {}", unlisted.join(", ")));
+        output::note(&format!(
+            "warning: these kinds could not be listed: {}",
+            unlisted.join(", ")
+        ));
     }
     if failures > 0 {
-        Err(Error::Cluster(format!("{failures} objects still have the operator's finalizers")))
+        Err(Error::Cluster(format!(
+            "{failures} objects still have the operator's finalizers"
+        )))
     } else {
         Ok(())
     }
 }
 
 async fn namespaced_kinds(session: &Session) -> Result<Vec<ApiResource>, Error> {
-    let groups = session.client.list_api_groups().await?.groups.into_iter().map(|group| group.name);
+    let groups = session
+        .client
+        .list_api_groups()
+        .await?
+        .groups
+        .into_iter()
+        .map(|group| group.name);
     let mut kinds = Vec::new();
     for name in [String::new()].into_iter().chain(groups) {
         match discovery::group(&session.client, &name).await {
@@ -88,7 +108,10 @@ async fn namespaced_kinds(session: &Session) -> Result<Vec<ApiResource>, Error> 
             }
             // An aggregated API, such as that for metrics, may be down.
             Err(error) if !name.is_empty() => {
-                output::note(&format!("warning: skipping the API group {name}: {}", describe(&error)));
+                output::note(&format!(
+                    "warning: skipping the API group {name}: {}",
+                    describe(&error)
+                ));
             }
             Err(error) => return Err(error.into()),
         }
@@ -98,7 +121,11 @@ async fn namespaced_kinds(session: &Session) -> Result<Vec<ApiResource>, Error> 
 
 /// Each with its index among the object's finalizers.
 fn our_finalizers(object: &Value) -> Vec<(usize, &'static str)> {
-    let all = object["metadata"]["finalizers"].as_array().into_iter().flatten().enumerate();
+    let all = object["metadata"]["finalizers"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .enumerate();
     all.filter_map(|(index, name)| Some((index, OUR_FINALIZERS.into_iter().find(|ours| name == ours)?)))
         .collect()
 }

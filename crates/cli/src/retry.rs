@@ -31,8 +31,10 @@ pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
                 && !copies.iter().any(|copy| is_retry_of(copy, action))
         });
     }
-    let successes =
-        originals.iter().filter(|action| ActionState::of(action) == ActionState::Succeeded).count();
+    let successes = originals
+        .iter()
+        .filter(|action| ActionState::of(action) == ActionState::Succeeded)
+        .count();
     if successes > 0 && options.selection.selector.is_some() {
         output::note(&format!(
             "warning: this reruns {successes} that succeeded; --failed reruns only the failures"
@@ -55,8 +57,14 @@ pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
             let copy = copy_of(&session.action(&original.name_any()).await?);
             decode(&session.actions.create(&session.namespace, &json!(copy)).await?)
         };
-        let copy = create.await.inspect_err(|_| session.confirm(&copies, "created"))?;
-        copies.push(if session.format.is_some() { copy } else { without_work(copy) });
+        let copy = create
+            .await
+            .inspect_err(|_| session.confirm(&copies, "created"))?;
+        copies.push(if session.format.is_some() {
+            copy
+        } else {
+            without_work(copy)
+        });
     }
     session.confirm(&copies, "created");
     Ok(())
@@ -67,10 +75,16 @@ async fn earlier_copies(session: &Session) -> Result<Vec<TaskAction>, Error> {
     let mut copies = Vec::new();
     let keep = |object| {
         copies.extend(
-            decode(&object).ok().filter(|it| it.annotations().contains_key(RETRY_OF)).map(without_work),
+            decode(&object)
+                .ok()
+                .filter(|it| it.annotations().contains_key(RETRY_OF))
+                .map(without_work),
         );
     };
-    session.actions.for_each(&session.namespace, &ListParams::default(), keep).await?;
+    session
+        .actions
+        .for_each(&session.namespace, &ListParams::default(), keep)
+        .await?;
     Ok(copies)
 }
 
@@ -85,15 +99,22 @@ fn obstacle(action: &TaskAction) -> Option<String> {
 }
 
 fn copy_of(original: &TaskAction) -> TaskAction {
-    let (name, mut copy) = (original.name_any(), TaskAction::new("", original.spec.clone()));
+    let name = original.name_any();
+    let mut copy = TaskAction::new("", original.spec.clone());
     let stem = text::name_stem(name.split("-retry-").next().unwrap_or(&name), 50);
-    (copy.metadata.name, copy.metadata.generate_name) = (None, Some(format!("{stem}-retry-")));
-    (copy.spec.abort, copy.spec.suspend) = (None, None);
+    copy.metadata.name = None;
+    copy.metadata.generate_name = Some(format!("{stem}-retry-"));
+    copy.spec.abort = None;
+    copy.spec.suspend = None;
     let own = |entries: &std::collections::BTreeMap<String, String>| {
-        entries.clone().into_iter().filter(|(key, _)| !manifests::is_for_tracking(key)).collect()
+        entries
+            .clone()
+            .into_iter()
+            .filter(|(key, _)| !manifests::is_for_tracking(key))
+            .collect()
     };
-    (copy.metadata.labels, copy.metadata.annotations) =
-        (Some(own(original.labels())), Some(own(original.annotations())));
+    copy.metadata.labels = Some(own(original.labels()));
+    copy.metadata.annotations = Some(own(original.annotations()));
     copy.annotations_mut().insert(RETRY_OF.to_owned(), name);
     copy
 }

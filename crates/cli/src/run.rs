@@ -16,9 +16,16 @@ use crate::{
 
 pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
     let mut wanted = if options.files.is_empty() {
-        vec![from_flags(options.name.as_deref(), &session.namespace, &options.container)]
+        vec![from_flags(
+            options.name.as_deref(),
+            &session.namespace,
+            &options.container,
+        )]
     } else {
-        manifests::read(&options.files, session)?.into_iter().map(|manifest| manifest.action).collect()
+        manifests::read(&options.files, session)?
+            .into_iter()
+            .map(|manifest| manifest.action)
+            .collect()
     };
     for action in &mut wanted {
         apply_flags(action, &options);
@@ -36,7 +43,10 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
     for action in &wanted {
         match session
             .actions
-            .create(action["metadata"]["namespace"].as_str().unwrap_or_default(), action)
+            .create(
+                action["metadata"]["namespace"].as_str().unwrap_or_default(),
+                action,
+            )
             .await
         {
             Ok(object) => created.push(decode(&object)?),
@@ -75,7 +85,11 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
 /// A success only if every one has succeeded.
 pub fn outcome(ended: &[TaskAction]) -> Result<(), Error> {
     let failures: Vec<_> = ended.iter().filter_map(failure).collect();
-    if failures.is_empty() { Ok(()) } else { Err(Error::Failed(failures.join("\n"))) }
+    if failures.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::Failed(failures.join("\n")))
+    }
 }
 
 /// Resolves to the number of the signal.
@@ -84,7 +98,8 @@ fn interrupt() -> Result<impl Future<Output = i32>, Error> {
     let [first, second] = kinds.map(|kind| {
         signal(kind).map_err(|error| Error::Input(format!("cannot listen for signals: {error}")))
     });
-    let (mut interrupt, mut terminate) = (first?, second?);
+    let mut interrupt = first?;
+    let mut terminate = second?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => SignalKind::interrupt().as_raw_value(),
@@ -94,8 +109,8 @@ fn interrupt() -> Result<impl Future<Output = i32>, Error> {
 }
 
 fn failure(action: &TaskAction) -> Option<String> {
-    let (name, status) =
-        (action.metadata.name.as_deref().unwrap_or_default(), action.status.clone().unwrap_or_default());
+    let name = action.metadata.name.as_deref().unwrap_or_default();
+    let status = action.status.clone().unwrap_or_default();
     match &status.error_state {
         _ if status.true_condition(condition::SUCCEEDED).is_some() => None,
         Some(error) => {
@@ -111,11 +126,18 @@ fn failure(action: &TaskAction) -> Option<String> {
 
 fn from_flags(name: Option<&str>, namespace: &str, flags: &Container) -> Value {
     let entry = |resource: &str, amount: &Option<String>| {
-        amount.clone().map(|amount| (resource.to_owned(), Value::from(amount)))
+        amount
+            .clone()
+            .map(|amount| (resource.to_owned(), Value::from(amount)))
     };
-    let requests: Map<_, _> =
-        entry("cpu", &flags.cpu).into_iter().chain(entry("memory", &flags.memory)).collect();
-    let limits = flags.limit.iter().map(|(resource, amount)| (resource.clone(), amount.as_str().into()));
+    let requests: Map<_, _> = entry("cpu", &flags.cpu)
+        .into_iter()
+        .chain(entry("memory", &flags.memory))
+        .collect();
+    let limits = flags
+        .limit
+        .iter()
+        .map(|(resource, amount)| (resource.clone(), amount.as_str().into()));
     let limits: Map<_, _> = entry("memory", &flags.memory).into_iter().chain(limits).collect();
     // The kubelet would expand `$(NAME)` and halve `$$`; a shell has already had its turn.
     let literal = |text: &String| text.replace('$', "$$");
@@ -138,14 +160,28 @@ fn from_flags(name: Option<&str>, namespace: &str, flags: &Container) -> Value {
 
 /// `trainer-` for `registry.example.com/ml/trainer:3`.
 fn name_prefix(image: &str) -> String {
-    let repository =
-        image.rsplit('/').next().and_then(|last| last.split([':', '@']).next()).unwrap_or_default();
+    let repository = image
+        .rsplit('/')
+        .next()
+        .and_then(|last| last.split([':', '@']).next())
+        .unwrap_or_default();
     let stem: String = repository
         .chars()
         .take(30)
-        .map(|it| if it.is_ascii_alphanumeric() { it.to_ascii_lowercase() } else { '-' })
+        .map(|it| {
+            if it.is_ascii_alphanumeric() {
+                it.to_ascii_lowercase()
+            } else {
+                '-'
+            }
+        })
         .collect();
-    format!("{}-", Some(stem.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("task"))
+    format!(
+        "{}-",
+        Some(stem.trim_matches('-'))
+            .filter(|stem| !stem.is_empty())
+            .unwrap_or("task")
+    )
 }
 
 fn apply_flags(action: &mut Value, flags: &Run) {
@@ -155,7 +191,11 @@ fn apply_flags(action: &mut Value, flags: &Run) {
         }
         action["metadata"]["labels"][key] = value.as_str().into();
     }
-    let rules = [("Fail", &flags.fail_on_exit_codes), ("Ignore", &flags.ignore_exit_codes)].into_iter();
+    let rules = [
+        ("Fail", &flags.fail_on_exit_codes),
+        ("Ignore", &flags.ignore_exit_codes),
+    ]
+    .into_iter();
     let rules: Vec<_> = rules
         .filter(|(_, codes)| !codes.is_empty())
         .map(|(action, codes)| json!({"values": codes, "action": action}))
@@ -164,13 +204,19 @@ fn apply_flags(action: &mut Value, flags: &Run) {
         ("suspend", json!(flags.suspend.then_some(true))),
         ("concurrency", json!(flags.concurrency)),
         ("priority", json!(flags.priority)),
-        ("onExitCodes", json!(Some(rules).filter(|rules| !rules.is_empty()))),
+        (
+            "onExitCodes",
+            json!(Some(rules).filter(|rules| !rules.is_empty())),
+        ),
         ("retries", json!(flags.retries)),
         ("retryBackoff", json!(flags.retry_backoff)),
         ("timeout", json!(flags.timeout)),
         ("queueTimeout", json!(flags.queue_timeout)),
         ("deadline", json!(flags.deadline)),
-        ("targets", json!(Some(&flags.targets).filter(|names| !names.is_empty()))),
+        (
+            "targets",
+            json!(Some(&flags.targets).filter(|names| !names.is_empty())),
+        ),
     ] {
         if !value.is_null() {
             action["spec"][field] = value;

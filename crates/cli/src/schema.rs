@@ -26,7 +26,8 @@ static SPEC: LazyLock<Option<Validator>> = LazyLock::new(|| {
 
 pub fn first_mistake(action: &Value) -> Option<Mistake> {
     let mistake = |field: &str, problem: &str| Some((field.to_owned(), problem.to_owned()));
-    let (metadata, spec) = (&action["metadata"], &action["spec"]);
+    let metadata = &action["metadata"];
+    let spec = &action["spec"];
     if action["apiVersion"] != "flyte.org/v1" {
         return mistake("apiVersion", "must be flyte.org/v1");
     }
@@ -41,14 +42,20 @@ pub fn first_mistake(action: &Value) -> Option<Mistake> {
         .map(str::to_owned)
         .or(metadata["generateName"].as_str().map(|stem| format!("{stem}x")));
     if name.is_none_or(|name| name.len() > 253 || !is_name(&name)) {
-        return mistake("metadata.name", "must be text of at most 253 lower-case letters, digits, - and .");
+        return mistake(
+            "metadata.name",
+            "must be text of at most 253 lower-case letters, digits, - and .",
+        );
     }
     if !metadata["namespace"].is_null() && metadata["namespace"].as_str().is_none_or(|name| !is_name(name)) {
         return mistake("metadata.namespace", "must be a namespace's name");
     }
     for map in ["labels", "annotations"] {
-        if let Some((key, _)) =
-            metadata[map].as_object().into_iter().flatten().find(|(_, value)| !value.is_string())
+        if let Some((key, _)) = metadata[map]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .find(|(_, value)| !value.is_string())
         {
             return mistake(&format!("metadata.{map}.{key}"), "must be text: put it in quotes");
         }
@@ -57,10 +64,15 @@ pub fn first_mistake(action: &Value) -> Option<Mistake> {
         return Some(describe(&error));
     }
     if KINDS_OF_WORK.iter().filter(|kind| !spec[kind].is_null()).count() != 1 {
-        return mistake("spec", &format!("set exactly one of {}", KINDS_OF_WORK.join(", ")));
+        return mistake(
+            "spec",
+            &format!("set exactly one of {}", KINDS_OF_WORK.join(", ")),
+        );
     }
     let is_zero = |text: &str| duration::parse(text).is_ok_and(|length| length.is_zero());
-    let zero = TIME_LIMITS.iter().find(|limit| spec[limit].as_str().is_some_and(is_zero))?;
+    let zero = TIME_LIMITS
+        .iter()
+        .find(|limit| spec[limit].as_str().is_some_and(is_zero))?;
     mistake(&format!("spec.{zero}"), "must be above zero")
 }
 
@@ -83,7 +95,9 @@ fn to_json_schema(schema: &mut Value) {
 
 /// The API server drops a field that is null.
 fn without_nulls(value: &Value) -> Value {
-    let Some(fields) = value.as_object() else { return value.clone() };
+    let Some(fields) = value.as_object() else {
+        return value.clone();
+    };
     fields
         .iter()
         .filter(|(_, value)| !value.is_null())
@@ -92,10 +106,13 @@ fn without_nulls(value: &Value) -> Value {
 }
 
 fn describe(error: &ValidationError<'_>) -> Mistake {
-    let field = error.instance_path().iter().fold("spec".to_owned(), |field, step| match step {
-        LocationSegment::Property(name) => format!("{field}.{name}"),
-        LocationSegment::Index(index) => format!("{field}[{index}]"),
-    });
+    let field = error
+        .instance_path()
+        .iter()
+        .fold("spec".to_owned(), |field, step| match step {
+            LocationSegment::Property(name) => format!("{field}.{name}"),
+            LocationSegment::Index(index) => format!("{field}[{index}]"),
+        });
     let number = |limit: &Value| limit.as_f64().unwrap_or_default();
     let problem = match error.kind() {
         Kind::AdditionalProperties { unexpected } => {
@@ -105,9 +122,14 @@ fn describe(error: &ValidationError<'_>) -> Mistake {
             );
         }
         Kind::Required { property } => {
-            return (format!("{field}.{}", property.as_str().unwrap_or_default()), "is missing".to_owned());
+            return (
+                format!("{field}.{}", property.as_str().unwrap_or_default()),
+                "is missing".to_owned(),
+            );
         }
-        Kind::Type { kind: TypeKind::Single(wanted) } => format!(
+        Kind::Type {
+            kind: TypeKind::Single(wanted),
+        } => format!(
             "must be {}",
             match wanted {
                 JsonType::Object => "a map",

@@ -26,10 +26,21 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(Global { namespace, context, kubeconfig, impersonate, output }: Global) -> Self {
-        let credentials = Kubeconfig { source: kubeconfig, context }
-            .load_as_kubectl_does()
-            .map(|it| it.impersonating(impersonate));
+    pub fn new(
+        Global {
+            namespace,
+            context,
+            kubeconfig,
+            impersonate,
+            output,
+        }: Global,
+    ) -> Self {
+        let credentials = Kubeconfig {
+            source: kubeconfig,
+            context,
+        }
+        .load_as_kubectl_does()
+        .map(|it| it.impersonating(impersonate));
         let usual = credentials.as_ref().ok().and_then(Credentials::namespace);
         let user_agent = concat!("kubectl-taskaction/", env!("CARGO_PKG_VERSION"));
         let options = ConnectionOptions {
@@ -54,7 +65,10 @@ impl Session {
         let name = name.rsplit('/').next().unwrap_or(name);
         let found = self.actions.get(&Key::new(&self.namespace, name)).await?;
         let found = found.ok_or_else(|| {
-            Error::Input(format!("there is no TaskAction \"{name}\" in namespace {}", self.namespace))
+            Error::Input(format!(
+                "there is no TaskAction \"{name}\" in namespace {}",
+                self.namespace
+            ))
         })?;
         decode(&found)
     }
@@ -74,7 +88,9 @@ impl Session {
 }
 
 pub fn decode(object: &RawObject) -> Result<TaskAction, Error> {
-    object.parse().map_err(|error| Error::Failed(format!("{} cannot be decoded: {error}", object.key().name)))
+    object
+        .parse()
+        .map_err(|error| Error::Failed(format!("{} cannot be decoded: {error}", object.key().name)))
 }
 
 pub fn has_ended(action: &TaskAction) -> bool {

@@ -16,16 +16,21 @@ use crate::{
 };
 
 pub async fn signal(session: &Session, name: &str, value: &str) -> Result<(), Error> {
-    let review =
-        Api::all(session.client.clone()).create(&PostParams::default(), &SelfSubjectReview::default()).await;
+    let review = Api::all(session.client.clone())
+        .create(&PostParams::default(), &SelfSubjectReview::default())
+        .await;
     let caller = review.ok().and_then(|review| review.status?.user_info?.username);
-    let (actions, mut tries_left) =
-        (Api::<TaskAction>::namespaced(session.client.clone(), &session.namespace), 3);
+    let actions = Api::<TaskAction>::namespaced(session.client.clone(), &session.namespace);
+    let mut tries_left = 3;
     loop {
         let action = session.action(name).await?;
         let literal = taskaction_flyte::signal_value(&action.spec, value)
             .map_err(|why| Error::Input(format!("{name}: {why}")))?;
-        match action.status.as_ref().and_then(|status| status.signal_value.as_ref()) {
+        match action
+            .status
+            .as_ref()
+            .and_then(|status| status.signal_value.as_ref())
+        {
             Some(earlier) if earlier.0 == literal => {
                 session.confirm(&[action], "had that answer already");
                 return Ok(());
@@ -38,7 +43,10 @@ pub async fn signal(session: &Session, name: &str, value: &str) -> Result<(), Er
         let patch = Patch::Merge(
             json!({"metadata": {"resourceVersion": action.resource_version()}, "status": status}),
         );
-        match actions.patch_status(&action.name_any(), &PatchParams::default(), &patch).await {
+        match actions
+            .patch_status(&action.name_any(), &PatchParams::default(), &patch)
+            .await
+        {
             Err(kube::Error::Api(refusal)) if refusal.is_conflict() && tries_left > 0 => tries_left -= 1,
             answer => {
                 session.confirm(&[answer?], "signalled");

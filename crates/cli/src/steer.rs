@@ -24,14 +24,20 @@ pub async fn selected(session: &Session, selection: &Selection, how: Steer) -> R
     let mut actions = selection.some_actions(session).await?;
     // Waiters go first. Otherwise each would start in the slot that another has just left.
     if !matches!(how, Steer::Resume) {
-        actions.sort_by_key(|action| action.status.as_ref().is_none_or(|status| status.waiting.is_none()));
+        actions.sort_by_key(|action| {
+            action
+                .status
+                .as_ref()
+                .is_none_or(|status| status.waiting.is_none())
+        });
     }
     each(session, actions, how).await
 }
 
 /// A refusal does not keep the other actions from being changed.
 pub async fn each(session: &Session, actions: Vec<TaskAction>, how: Steer) -> Result<(), Error> {
-    let (mut changed, mut result) = (Vec::new(), Ok(()));
+    let mut changed = Vec::new();
+    let mut result = Ok(());
     for action in actions {
         match one(session, action, how).await {
             Ok((action, _)) if session.format.is_some() => changed.push(action),
@@ -50,10 +56,8 @@ pub async fn each(session: &Session, actions: Vec<TaskAction>, how: Steer) -> Re
 }
 
 async fn one(session: &Session, action: TaskAction, how: Steer) -> Result<(TaskAction, &'static str), Error> {
-    let (key, uid) = (
-        Key::new(action.namespace().unwrap_or_default(), action.name_any()),
-        action.uid().unwrap_or_default(),
-    );
+    let key = Key::new(action.namespace().unwrap_or_default(), action.name_any());
+    let uid = action.uid().unwrap_or_default();
     let set = async |field: &str, value: bool| {
         let operation = json!({"op": "add", "path": format!("/spec/{field}"), "value": value});
         session.actions.patch(&key, &uid, vec![operation]).await
@@ -66,11 +70,19 @@ async fn one(session: &Session, action: TaskAction, how: Steer) -> Result<(TaskA
             (session.actions.delete(&key, &uid, "Background").await?, "deleted")
         }
         Steer::Abort => (set("abort", true).await?, "aborted"),
-        Steer::Suspend => {
-            (set("suspend", true).await?, if is_suspended { "was already suspended" } else { "suspended" })
-        }
+        Steer::Suspend => (
+            set("suspend", true).await?,
+            if is_suspended {
+                "was already suspended"
+            } else {
+                "suspended"
+            },
+        ),
         Steer::Resume if is_suspended => (set("suspend", false).await?, "resumed"),
         Steer::Resume => (session.actions.get(&key).await?, "was not suspended"),
     };
-    Ok((changed.and_then(|object| object.parse().ok()).unwrap_or(action), what_happened))
+    Ok((
+        changed.and_then(|object| object.parse().ok()).unwrap_or(action),
+        what_happened,
+    ))
 }

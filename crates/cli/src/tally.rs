@@ -51,7 +51,14 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { total, succeeded, failed, aborted, running, waiting } = *self;
+        let Self {
+            total,
+            succeeded,
+            failed,
+            aborted,
+            running,
+            waiting,
+        } = *self;
         let counts = [
             (succeeded, "succeeded"),
             (failed, "failed"),
@@ -64,6 +71,11 @@ impl fmt::Display for Tally {
             .filter(|(count, _)| *count > 0)
             .map(|(count, state)| format!("{count} {state}"))
             .collect();
-        write!(f, "{total} {}: {}", if total == 1 { "action" } else { "actions" }, parts.join(", "))
+        write!(
+            f,
+            "{total} {}: {}",
+            if total == 1 { "action" } else { "actions" },
+            parts.join(", ")
+        )
     }
 }

@@ -22,7 +22,10 @@ pub async fn wait(session: &Session, selection: &Selection, limit: Option<Durati
         drop_retried(&mut found);
     }
     let mut changes = pin!(changes::of(session, &found, selection.selector.clone()));
-    let mut actions: BTreeMap<_, _> = found.into_iter().map(|action| (action.name_any(), action)).collect();
+    let mut actions: BTreeMap<_, _> = found
+        .into_iter()
+        .map(|action| (action.name_any(), action))
+        .collect();
     let all_ended = async {
         while let Some(action) = changes.try_next().await? {
             actions.insert(action.name_any(), without_work(action));
@@ -45,8 +48,11 @@ pub async fn wait(session: &Session, selection: &Selection, limit: Option<Durati
 
 /// A failure that has been run again no longer decides the set's outcome: its copy does.
 fn drop_retried(actions: &mut Vec<TaskAction>) {
-    let copies: Vec<_> =
-        actions.iter().filter(|action| action.annotations().contains_key(RETRY_OF)).cloned().collect();
+    let copies: Vec<_> = actions
+        .iter()
+        .filter(|action| action.annotations().contains_key(RETRY_OF))
+        .cloned()
+        .collect();
     actions.retain(|action| {
         ActionState::of(action) == ActionState::Succeeded
             || !copies.iter().any(|copy| is_retry_of(copy, action))

@@ -29,12 +29,17 @@ const PODS_ASKED_ABOUT: usize = 3;
 
 pub async fn named(session: &Session, selection: &Selection) -> Result<(), Error> {
     let actions = selection.actions(session).await?;
-    let (refusals, lines) =
-        (Refusals::list(session, &session.namespace).await, Lines::of(session, &actions).await);
+    let refusals = Refusals::list(session, &session.namespace).await;
+    let lines = Lines::of(session, &actions).await;
     let mut accounts = Vec::new();
     for action in &actions {
-        let (refused_update, place) = (refusals.of(action).map(str::to_owned), lines.place_of(action));
-        let findings = Findings { refused_update, place, ..about_the_workload(session, action).await };
+        let refused_update = refusals.of(action).map(str::to_owned);
+        let place = lines.place_of(action);
+        let findings = Findings {
+            refused_update,
+            place,
+            ..about_the_workload(session, action).await
+        };
         accounts.push(Account::of(action, &findings, Timestamp::now()));
     }
     match (session.format, accounts.as_slice()) {
@@ -52,14 +57,27 @@ pub async fn named(session: &Session, selection: &Selection) -> Result<(), Error
 
 /// What the latest workload's Pods and Events show. Whatever cannot be listed is left out.
 async fn about_the_workload(session: &Session, action: &TaskAction) -> Findings {
-    let Some(record) = action.status.as_ref().and_then(|status| status.attempt_history.last()) else {
+    let Some(record) = action
+        .status
+        .as_ref()
+        .and_then(|status| status.attempt_history.last())
+    else {
         return Findings::default();
     };
     let pods = pods::of(session, action, record).await.unwrap_or_default();
-    let namespace = pods.first().and_then(ResourceExt::namespace).or(action.namespace()).unwrap_or_default();
-    let names =
-        pods.iter().rev().take(PODS_ASKED_ABOUT).map(ResourceExt::name_any).chain([record.workload.clone()]);
-    let (api, mut events) = (Api::<Event>::namespaced(session.client.clone(), &namespace), Vec::new());
+    let namespace = pods
+        .first()
+        .and_then(ResourceExt::namespace)
+        .or(action.namespace())
+        .unwrap_or_default();
+    let names = pods
+        .iter()
+        .rev()
+        .take(PODS_ASKED_ABOUT)
+        .map(ResourceExt::name_any)
+        .chain([record.workload.clone()]);
+    let api = Api::<Event>::namespaced(session.client.clone(), &namespace);
+    let mut events = Vec::new();
     for name in names.collect::<BTreeSet<_>>() {
         let params = ListParams::default().fields(&format!("involvedObject.name={name},type=Warning"));
         events.extend(api.list(&params).await.into_iter().flatten());
@@ -67,5 +85,9 @@ async fn about_the_workload(session: &Session, action: &TaskAction) -> Findings 
     events.retain(|event| event.creation_timestamp() >= action.creation_timestamp());
     events.sort_by_key(ResourceExt::creation_timestamp);
     let warnings = events.split_off(events.len().saturating_sub(EVENTS_SHOWN));
-    Findings { warnings, has_log: pods.iter().any(pod_log::has_log), ..Findings::default() }
+    Findings {
+        warnings,
+        has_log: pods.iter().any(pod_log::has_log),
+        ..Findings::default()
+    }
 }

@@ -100,17 +100,32 @@ impl<T: Cached> Cache<T> {
             scopes.push(None);
         }
         let watches = scopes.into_iter().map(|namespace| {
-            let health = Arc::new(WatchHealth::new(options.watch_timeout, contents.health_changes.clone()));
+            let health = Arc::new(WatchHealth::new(
+                options.watch_timeout,
+                contents.health_changes.clone(),
+            ));
             let reflector = Arc::new(Reflector {
                 contents: contents.clone(),
                 health: health.clone(),
                 namespace: namespace.clone(),
                 list_began: Mutex::new(Instant::now()),
             });
-            let task = tokio::spawn(reflector.run(collection.clone(), options.clone()).in_current_span());
-            Watch { namespace, health, _reflector: AbortOnDropHandle::new(task) }
+            let task = tokio::spawn(
+                reflector
+                    .run(collection.clone(), options.clone())
+                    .in_current_span(),
+            );
+            Watch {
+                namespace,
+                health,
+                _reflector: AbortOnDropHandle::new(task),
+            }
         });
-        Self { watches: watches.collect(), contents, collection: collection.clone() }
+        Self {
+            watches: watches.collect(),
+            contents,
+            collection: collection.clone(),
+        }
     }
 
     pub fn get(&self, key: &Key) -> Option<Found<T>> {
@@ -139,7 +154,10 @@ impl<T: Cached> Cache<T> {
 
     /// Stores an object that we have just read or created, and returns its newest known version.
     pub fn learn(&self, object: &RawObject) -> Arc<T> {
-        self.contents.store.lock().learn(object, (self.contents.decode)(object))
+        self.contents
+            .store
+            .lock()
+            .learn(object, (self.contents.decode)(object))
     }
 
     /// Stores the response to a write, unless the watch has already reported a later version or the
@@ -147,7 +165,11 @@ impl<T: Cached> Cache<T> {
     pub fn update(&self, object: &RawObject) -> Arc<T> {
         let value = (self.contents.decode)(object);
         let mut store = self.contents.store.lock();
-        if store.is_behind(object) { store.insert(object, value, false) } else { Arc::new(value) }
+        if store.is_behind(object) {
+            store.insert(object, value, false)
+        } else {
+            Arc::new(value)
+        }
     }
 
     /// Drops an object that the server says is gone.
@@ -162,7 +184,9 @@ impl<T: Cached> Cache<T> {
 
     /// Whether the first list of every namespace has ended, in success or in an error.
     pub fn is_synced(&self) -> bool {
-        self.watches.iter().all(|watch| watch.health.is_current() || watch.health.error().is_some())
+        self.watches
+            .iter()
+            .all(|watch| watch.health.is_current() || watch.health.error().is_some())
     }
 
     /// Waits until [`Self::is_synced`].
@@ -178,7 +202,10 @@ impl<T: Cached> Cache<T> {
 
     /// The error of the watch that has been failing longest, if any is failing.
     pub fn watch_error(&self) -> Option<WatchError> {
-        self.watches.iter().filter_map(|watch| watch.health.error()).max_by_key(|error| error.lasted)
+        self.watches
+            .iter()
+            .filter_map(|watch| watch.health.error())
+            .max_by_key(|error| error.lasted)
     }
 
     pub fn watch_error_in(&self, namespace: &str) -> Option<WatchError> {
@@ -187,6 +214,9 @@ impl<T: Cached> Cache<T> {
 
     fn health_in(&self, namespace: &str) -> Option<&WatchHealth> {
         let covers_it = |watch: &&Watch| watch.namespace.as_deref().is_none_or(|scope| scope == namespace);
-        self.watches.iter().find(covers_it).map(|watch| watch.health.as_ref())
+        self.watches
+            .iter()
+            .find(covers_it)
+            .map(|watch| watch.health.as_ref())
     }
 }

@@ -15,26 +15,38 @@ pub struct CircuitBreaker<E> {
 
 impl<E> CircuitBreaker<E> {
     pub fn new(threshold: u32, probe_interval: Duration) -> Self {
-        Self { threshold, probe_interval, consecutive_failures: 0, last_error: None, last_tried_at: None }
+        Self {
+            threshold,
+            probe_interval,
+            consecutive_failures: 0,
+            last_error: None,
+            last_tried_at: None,
+        }
     }
 
     pub fn record_success(&mut self) {
-        (self.consecutive_failures, self.last_error) = (0, None);
+        self.consecutive_failures = 0;
+        self.last_error = None;
     }
 
     pub fn record_failure(&mut self, error: E) {
         self.consecutive_failures = self.consecutive_failures.saturating_add(1);
-        (self.last_error, self.last_tried_at) = (Some(error), Some(Instant::now()));
+        self.last_error = Some(error);
+        self.last_tried_at = Some(Instant::now());
     }
 
     /// The last error, if the breaker is open.
     pub fn error(&self) -> Option<&E> {
-        self.last_error.as_ref().filter(|_| self.consecutive_failures >= self.threshold)
+        self.last_error
+            .as_ref()
+            .filter(|_| self.consecutive_failures >= self.threshold)
     }
 
     /// True for one caller in each probe interval. That caller should try despite the open breaker.
     pub fn claim_probe(&mut self) -> bool {
-        let is_due = self.last_tried_at.is_none_or(|last| last.elapsed() >= self.probe_interval);
+        let is_due = self
+            .last_tried_at
+            .is_none_or(|last| last.elapsed() >= self.probe_interval);
         if is_due {
             self.last_tried_at = Some(Instant::now());
         }

@@ -49,7 +49,10 @@ impl Collection {
         params: &ListParams,
         mut each: impl FnMut(RawObject),
     ) -> Result<(), Error> {
-        let mut params = ListParams { limit: params.limit.or(Some(PAGE)), ..params.clone() };
+        let mut params = ListParams {
+            limit: params.limit.or(Some(PAGE)),
+            ..params.clone()
+        };
         loop {
             let page = self.page(namespace, &params, &mut each).await?;
             params.continue_token = page.continue_.filter(|token| !token.is_empty());
@@ -62,7 +65,9 @@ impl Collection {
     /// Whether any object may match. It asks for one, however many there are.
     pub async fn has_any(&self, namespace: &str, params: &ListParams) -> Result<bool, Error> {
         let mut is_found = false;
-        let page = self.page(namespace, &params.clone().limit(1), &mut |_| is_found = true).await?;
+        let page = self
+            .page(namespace, &params.clone().limit(1), &mut |_| is_found = true)
+            .await?;
         // A page may be empty although later ones are not.
         Ok(is_found || page.continue_.is_some_and(|token| !token.is_empty()))
     }
@@ -76,8 +81,15 @@ impl Collection {
         namespace: &str,
         fields: Option<&str>,
     ) -> Result<String, Error> {
-        let params = ListParams { field_selector: fields.map(str::to_owned), ..ListParams::default() };
-        Ok(self.page(namespace, &params.limit(1), &mut drop).await?.resource_version.unwrap_or_default())
+        let params = ListParams {
+            field_selector: fields.map(str::to_owned),
+            ..ListParams::default()
+        };
+        Ok(self
+            .page(namespace, &params.limit(1), &mut drop)
+            .await?
+            .resource_version
+            .unwrap_or_default())
     }
 
     async fn page(
@@ -86,18 +98,26 @@ impl Collection {
         params: &ListParams,
         each: &mut impl FnMut(RawObject),
     ) -> Result<ListMeta, Error> {
-        let request =
-            kube::core::Request::new(self.path(namespace)).list(params).map_err(Error::BuildRequest)?;
+        let request = kube::core::Request::new(self.path(namespace))
+            .list(params)
+            .map_err(Error::BuildRequest)?;
         read_page(&self.client, request, each).await
     }
 
     pub async fn create(&self, namespace: &str, object: &Value) -> Result<RawObject, Error> {
-        self.send(Method::POST, self.path(namespace) + STRICT, JSON, encode(object)?).await
+        self.send(Method::POST, self.path(namespace) + STRICT, JSON, encode(object)?)
+            .await
     }
 
     /// Passes `object` through admission without storing it.
     pub async fn dry_run(&self, namespace: &str, object: &Value) -> Result<RawObject, Error> {
-        self.send(Method::POST, self.path(namespace) + STRICT + "&dryRun=All", JSON, encode(object)?).await
+        self.send(
+            Method::POST,
+            self.path(namespace) + STRICT + "&dryRun=All",
+            JSON,
+            encode(object)?,
+        )
+        .await
     }
 
     /// Replaces the status, unless the object has changed since `resource_version`.
@@ -113,7 +133,13 @@ impl Collection {
             "metadata": {"name": key.name, "resourceVersion": resource_version},
             "status": status,
         });
-        self.send(Method::PUT, self.url(key) + "/status" + STRICT, JSON, encode(&object)?).await
+        self.send(
+            Method::PUT,
+            self.url(key) + "/status" + STRICT,
+            JSON,
+            encode(&object)?,
+        )
+        .await
     }
 
     /// Applies JSON Patch operations, unless another object has taken the name. `None` if it is gone.
@@ -124,7 +150,10 @@ impl Collection {
         mut operations: Vec<Value>,
     ) -> Result<Option<RawObject>, Error> {
         operations.insert(0, json!({"op": "test", "path": "/metadata/uid", "value": uid}));
-        unless_gone(self.send(Method::PATCH, self.url(key), JSON_PATCH, encode(&operations)?).await)
+        unless_gone(
+            self.send(Method::PATCH, self.url(key), JSON_PATCH, encode(&operations)?)
+                .await,
+        )
     }
 
     /// Removes these finalizers, unless another object has taken the name. `None` if it is gone. It works only
@@ -137,7 +166,15 @@ impl Collection {
     ) -> Result<Option<RawObject>, Error> {
         let patch = encode(&json!({"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": names}}))?;
         let url = self.url(key) + UNCHECKED;
-        unless_gone(self.send(Method::PATCH, url, "application/strategic-merge-patch+json", patch).await)
+        unless_gone(
+            self.send(
+                Method::PATCH,
+                url,
+                "application/strategic-merge-patch+json",
+                patch,
+            )
+            .await,
+        )
     }
 
     /// Like [`Self::remove_finalizers`], and also clears `managedFields` if these are the only finalizers.
@@ -157,7 +194,10 @@ impl Collection {
             // One empty entry is how Kubernetes is asked to clear the list.
             {"op": "add", "path": "/metadata/managedFields", "value": [{}]},
         ]))?;
-        match self.send(Method::PATCH, self.url(key) + UNCHECKED, JSON_PATCH, patch).await {
+        match self
+            .send(Method::PATCH, self.url(key) + UNCHECKED, JSON_PATCH, patch)
+            .await
+        {
             Err(Error::Api(status)) if status.code == 422 => self.remove_finalizers(key, uid, names).await,
             answer => unless_gone(answer),
         }
@@ -172,7 +212,10 @@ impl Collection {
     ) -> Result<Option<RawObject>, Error> {
         let operations = finalizers.iter().rev().flat_map(|(index, name)| {
             let path = format!("/metadata/finalizers/{index}");
-            [json!({"op": "test", "path": path, "value": name}), json!({"op": "remove", "path": path})]
+            [
+                json!({"op": "test", "path": path, "value": name}),
+                json!({"op": "remove", "path": path}),
+            ]
         });
         self.patch(key, uid, operations.collect()).await
     }
@@ -180,13 +223,22 @@ impl Collection {
     /// Merges `metadata` into the object's. A null removes an entry, and a `uid` or `resourceVersion` is a precondition.
     pub async fn merge_metadata(&self, key: &Key, metadata: Value) -> Result<RawObject, Error> {
         let patch = encode(&json!({"metadata": metadata}))?;
-        self.send(Method::PATCH, self.url(key), "application/merge-patch+json", patch).await
+        self.send(
+            Method::PATCH,
+            self.url(key),
+            "application/merge-patch+json",
+            patch,
+        )
+        .await
     }
 
     /// Deletes the object with this UID. Returns it if it still exists, as it does with a finalizer.
     pub async fn delete(&self, key: &Key, uid: &str, propagation: &str) -> Result<Option<RawObject>, Error> {
         let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": propagation});
-        match self.send(Method::DELETE, self.url(key), JSON, encode(&options)?).await {
+        match self
+            .send(Method::DELETE, self.url(key), JSON, encode(&options)?)
+            .await
+        {
             Err(Error::Api(status)) if status.reason == "Conflict" => Ok(None),
             answer => Ok(unless_gone(answer)?.filter(|object| object.uid() == uid)),
         }
@@ -199,13 +251,23 @@ impl Collection {
         media_type: &str,
         body: Vec<u8>,
     ) -> Result<RawObject, Error> {
-        let request = Request::builder().method(method).uri(url).header(CONTENT_TYPE, media_type).body(body);
-        let text = self.client.request_text(request.map_err(Error::HttpError)?).await?;
+        let request = Request::builder()
+            .method(method)
+            .uri(url)
+            .header(CONTENT_TYPE, media_type)
+            .body(body);
+        let text = self
+            .client
+            .request_text(request.map_err(Error::HttpError)?)
+            .await?;
         serde_json::from_str(&text).map_err(Error::SerdeError)
     }
 
     fn path(&self, namespace: &str) -> String {
-        RawObject::url_path(&self.resource, Some(escape(namespace).as_str()).filter(|name| !name.is_empty()))
+        RawObject::url_path(
+            &self.resource,
+            Some(escape(namespace).as_str()).filter(|name| !name.is_empty()),
+        )
     }
 
     fn url(&self, key: &Key) -> String {

@@ -74,12 +74,19 @@ impl Connection {
     fn new_client(&self, fence: Option<Fence>, is_guarded: bool) -> Client {
         let connection = self.clone();
         let service = tower::service_fn(move |request: Request<Body>| {
-            let (connection, fence) = (connection.clone(), fence.clone());
+            let connection = connection.clone();
+            let fence = fence.clone();
             async move {
-                let outage = (is_guarded && !is_watch(&request)).then(|| connection.outage()).flatten();
+                let outage = (is_guarded && !is_watch(&request))
+                    .then(|| connection.outage())
+                    .flatten();
                 match outage {
                     Some(outage) => Err(RequestError::Skipped(outage).into()),
-                    None => connection.0.call(request, fence.as_ref()).await.map_err(BoxError::from),
+                    None => connection
+                        .0
+                        .call(request, fence.as_ref())
+                        .await
+                        .map_err(BoxError::from),
                 }
             }
         });
@@ -120,9 +127,13 @@ impl Endpoint {
             // The request was never sent, so it says nothing about the cluster.
             Err(_) => drop(in_flight),
         }
-        let code =
-            answer.as_ref().map_or("none".to_owned(), |response| response.status().as_str().to_owned());
-        self.options.metrics.get_or_create(&[("verb", verb.to_owned()), ("code", code)]).inc();
+        let code = answer.as_ref().map_or("none".to_owned(), |response| {
+            response.status().as_str().to_owned()
+        });
+        self.options
+            .metrics
+            .get_or_create(&[("verb", verb.to_owned()), ("code", code)])
+            .inc();
         answer
     }
 
@@ -133,7 +144,9 @@ impl Endpoint {
         fence: Option<&Fence>,
     ) -> Result<Response<Body>, RequestError> {
         let (head, body) = request.into_parts();
-        let spare = body.try_clone().map(|body| Request::from_parts(head.clone(), body));
+        let spare = body
+            .try_clone()
+            .map(|body| Request::from_parts(head.clone(), body));
         // A login has a time limit of its own, since it may wait for a person.
         let limit = self.options.timeout;
         let timed_out = |_| RequestError::Timeout(limit);
@@ -144,7 +157,9 @@ impl Endpoint {
         if let (StatusCode::UNAUTHORIZED, Some(spare)) = (response.status(), spare) {
             session.reject();
             let renewed = self.session().await?;
-            return timeout(limit, renewed.send(spare, fence)).await.map_err(timed_out)?;
+            return timeout(limit, renewed.send(spare, fence))
+                .await
+                .map_err(timed_out)?;
         }
         Ok(response)
     }
@@ -200,7 +215,10 @@ fn is_stream(request: &Request<Body>) -> bool {
 }
 
 pub(crate) fn is_watch(request: &Request<Body>) -> bool {
-    request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"))
+    request
+        .uri()
+        .query()
+        .is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"))
 }
 
 #[cfg(test)]
@@ -216,7 +234,11 @@ mod tests {
             ("/api/v1/namespaces/a/pods/log", false),
             ("/apis/flyte.org/v1/namespaces/pods/taskactions/log", false),
         ] {
-            assert_eq!(is_stream(&Request::get(uri).body(Body::empty()).unwrap()), expected, "{uri}");
+            assert_eq!(
+                is_stream(&Request::get(uri).body(Body::empty()).unwrap()),
+                expected,
+                "{uri}"
+            );
         }
     }
 }

@@ -13,7 +13,11 @@ pub enum RequestError {
     #[error(transparent)]
     Kubeconfig(#[from] KubeconfigError),
     #[error("unreachable: {server}: {why}")]
-    Unreachable { server: String, why: String, connected: bool },
+    Unreachable {
+        server: String,
+        why: String,
+        connected: bool,
+    },
     #[error("unreachable: no answer within {}", duration::format(*.0))]
     Timeout(Duration),
     #[error("not sent: this replica no longer holds the lease")]

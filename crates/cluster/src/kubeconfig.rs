@@ -29,7 +29,11 @@ pub enum KubeconfigError {
     #[error("not a kubeconfig: {origin}: {why}")]
     Malformed { origin: String, why: String },
     #[error("no such context in {origin}: {wanted}; it has [{available}]")]
-    NoSuchContext { origin: String, wanted: String, available: String },
+    NoSuchContext {
+        origin: String,
+        wanted: String,
+        available: String,
+    },
     #[error("cannot use {origin}: {why}")]
     Unusable { origin: String, why: String },
 }
@@ -37,7 +41,11 @@ pub enum KubeconfigError {
 impl Kubeconfig {
     pub fn load(&self) -> Result<Credentials, KubeconfigError> {
         let context = self.context.as_deref();
-        match self.source.clone().or_else(|| env::var("KUBECONFIG").ok().filter(|value| !value.is_empty())) {
+        match self
+            .source
+            .clone()
+            .or_else(|| env::var("KUBECONFIG").ok().filter(|value| !value.is_empty()))
+        {
             Some(content) if is_inline(&content) => {
                 Credentials::parse("the inline kubeconfig", &content, context)
             }
@@ -62,7 +70,11 @@ impl Kubeconfig {
 
     /// The source, unless it is the content of a kubeconfig, which may hold a credential.
     pub fn printable_source(source: &str) -> &str {
-        if is_inline(source) { "(inline and not shown)" } else { source }
+        if is_inline(source) {
+            "(inline and not shown)"
+        } else {
+            source
+        }
     }
 }
 
@@ -75,7 +87,9 @@ fn home_file() -> PathBuf {
 fn is_inline(source: &str) -> bool {
     source.contains(['\n', '{'])
         || source.contains(": ")
-        || source.split(':').any(|path| path.len() > 255 && !path.starts_with('/'))
+        || source
+            .split(':')
+            .any(|path| path.len() > 255 && !path.starts_with('/'))
 }
 
 #[cfg(test)]
@@ -105,8 +119,10 @@ mod tests {
             fs::write(folder.path().join(name), content).unwrap();
         }
         let prefix = format!("{}/", folder.path().display());
-        let kubeconfig =
-            Kubeconfig { source: Some(source.replace('@', &prefix)), context: context.map(str::to_owned) };
+        let kubeconfig = Kubeconfig {
+            source: Some(source.replace('@', &prefix)),
+            context: context.map(str::to_owned),
+        };
         match kubeconfig.load() {
             Ok(credentials) => credentials.endpoint().unwrap().config.cluster_url.to_string(),
             Err(error) => error.to_string().replace(&prefix, "@"),
@@ -146,11 +162,31 @@ mod tests {
             ("@absent:@gone", None, "no such file: @absent, @gone"),
             ("@absent:@blank", None, "empty kubeconfig: @absent, @blank"),
             ("", None, "empty kubeconfig: no path was given"),
-            ("@pod", None, "not a kubeconfig: @pod: it has no clusters, users or contexts"),
-            ("@east:@broken", None, "not a kubeconfig: @broken: cannot parse line 2"),
-            (&"hunter2".repeat(99), None, "not a kubeconfig: the inline kubeconfig: cannot parse line 1"),
-            ("/dev/zero", None, "cannot read /dev/zero: it is larger than the limit of 8 MiB"),
-            ("@east", Some("prod"), "no such context in @east: \"prod\"; it has [east]"),
+            (
+                "@pod",
+                None,
+                "not a kubeconfig: @pod: it has no clusters, users or contexts",
+            ),
+            (
+                "@east:@broken",
+                None,
+                "not a kubeconfig: @broken: cannot parse line 2",
+            ),
+            (
+                &"hunter2".repeat(99),
+                None,
+                "not a kubeconfig: the inline kubeconfig: cannot parse line 1",
+            ),
+            (
+                "/dev/zero",
+                None,
+                "cannot read /dev/zero: it is larger than the limit of 8 MiB",
+            ),
+            (
+                "@east",
+                Some("prod"),
+                "no such context in @east: \"prod\"; it has [east]",
+            ),
         ] {
             assert_eq!(server(source, context), expected);
         }

@@ -33,7 +33,13 @@ pub struct Election {
 impl Election {
     pub fn new(client: Client, namespace: &str, name: &str, identity: String) -> Self {
         let leases = Api::namespaced(client, namespace);
-        Self { leases, name: name.to_owned(), identity, seen: None, fence: Fence::closed() }
+        Self {
+            leases,
+            name: name.to_owned(),
+            identity,
+            seen: None,
+            fence: Fence::closed(),
+        }
     }
 
     /// Waits to become the leader. `on_round` is called after each try, with its error if it had one.
@@ -79,7 +85,9 @@ impl Election {
             let mut lease = self.leases.get(&self.name).await?;
             if holder(&lease) == self.identity {
                 lease.spec.get_or_insert_default().holder_identity = None;
-                self.leases.replace(&self.name, &PostParams::default(), &lease).await?;
+                self.leases
+                    .replace(&self.name, &PostParams::default(), &lease)
+                    .await?;
             }
             Ok::<_, kube::Error>(())
         };
@@ -109,19 +117,25 @@ impl Election {
             None => Lease::default(),
         };
         self.renew_as_holder(&mut lease);
-        let (sent_at, params) = (Instant::now(), PostParams::default());
+        let sent_at = Instant::now();
+        let params = PostParams::default();
         let written = match self.seen {
             // The resource version in `lease` makes this fail if anyone wrote first.
             Some(_) => self.leases.replace(&self.name, &params, &lease).await?,
             None => self.leases.create(&params, &lease).await?,
         };
         self.seen = Some((written, Instant::now()));
-        self.fence.open_until(sent_at + Duration::from_secs(LEASE_SECONDS.into()) - MARGIN);
+        self.fence
+            .open_until(sent_at + Duration::from_secs(LEASE_SECONDS.into()) - MARGIN);
         Ok(true)
     }
 
     fn may_take(&self, lease: &Lease, unchanged_for: Duration) -> bool {
-        let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(0);
+        let seconds = lease
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.lease_duration_seconds)
+            .unwrap_or(0);
         ["", self.identity.as_str()].contains(&holder(lease))
             || unchanged_for >= Duration::from_secs(seconds.unsigned_abs().into())
     }
@@ -141,7 +155,11 @@ impl Election {
 }
 
 fn holder(lease: &Lease) -> &str {
-    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or("")
+    lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.holder_identity.as_deref())
+        .unwrap_or("")
 }
 
 #[cfg(test)]
@@ -157,7 +175,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_standby_waits_while_the_leader_renews_and_takes_a_released_lease_at_once() {
         let api = FakeApi::default();
-        let (mut leader, mut standby) = (replica(&api, "a"), replica(&api, "b"));
+        let mut leader = replica(&api, "a");
+        let mut standby = replica(&api, "b");
         let fence = leader.acquire(drop).await;
         let either_ends = async {
             tokio::select! { () = leader.keep_renewing() => {}, _ = standby.acquire(drop) => {} }
@@ -173,11 +192,16 @@ mod tests {
     async fn a_leader_that_cannot_renew_is_fenced_before_the_standby_leads() {
         for fault in [Fault::Refuse(500), Fault::Hang, Fault::LoseReply] {
             let api = FakeApi::default();
-            let (mut leader, mut standby) = (replica(&api, "a"), replica(&api, "b"));
+            let mut leader = replica(&api, "a");
+            let mut standby = replica(&api, "b");
             let fence = leader.acquire(drop).await;
-            api.fail_while(
-                move |_, body| if body["spec"]["holderIdentity"] == "a" { fault } else { Fault::None },
-            );
+            api.fail_while(move |_, body| {
+                if body["spec"]["holderIdentity"] == "a" {
+                    fault
+                } else {
+                    Fault::None
+                }
+            });
             let takeover = async {
                 standby.acquire(drop).await;
                 Instant::now()

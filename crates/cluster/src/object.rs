@@ -69,10 +69,23 @@ impl<'de> Deserialize<'de> for RawObject {
         }
 
         let json = Box::<RawValue>::deserialize(deserializer)?;
-        let Envelope { metadata: Identity { namespace, name, uid, resource_version } } =
-            serde_json::from_str(json.get()).map_err(D::Error::custom)?;
+        let Envelope {
+            metadata:
+                Identity {
+                    namespace,
+                    name,
+                    uid,
+                    resource_version,
+                },
+        } = serde_json::from_str(json.get()).map_err(D::Error::custom)?;
         Ok(Self {
-            identity: ObjectMeta { name, namespace, resource_version, uid, ..ObjectMeta::default() },
+            identity: ObjectMeta {
+                name,
+                namespace,
+                resource_version,
+                uid,
+                ..ObjectMeta::default()
+            },
             json,
         })
     }

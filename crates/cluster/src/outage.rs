@@ -41,7 +41,12 @@ pub struct InFlight<'a> {
 impl Default for OutageDetector {
     fn default() -> Self {
         let breaker = CircuitBreaker::new(1, PROBE_INTERVAL);
-        Self(Mutex::new(Requests { in_flight: BTreeMap::new(), next_id: 0, answered_at: None, breaker }))
+        Self(Mutex::new(Requests {
+            in_flight: BTreeMap::new(),
+            next_id: 0,
+            answered_at: None,
+            breaker,
+        }))
     }
 }
 
@@ -53,7 +58,12 @@ impl OutageDetector {
             .values()
             .find(|began| requests.answered_at.is_none_or(|answer| answer < **began));
         let is_stalled = unanswered.is_some_and(|began| began.elapsed() > STALL);
-        requests.breaker.error().cloned().map(Outage::Down).or(is_stalled.then_some(Outage::Stalled))
+        requests
+            .breaker
+            .error()
+            .cloned()
+            .map(Outage::Down)
+            .or(is_stalled.then_some(Outage::Stalled))
     }
 
     /// Whether the caller should send a request now, to find out if the outage is over.
@@ -82,7 +92,10 @@ impl InFlight<'_> {
         let mut requests = self.detector.0.lock();
         // A request that was sent during an outage may time out after the cluster has come back.
         let began = requests.in_flight.get(&self.id);
-        if began.zip(requests.answered_at).is_none_or(|(began, answer)| answer <= *began) {
+        if began
+            .zip(requests.answered_at)
+            .is_none_or(|(began, answer)| answer <= *began)
+        {
             requests.breaker.record_failure(why);
         }
     }
@@ -103,7 +116,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_silent_cluster_is_stalled_then_down_and_any_answer_ends_that() {
         let detector = OutageDetector::default();
-        let (first, second) = (detector.begin(), detector.begin());
+        let first = detector.begin();
+        let second = detector.begin();
         assert_eq!(detector.outage(), None);
         advance(STALL * 2).await;
         assert_eq!(detector.outage(), Some(Outage::Stalled));

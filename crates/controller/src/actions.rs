@@ -37,16 +37,28 @@ impl Actions {
         let compact = move |object: &_| CachedAction::compact(object, &for_cache, &finalizers);
         let to_wake = queue.clone();
         let wake = move |key: &Key, action: &CachedAction| {
-            if action.is_large { to_wake.add_large(key) } else { to_wake.add(key) }
+            if action.is_large {
+                to_wake.add_large(key);
+            } else {
+                to_wake.add(key);
+            }
         };
-        Self { cache: Cache::start(&api, scope, compact, wake), api, translators, queue }
+        Self {
+            cache: Cache::start(&api, scope, compact, wake),
+            api,
+            translators,
+            queue,
+        }
     }
 
     /// Reads the whole action from the API server. A 429 is a wait, and any other error a system failure.
     pub async fn load(&self, key: &Key) -> Result<Option<CachedAction>, Fault> {
         let cached = self.cache.get(key).map(|found| found.value);
         let live = self.api.get(key).await.map_err(|error| match fault(&error) {
-            fault if fault.cause == Cause::Throttled => Fault { verdict: Verdict::Wait, ..fault },
+            fault if fault.cause == Cause::Throttled => Fault {
+                verdict: Verdict::Wait,
+                ..fault
+            },
             fault => fault,
         })?;
         match (&live, &cached) {
@@ -74,8 +86,11 @@ pub struct OmittedTemplate {
 #[async_trait]
 impl Source for OmittedTemplate {
     async fn build(&self, run: &Run, purpose: Purpose<'_>) -> Result<Value, Fault> {
-        if let Some(CachedAction { uid, spec: CachedSpec::Whole(spec), .. }) =
-            self.actions.load(&self.key).await?
+        if let Some(CachedAction {
+            uid,
+            spec: CachedSpec::Whole(spec),
+            ..
+        }) = self.actions.load(&self.key).await?
             && *uid == *self.uid
             && let Work::Pod(template) = Spec::decode(&spec).plain_work()?
         {

@@ -117,26 +117,43 @@ impl CachedAction {
     }
 
     fn read(object: &RawObject, translators: &Translators) -> (Self, Spec, Option<TaskActionStatus>) {
-        let Parts { metadata, spec, status } = object.parse().unwrap_or_default();
+        let Parts {
+            metadata,
+            spec,
+            status,
+        } = object.parse().unwrap_or_default();
         let [spec, status, labels, annotations] = [spec, status, metadata.labels, metadata.annotations]
             .map(|json| json.map_or("{}", RawValue::get));
         let decoded_spec = Spec::decode(spec);
         let decoded_status = serde_json::from_str::<TaskActionStatus>(status).ok();
         let is_translated = translators.of(&decoded_spec.fields).is_some();
         let kept = if is_translated {
-            let parent = metadata.owner_references.iter().find(|owner| owner.kind == "TaskAction");
+            let parent = metadata
+                .owner_references
+                .iter()
+                .find(|owner| owner.kind == "TaskAction");
             let parent =
                 parent.map(|owner| (Key::new(object.key().namespace, &owner.name), owner.uid.clone()));
-            Some(Metadata { labels: labels.into(), annotations: annotations.into(), parent })
+            Some(Metadata {
+                labels: labels.into(),
+                annotations: annotations.into(),
+                parent,
+            })
         } else {
             let labels = labels_with(&[QUEUE_LABEL_PREFIX], labels);
-            (&*labels != "{}").then(|| Metadata { labels, annotations: "{}".into(), parent: None })
+            (&*labels != "{}").then(|| Metadata {
+                labels,
+                annotations: "{}".into(),
+                parent: None,
+            })
         };
         let action = Self {
             uid: object.uid().into(),
             resource_version: object.resource_version().into(),
             generation: metadata.generation,
-            created_at: metadata.creation_timestamp.map_or_else(Timestamp::now, |time| time.0),
+            created_at: metadata
+                .creation_timestamp
+                .map_or_else(Timestamp::now, |time| time.0),
             deleted_at: metadata.deletion_timestamp.map(|time| time.0),
             finalizers: metadata.finalizers.into(),
             has_more_finalizers: false,
@@ -156,12 +173,17 @@ impl CachedAction {
     pub fn compact(object: &RawObject, translators: &Translators, matter: &[&str]) -> Self {
         let (mut action, spec, status) = Self::read(object, translators);
         if action.finalizers.len() > FINALIZER_LIMIT {
-            let present = matter.iter().filter(|name| action.finalizers.iter().any(|it| it == *name));
+            let present = matter
+                .iter()
+                .filter(|name| action.finalizers.iter().any(|it| it == *name));
             action.finalizers = present.map(|name| (*name).to_owned()).collect();
             action.has_more_finalizers = true;
         }
         let (CachedSpec::Whole(json) | CachedSpec::Outline(json, _)) = &action.spec;
-        let metadata_size = action.metadata.as_ref().map_or(0, |it| it.labels.len() + it.annotations.len());
+        let metadata_size = action
+            .metadata
+            .as_ref()
+            .map_or(0, |it| it.labels.len() + it.annotations.len());
         let is_oversize = json.len() + metadata_size > SPEC_LIMIT;
         let is_about_to_launch = status
             .as_ref()
@@ -171,7 +193,9 @@ impl CachedAction {
             !action.is_translated && spec.undecodable_field.is_none() && spec.unused_field.is_none();
         let omitted = match spec.plain_work() {
             Ok(Work::Pod(template)) if is_plain && (is_oversize || !is_about_to_launch) => {
-                Some(OmittedWork::PodTemplate { fingerprint: template.fingerprint() })
+                Some(OmittedWork::PodTemplate {
+                    fingerprint: template.fingerprint(),
+                })
             }
             _ => is_oversize.then_some(OmittedWork::Other),
         };
@@ -194,8 +218,10 @@ impl CachedAction {
 
     /// The action with its metadata, and as yet without the fields of its spec.
     pub fn to_action(&self, key: &Key) -> Action {
-        let entries =
-            |json: Option<&str>| json.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+        let entries = |json: Option<&str>| {
+            json.and_then(|it| serde_json::from_str(it).ok())
+                .unwrap_or_default()
+        };
         Action {
             namespace: key.namespace.to_string(),
             name: key.name.to_string(),
@@ -218,7 +244,11 @@ impl CachedAction {
 
     /// It has not ended, and is not being deleted.
     pub fn is_active(&self) -> bool {
-        self.deleted_at.is_none() && self.summary.as_ref().is_some_and(|summary| summary.phase.is_some())
+        self.deleted_at.is_none()
+            && self
+                .summary
+                .as_ref()
+                .is_some_and(|summary| summary.phase.is_some())
     }
 }
 
@@ -226,7 +256,10 @@ impl Summary {
     fn of(status: &TaskActionStatus) -> Self {
         Self {
             phase: status.active_phase(),
-            waiting: status.waiting.as_ref().map(|waiting| (Cause::named(&waiting.cause), waiting.since.0)),
+            waiting: status
+                .waiting
+                .as_ref()
+                .map(|waiting| (Cause::named(&waiting.cause), waiting.since.0)),
             system_failures: status.system_failures,
             is_degraded: status.true_condition(condition::DEGRADED).is_some(),
         }
@@ -244,8 +277,12 @@ fn outline(spec: &str) -> Box<str> {
 
 fn labels_with(prefixes: &[&str], labels: &str) -> Box<str> {
     let all: BTreeMap<String, String> = serde_json::from_str(labels).unwrap_or_default();
-    let kept = all.iter().filter(|(key, _)| prefixes.iter().any(|prefix| key.starts_with(prefix)));
-    serde_json::to_string(&kept.take(LABEL_LIMIT).collect::<BTreeMap<_, _>>()).unwrap_or_default().into()
+    let kept = all
+        .iter()
+        .filter(|(key, _)| prefixes.iter().any(|prefix| key.starts_with(prefix)));
+    serde_json::to_string(&kept.take(LABEL_LIMIT).collect::<BTreeMap<_, _>>())
+        .unwrap_or_default()
+        .into()
 }
 
 fn without_messages(mut status: TaskActionStatus) -> TaskActionStatus {

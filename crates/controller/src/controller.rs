@@ -41,17 +41,37 @@ pub struct Controller {
 impl Controller {
     /// Starts to list and watch. Nothing is reconciled until [`Self::run`].
     pub fn start(
-        Components { client, scope, queue, translators, plugins, sinks, policy, metrics }: Components,
+        Components {
+            client,
+            scope,
+            queue,
+            translators,
+            plugins,
+            sinks,
+            policy,
+            metrics,
+        }: Components,
     ) -> Self {
-        plugins.iter().for_each(|plugin| metrics.register_plugin(plugin.name()));
+        plugins
+            .iter()
+            .for_each(|plugin| metrics.register_plugin(plugin.name()));
         let targets = translators.targets.all();
         for target in targets.iter().filter(|_| targets.len() > 1) {
             metrics.register_failovers_from(&target.name);
         }
-        let finalizers =
-            sinks.iter().map(|sink| sink.finalizer()).chain([WORKLOADS_FINALIZER, "orphan"]).collect();
+        let finalizers = sinks
+            .iter()
+            .map(|sink| sink.finalizer())
+            .chain([WORKLOADS_FINALIZER, "orphan"])
+            .collect();
         let reconciler = Reconciler {
-            actions: Arc::new(Actions::start(client.clone(), &scope, translators, finalizers, queue.clone())),
+            actions: Arc::new(Actions::start(
+                client.clone(),
+                &scope,
+                translators,
+                finalizers,
+                queue.clone(),
+            )),
             events: Events::start(client, metrics.events_dropped.clone()),
             queue,
             plugins,
@@ -62,16 +82,32 @@ impl Controller {
             carried: parking_lot::Mutex::default(),
             slots: parking_lot::Mutex::default(),
         };
-        Self { reconciler: Arc::new(reconciler), is_synced: AtomicBool::new(false) }
+        Self {
+            reconciler: Arc::new(reconciler),
+            is_synced: AtomicBool::new(false),
+        }
     }
 
     /// Waits for the first lists, and then reconciles, oldest action first, until `stop`.
     pub async fn run(&self, stop: &CancellationToken) {
-        let Reconciler { actions, plugins, queue, .. } = self.reconciler.as_ref();
+        let Reconciler {
+            actions,
+            plugins,
+            queue,
+            ..
+        } = self.reconciler.as_ref();
         let others = plugins.watches().map(|watches| watches.synced(LOCAL_TARGET));
-        let others =
-            join_all(others.chain(actions.translators.all.iter().map(|translator| translator.synced())));
-        stop.run_until_cancelled(async { tokio::join!(actions.cache.synced(), others) }).await;
+        let others = join_all(
+            others.chain(
+                actions
+                    .translators
+                    .all
+                    .iter()
+                    .map(|translator| translator.synced()),
+            ),
+        );
+        stop.run_until_cancelled(async { tokio::join!(actions.cache.synced(), others) })
+            .await;
         self.is_synced.store(true, Ordering::Relaxed);
         queue.sort_by_key(|key| actions.cache.get(key).map(|found| found.value.created_at));
         self.reconciler.restore_slots();
@@ -80,7 +116,11 @@ impl Controller {
 
     /// Why actions or local workloads cannot be watched.
     pub fn watch_error(&self) -> Option<WatchError> {
-        self.reconciler.actions.cache.watch_error().or_else(|| self.reconciler.watch_error(LOCAL_TARGET))
+        self.reconciler
+            .actions
+            .cache
+            .watch_error()
+            .or_else(|| self.reconciler.watch_error(LOCAL_TARGET))
     }
 
     pub fn why_not_ready(&self) -> Option<String> {

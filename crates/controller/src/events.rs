@@ -38,7 +38,12 @@ impl Events {
         let (backlog, pending) = mpsc::channel(BACKLOG);
         let unsent = Unsent::default();
         let sender = tokio::spawn(send(client, pending, unsent.clone(), dropped.clone()));
-        Self { backlog, unsent, dropped, _sender: AbortOnDropHandle::new(sender) }
+        Self {
+            backlog,
+            unsent,
+            dropped,
+            _sender: AbortOnDropHandle::new(sender),
+        }
     }
 
     pub fn warn(&self, key: &Key, action: &CachedAction, reason: &str, message: &str) {
@@ -85,7 +90,10 @@ async fn send(
         });
         // A `Recorder` that is kept merges Events that share a reason, losing every message but the first, and
         // keeps each in memory for six minutes.
-        if let Err(error) = Recorder::new(client.clone(), reporter.clone()).publish(&event, &object).await {
+        if let Err(error) = Recorder::new(client.clone(), reporter.clone())
+            .publish(&event, &object)
+            .await
+        {
             tracing::debug!(error = describe(&error), "cannot record an Event");
             dropped.inc();
             tokio::time::sleep(fault(&error).retry_after.unwrap_or_default()).await;
@@ -101,10 +109,16 @@ fn with_short_names(client: Client) -> Client {
         if let Some(Value::String(name)) = event.pointer_mut("/metadata/name")
             && let Some((action, digits)) = name.rsplit_once('.')
         {
-            *name = format!("{}.{digits}", text::name_stem(action, NAME_LIMIT - 1 - digits.len()));
+            *name = format!(
+                "{}.{digits}",
+                text::name_stem(action, NAME_LIMIT - 1 - digits.len())
+            );
         }
         let body = Body::from(serde_json::to_vec(&event)?);
         Ok::<_, tower::BoxError>(client.send(http::Request::from_parts(head, body)).await?)
     };
-    Client::new(tower::service_fn(move |request| shorten(client.clone(), request)), "default")
+    Client::new(
+        tower::service_fn(move |request| shorten(client.clone(), request)),
+        "default",
+    )
 }

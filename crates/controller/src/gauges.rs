@@ -20,8 +20,12 @@ pub fn count(reconciler: &Reconciler) -> Registry {
     let up: ByTwo = add(r, "target_up", "Whether a target can be watched, and if not, why");
     for target in reconciler.actions.translators.targets.all() {
         let error = reconciler.watch_error(&target.name);
-        let reason = error.as_ref().map(|error| format!("{:?}", error.kind)).unwrap_or_default();
-        up.get_or_create(&[("target", target.name.clone()), ("reason", reason)]).set(error.is_none().into());
+        let reason = error
+            .as_ref()
+            .map(|error| format!("{:?}", error.kind))
+            .unwrap_or_default();
+        up.get_or_create(&[("target", target.name.clone()), ("reason", reason)])
+            .set(error.is_none().into());
     }
     register_actions(reconciler, r);
     add::<Gauge>(r, "queue_depth", "Actions that wait for a reconcile")
@@ -29,14 +33,30 @@ pub fn count(reconciler: &Reconciler) -> Registry {
     registry
 }
 
-fn register_actions(Reconciler { actions, metrics, policy, .. }: &Reconciler, r: &mut Registry) {
+fn register_actions(
+    Reconciler {
+        actions,
+        metrics,
+        policy,
+        ..
+    }: &Reconciler,
+    r: &mut Registry,
+) {
     let active: By<1, Gauge> = add(r, "active", "Actions that have not ended");
     let waiting: By<1, Gauge> = add(r, "waiting", "Actions that something keeps from running");
     let oldest: By<1, Gauge> = add(r, "oldest_wait_seconds", "The longest current wait");
     let active_in: ByTwo = add(r, "namespace_active", "Actions that have not ended, by namespace");
     let waiting_in: ByTwo = add(r, "namespace_waiting", "Actions that wait, by namespace");
-    let oldest_in: ByTwo = add(r, "namespace_oldest_wait_seconds", "The longest current wait, by namespace");
-    let near_limit: Gauge = add(r, "near_failure_limit", "Actions one system failure from the limit");
+    let oldest_in: ByTwo = add(
+        r,
+        "namespace_oldest_wait_seconds",
+        "The longest current wait, by namespace",
+    );
+    let near_limit: Gauge = add(
+        r,
+        "near_failure_limit",
+        "Actions one system failure from the limit",
+    );
     let degraded: Gauge = add(r, "degraded", "Actions whose workload cannot be read");
     let undecodable: Gauge = add(r, "undecodable", "Actions whose status cannot be decoded");
     for phase in Phase::ACTIVE {
@@ -57,13 +77,19 @@ fn register_actions(Reconciler { actions, metrics, policy, .. }: &Reconciler, r:
         let in_namespace =
             |name, value: &str| [(NAMESPACE_LABEL, namespace.to_string()), (name, value.to_owned())];
         active.get_or_create(&[("phase", phase.as_str())]).inc();
-        active_in.get_or_create(&in_namespace("status", phase.reason())).inc();
+        active_in
+            .get_or_create(&in_namespace("status", phase.reason()))
+            .inc();
         near_limit.inc_by((status.system_failures >= policy.max_system_failures.max(1)).into());
         degraded.inc_by(status.is_degraded.into());
-        let Some((cause, since)) = status.waiting else { continue };
+        let Some((cause, since)) = status.waiting else {
+            continue;
+        };
         let raise = |longest: &Gauge| longest.set(longest.get().max(now.duration_since(since).as_secs()));
         waiting.get_or_create(&[("cause", cause.name())]).inc();
-        waiting_in.get_or_create(&in_namespace("cause", cause.name())).inc();
+        waiting_in
+            .get_or_create(&in_namespace("cause", cause.name()))
+            .inc();
         raise(&oldest.get_or_create(&[("cause", cause.name())]));
         raise(&oldest_in.get_or_create(&in_namespace("cause", cause.name())));
     }

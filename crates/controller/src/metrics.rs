@@ -110,7 +110,11 @@ impl Metrics {
                 "Time of one reconcile",
                 seconds(0.001, 4.0, 9),
             ),
-            reconcile_errors: add(r, "reconcile_errors", "Reconciles that failed and will be repeated"),
+            reconcile_errors: add(
+                r,
+                "reconcile_errors",
+                "Reconciles that failed and will be repeated",
+            ),
             events_dropped: add(r, "events_dropped", "Kubernetes Events that were not recorded"),
             requests: add(r, "api_requests", "Requests to API servers"),
             registry,
@@ -131,14 +135,19 @@ impl Metrics {
 
     /// Only the leader has `gauges` of the actions, so that no action is counted twice.
     pub fn encode(&self, gauges: Option<Registry>, format: Format) -> String {
-        [&self.finished, &self.system_failures].into_iter().for_each(Counters::before_scrape);
-        [&self.denials, &self.retries, &self.cleanup_failures].into_iter().for_each(Counters::before_scrape);
+        [&self.finished, &self.system_failures]
+            .into_iter()
+            .for_each(Counters::before_scrape);
+        [&self.denials, &self.retries, &self.cleanup_failures]
+            .into_iter()
+            .for_each(Counters::before_scrape);
         self.failovers.before_scrape();
         self.namespace_finished.before_scrape();
         let is_leader = gauges.is_some();
         let mut gauges = gauges.unwrap_or_else(|| Registry::with_prefix(PREFIX));
         add::<Gauge>(&mut gauges, "leader", "Whether this replica does the work").set(is_leader.into());
-        let (mut page, mut registries) = (String::new(), [&self.registry, &gauges].into_iter());
+        let mut page = String::new();
+        let mut registries = [&self.registry, &gauges].into_iter();
         // Writing to a string cannot fail.
         let _ = match format {
             Format::OpenMetrics => registries

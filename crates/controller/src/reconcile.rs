@@ -81,7 +81,9 @@ impl Reconciler {
             reconcile.run().await;
         }
         let requeue = reconcile.finish(was_postponed);
-        self.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
+        self.metrics
+            .reconcile_seconds
+            .observe(started.elapsed().as_secs_f64());
         requeue
     }
 
@@ -89,19 +91,32 @@ impl Reconciler {
     pub fn restore_slots(&self) {
         // The first lists have queued every action, and the owner of every Pod.
         let mut keys = self.queue.keys();
-        keys.retain(|key| self.actions.cache.get(key).is_none_or(|found| found.value.has_concurrency));
-        let claim =
-            |key| Some((Key::clone(key), Reconcile::from_caches(self, key, CarryOver::default()).claim()?));
+        keys.retain(|key| {
+            self.actions
+                .cache
+                .get(key)
+                .is_none_or(|found| found.value.has_concurrency)
+        });
+        let claim = |key| {
+            Some((
+                Key::clone(key),
+                Reconcile::from_caches(self, key, CarryOver::default()).claim()?,
+            ))
+        };
         self.slots.lock().restore(keys.iter().filter_map(claim));
     }
 
     /// Whether every plugin's first list of a target has ended, in success or in an error.
     pub fn is_synced(&self, target: &str) -> bool {
-        self.plugins.watches().all(|watches| unconstrained(watches.synced(target)).now_or_never().is_some())
+        self.plugins
+            .watches()
+            .all(|watches| unconstrained(watches.synced(target)).now_or_never().is_some())
     }
 
     pub fn watch_error(&self, target: &str) -> Option<taskaction_cluster::WatchError> {
-        self.plugins.watches().find_map(|watches| watches.watch_error(target))
+        self.plugins
+            .watches()
+            .find_map(|watches| watches.watch_error(target))
     }
 }
 
@@ -114,7 +129,11 @@ impl Reconcile<'_> {
         'decide: loop {
             self.snapshot.now = now();
             self.snapshot.uptime = self.reconciler.started.elapsed();
-            let Plan { effects, memory, wake_in } = decide(&self.snapshot);
+            let Plan {
+                effects,
+                memory,
+                wake_in,
+            } = decide(&self.snapshot);
             if let Some(memory) = memory {
                 self.snapshot.memory = memory;
                 self.snapshot.progress = None;
@@ -138,7 +157,12 @@ impl Reconcile<'_> {
     }
 
     fn finish(mut self, was_postponed: bool) -> Requeue {
-        let Reconciler { plugins, metrics, carried, .. } = self.reconciler;
+        let Reconciler {
+            plugins,
+            metrics,
+            carried,
+            ..
+        } = self.reconciler;
         if let Some(error) = self.first_error.take() {
             let pause = self.carried.count_error();
             tracing::warn!(error = error.message, retry_in = ?pause, "reconcile failed");

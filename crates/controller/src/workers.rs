@@ -24,7 +24,8 @@ const AFTER_PANIC: Requeue = Requeue {
 };
 
 pub async fn run(queue: &Arc<Queue>, reconciler: &Arc<Reconciler>, stop: &CancellationToken) {
-    let (mut running, mut keys) = (JoinSet::new(), HashMap::new());
+    let mut running = JoinSet::new();
+    let mut keys = HashMap::new();
     loop {
         tokio::select! {
             biased;

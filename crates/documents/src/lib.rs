@@ -38,7 +38,11 @@ pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
     let name = path.display().to_string();
     match File::open(path) {
         Ok(file) => read(&name, file),
-        Err(error) => Err(Error { file: name, line: None, problem: error.to_string() }),
+        Err(error) => Err(Error {
+            file: name,
+            line: None,
+            problem: error.to_string(),
+        }),
     }
 }
 
@@ -46,26 +50,42 @@ pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
 /// one is at fault.
 pub fn read_text(input: impl Read) -> Result<String, (Option<u64>, String)> {
     let mut bytes = Vec::new();
-    input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|cause| (None, cause.to_string()))?;
+    input
+        .take(MAX_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|cause| (None, cause.to_string()))?;
     if bytes.len() > MAX_BYTES {
-        return Err((None, format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20)));
+        return Err((
+            None,
+            format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20),
+        ));
     }
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     if is_malformed {
         let line = text.lines().take_while(|line| !line.contains('\u{FFFD}')).count() as u64 + 1;
-        return Err((Some(line), "not UTF-8 text, or UTF-16 with a byte order mark".to_owned()));
+        return Err((
+            Some(line),
+            "not UTF-8 text, or UTF-16 with a byte order mark".to_owned(),
+        ));
     }
     Ok(text.into_owned())
 }
 
 /// The documents in `input`, without the empty ones.
 pub fn read(name: &str, input: impl Read) -> Result<Vec<Document>, Error> {
-    let error = |line, problem: String| Error { file: name.to_owned(), line, problem };
+    let error = |line, problem: String| Error {
+        file: name.to_owned(),
+        line,
+        problem,
+    };
     let text = read_text(input).map_err(|(line, problem)| error(line, problem))?;
     let mut roots: Vec<Node> =
         serde_saphyr::from_multiple_with_options(&text, options()).map_err(|cause| {
             let line = cause.location().map(|at| at.line());
-            error(line, syntax_problem(&cause) + &no_break_space_hint(&text, line).unwrap_or_default())
+            error(
+                line,
+                syntax_problem(&cause) + &no_break_space_hint(&text, line).unwrap_or_default(),
+            )
         })?;
     for root in &mut roots {
         root.restore_text(&text);
@@ -74,7 +94,10 @@ pub fn read(name: &str, input: impl Read) -> Result<Vec<Document>, Error> {
     Ok(roots
         .into_iter()
         .filter(|root| !root.is_null())
-        .map(|root| Document { file: file.clone(), root })
+        .map(|root| Document {
+            file: file.clone(),
+            root,
+        })
         .collect())
 }
 
@@ -100,7 +123,10 @@ impl Document {
 
     /// An error on the line of `field` (`spec.targets[0]`), or of its nearest parent that is there.
     pub fn error_at(&self, field: &str, problem: impl Into<String>) -> Error {
-        self.error_in(field.split(['.', '[', ']']).filter(|step| !step.is_empty()), problem.into())
+        self.error_in(
+            field.split(['.', '[', ']']).filter(|step| !step.is_empty()),
+            problem.into(),
+        )
     }
 
     /// The elements of the list under `key`, each as a document.
@@ -108,7 +134,10 @@ impl Document {
         self.root
             .into_elements_of(key)
             .into_iter()
-            .map(|root| Self { file: self.file.clone(), root })
+            .map(|root| Self {
+                file: self.file.clone(),
+                root,
+            })
             .collect()
     }
 
@@ -122,7 +151,11 @@ impl Document {
             *node = node.child(step.as_ref())?;
             Some(*node)
         });
-        Error { file: self.file.to_string(), line: Some(path.last().unwrap_or(&self.root).line), problem }
+        Error {
+            file: self.file.to_string(),
+            line: Some(path.last().unwrap_or(&self.root).line),
+            problem,
+        }
     }
 }
 
@@ -153,8 +186,13 @@ fn syntax_problem(error: &serde_saphyr::Error) -> String {
 fn no_break_space_hint(text: &str, error_line: Option<u64>) -> Option<String> {
     let is_misplaced =
         |line: &str| line.contains(":\u{A0}") || line.trim_start_matches([' ', '-']).starts_with('\u{A0}');
-    let (number, _) = (1..=error_line?).zip(text.lines()).filter(|(_, line)| is_misplaced(line)).last()?;
-    Some(format!("; line {number} has a no-break space (U+00A0) where YAML needs a plain space"))
+    let (number, _) = (1..=error_line?)
+        .zip(text.lines())
+        .filter(|(_, line)| is_misplaced(line))
+        .last()?;
+    Some(format!(
+        "; line {number} has a no-break space (U+00A0) where YAML needs a plain space"
+    ))
 }
 
 #[cfg(test)]
@@ -166,7 +204,11 @@ mod tests {
     use super::*;
 
     fn values(bytes: &[u8]) -> Result<Vec<Value>, String> {
-        Ok(read("f", bytes).map_err(|error| error.to_string())?.iter().map(Document::value).collect())
+        Ok(read("f", bytes)
+            .map_err(|error| error.to_string())?
+            .iter()
+            .map(Document::value)
+            .collect())
     }
 
     #[test]
@@ -184,25 +226,40 @@ mod tests {
             b"{\n\t\"a\": \"\\u00e9\",\n\t\"b\": [1, {\"c\": 420}]\n}".to_vec(),
             "<<: &base {a: é}\nb: [1, {c: 0644}]".into(),
         ] {
-            assert_eq!(values(&saved), Ok(vec![json!({"a": "é", "b": [1, {"c": 420}]})]), "{saved:?}");
+            assert_eq!(
+                values(&saved),
+                Ok(vec![json!({"a": "é", "b": [1, {"c": 420}]})]),
+                "{saved:?}"
+            );
         }
     }
 
     #[test]
     fn a_short_git_hash_is_text() {
         let read = values("\u{FEFF}é: 1.5\r\n---\r\na: &hash 123e456 # why\r\nb: [*hash, 9e999]".as_bytes());
-        assert_eq!(read, Ok(vec![json!({"é": 1.5}), json!({"a": "123e456", "b": ["123e456", "9e999"]})]));
+        assert_eq!(
+            read,
+            Ok(vec![
+                json!({"é": 1.5}),
+                json!({"a": "123e456", "b": ["123e456", "9e999"]})
+            ])
+        );
     }
 
     #[test]
     fn errors_name_file_line_and_field() {
         let documents = read("f", &b"a: [1]\n---\nb:\n  - 1\n  - two\n"[..]).unwrap();
-        let error = documents[1].parse::<BTreeMap<String, Vec<u8>>>().unwrap_err().to_string();
+        let error = documents[1]
+            .parse::<BTreeMap<String, Vec<u8>>>()
+            .unwrap_err()
+            .to_string();
         assert!(error.starts_with("f:5: b[1]: invalid type"), "{error}");
         assert_eq!(documents[1].error_at("b[0].absent", "no").to_string(), "f:4: no");
-        for (bad, start) in
-            [(&b"a: 1\na: 2"[..], "f:2: "), (b"a: 1\nb: \xe9", "f:2: not UTF-8"), (b"a: [", "f:")]
-        {
+        for (bad, start) in [
+            (&b"a: 1\na: 2"[..], "f:2: "),
+            (b"a: 1\nb: \xe9", "f:2: not UTF-8"),
+            (b"a: [", "f:"),
+        ] {
             assert!(values(bad).unwrap_err().starts_with(start), "{:?}", values(bad));
         }
     }

@@ -43,20 +43,34 @@ impl Node {
             Shape::Scalar(_) => {}
             Shape::NotANumber(bytes) => self.shape = Shape::Scalar(source.get(bytes.clone()).into()),
             Shape::List(items) => items.iter_mut().for_each(|item| item.restore_text(source)),
-            Shape::Map(fields) => fields.iter_mut().for_each(|(_, field)| field.restore_text(source)),
+            Shape::Map(fields) => fields
+                .iter_mut()
+                .for_each(|(_, field)| field.restore_text(source)),
         }
     }
 
     pub fn into_elements_of(self, key: &str) -> Vec<Self> {
-        let Shape::Map(fields) = self.shape else { return Vec::new() };
+        let Shape::Map(fields) = self.shape else {
+            return Vec::new();
+        };
         match fields.into_iter().find(|(name, _)| name == key) {
-            Some((_, Self { shape: Shape::List(items), .. })) => items,
+            Some((
+                _,
+                Self {
+                    shape: Shape::List(items),
+                    ..
+                },
+            )) => items,
             _ => Vec::new(),
         }
     }
 
     pub fn as_str(&self) -> Option<&str> {
-        if let Shape::Scalar(value) = &self.shape { value.as_str() } else { None }
+        if let Shape::Scalar(value) = &self.shape {
+            value.as_str()
+        } else {
+            None
+        }
     }
 
     pub fn to_value(&self) -> Value {
@@ -64,7 +78,10 @@ impl Node {
             Shape::Scalar(value) => value.clone(),
             Shape::NotANumber(_) => Value::Null,
             Shape::List(items) => items.iter().map(Self::to_value).collect(),
-            Shape::Map(fields) => fields.iter().map(|(key, node)| (key.clone(), node.to_value())).collect(),
+            Shape::Map(fields) => fields
+                .iter()
+                .map(|(key, node)| (key.clone(), node.to_value()))
+                .collect(),
         }
     }
 }
@@ -78,7 +95,10 @@ impl<'de> Deserialize<'de> for Node {
                 .map(|it| it.and_then(|it| it.try_into().ok()).unwrap_or(0));
             *bytes = start..start + length;
         }
-        Ok(Self { line: spanned.referenced.line(), shape: spanned.value })
+        Ok(Self {
+            line: spanned.referenced.line(),
+            shape: spanned.value,
+        })
     }
 }
 
@@ -108,7 +128,11 @@ impl<'de> Visitor<'de> for ShapeVisitor {
     visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str);
 
     fn visit_f64<E: Error>(self, value: f64) -> Result<Shape, E> {
-        Ok(if value.is_finite() { Shape::Scalar(value.into()) } else { Shape::NotANumber(0..0) })
+        Ok(if value.is_finite() {
+            Shape::Scalar(value.into())
+        } else {
+            Shape::NotANumber(0..0)
+        })
     }
 
     fn visit_unit<E: Error>(self) -> Result<Shape, E> {
@@ -116,13 +140,21 @@ impl<'de> Visitor<'de> for ShapeVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Shape, A::Error> {
-        std::iter::from_fn(|| list.next_element().transpose()).collect::<Result<_, _>>().map(Shape::List)
+        std::iter::from_fn(|| list.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Shape::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Shape, A::Error> {
         let mut fields = Vec::new();
         while let Some((key, value)) = map.next_entry::<Spanned<String>, Node>()? {
-            fields.push((key.value, Node { line: key.referenced.line(), ..value }));
+            fields.push((
+                key.value,
+                Node {
+                    line: key.referenced.line(),
+                    ..value
+                },
+            ));
         }
         Ok(Shape::Map(fields))
     }

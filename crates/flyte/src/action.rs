@@ -25,6 +25,11 @@ impl Names {
     pub fn of(spec: &TaskActionSpec) -> Self {
         let [project, domain, run, action] = [&spec.project, &spec.domain, &spec.run_name, &spec.action_name]
             .map(|name| name.clone().unwrap_or_default());
-        Self { project, domain, run, action }
+        Self {
+            project,
+            domain,
+            run,
+            action,
+        }
     }
 }

@@ -79,7 +79,9 @@ impl Cache {
 
     /// Offers a successful attempt's outputs. A failure here never fails the task.
     pub async fn store(&self, task: &FlyteTask, attempt: i32) {
-        let Ok(session) = self.session(task).await else { return };
+        let Ok(session) = self.session(task).await else {
+            return;
+        };
         let mut stored = session.slot.put(task, attempt, false).await;
         if stored.as_ref().is_err_and(|error| error.code == "already_exists") {
             // Another run has stored its outputs first. We keep its entry, unless that cannot be used.
@@ -98,7 +100,10 @@ impl Cache {
     }
 
     pub fn status(&self, action_uid: &str) -> Option<CatalogCacheStatus> {
-        self.sessions.lock().get(action_uid).map(|session| *session.status.lock())
+        self.sessions
+            .lock()
+            .get(action_uid)
+            .map(|session| *session.status.lock())
     }
 
     /// If the release fails, other runs only wait longer, since the reservation expires by itself.
@@ -113,28 +118,47 @@ impl Cache {
         if let Some(session) = self.sessions.lock().get(&task.action.uid) {
             return Ok(session.clone());
         }
-        let inputs =
-            if task.input_variables().is_empty() { LiteralMap::default() } else { task.inputs().await? };
+        let inputs = if task.input_variables().is_empty() {
+            LiteralMap::default()
+        } else {
+            task.inputs().await?
+        };
         let key = key::compute(&task.template, inputs, &task.cache_key);
         let id = task.template.id.clone().unwrap_or_default();
         let slot = Slot {
             service: self.service.clone(),
             key: key.map_err(|problem| bad_task(format!("cannot compute the cache key: {problem}")))?,
-            scope: v2::Identifier { org: id.org, project: id.project, domain: id.domain },
+            scope: v2::Identifier {
+                org: id.org,
+                project: id.project,
+                domain: id.domain,
+            },
             owner: format!("{}/{}", task.action.namespace, task.action.name),
             interval: task.settings.heartbeat(),
         };
-        let session = Arc::new(Session { slot, status: Mutex::default(), heartbeat: Mutex::default() });
-        self.sessions.lock().insert(task.action.uid.clone(), session.clone());
+        let session = Arc::new(Session {
+            slot,
+            status: Mutex::default(),
+            heartbeat: Mutex::default(),
+        });
+        self.sessions
+            .lock()
+            .insert(task.action.uid.clone(), session.clone());
         Ok(session)
     }
 }
 
 impl Session {
     async fn restore(&self, task: &FlyteTask, attempt: i32) -> Result<bool, Fault> {
-        let Some(source) = self.usable_entry(task).await? else { return Ok(false) };
-        let Content::Bytes(outputs) = task.storage.read(&source).await? else { return Ok(false) };
-        task.storage.write(&task.directory(attempt).join("outputs.pb"), outputs).await?;
+        let Some(source) = self.usable_entry(task).await? else {
+            return Ok(false);
+        };
+        let Content::Bytes(outputs) = task.storage.read(&source).await? else {
+            return Ok(false);
+        };
+        task.storage
+            .write(&task.directory(attempt).join("outputs.pb"), outputs)
+            .await?;
         *self.status.lock() = CatalogCacheStatus::CacheHit;
         Ok(true)
     }
@@ -146,7 +170,11 @@ impl Session {
                 tracing::warn!(error = error.to_string(), "cannot read Flyte's cache");
             }
         });
-        let Ok(Some(CachedOutput { output: Some(Output::OutputUri(uri)), metadata })) = entry else {
+        let Ok(Some(CachedOutput {
+            output: Some(Output::OutputUri(uri)),
+            metadata,
+        })) = entry
+        else {
             return Ok(None);
         };
         let max_age = positive(task.options.cache_max_age).or(task
@@ -161,7 +189,11 @@ impl Session {
             .and_then(|at| Timestamp::new(at.seconds, at.nanos).ok());
         let expired =
             max_age.is_some_and(|age| written.is_none_or(|written| after(written, age) < Timestamp::now()));
-        match uri.parse().ok().filter(|uri| !expired && task.storage.allows(uri).is_ok()) {
+        match uri
+            .parse()
+            .ok()
+            .filter(|uri| !expired && task.storage.allows(uri).is_ok())
+        {
             Some(uri) if task.storage.exists(&uri).await? => Ok(Some(uri)),
             _ => Ok(None),
         }

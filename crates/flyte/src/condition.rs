@@ -55,7 +55,9 @@ impl Condition {
                     limit.map(|limit| after(self.created_at, limit).duration_since(now).unsigned_abs());
                 return Report {
                     recheck_after,
-                    ..Report::new(State::Paused { message: "waiting for a signal".to_owned() })
+                    ..Report::new(State::Paused {
+                        message: "waiting for a signal".to_owned(),
+                    })
                 };
             }
         };
@@ -76,8 +78,10 @@ impl Plugin for ConditionPlugin {
     }
 
     async fn launch(&self, task: &Task, _: &Run) -> Result<Report, Fault> {
-        let condition =
-            task.work.custom::<Condition>().ok_or_else(|| Fault::invalid_spec("not a condition"))?;
+        let condition = task
+            .work
+            .custom::<Condition>()
+            .ok_or_else(|| Fault::invalid_spec("not a condition"))?;
         Ok(condition.report(Timestamp::now()))
     }
 
@@ -88,7 +92,13 @@ impl Plugin for ConditionPlugin {
 }
 
 fn decode(spec: &TaskActionSpec) -> Result<ConditionAction, String> {
-    let decoded = match spec.condition_spec.as_ref().ok_or("it is not a condition action")?.0.as_slice() {
+    let decoded = match spec
+        .condition_spec
+        .as_ref()
+        .ok_or("it is not a condition action")?
+        .0
+        .as_slice()
+    {
         [] => Err("is empty".to_owned()),
         bytes => ConditionAction::decode(bytes).map_err(|error| brief(&error)),
     };
@@ -112,7 +122,12 @@ pub fn signal_value(spec: &TaskActionSpec, text: &str) -> Result<Vec<u8>, String
     let primitive = Primitive {
         value: Some(value.ok_or_else(|| format!("the answer must be {wanted}, not \"{text}\""))?),
     };
-    let scalar = Scalar { value: Some(scalar::Value::Primitive(primitive)) };
-    Ok(Literal { value: Some(literal::Value::Scalar(Box::new(scalar))), ..Literal::default() }
-        .encode_to_vec())
+    let scalar = Scalar {
+        value: Some(scalar::Value::Primitive(primitive)),
+    };
+    Ok(Literal {
+        value: Some(literal::Value::Scalar(Box::new(scalar))),
+        ..Literal::default()
+    }
+    .encode_to_vec())
 }

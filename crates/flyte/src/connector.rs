@@ -53,9 +53,16 @@ struct Handle {
 impl Connectors {
     pub fn start(settings: Arc<Settings>, cluster: Client, wake: Waker) -> Self {
         let polls = Polls::new(wake, settings.files.plugins.connectors.poll_interval());
-        let (routes, (done, has_discovered)) = (Arc::new(Routes::new(settings)), watch::channel(false));
+        let routes = Arc::new(Routes::new(settings));
+        let (done, has_discovered) = watch::channel(false);
         let discovery = AbortOnDropHandle::new(tokio::spawn(routes.clone().keep_discovering(done)));
-        Self { routes, polls, cluster, has_discovered, _discovery: discovery }
+        Self {
+            routes,
+            polls,
+            cluster,
+            has_discovered,
+            _discovery: discovery,
+        }
     }
 
     /// Waits until every connector has been asked once which task types it takes.
@@ -65,16 +72,25 @@ impl Connectors {
 
     /// Where the logs of an attempt are, as far as its connector has said.
     pub fn links(&self, action: &Key, record: &AttemptRecord) -> Vec<TaskLog> {
-        record.handle.as_ref().map(|handle| self.polls.links(action, handle)).unwrap_or_default()
+        record
+            .handle
+            .as_ref()
+            .map(|handle| self.polls.links(action, handle))
+            .unwrap_or_default()
     }
 
     fn open(&self, handle: &str) -> Result<(Arc<Endpoint>, Vec<u8>), Fault> {
         let unusable = |why: String| {
-            Fault::system(Cause::Connector, format!("the job's handle in status cannot be used: {why}"))
+            Fault::system(
+                Cause::Connector,
+                format!("the job's handle in status cannot be used: {why}"),
+            )
         };
         let Handle { endpoint, job } =
             serde_json::from_str(handle).map_err(|error| unusable(error.to_string()))?;
-        let job = BASE64.decode(job.as_bytes()).map_err(|error| unusable(error.to_string()))?;
+        let job = BASE64
+            .decode(job.as_bytes())
+            .map_err(|error| unusable(error.to_string()))?;
         Ok((
             self.routes.at(&endpoint).ok_or_else(|| {
                 unusable(format!("the connector {endpoint} is no longer in Flyte's config"))
@@ -85,11 +101,16 @@ impl Connectors {
 }
 
 fn flyte_task(task: &Task) -> Result<Arc<FlyteTask>, Fault> {
-    task.work.custom::<FlyteTask>().ok_or_else(|| Fault::invalid_spec("not a connector's task"))
+    task.work
+        .custom::<FlyteTask>()
+        .ok_or_else(|| Fault::invalid_spec("not a connector's task"))
 }
 
 fn submitted() -> State {
-    State::Queued { cause: None, message: "the job was submitted to its connector".to_owned() }
+    State::Queued {
+        cause: None,
+        message: "the job was submitted to its connector".to_owned(),
+    }
 }
 
 #[async_trait]
@@ -107,57 +128,92 @@ impl Plugin for Connectors {
     }
 
     fn precheck(&self, task: &Task, _: &Run) -> Result<(), Fault> {
-        self.routes.endpoint_for(&*flyte_task(task)?)?.turn_to_create().map(drop)
+        self.routes
+            .endpoint_for(&*flyte_task(task)?)?
+            .turn_to_create()
+            .map(drop)
     }
 
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
         let task = flyte_task(task)?;
-        let endpoint = self.routes.endpoint_for(&task).map_err(Fault::with_nothing_created)?;
+        let endpoint = self
+            .routes
+            .endpoint_for(&task)
+            .map_err(Fault::with_nothing_created)?;
         let _turn = endpoint.turn_to_create()?;
-        let request =
-            request::create(&task, run.attempt, &self.cluster).await.map_err(Fault::with_nothing_created)?;
+        let request = request::create(&task, run.attempt, &self.cluster)
+            .await
+            .map_err(Fault::with_nothing_created)?;
         let job = endpoint.create(request).await?;
         if job.len() > REFERENCE_LIMIT {
-            let too_long =
-                format!("its reference to the job is longer than the limit of {} KiB", REFERENCE_LIMIT >> 10);
+            let too_long = format!(
+                "its reference to the job is longer than the limit of {} KiB",
+                REFERENCE_LIMIT >> 10
+            );
             return Err(Fault {
                 create_outcome: CreateOutcome::Unknown,
                 ..Fault::system(Cause::Connector, too_long)
             });
         }
-        let handle = Handle { endpoint: endpoint.address().to_owned(), job: BASE64.encode(&job) };
+        let handle = Handle {
+            endpoint: endpoint.address().to_owned(),
+            job: BASE64.encode(&job),
+        };
         let handle = Some(serde_json::json!(handle).to_string());
-        Ok(Report { handle, recheck_after: Some(std::time::Duration::ZERO), ..Report::new(submitted()) })
+        Ok(Report {
+            handle,
+            recheck_after: Some(std::time::Duration::ZERO),
+            ..Report::new(submitted())
+        })
     }
 
     async fn observe(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
-        let Some(handle) = &run.handle else { return Ok(None) };
-        let (flyte, (endpoint, job)) = (flyte_task(task)?, self.open(handle)?);
-        let (cluster, attempt) = (self.cluster.clone(), run.attempt);
+        let Some(handle) = &run.handle else {
+            return Ok(None);
+        };
+        let flyte = flyte_task(task)?;
+        let (endpoint, job) = self.open(handle)?;
+        let cluster = self.cluster.clone();
+        let attempt = run.attempt;
         let (latest, next_in) = self.polls.latest(&task.action.key(), handle, async move {
             let _turn = endpoint.turn_to_poll().await;
-            let mut resource = endpoint.get(request::about(&flyte, attempt, job, &cluster).await?).await?;
-            if let Some(outputs) =
-                resource.outputs.take().filter(|it| resource.phase() == Phase::Succeeded && !it.is_empty())
+            let mut resource = endpoint
+                .get(request::about(&flyte, attempt, job, &cluster).await?)
+                .await?;
+            if let Some(outputs) = resource
+                .outputs
+                .take()
+                .filter(|it| resource.phase() == Phase::Succeeded && !it.is_empty())
             {
-                flyte.storage.write(&flyte.directory(attempt).join("outputs.pb"), outputs).await?;
+                flyte
+                    .storage
+                    .write(&flyte.directory(attempt).join("outputs.pb"), outputs)
+                    .await?;
             }
             Ok(resource)
         });
         let state = match latest.transpose()? {
             Some(resource) => state_of(&resource, run.started_at)?,
-            None => run.started_at.map_or_else(submitted, |since| State::Running { since }),
+            None => run
+                .started_at
+                .map_or_else(submitted, |since| State::Running { since }),
         };
-        Ok(Some(Report { recheck_after: next_in, ..Report::new(state) }))
+        Ok(Some(Report {
+            recheck_after: next_in,
+            ..Report::new(state)
+        }))
     }
 }
 
 #[async_trait]
 impl ExternalJobs for Connectors {
     async fn cancel(&self, task: &Task, handle: &str) -> Result<(), Fault> {
-        let (flyte, (endpoint, job)) = (flyte_task(task)?, self.open(handle)?);
+        let flyte = flyte_task(task)?;
+        let (endpoint, job) = self.open(handle)?;
         let request = request::about(&flyte, 1, job, &self.cluster).await?;
-        let Err(refusal) = endpoint.delete(request.clone()).await else { return Ok(()) };
+        let Err(refusal) = endpoint.delete(request.clone()).await else {
+            return Ok(());
+        };
         // Some services refuse to cancel a job that has ended.
         let has_ended = self.polls.has_ended(&task.action.key(), handle)
             || endpoint.get(request).await.is_ok_and(|job| job.has_ended());
@@ -166,13 +222,22 @@ impl ExternalJobs for Connectors {
 }
 
 fn state_of(resource: &Resource, started_at: Option<Timestamp>) -> Result<State, Fault> {
-    let (now, phase) = (Timestamp::now(), resource.phase());
-    let or =
-        |usual: &str| if resource.message.is_empty() { usual.to_owned() } else { resource.message.clone() };
+    let now = Timestamp::now();
+    let phase = resource.phase();
+    let or = |usual: &str| {
+        if resource.message.is_empty() {
+            usual.to_owned()
+        } else {
+            resource.message.clone()
+        }
+    };
     let failed = |retryable, usual| {
         State::ended(
             now,
-            Outcome::Failed(Failure { retryable, ..Failure::task("TaskFailedWithError", or(usual)) }),
+            Outcome::Failed(Failure {
+                retryable,
+                ..Failure::task("TaskFailedWithError", or(usual))
+            }),
         )
     };
     Ok(match phase {
@@ -180,13 +245,21 @@ fn state_of(resource: &Resource, started_at: Option<Timestamp>) -> Result<State,
         Phase::Failed => failed(false, "the job failed"),
         Phase::Aborted => failed(false, "the job was aborted where it ran"),
         Phase::RetryableFailed => failed(true, "the job failed"),
-        Phase::Running => State::Running { since: started_at.unwrap_or(now) },
-        Phase::Queued | Phase::WaitingForResources => {
-            State::Queued { cause: None, message: or("the job is queued") }
-        }
-        Phase::Initializing => State::Initializing { message: or("the job is starting") },
+        Phase::Running => State::Running {
+            since: started_at.unwrap_or(now),
+        },
+        Phase::Queued | Phase::WaitingForResources => State::Queued {
+            cause: None,
+            message: or("the job is queued"),
+        },
+        Phase::Initializing => State::Initializing {
+            message: or("the job is starting"),
+        },
         Phase::Undefined => {
-            return Err(Fault::system(Cause::Connector, "the connector gave the job no phase"));
+            return Err(Fault::system(
+                Cause::Connector,
+                "the connector gave the job no phase",
+            ));
         }
     })
 }

@@ -57,7 +57,10 @@ pub struct LinkSources<'a> {
 
 /// One of the fields from [`taskaction_lifecycle::Workload::status_fields`].
 pub fn status_field<'a>(fields: &'a [(&'static str, String)], pointer: &str) -> Option<&'a str> {
-    fields.iter().find(|(field, _)| *field == pointer).map(|(_, value)| value.as_str())
+    fields
+        .iter()
+        .find(|(field, _)| *field == pointer)
+        .map(|(_, value)| value.as_str())
 }
 
 impl LinkSources<'_> {
@@ -66,7 +69,11 @@ impl LinkSources<'_> {
     }
 
     fn of_the_main_pod(&self, templates: Vec<LinkTemplate>) -> LinkSet {
-        LinkSet { templates, pod: self.main_pod.to_owned(), label: String::new() }
+        LinkSet {
+            templates,
+            pod: self.main_pod.to_owned(),
+            label: String::new(),
+        }
     }
 
     /// The links of `plugins.logs` for each Pod. `label` gets what the Pod's name has after the workload's.
@@ -89,7 +96,13 @@ pub struct LinkSet {
     pub label: String,
 }
 
-const ALL: [&Engine; 5] = [&clustered::ENGINE, &dask::ENGINE, &pytorch::ENGINE, &ray::ENGINE, &spark::ENGINE];
+const ALL: [&Engine; 5] = [
+    &clustered::ENGINE,
+    &dask::ENGINE,
+    &pytorch::ENGINE,
+    &ray::ENGINE,
+    &spark::ENGINE,
+];
 
 pub fn named(plugin: &str) -> Option<&'static Engine> {
     ALL.into_iter().find(|engine| engine.plugin == plugin)
@@ -121,8 +134,14 @@ impl Engine {
         lookups: &Lookups,
         now: Timestamp,
     ) -> Result<Value, Fault> {
-        let mut object = (self.manifest)(&Parts { task: task.clone(), run, lookups, now })?;
-        (object["apiVersion"], object["kind"]) = (self.api_version.into(), self.kind.into());
+        let mut object = (self.manifest)(&Parts {
+            task: task.clone(),
+            run,
+            lookups,
+            now,
+        })?;
+        object["apiVersion"] = self.api_version.into();
+        object["kind"] = self.kind.into();
         drop_nulls(&mut object);
         Ok(object)
     }
@@ -149,7 +168,9 @@ struct EngineTask {
 impl Source for EngineTask {
     async fn build(&self, run: &Run, purpose: Purpose<'_>) -> Result<Value, Fault> {
         self.task
-            .build_with(run, purpose, |lookups| self.engine.build(&self.task, run, lookups, Timestamp::now()))
+            .build_with(run, purpose, |lookups| {
+                self.engine.build(&self.task, run, lookups, Timestamp::now())
+            })
             .await
     }
 }

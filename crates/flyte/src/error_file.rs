@@ -41,7 +41,10 @@ pub fn ending(error_file: &Content, of_the_pod: Outcome, launch: i32) -> Result<
     let error = match error.and_then(|document| document.error.ok_or("holds no error".to_owned())) {
         Ok(error) => error,
         Err(problem) => {
-            return failed("ErrorFileBadFormat", format!("the task failed, and its error.pb {problem}"));
+            return failed(
+                "ErrorFileBadFormat",
+                format!("the task failed, and its error.pb {problem}"),
+            );
         }
     };
     let retryable = error.kind() == container_error::Kind::Recoverable;
@@ -54,5 +57,9 @@ pub fn ending(error_file: &Content, of_the_pod: Outcome, launch: i32) -> Result<
     if retryable && kind == ErrorKind::System && may_pass {
         return Err(format!("{}: {}", error.code, error.message));
     }
-    Ok(Outcome::Failed(Failure { kind, retryable, ..Failure::task(error.code, error.message) }))
+    Ok(Outcome::Failed(Failure {
+        kind,
+        retryable,
+        ..Failure::task(error.code, error.message)
+    }))
 }

@@ -65,13 +65,19 @@ pub fn start(
 ) -> (Arc<FlyteTranslator>, Arc<EventSink>) {
     let mut translator = FlyteTranslator::offline(settings.clone());
     let mut inner = plugins.clone();
-    translator.cache = settings.cache_url.as_deref().map(|url| Arc::new(cache::Cache::new(url)));
+    translator.cache = settings
+        .cache_url
+        .as_deref()
+        .map(|url| Arc::new(cache::Cache::new(url)));
     if settings.files.plugins.connectors.has_endpoints() {
         let connectors = Arc::new(connector::Connectors::start(settings, cluster, wake.clone()));
         inner.add(connectors.clone());
         translator.connectors = Some(connectors);
     }
-    plugins.add(Arc::new(plugin::FlytePlugin { inner, cache: translator.cache.clone() }));
+    plugins.add(Arc::new(plugin::FlytePlugin {
+        inner,
+        cache: translator.cache.clone(),
+    }));
     plugins.add(Arc::new(condition::ConditionPlugin));
     let translator = Arc::new(translator);
     (translator.clone(), Arc::new(EventSink::start(translator, wake)))

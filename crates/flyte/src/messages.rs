@@ -18,7 +18,10 @@ mod generated {
 impl connector::Resource {
     pub fn has_ended(&self) -> bool {
         use connector::Phase;
-        matches!(self.phase(), Phase::Succeeded | Phase::Aborted | Phase::Failed | Phase::RetryableFailed)
+        matches!(
+            self.phase(),
+            Phase::Succeeded | Phase::Aborted | Phase::Failed | Phase::RetryableFailed
+        )
     }
 }
 
@@ -49,11 +52,15 @@ pub(crate) fn reflect<M: Name>(bytes: &[u8]) -> Result<DynamicMessage, String> {
 pub fn from_json<M: Message + Name + Default>(json: Value) -> Result<M, String> {
     let options = DeserializeOptions::new().deny_unknown_fields(false);
     let dynamic = DynamicMessage::deserialize_with_options(descriptor::<M>()?, json, &options);
-    dynamic.map_err(|error| error.to_string())?.transcode_to().map_err(|error| error.to_string())
+    dynamic
+        .map_err(|error| error.to_string())?
+        .transcode_to()
+        .map_err(|error| error.to_string())
 }
 
 fn descriptor<M: Name>() -> Result<MessageDescriptor, &'static str> {
-    POOL.get_message_by_name(&M::full_name()).ok_or("its type is not declared")
+    POOL.get_message_by_name(&M::full_name())
+        .ok_or("its type is not declared")
 }
 
 /// A message that is a field of some JSON.
@@ -62,7 +69,9 @@ pub(crate) struct Embedded<M>(pub M);
 
 impl<'de, M: Message + Name + Default> Deserialize<'de> for Embedded<M> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        from_json(Value::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+        from_json(Value::deserialize(deserializer)?)
+            .map(Self)
+            .map_err(D::Error::custom)
     }
 }
 
@@ -76,7 +85,10 @@ pub(crate) fn positive(duration: Option<prost_types::Duration>) -> Option<Durati
 }
 
 pub(crate) fn timestamp(time: Timestamp) -> prost_types::Timestamp {
-    prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
+    prost_types::Timestamp {
+        seconds: time.as_second(),
+        nanos: time.subsec_nanosecond(),
+    }
 }
 
 /// A `Struct` holds every number as a double, while Kubernetes wants its integers back.
@@ -86,15 +98,20 @@ pub(crate) fn struct_to_json(object: &prost_types::Struct) -> Value {
         match &value.kind {
             None | Some(Kind::NullValue(_)) => Value::Null,
             Some(Kind::BoolValue(flag)) => (*flag).into(),
-            Some(Kind::NumberValue(number)) => {
-                number.to_string().parse::<i64>().map_or((*number).into(), Value::from)
-            }
+            Some(Kind::NumberValue(number)) => number
+                .to_string()
+                .parse::<i64>()
+                .map_or((*number).into(), Value::from),
             Some(Kind::StringValue(text)) => text.as_str().into(),
             Some(Kind::ListValue(list)) => list.values.iter().map(convert).collect(),
             Some(Kind::StructValue(object)) => struct_to_json(object),
         }
     }
-    object.fields.iter().map(|(key, value)| (key.clone(), convert(value))).collect()
+    object
+        .fields
+        .iter()
+        .map(|(key, value)| (key.clone(), convert(value)))
+        .collect()
 }
 
 /// prost lists every level of nesting before the cause.

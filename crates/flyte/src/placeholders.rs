@@ -9,7 +9,8 @@ static PLACEHOLDER: LazyLock<Option<Regex>> =
 
 /// Replaces each placeholder for which `value_of` has a value, and leaves the others as written.
 pub fn fill<E>(text: &str, mut value_of: impl FnMut(&str) -> Result<Option<String>, E>) -> Result<String, E> {
-    let (mut filled, mut copied) = (String::new(), 0);
+    let mut filled = String::new();
+    let mut copied = 0;
     for found in PLACEHOLDER.iter().flat_map(|pattern| pattern.captures_iter(text)) {
         if let Some(value) = value_of(&found[1])? {
             filled.extend([&text[copied..found.get_match().start()], &value]);

@@ -27,9 +27,14 @@ pub struct FlytePlugin {
 impl FlytePlugin {
     /// The Flyte task, and the task for the inner plugin. The length of a sleep is left at zero.
     fn unwrap(task: &Task) -> Result<(Arc<RoutedTask>, Task), Fault> {
-        let routed =
-            task.work.custom::<RoutedTask>().ok_or_else(|| Fault::invalid_spec("not a Flyte task"))?;
-        let inner = Task { work: routed.inner_work(), action: task.action.clone() };
+        let routed = task
+            .work
+            .custom::<RoutedTask>()
+            .ok_or_else(|| Fault::invalid_spec("not a Flyte task"))?;
+        let inner = Task {
+            work: routed.inner_work(),
+            action: task.action.clone(),
+        };
         Ok((routed, inner))
     }
 
@@ -55,7 +60,13 @@ impl FlytePlugin {
         if matches!(runner, Runner::Sleep) || matches!(run.stage, Stage::Stopping { .. }) {
             return Ok(report);
         }
-        let State::Ended { started_at, at, outcome, .. } = &mut report.state else {
+        let State::Ended {
+            started_at,
+            at,
+            outcome,
+            ..
+        } = &mut report.state
+        else {
             if let Some(cache) = self.cache_for(task) {
                 cache.keep_reservation(task).await;
             }
@@ -69,17 +80,28 @@ impl FlytePlugin {
             && Draft::new(task, run.attempt)?.copilot.is_some()
         {
             // Copilot uploads the outputs after the task's container has ended.
-            report.state = State::Running { since: started_at.unwrap_or(*at) };
+            report.state = State::Running {
+                since: started_at.unwrap_or(*at),
+            };
             return Ok(report);
         }
         let directory = task.directory(run.attempt);
-        match ending(&task.storage.read(&directory.join("error.pb")).await?, outcome.clone(), run.launch) {
+        match ending(
+            &task.storage.read(&directory.join("error.pb")).await?,
+            outcome.clone(),
+            run.launch,
+        ) {
             Err(message) => {
-                report.state = State::Lost { at: Some(*at), cause: Cause::Code("TaskSystemError"), message }
+                report.state = State::Lost {
+                    at: Some(*at),
+                    cause: Cause::Code("TaskSystemError"),
+                    message,
+                }
             }
             Ok(Outcome::Succeeded) => {
                 let outputs = directory.join("outputs.pb");
-                let (cache, is_owed) = (self.cache_for(task), !task.output_variables().is_empty());
+                let cache = self.cache_for(task);
+                let is_owed = !task.output_variables().is_empty();
                 let exists = (is_owed || cache.is_some()) && task.storage.exists(&outputs).await?;
                 if is_owed && !exists {
                     *outcome = Outcome::Failed(Failure::task(
@@ -114,9 +136,11 @@ impl Plugin for FlytePlugin {
             return Ok(Report::new(State::Skipped));
         }
         match self.inner.plugin_for(&inner.work)?.launch(&inner, run).await {
-            Err(fault) if fault.unavailable_webhook() == Some(FLYTES_WEBHOOK) => {
-                Err(Fault { verdict: Verdict::Wait, retry_after: Some(Duration::from_secs(10)), ..fault })
-            }
+            Err(fault) if fault.unavailable_webhook() == Some(FLYTES_WEBHOOK) => Err(Fault {
+                verdict: Verdict::Wait,
+                retry_after: Some(Duration::from_secs(10)),
+                ..fault
+            }),
             answer => self.interpret(&routed, run, answer?).await,
         }
     }

@@ -34,21 +34,30 @@ use crate::{
 };
 
 pub fn build(task: &FlyteTask, attempt: i32, mut draft: Draft, lookups: &Lookups) -> Result<Value, Fault> {
-    let (config, extended) =
-        (task.settings.k8s(), task.template.extended_resources.clone().unwrap_or_default());
+    let config = task.settings.k8s();
+    let extended = task.template.extended_resources.clone().unwrap_or_default();
     let accelerator = Accelerator::new(config, extended.gpu_accelerator);
-    let (variables, primary) =
-        (Variables::new(task, attempt, lookups.inputs.as_ref()), draft.primary.clone());
+    let variables = Variables::new(task, attempt, lookups.inputs.as_ref());
+    let primary = draft.primary.clone();
     for container in draft.containers() {
         for word in container.command.iter_mut().chain(&mut container.args).flatten() {
             *word = variables.render(word)?;
         }
         environment::append(container, task, attempt);
-        resources::settle(container, container.name == primary, &accelerator.resource_name, config)?;
+        resources::settle(
+            container,
+            container.name == primary,
+            &accelerator.resource_name,
+            config,
+        )?;
     }
     copilot::add(&mut draft, task, attempt)?;
     placement::apply_defaults(&mut draft, task);
-    for template in accelerator.pod_template().into_iter().chain(&lookups.pod_template) {
+    for template in accelerator
+        .pod_template()
+        .into_iter()
+        .chain(&lookups.pod_template)
+    {
         draft.spec = overlay::lay_over(template.spec.as_ref(), &draft.spec, &primary)
             .map_err(|error| bad_task(error.to_string()))?;
     }
@@ -63,7 +72,9 @@ pub fn build(task: &FlyteTask, attempt: i32, mut draft: Draft, lookups: &Lookups
     }
     secrets::inject(&mut draft, task, &lookups.secrets);
     if draft.spec.restart_policy.as_deref() != Some("Never") {
-        return Err(bad_task("the Pod's restartPolicy must be Never; use the task's retries to try again"));
+        return Err(bad_task(
+            "the Pod's restartPolicy must be Never; use the task's retries to try again",
+        ));
     }
     let metadata = metadata(task, attempt, &draft, lookups.pod_template.as_ref());
     Ok(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": draft.spec}))
@@ -71,18 +82,38 @@ pub fn build(task: &FlyteTask, attempt: i32, mut draft: Draft, lookups: &Lookups
 
 /// Whether the task starts an editor's server in place of its code. The run's variables can ask for that too.
 pub fn is_debuggable(task: &FlyteTask, attempt: i32, mut draft: Draft) -> bool {
-    draft.containers().for_each(|container| environment::append(container, task, attempt));
+    draft
+        .containers()
+        .for_each(|container| environment::append(container, task, attempt));
     draft.is_debuggable()
 }
 
 fn add_shared_memory(
     draft: &mut Draft,
-    SharedMemory { mount_path, mount_name, size_limit }: SharedMemory,
+    SharedMemory {
+        mount_path,
+        mount_name,
+        size_limit,
+    }: SharedMemory,
 ) -> Result<(), Fault> {
-    let size = if size_limit.is_empty() { "0".to_owned() } else { size_limit };
-    let name_is_taken = draft.spec.volumes.iter().flatten().any(|volume| volume.name == mount_name);
-    let mounts = draft.primary_container().and_then(|primary| primary.volume_mounts.clone());
-    let path_is_taken = mounts.iter().flatten().any(|mount| mount.mount_path == mount_path);
+    let size = if size_limit.is_empty() {
+        "0".to_owned()
+    } else {
+        size_limit
+    };
+    let name_is_taken = draft
+        .spec
+        .volumes
+        .iter()
+        .flatten()
+        .any(|volume| volume.name == mount_name);
+    let mounts = draft
+        .primary_container()
+        .and_then(|primary| primary.volume_mounts.clone());
+    let path_is_taken = mounts
+        .iter()
+        .flatten()
+        .any(|mount| mount.mount_path == mount_path);
     if mount_name.is_empty()
         || mount_path.is_empty()
         || name_is_taken
@@ -94,16 +125,33 @@ fn add_shared_memory(
             "shared memory needs a free name, a free path and a valid size, not {given}"
         )));
     }
-    let memory = EmptyDirVolumeSource { medium: Some("Memory".to_owned()), size_limit: Some(Quantity(size)) };
-    let volume = Volume { name: mount_name.clone(), empty_dir: Some(memory), ..Volume::default() };
-    draft.mount_in_primary(volume, VolumeMount { name: mount_name, mount_path, ..VolumeMount::default() });
+    let memory = EmptyDirVolumeSource {
+        medium: Some("Memory".to_owned()),
+        size_limit: Some(Quantity(size)),
+    };
+    let volume = Volume {
+        name: mount_name.clone(),
+        empty_dir: Some(memory),
+        ..Volume::default()
+    };
+    draft.mount_in_primary(
+        volume,
+        VolumeMount {
+            name: mount_name,
+            mount_path,
+            ..VolumeMount::default()
+        },
+    );
     Ok(())
 }
 
 fn add_debugger_probe(draft: &mut Draft) {
     if let Some(primary) = draft.primary_container() {
         primary.readiness_probe = Some(Probe {
-            http_get: Some(HTTPGetAction { port: IntOrString::Int(6060), ..HTTPGetAction::default() }),
+            http_get: Some(HTTPGetAction {
+                port: IntOrString::Int(6060),
+                ..HTTPGetAction::default()
+            }),
             initial_delay_seconds: Some(15),
             period_seconds: Some(5),
             failure_threshold: Some(50),

@@ -35,6 +35,9 @@ impl PodTemplates {
                 .clone()
         };
         let templates = Collection::of::<PodTemplate>(context.client.clone());
-        read.get_or_try_init(|| templates.get(&key)).await.cloned().map_err(|error| fault(&error))
+        read.get_or_try_init(|| templates.get(&key))
+            .await
+            .cloned()
+            .map_err(|error| fault(&error))
     }
 }

@@ -31,7 +31,10 @@ impl Service {
             http = http.tls_certs_only([]);
         }
         let http = http.build().map_err(|error| text::error_chain(&error));
-        Self { http, url: format!("{}/{name}", base_url.trim_end_matches('/')) }
+        Self {
+            http,
+            url: format!("{}/{name}", base_url.trim_end_matches('/')),
+        }
     }
 
     pub async fn call<Reply: Message + Default>(
@@ -39,14 +42,22 @@ impl Service {
         method: &str,
         request: &impl Message,
     ) -> Result<Reply, RpcError> {
-        let unavailable = |message| RpcError { code: "unavailable".to_owned(), message };
+        let unavailable = |message| RpcError {
+            code: "unavailable".to_owned(),
+            message,
+        };
         let failed = |error: reqwest::Error| unavailable(text::error_chain(&error.without_url()));
-        let request = (self.http.clone().map_err(unavailable)?.post(format!("{}/{method}", self.url)))
-            .header("content-type", "application/proto")
-            .header("connect-protocol-version", "1")
-            .body(request.encode_to_vec());
+        let request = (self
+            .http
+            .clone()
+            .map_err(unavailable)?
+            .post(format!("{}/{method}", self.url)))
+        .header("content-type", "application/proto")
+        .header("connect-protocol-version", "1")
+        .body(request.encode_to_vec());
         let response = request.send().await.map_err(failed)?;
-        let (status, body) = (response.status(), response.bytes().await.map_err(failed)?);
+        let status = response.status();
+        let body = response.bytes().await.map_err(failed)?;
         if !status.is_success() {
             return Err(
                 serde_json::from_slice(&body).unwrap_or_else(|_| unavailable(format!("HTTP {status}")))

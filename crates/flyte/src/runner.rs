@@ -16,7 +16,12 @@ use crate::{
 /// Plugins of Flyte's that we lack.
 const UNSUPPORTED: [&str; 2] = ["tensorflow", "mpi"];
 /// The task types of the SDK's own connectors.
-const FOR_CONNECTORS: [&str; 4] = ["connector-service", "bigquery_query_job_task", "snowflake", "databricks"];
+const FOR_CONNECTORS: [&str; 4] = [
+    "connector-service",
+    "bigquery_query_job_task",
+    "snowflake",
+    "databricks",
+];
 
 /// What runs a task.
 #[derive(Clone, Copy)]
@@ -47,12 +52,17 @@ impl RoutedTask {
             Runner::Connector if has_pod => Runner::Pod,
             runner => runner,
         };
-        Self { task: Arc::new(task), runner }
+        Self {
+            task: Arc::new(task),
+            runner,
+        }
     }
 
     /// A task that is meant for another engine would do harm, or nothing, as a plain Pod.
     pub fn check_type(&self) -> Result<(), Fault> {
-        let FlyteTask { settings, task_type, .. } = self.task.as_ref();
+        let FlyteTask {
+            settings, task_type, ..
+        } = self.task.as_ref();
         if UNSUPPORTED.contains(&settings.plugin_for(task_type)) {
             return Err(Fault::plugin_not_found(format!(
                 "task type \"{task_type}\" needs a plugin of Flyte's that this operator does not have"
@@ -76,8 +86,16 @@ impl RoutedTask {
 }
 
 impl Runner {
-    pub fn by_config(FlyteTask { settings, task_type, template, .. }: &FlyteTask) -> Self {
-        let (plugin, connectors) = (settings.plugin_for(task_type), &settings.files.plugins.connectors);
+    pub fn by_config(
+        FlyteTask {
+            settings,
+            task_type,
+            template,
+            ..
+        }: &FlyteTask,
+    ) -> Self {
+        let plugin = settings.plugin_for(task_type);
+        let connectors = &settings.files.plugins.connectors;
         let is_assigned = connectors
             .supported_task_types
             .iter()

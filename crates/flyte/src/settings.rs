@@ -98,7 +98,12 @@ impl Settings {
         let (files, unused): (Files, _) =
             lenient::read(config.unwrap_or(&Value::Null)).map_err(SettingsError::Key)?;
         let mut warnings = warnings::about(&files, unused);
-        let flytes_namespace = files.actions.kubernetes.namespace.clone().filter(|name| !name.is_empty());
+        let flytes_namespace = files
+            .actions
+            .kubernetes
+            .namespace
+            .clone()
+            .filter(|name| !name.is_empty());
         let namespaces = options
             .namespaces
             .unwrap_or_else(|| vec![flytes_namespace.clone().unwrap_or("flyte".to_owned())]);
@@ -107,13 +112,21 @@ impl Settings {
                 "flyte.namespaces lacks {missing}, where Flyte creates its actions, so they will all fail"
             ));
         }
-        let of_the_runs =
-            files.runs.storage_prefix.parse::<Uri>().ok().filter(|prefix| prefix.scheme != "file");
+        let of_the_runs = files
+            .runs
+            .storage_prefix
+            .parse::<Uri>()
+            .ok()
+            .filter(|prefix| prefix.scheme != "file");
         let executor = &files.executor;
         let events_url = options.events_url.or(executor.events_service_url.clone());
         let cache_url = options.cache_url.or(executor.cache_service_url.clone());
         for (key, url, loss) in [
-            ("flyte.eventsUrl", &events_url, "Flyte will show no attempts, logs or outputs"),
+            (
+                "flyte.eventsUrl",
+                &events_url,
+                "Flyte will show no attempts, logs or outputs",
+            ),
             ("flyte.cacheUrl", &cache_url, "no task is cached"),
         ] {
             match url {
@@ -124,8 +137,11 @@ impl Settings {
                 _ => {}
             }
         }
-        let collects =
-            config.is_some() && executor.gc.interval.is_none_or(|interval| interval.positive().is_some());
+        let collects = config.is_some()
+            && executor
+                .gc
+                .interval
+                .is_none_or(|interval| interval.positive().is_some());
         Ok(Self {
             namespaces,
             digest: Sha256::digest(config.unwrap_or(&Value::Null).to_string()).into(),
@@ -151,7 +167,9 @@ impl Settings {
     }
 
     pub fn missing_config_grace(&self) -> Option<Duration> {
-        self.k8s().create_container_config_error_grace_period.map(|grace| grace.0)
+        self.k8s()
+            .create_container_config_error_grace_period
+            .map(|grace| grace.0)
     }
 
     /// Whether both were read from files with the same content.
@@ -166,7 +184,12 @@ impl Settings {
 
     /// Flyte's name for the plugin of a task type. Unless its config says otherwise, that is the type itself.
     pub(crate) fn plugin_for<'a>(&'a self, task_type: &'a str) -> &'a str {
-        self.files.tasks.task_plugins.default_for_task_types.get(task_type).map_or(task_type, String::as_str)
+        self.files
+            .tasks
+            .task_plugins
+            .default_for_task_types
+            .get(task_type)
+            .map_or(task_type, String::as_str)
     }
 
     pub(crate) fn k8s(&self) -> &K8s {
@@ -177,6 +200,10 @@ impl Settings {
     pub(crate) fn heartbeat(&self) -> Duration {
         // The service lets a reservation lapse after 30 s at most, whatever is asked for.
         let longest = Duration::from_secs(10);
-        self.files.executor.requeue_duration.positive().map_or(longest, |interval| interval.min(longest))
+        self.files
+            .executor
+            .requeue_duration
+            .positive()
+            .map_or(longest, |interval| interval.min(longest))
     }
 }

@@ -34,8 +34,16 @@ pub struct EventSink {
 
 impl EventSink {
     pub(crate) fn start(flyte: Arc<FlyteTranslator>, wake: Waker) -> Self {
-        let outbox = flyte.settings.events_url.as_deref().map(|url| Outbox::start(url, wake));
-        Self { flyte, outbox, active: Mutex::default() }
+        let outbox = flyte
+            .settings
+            .events_url
+            .as_deref()
+            .map(|url| Outbox::start(url, wake));
+        Self {
+            flyte,
+            outbox,
+            active: Mutex::default(),
+        }
     }
 
     fn serves(&self, action: &Action) -> bool {
@@ -45,13 +53,23 @@ impl EventSink {
     /// Queues the events that follow from the status, and returns whether Flyte has them all.
     fn send_events(
         &self,
-        Notice { action, spec, status, workloads, now }: Notice<'_>,
+        Notice {
+            action,
+            spec,
+            status,
+            workloads,
+            now,
+        }: Notice<'_>,
         is_deleted: bool,
     ) -> bool {
         let replaced = self.active.lock().insert(action.key(), action.uid.clone());
-        replaced.filter(|earlier| *earlier != action.uid).inspect(|earlier| self.drop_state(earlier));
+        replaced
+            .filter(|earlier| *earlier != action.uid)
+            .inspect(|earlier| self.drop_state(earlier));
         let Some(spec) = spec else { return false };
-        let Some(outbox) = self.outbox.as_ref().filter(|_| spec.task_template.is_some()) else { return true };
+        let Some(outbox) = self.outbox.as_ref().filter(|_| spec.task_template.is_some()) else {
+            return true;
+        };
         if status.conditions.is_empty() && !is_deleted {
             return true;
         }
@@ -95,36 +113,63 @@ impl Sink for EventSink {
     }
 
     fn follow_up(&self, notice: Notice<'_>, deletion_deadline: Option<Timestamp>) -> FollowUp {
-        let Notice { action, status, now, .. } = notice;
+        let Notice {
+            action, status, now, ..
+        } = notice;
         let has_label = |label: &str| action.labels.contains_key(label);
-        let release = FollowUp { release: true, ..FollowUp::default() };
+        let release = FollowUp {
+            release: true,
+            ..FollowUp::default()
+        };
         if !self.serves(action) {
             return release;
         }
         if let Some(finished_at) = status.finished_at().filter(|_| has_label(TERMINATED_LABEL)) {
             self.forget(&action.key());
-            let floor = if has_label(RECORDED_LABEL) { Duration::ZERO } else { TIME_TO_RECORD };
-            let keep = self.flyte.settings.keep_finished.filter(|_| deletion_deadline.is_none());
+            let floor = if has_label(RECORDED_LABEL) {
+                Duration::ZERO
+            } else {
+                TIME_TO_RECORD
+            };
+            let keep = self
+                .flyte
+                .settings
+                .keep_finished
+                .filter(|_| deletion_deadline.is_none());
             let due = keep.map(|keep| after(finished_at, keep.max(floor)));
             let delete = due.is_some_and(|due| due <= now);
-            return FollowUp { delete, wake_at: due.filter(|_| !delete), ..release };
+            return FollowUp {
+                delete,
+                wake_at: due.filter(|_| !delete),
+                ..release
+            };
         }
-        if let Some(cache) =
-            self.flyte.cache.as_ref().filter(|_| status.is_final() || deletion_deadline.is_some())
+        if let Some(cache) = self
+            .flyte
+            .cache
+            .as_ref()
+            .filter(|_| status.is_final() || deletion_deadline.is_some())
         {
             cache.end(&action.uid);
         }
         let delivered = self.send_events(notice, deletion_deadline.is_some());
         match (deletion_deadline, status.finished_at()) {
             (Some(deadline), _) if delivered || deadline <= now => release,
-            (Some(deadline), _) => FollowUp { wake_at: Some(deadline), ..FollowUp::default() },
+            (Some(deadline), _) => FollowUp {
+                wake_at: Some(deadline),
+                ..FollowUp::default()
+            },
             (None, Some(finished_at)) if delivered => {
                 let completed = finished_at.strftime("%Y-%m-%d.%H-%M").to_string();
                 let labels = vec![
                     (TERMINATED_LABEL, Some("terminated".to_owned())),
                     (COMPLETED_LABEL, Some(completed)),
                 ];
-                FollowUp { labels, wake_at: Some(now), ..release }
+                FollowUp {
+                    labels,
+                    wake_at: Some(now),
+                    ..release
+                }
             }
             (None, finished_at) => {
                 // A child copies its parent's labels. If the parent had ended, Flyte would ignore the child.
@@ -144,7 +189,13 @@ impl Sink for EventSink {
 
     fn forget(&self, action: &Key) {
         self.flyte.other_executor.forget(action);
-        self.flyte.connectors.as_ref().inspect(|connectors| connectors.polls.forget(action));
-        self.active.lock().remove(action).inspect(|uid| self.drop_state(uid));
+        self.flyte
+            .connectors
+            .as_ref()
+            .inspect(|connectors| connectors.polls.forget(action));
+        self.active
+            .lock()
+            .remove(action)
+            .inspect(|uid| self.drop_state(uid));
     }
 }

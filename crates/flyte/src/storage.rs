@@ -29,12 +29,20 @@ pub struct Storage {
 
 impl Storage {
     pub fn new(settings: Arc<Settings>) -> Self {
-        Self { prefixes: settings.storage_prefixes.clone(), settings, buckets: Arc::default() }
+        Self {
+            prefixes: settings.storage_prefixes.clone(),
+            settings,
+            buckets: Arc::default(),
+        }
     }
 
     /// The same stores, with access to these prefixes in place of those in the settings.
     pub fn limited_to(&self, prefixes: Vec<Uri>) -> Self {
-        Self { settings: self.settings.clone(), prefixes, buckets: self.buckets.clone() }
+        Self {
+            settings: self.settings.clone(),
+            prefixes,
+            buckets: self.buckets.clone(),
+        }
     }
 
     pub fn allows(&self, uri: &Uri) -> Result<(), String> {
@@ -47,21 +55,38 @@ impl Storage {
     }
 
     pub async fn read(&self, uri: &Uri) -> Result<Content, Fault> {
-        let limit_mib = self.settings.files.storage.limits.max_download_mbs.max(SDK_LIMIT_MIB);
-        match self.request("read", uri, |store, path| async move { found(store.get(&path).await) }).await? {
+        let limit_mib = self
+            .settings
+            .files
+            .storage
+            .limits
+            .max_download_mbs
+            .max(SDK_LIMIT_MIB);
+        match self
+            .request(
+                "read",
+                uri,
+                |store, path| async move { found(store.get(&path).await) },
+            )
+            .await?
+        {
             None => Ok(Content::Absent),
             Some(object) if object.meta.size > limit_mib.saturating_mul(1 << 20) => {
                 Ok(Content::TooLarge { limit_mib })
             }
-            Some(object) => {
-                object.bytes().await.map(Content::Bytes).map_err(|error| failed("read", uri, &error))
-            }
+            Some(object) => object
+                .bytes()
+                .await
+                .map(Content::Bytes)
+                .map_err(|error| failed("read", uri, &error)),
         }
     }
 
     pub async fn exists(&self, uri: &Uri) -> Result<bool, Fault> {
         Ok(self
-            .request("read", uri, |store, path| async move { found(store.head(&path).await) })
+            .request("read", uri, |store, path| async move {
+                found(store.head(&path).await)
+            })
             .await?
             .is_some())
     }
@@ -75,8 +100,10 @@ impl Storage {
     }
 
     pub async fn delete(&self, uri: &Uri) -> Result<(), Fault> {
-        self.request("delete", uri, |store, path| async move { found(store.delete(&path).await).map(drop) })
-            .await
+        self.request("delete", uri, |store, path| async move {
+            found(store.delete(&path).await).map(drop)
+        })
+        .await
     }
 
     /// Makes a request, and repeats it if the bucket turns out to be in another region.
@@ -104,7 +131,8 @@ impl Storage {
 
     /// The client for a bucket. With a `region`, it is set up anew for that one.
     fn bucket(&self, uri: &Uri, region: Option<String>) -> Result<Arc<dyn ObjectStore>, Fault> {
-        let (mut buckets, name) = (self.buckets.lock(), uri.bucket_root().to_string());
+        let mut buckets = self.buckets.lock();
+        let name = uri.bucket_root().to_string();
         if let Some(store) = buckets.get(&name).filter(|_| region.is_none()) {
             return Ok(store.clone());
         }
@@ -128,6 +156,9 @@ fn failed(verb: &str, what: &impl std::fmt::Display, error: &dyn std::error::Err
     let why = taskaction_api::text::error_chain(error);
     Fault::system(
         Cause::Storage,
-        format!("cannot {verb} {what}: {}", why.split('<').next().unwrap_or_default().trim_end()),
+        format!(
+            "cannot {verb} {what}: {}",
+            why.split('<').next().unwrap_or_default().trim_end()
+        ),
     )
 }

@@ -64,11 +64,15 @@ impl FlyteTask {
             let uri = uri.and_then(|uri| storage.allows(&uri).map(|()| uri));
             uri.map_err(|problem| Fault::invalid_spec(format!("spec.{field}: {problem}")))
         };
-        let input_prefix =
-            allowed("inputUri", input_uri.strip_suffix("/inputs.pb").unwrap_or(&input_uri).parse())?;
+        let input_prefix = allowed(
+            "inputUri",
+            input_uri.strip_suffix("/inputs.pb").unwrap_or(&input_uri).parse(),
+        )?;
         let base = allowed("runOutputBase", run_output_base.parse())?;
-        let output_root =
-            allowed("actionName", Ok(base.sharded(&action.namespace, &action.name).join(&names.action)))?;
+        let output_root = allowed(
+            "actionName",
+            Ok(base.sharded(&action.namespace, &action.name).join(&names.action)),
+        )?;
         let template = decode_template(spec)?;
         let mut options = template.metadata.clone().unwrap_or_default();
         if options.pod_template_name.is_empty() {
@@ -79,7 +83,12 @@ impl FlyteTask {
                 .interruptible
                 .unwrap_or(options.interruptible_value == Some(InterruptibleValue::Interruptible(true))),
             pod_templates: Arc::default(),
-            encoded_template: spec.task_template.clone().map(|bytes| bytes.0).unwrap_or_default().into(),
+            encoded_template: spec
+                .task_template
+                .clone()
+                .map(|bytes| bytes.0)
+                .unwrap_or_default()
+                .into(),
             env_vars: spec.env_vars.clone(),
             cache_key: spec.cache_key.clone().unwrap_or_default(),
             settings,
@@ -96,8 +105,8 @@ impl FlyteTask {
     }
 
     pub fn limits(&self) -> Limits {
-        let (retries, timeouts) =
-            (self.options.retries.unwrap_or_default(), self.options.timeouts.unwrap_or_default());
+        let retries = self.options.retries.unwrap_or_default();
+        let timeouts = self.options.timeouts.unwrap_or_default();
         let backoff = retries.backoff.unwrap_or_default();
         let first = positive(backoff.base).unwrap_or_default();
         Limits {
@@ -151,15 +160,22 @@ impl FlyteTask {
     pub async fn sleep_length(&self) -> Result<Duration, Fault> {
         let wrong =
             || bad_task("core-sleep takes one input, a duration that is not negative, and has no outputs");
-        let ([variable], []) = (self.input_variables(), self.output_variables()) else { return Err(wrong()) };
-        let given = self.inputs().await?.literals.remove(&variable.key).and_then(|literal| literal.value);
-        let Some(literal::Value::Scalar(scalar)) = given else { return Err(wrong()) };
+        let ([variable], []) = (self.input_variables(), self.output_variables()) else {
+            return Err(wrong());
+        };
+        let given = self
+            .inputs()
+            .await?
+            .literals
+            .remove(&variable.key)
+            .and_then(|literal| literal.value);
+        let Some(literal::Value::Scalar(scalar)) = given else {
+            return Err(wrong());
+        };
         match scalar.value {
-            Some(scalar::Value::Primitive(Primitive { value: Some(primitive::Value::Duration(length)) }))
-                if length.seconds >= 0 && length.nanos >= 0 =>
-            {
-                Ok(positive(Some(length)).unwrap_or_default())
-            }
+            Some(scalar::Value::Primitive(Primitive {
+                value: Some(primitive::Value::Duration(length)),
+            })) if length.seconds >= 0 && length.nanos >= 0 => Ok(positive(Some(length)).unwrap_or_default()),
             _ => Err(wrong()),
         }
     }
@@ -174,9 +190,9 @@ impl FlyteTask {
         let uri = self.input_prefix.join("inputs.pb");
         match self.storage.read(&uri).await? {
             Content::Bytes(bytes) => Ok(bytes),
-            Content::TooLarge { limit_mib } => {
-                Err(bad_task(format!("{uri} is larger than the limit of {limit_mib} MiB")))
-            }
+            Content::TooLarge { limit_mib } => Err(bad_task(format!(
+                "{uri} is larger than the limit of {limit_mib} MiB"
+            ))),
             Content::Absent => Err(Fault::system(Cause::Storage, format!("{uri} does not exist"))),
         }
     }
@@ -192,10 +208,15 @@ pub fn check_required_fields(spec: &TaskActionSpec) -> Result<(), Fault> {
         ("inputUri", &spec.input_uri),
         ("runOutputBase", &spec.run_output_base),
     ];
-    let empty = required.iter().filter(|(_, value)| value.as_deref().is_none_or(str::is_empty));
+    let empty = required
+        .iter()
+        .filter(|(_, value)| value.as_deref().is_none_or(str::is_empty));
     match empty.map(|(field, _)| *field).collect::<Vec<_>>().as_slice() {
         [] => Ok(()),
-        empty => Err(Fault::invalid_spec(format!("required spec fields are empty: [{}]", empty.join(" ")))),
+        empty => Err(Fault::invalid_spec(format!(
+            "required spec fields are empty: [{}]",
+            empty.join(" ")
+        ))),
     }
 }
 
@@ -204,7 +225,10 @@ pub fn decode_template(spec: &TaskActionSpec) -> Result<TaskTemplate, Fault> {
     let decoded = match bytes.len() {
         0 => Err("is empty".to_owned()),
         1..=TEMPLATE_LIMIT => TaskTemplate::decode(bytes).map_err(|error| brief(&error)),
-        _ => Err(format!("is larger than the limit of {} MiB", TEMPLATE_LIMIT >> 20)),
+        _ => Err(format!(
+            "is larger than the limit of {} MiB",
+            TEMPLATE_LIMIT >> 20
+        )),
     };
     decoded.map_err(|problem| Fault::invalid_spec(format!("spec.taskTemplate: {problem}")))
 }

@@ -10,13 +10,16 @@ pub fn filled_for_the_task(uri: &str, task: &FlyteTask, attempt: i32) -> String 
 }
 
 pub fn filled(uri: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
-    let Ok(uri) = fill(uri, |name| Ok::<_, Infallible>(value_of(name).filter(|value| !value.is_empty())));
+    let Ok(uri) = fill(uri, |name| {
+        Ok::<_, Infallible>(value_of(name).filter(|value| !value.is_empty()))
+    });
     uri
 }
 
 pub fn variable_of_the_task(task: &FlyteTask, attempt: i32, name: &str) -> Option<String> {
-    if let Some((_, key)) =
-        name.split_once('.').filter(|(prefix, _)| prefix.eq_ignore_ascii_case("taskConfig"))
+    if let Some((_, key)) = name
+        .split_once('.')
+        .filter(|(prefix, _)| prefix.eq_ignore_ascii_case("taskConfig"))
     {
         return task.template.config.get(key).cloned();
     }

@@ -28,13 +28,19 @@ fn task_of(template: Vec<u8>, mut config: Value, options: Value, changes: Value)
         "runName": "r1", "actionName": "a0", "project": "p", "domain": "d", "taskType": "python",
         "inputUri": "s3://b/in/inputs.pb", "runOutputBase": "s3://b/p/d/r1/", "taskTemplate": ByteString(template),
     });
-    spec.as_object_mut().unwrap().extend(serde_json::from_value::<serde_json::Map<_, _>>(changes).unwrap());
+    spec.as_object_mut()
+        .unwrap()
+        .extend(serde_json::from_value::<serde_json::Map<_, _>>(changes).unwrap());
     config["storage"]["container"] = "b".into();
     let spec: TaskActionSpec = serde_json::from_value(spec).unwrap();
     let settings = Arc::new(Settings::new(Some(&config), serde_json::from_value(options).unwrap()).unwrap());
     let labels = [("team".to_owned(), "action".to_owned())].into();
-    let action =
-        Action { namespace: "flyte".to_owned(), name: "r1-a0".to_owned(), labels, ..Action::default() };
+    let action = Action {
+        namespace: "flyte".to_owned(),
+        name: "r1-a0".to_owned(),
+        labels,
+        ..Action::default()
+    };
     FlyteTask::new(&action, &spec, settings.clone(), Arc::new(Storage::new(settings)))
 }
 

@@ -63,10 +63,18 @@ impl FlyteTranslator {
     /// namespace has lost the right to use our credentials.
     fn launched_task(&self, action: &Action, spec: &TaskActionSpec) -> Result<FlyteTask, Fault> {
         let own = [&spec.input_uri, &spec.run_output_base].into_iter().flatten();
-        let own: Vec<_> = own.filter_map(|uri| uri.trim_end_matches("/inputs.pb").parse().ok()).collect();
-        let storage = self.storage.limited_to(own.iter().map(Uri::bucket_root).collect());
+        let own: Vec<_> = own
+            .filter_map(|uri| uri.trim_end_matches("/inputs.pb").parse().ok())
+            .collect();
+        let storage = self
+            .storage
+            .limited_to(own.iter().map(Uri::bucket_root).collect());
         let mut task = FlyteTask::new(action, spec, self.settings.clone(), Arc::new(storage))?;
-        let readable = if self.check_namespace(action).is_ok() { task.own_prefixes() } else { Vec::new() };
+        let readable = if self.check_namespace(action).is_ok() {
+            task.own_prefixes()
+        } else {
+            Vec::new()
+        };
         task.storage = Arc::new(self.storage.limited_to(readable));
         task.options.discoverable = false;
         Ok(task)
@@ -91,7 +99,10 @@ impl Translator for FlyteTranslator {
     }
 
     fn name_limit(&self, spec: &TaskActionSpec) -> Option<usize> {
-        let task_type = spec.task_type.as_deref().filter(|_| spec.task_template.is_some())?;
+        let task_type = spec
+            .task_type
+            .as_deref()
+            .filter(|_| spec.task_template.is_some())?;
         Some(engine::named(self.settings.plugin_for(task_type))?.name_limit)
     }
 
@@ -106,21 +117,36 @@ impl Translator for FlyteTranslator {
                 self.check_namespace(action)?;
             }
             let work = Work::Custom(Arc::new(Condition::of(action, spec, status)));
-            return Ok(Translation { work, limits: Limits::default(), launch_blocker: None });
+            return Ok(Translation {
+                work,
+                limits: Limits::default(),
+                launch_blocker: None,
+            });
         }
         let (routed, launch_blocker) = match self
             .task(action, spec, status)
             .and_then(|it| it.check_type().map(|()| it))
         {
             // Flyte's executor keeps its reference to a connector's job in `pluginState`, in a form that only Go reads.
-            Ok(RoutedTask { runner: Runner::Connector, .. }) if status.plugin_state.is_some() => {
+            Ok(RoutedTask {
+                runner: Runner::Connector,
+                ..
+            }) if status.plugin_state.is_some() => {
                 let message = "Flyte's executor may have started this task on its connector, so starting it again could run it twice";
-                return Err(Failure::system(code::WORKLOAD_UNCONFIRMED, Cause::Connector, message));
+                return Err(Failure::system(
+                    code::WORKLOAD_UNCONFIRMED,
+                    Cause::Connector,
+                    message,
+                ));
             }
             Ok(routed) => (routed, None),
             // It has been launched, so its spec is valid and the settings must have changed.
             Err(fault) if !status.attempt_history.is_empty() => (
-                RoutedTask::new(self.launched_task(action, spec)?, status, self.connectors.as_deref()),
+                RoutedTask::new(
+                    self.launched_task(action, spec)?,
+                    status,
+                    self.connectors.as_deref(),
+                ),
                 Some(fault),
             ),
             // For this mistake Flyte's executor gives the conditions a reason of their own.
@@ -129,7 +155,11 @@ impl Translator for FlyteTranslator {
             }
             Err(fault) => return Err(fault.into()),
         };
-        Ok(Translation { limits: routed.task.limits(), work: Work::Custom(Arc::new(routed)), launch_blocker })
+        Ok(Translation {
+            limits: routed.task.limits(),
+            work: Work::Custom(Arc::new(routed)),
+            launch_blocker,
+        })
     }
 
     fn amend(&self, action: &Action, spec: &TaskActionSpec, status: &mut TaskActionStatus, now: Timestamp) {
@@ -158,6 +188,8 @@ impl Translator for FlyteTranslator {
 pub fn work_to_preview(work: Work) -> Result<Work, Fault> {
     match work.custom::<Condition>().as_deref().and_then(Condition::problem) {
         Some(problem) => Err(Fault::invalid_spec(problem)),
-        None => Ok(work.custom::<RoutedTask>().map_or(work, |routed| routed.inner_work())),
+        None => Ok(work
+            .custom::<RoutedTask>()
+            .map_or(work, |routed| routed.inner_work())),
     }
 }

@@ -25,7 +25,10 @@ impl Uri {
     }
 
     pub fn bucket_root(&self) -> Self {
-        Self { segments: Vec::new(), ..self.clone() }
+        Self {
+            segments: Vec::new(),
+            ..self.clone()
+        }
     }
 
     pub fn path(&self) -> String {
@@ -36,17 +39,23 @@ impl Uri {
     /// Flyte's services compute this too, so the formula cannot change.
     pub fn sharded(&self, namespace: &str, action: &str) -> Self {
         let bytes = namespace.bytes().chain(*b"/").chain(action.bytes());
-        let hash =
-            bytes.fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+        let hash = bytes.fold(0x811c_9dc5_u32, |hash, byte| {
+            (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+        });
         let digit = |index: u32| char::from(b"abcdefghijklmnopqrstuvwxyz0123456789"[(index % 36) as usize]);
         let mut sharded = self.clone();
-        sharded.segments.insert(0, [digit(hash / 36), digit(hash)].iter().collect());
+        sharded
+            .segments
+            .insert(0, [digit(hash / 36), digit(hash)].iter().collect());
         sharded
     }
 
     /// Azure has two schemes for one container, whose name may be followed by `@` and the account's host.
     fn is_in_bucket_of(&self, prefix: &Self) -> bool {
-        if [self, prefix].iter().all(|uri| matches!(uri.scheme.as_str(), "abfs" | "abfss")) {
+        if [self, prefix]
+            .iter()
+            .all(|uri| matches!(uri.scheme.as_str(), "abfs" | "abfss"))
+        {
             return self.bucket == prefix.bucket || self.bucket.split('@').next() == Some(&prefix.bucket);
         }
         (&self.scheme, &self.bucket) == (&prefix.scheme, &prefix.bucket)
@@ -55,10 +64,16 @@ impl Uri {
     /// Whether it lies under `prefix`, or under a shard of it.
     pub fn is_under(&self, prefix: &Self) -> bool {
         let is_shard = |first: &String| {
-            first.len() == 2 && first.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())
+            first.len() == 2
+                && first
+                    .bytes()
+                    .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())
         };
-        let unsharded =
-            self.segments.split_first().filter(|(first, _)| is_shard(first)).map(|(_, rest)| rest);
+        let unsharded = self
+            .segments
+            .split_first()
+            .filter(|(first, _)| is_shard(first))
+            .map(|(_, rest)| rest);
         self.is_in_bucket_of(prefix)
             && [Some(&self.segments[..]), unsharded]
                 .into_iter()
@@ -71,21 +86,28 @@ impl FromStr for Uri {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (scheme, rest) =
-            text.split_once("://").ok_or_else(|| format!("\"{text}\" is not like s3://bucket/path"))?;
+        let (scheme, rest) = text
+            .split_once("://")
+            .ok_or_else(|| format!("\"{text}\" is not like s3://bucket/path"))?;
         let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
         if text.contains(|c: char| c.is_control() || c == '\\') || bucket.starts_with('.') {
             return Err(format!("\"{text}\" has characters that storage does not allow"));
         }
-        Ok(Self { scheme: scheme.to_ascii_lowercase(), bucket: bucket.to_owned(), segments: Vec::new() }
-            .join(path))
+        Ok(Self {
+            scheme: scheme.to_ascii_lowercase(),
+            bucket: bucket.to_owned(),
+            segments: Vec::new(),
+        }
+        .join(path))
     }
 }
 
 impl fmt::Display for Uri {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://{}", self.scheme, self.bucket)?;
-        self.segments.iter().try_for_each(|segment| write!(f, "/{segment}"))
+        self.segments
+            .iter()
+            .try_for_each(|segment| write!(f, "/{segment}"))
     }
 }
 
@@ -100,18 +122,32 @@ mod tests {
     #[test]
     fn shards_as_flyte_does() {
         assert_eq!(
-            uri("s3://b/p/d/r1/").sharded("flyte", "r1-a0").join("a0/1").to_string(),
+            uri("s3://b/p/d/r1/")
+                .sharded("flyte", "r1-a0")
+                .join("a0/1")
+                .to_string(),
             "s3://b/xt/p/d/r1/a0/1"
         );
-        assert_eq!(uri("s3://b").sharded("flyte", "myrun-a0").to_string(), "s3://b/6b");
+        assert_eq!(
+            uri("s3://b").sharded("flyte", "myrun-a0").to_string(),
+            "s3://b/6b"
+        );
     }
 
     #[test]
     fn an_azure_container_has_several_spellings() {
         for (text, prefix, inside) in [
             ("abfss://data@team.dfs.core.windows.net/x", "abfs://data", true),
-            ("abfs://data@team.dfs.core.windows.net/x", "abfss://data@team.dfs.core.windows.net", true),
-            ("abfs://data@other.dfs.core.windows.net/x", "abfs://data@team.dfs.core.windows.net", false),
+            (
+                "abfs://data@team.dfs.core.windows.net/x",
+                "abfss://data@team.dfs.core.windows.net",
+                true,
+            ),
+            (
+                "abfs://data@other.dfs.core.windows.net/x",
+                "abfs://data@team.dfs.core.windows.net",
+                false,
+            ),
             ("abfs://other@data/x", "abfs://data", false),
         ] {
             assert_eq!(uri(text).is_under(&uri(prefix)), inside, "{text}");

@@ -98,7 +98,10 @@ causes! {
 
 impl Cause {
     pub fn all_in(class: CauseClass) -> impl Iterator<Item = Self> {
-        CAUSES.iter().filter(move |(_, classes)| classes.contains(&class)).map(|(cause, _)| *cause)
+        CAUSES
+            .iter()
+            .filter(move |(_, classes)| classes.contains(&class))
+            .map(|(cause, _)| *cause)
     }
 
     /// Whether an action waits for this because somebody wants it to. That deserves no warning.
@@ -108,7 +111,11 @@ impl Cause {
 
     /// The cause with this name, as read back from a status.
     pub fn named(name: &str) -> Self {
-        CAUSES.iter().map(|(cause, _)| *cause).find(|cause| cause.name() == name).unwrap_or(Self::Unknown)
+        CAUSES
+            .iter()
+            .map(|(cause, _)| *cause)
+            .find(|cause| cause.name() == name)
+            .unwrap_or(Self::Unknown)
     }
 }
 

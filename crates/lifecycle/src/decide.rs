@@ -27,14 +27,22 @@ pub fn decide(snapshot: &Snapshot) -> Plan {
         let mut memory = snapshot.memory.clone();
         match next_status::find(snapshot, action, progress, &mut memory) {
             Ok(next) => written = plan_write(snapshot, (action, stored), next, &mut memory, &mut plan),
-            Err(question) => return Plan { effects: vec![*question], ..plan },
+            Err(question) => {
+                return Plan {
+                    effects: vec![*question],
+                    ..plan
+                };
+            }
         }
         plan.memory = Some(memory);
     } else if let Some(effect) = refresh_final_status(snapshot) {
         plan.effects.push(effect);
     }
     // The rest follows from the stored status alone, so any replica can finish what a crash has interrupted.
-    let stored = snapshot.action.as_ref().zip(written.as_ref().or(snapshot.status.as_ref()));
+    let stored = snapshot
+        .action
+        .as_ref()
+        .zip(written.as_ref().or(snapshot.status.as_ref()));
     let status = stored.map(|(action, status)| snapshot.with_missing_record(action, status));
     let status = status.as_deref();
     if plan.effects.last() != Some(&Effect::ReadAction) {
@@ -64,17 +72,29 @@ pub fn decide(snapshot: &Snapshot) -> Plan {
 fn plan_write(
     snapshot: &Snapshot,
     (action, stored): (&Action, &TaskActionStatus),
-    Transition { status, notes, wake_at, .. }: Transition,
+    Transition {
+        status,
+        notes,
+        wake_at,
+        ..
+    }: Transition,
     memory: &mut Memory,
     plan: &mut Plan,
 ) -> Option<TaskActionStatus> {
     wake_at.inspect(|time| plan.wake_at(*time, snapshot.now));
     let earlier = snapshot.draft();
-    let notes = [earlier.map(|draft| draft.notes.clone()).unwrap_or_default(), notes].concat();
+    let notes = [
+        earlier.map(|draft| draft.notes.clone()).unwrap_or_default(),
+        notes,
+    ]
+    .concat();
     let same_wait = earlier.filter(|draft| draft.status.is_final() == status.is_final());
     let since = same_wait.map_or(snapshot.uptime, |draft| draft.since);
     // A write may wait only if a new leader would learn the same from the workload's own object.
-    let has_object = status.attempt_history.last().is_some_and(|record| record.uid.is_some());
+    let has_object = status
+        .attempt_history
+        .last()
+        .is_some_and(|record| record.uid.is_some());
     let patience = if status.is_final() {
         // Whoever reads the end in status may ask a sink for the rest. Meanwhile our finalizer keeps the workload.
         snapshot.policy.outage_tolerance
@@ -103,8 +123,17 @@ fn plan_write(
         return None;
     }
     // An action that ends with its first write never needs the finalizers of sinks.
-    let finalizers = if status.is_final() { Vec::new() } else { finalizers::missing(snapshot, action, true) };
-    let write = StatusWrite { status: status.clone(), notes, finalizers, wait_for_sinks: delay };
+    let finalizers = if status.is_final() {
+        Vec::new()
+    } else {
+        finalizers::missing(snapshot, action, true)
+    };
+    let write = StatusWrite {
+        status: status.clone(),
+        notes,
+        finalizers,
+        wait_for_sinks: delay,
+    };
     plan.effects.push(Effect::WriteStatus(Box::new(write)));
     Some(status)
 }
@@ -112,8 +141,10 @@ fn plan_write(
 /// An edit after the end, or an end that an earlier release recorded, needs one more write for kstatus. A
 /// translated action needs none, since only the system that wrote it reads it.
 fn refresh_final_status(snapshot: &Snapshot) -> Option<Effect> {
-    let action =
-        snapshot.action.as_ref().filter(|action| action.deleted_at.is_none() && !action.is_translated)?;
+    let action = snapshot
+        .action
+        .as_ref()
+        .filter(|action| action.deleted_at.is_none() && !action.is_translated)?;
     let stored = snapshot.status.as_ref().filter(|status| status.is_final())?;
     if snapshot.memory.needs_live_read || !has_stale_health(stored, action.generation) {
         return None;
@@ -124,15 +155,24 @@ fn refresh_final_status(snapshot: &Snapshot) -> Option<Effect> {
     }
     let mut status = stored.clone();
     refresh_health(&mut status, action.generation);
-    Some(Effect::WriteStatus(Box::new(StatusWrite { status, ..StatusWrite::default() })))
+    Some(Effect::WriteStatus(Box::new(StatusWrite {
+        status,
+        ..StatusWrite::default()
+    })))
 }
 
 /// When a finished action has outlived its `ttlSecondsAfterFinished`.
 fn expiry(snapshot: &Snapshot, status: Option<&TaskActionStatus>) -> Option<Timestamp> {
-    let action =
-        snapshot.action.as_ref().filter(|it| it.deleted_at.is_none() && !snapshot.memory.needs_live_read)?;
+    let action = snapshot
+        .action
+        .as_ref()
+        .filter(|it| it.deleted_at.is_none() && !snapshot.memory.needs_live_read)?;
     let ttl = action.limits.ttl?;
     // The end is stored in whole seconds: round up, so that the record is never kept too briefly.
-    let rounding = if ttl.is_zero() { Duration::ZERO } else { Duration::from_secs(1) };
+    let rounding = if ttl.is_zero() {
+        Duration::ZERO
+    } else {
+        Duration::from_secs(1)
+    };
     Some(after(status?.finished_at()?, ttl.saturating_add(rounding)))
 }

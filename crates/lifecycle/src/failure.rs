@@ -25,7 +25,10 @@ pub struct Failure {
 impl Failure {
     /// The task's own failure, which spends a retry.
     pub fn task(code: impl Into<Cow<'static, str>>, message: impl Into<String>) -> Self {
-        Self { retryable: true, ..Self::permanent(code, message) }
+        Self {
+            retryable: true,
+            ..Self::permanent(code, message)
+        }
     }
 
     /// The user's mistake, which no retry would mend.
@@ -42,7 +45,11 @@ impl Failure {
     }
 
     pub fn system(code: &'static str, cause: Cause, message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::System, cause: Some(cause), ..Self::permanent(code, message) }
+        Self {
+            kind: ErrorKind::System,
+            cause: Some(cause),
+            ..Self::permanent(code, message)
+        }
     }
 
     pub fn with_reason(self, reason: &'static str) -> Self {

@@ -57,7 +57,13 @@ pub struct Fault {
 impl Fault {
     pub fn new(verdict: Verdict, cause: Cause, message: impl AsRef<str>) -> Self {
         let message = text::capped(message.as_ref(), crate::status::MESSAGE_LIMIT);
-        Self { verdict, cause, message, retry_after: None, create_outcome: CreateOutcome::OnlyIfEarlier }
+        Self {
+            verdict,
+            cause,
+            message,
+            retry_after: None,
+            create_outcome: CreateOutcome::OnlyIfEarlier,
+        }
     }
 
     pub fn system(cause: Cause, message: impl AsRef<str>) -> Self {
@@ -76,12 +82,18 @@ impl Fault {
 
     /// A refusal that may pass, and when to ask again if nothing wakes the action sooner.
     pub fn wait(cause: Cause, retry_after: Duration, message: impl AsRef<str>) -> Self {
-        Self { retry_after: Some(retry_after), ..Self::new(Verdict::Wait, cause, message) }
+        Self {
+            retry_after: Some(retry_after),
+            ..Self::new(Verdict::Wait, cause, message)
+        }
     }
 
     /// The same fault, where it is known that no workload exists.
     pub fn with_nothing_created(self) -> Self {
-        Self { create_outcome: CreateOutcome::NotCreated, ..self }
+        Self {
+            create_outcome: CreateOutcome::NotCreated,
+            ..self
+        }
     }
 
     /// Whether another target could answer differently. The spec, a cache of results and an object store are

@@ -22,7 +22,13 @@ pub(crate) fn set_conditions(status: &mut TaskActionStatus, now: Timestamp) {
     if status.is_final() {
         status.conditions.retain(|it| it.type_ != condition::RECONCILING);
     } else if !status.conditions.is_empty() {
-        set_condition(status, condition::RECONCILING, true, (condition::PROGRESSING, ""), now);
+        set_condition(
+            status,
+            condition::RECONCILING,
+            true,
+            (condition::PROGRESSING, ""),
+            now,
+        );
     }
 }
 
@@ -38,7 +44,9 @@ pub(crate) fn refresh_health(status: &mut TaskActionStatus, generation: i64) {
 
 /// Whether kstatus would misread this final status.
 pub(crate) fn has_stale_health(status: &TaskActionStatus, generation: i64) -> bool {
-    status.observed_generation.is_some_and(|observed| observed != generation)
+    status
+        .observed_generation
+        .is_some_and(|observed| observed != generation)
         || status.true_condition(condition::RECONCILING).is_some()
         || (status.true_condition(condition::FAILED).is_some()
             && status.true_condition(condition::STALLED).is_none())

@@ -23,7 +23,10 @@ pub struct Limits {
 impl Limits {
     /// The limits of an action whose spec sets none.
     pub fn usual() -> Self {
-        Self { retry_backoff: Backoff::doubling(DEFAULT_RETRY_BACKOFF), ..Self::default() }
+        Self {
+            retry_backoff: Backoff::doubling(DEFAULT_RETRY_BACKOFF),
+            ..Self::default()
+        }
     }
 
     /// These limits, with each one that `spec` sets replaced. A field that does not parse is skipped, and
@@ -71,15 +74,23 @@ impl MemoryGrowth {
                 spec.limit
             )));
         }
-        Ok(Self { factor: spec.factor.unwrap_or(2.0), limit: spec.limit.clone() })
+        Ok(Self {
+            factor: spec.factor.unwrap_or(2.0),
+            limit: spec.limit.clone(),
+        })
     }
 
     /// The next size after `current`, if there is a larger one.
     pub fn after(&self, current: &str) -> Option<String> {
-        let (current, limit) = (nanos(current)?, nanos(&self.limit)?);
+        let current = nanos(current)?;
+        let limit = nanos(&self.limit)?;
         let mebibytes = f64::from(u32::try_from(current.div_ceil(MIB)).ok()?);
         let grown = format!("{}Mi", (mebibytes * self.factor).ceil());
-        let next = if nanos(&grown)? < limit { grown } else { self.limit.clone() };
+        let next = if nanos(&grown)? < limit {
+            grown
+        } else {
+            self.limit.clone()
+        };
         (nanos(&next)? > current).then_some(next)
     }
 }
@@ -90,8 +101,11 @@ mod tests {
 
     #[test]
     fn grows_to_the_limit_and_no_further() {
-        let growth =
-            MemoryGrowth::new(&OnOutOfMemory { factor: Some(1.5), limit: "1Gi".to_owned() }).unwrap();
+        let growth = MemoryGrowth::new(&OnOutOfMemory {
+            factor: Some(1.5),
+            limit: "1Gi".to_owned(),
+        })
+        .unwrap();
         for (current, next) in [
             ("100Mi", Some("150Mi")),
             ("1M", Some("2Mi")),
@@ -101,6 +115,12 @@ mod tests {
         ] {
             assert_eq!(growth.after(current).as_deref(), next, "{current}");
         }
-        assert!(MemoryGrowth::new(&OnOutOfMemory { factor: None, limit: "8GB".to_owned() }).is_err());
+        assert!(
+            MemoryGrowth::new(&OnOutOfMemory {
+                factor: None,
+                limit: "8GB".to_owned()
+            })
+            .is_err()
+        );
     }
 }

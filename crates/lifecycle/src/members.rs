@@ -66,14 +66,22 @@ impl History {
     pub fn add(&mut self, members: &[Member], now: Timestamp) {
         self.has_run |= members.iter().any(|member| member.has_run);
         let failures = members.iter().flat_map(|member| {
-            [&member.state].into_iter().chain(&member.last_crash).map(move |state| (member, state))
+            [&member.state]
+                .into_iter()
+                .chain(&member.last_crash)
+                .map(move |state| (member, state))
         });
         let failures = failures.filter_map(|(member, state)| match state {
-            State::Ended { at, outcome: Outcome::Failed(_), .. } => Some((*at, &member.name, state)),
+            State::Ended {
+                at,
+                outcome: Outcome::Failed(_),
+                ..
+            } => Some((*at, &member.name, state)),
             _ => None,
         });
         if let Some((_, name, state)) = failures.min_by_key(|(at, name, _)| (*at, *name)) {
-            self.first_failure.get_or_insert_with(|| (name.clone(), state.clone()));
+            self.first_failure
+                .get_or_insert_with(|| (name.clone(), state.clone()));
         }
         for member in members {
             match &member.state {
@@ -81,7 +89,8 @@ impl History {
                 // A controller deletes its own Pods when it fails, so a plain delete explains nothing.
                 State::Lost { cause, .. } if *cause != Cause::Deleted => {
                     self.last_loss = Some((now, member.state.clone()));
-                    self.false_successes.extend(member.looks_successful.then(|| member.name.clone()));
+                    self.false_successes
+                        .extend(member.looks_successful.then(|| member.name.clone()));
                 }
                 State::Refused(_) => self.rejection = Some(member.state.clone()),
                 _ => {}
@@ -110,14 +119,24 @@ pub fn combine(parent: &Parent, members: &[Member], history: &History, now: Time
         (State::Ended { .. } | State::Running { .. } | State::Queued { cause: None, .. }, Some(loss)) => {
             (loss.clone(), None)
         }
-        (State::Ended { outcome: Outcome::Succeeded, .. }, _)
-            if let Some((_, loss)) = &history.last_loss
-                && parent.failed_pods.is_some_and(|failed| failed < history.false_successes.len()) =>
+        (
+            State::Ended {
+                outcome: Outcome::Succeeded,
+                ..
+            },
+            _,
+        ) if let Some((_, loss)) = &history.last_loss
+            && parent
+                .failed_pods
+                .is_some_and(|failed| failed < history.false_successes.len()) =>
         {
             (loss.clone(), None)
         }
         (
-            State::Ended { outcome: Outcome::Failed(_), .. }
+            State::Ended {
+                outcome: Outcome::Failed(_),
+                ..
+            }
             | State::Running { .. }
             | State::Queued { cause: None, .. },
             _,
@@ -125,15 +144,27 @@ pub fn combine(parent: &Parent, members: &[Member], history: &History, now: Time
             (rejection.clone(), None)
         }
         // Some controllers give up at the first refusal of a Pod.
-        (State::Ended { outcome: Outcome::Failed(_), .. }, _)
-            if let Some(denial) =
-                parent.refusal.as_ref().filter(|it| it.verdict == Verdict::Denied && !history.has_run) =>
+        (
+            State::Ended {
+                outcome: Outcome::Failed(_),
+                ..
+            },
+            _,
+        ) if let Some(denial) = parent
+            .refusal
+            .as_ref()
+            .filter(|it| it.verdict == Verdict::Denied && !history.has_run) =>
         {
             (State::Refused(denial.clone()), None)
         }
-        (State::Ended { at, outcome: Outcome::Failed(failure), .. }, _) if failure.retryable => {
-            (explain_failure(*at, failure, history, now), None)
-        }
+        (
+            State::Ended {
+                at,
+                outcome: Outcome::Failed(failure),
+                ..
+            },
+            _,
+        ) if failure.retryable => (explain_failure(*at, failure, history, now), None),
         (State::Running { .. } | State::Queued { cause: None, .. }, _) => progress(parent, members, history),
         (state, _) => (state.clone(), None),
     };
@@ -151,15 +182,32 @@ pub fn combine(parent: &Parent, members: &[Member], history: &History, now: Time
 
 /// That of the primary Pod, or else of the last to leave one.
 fn result_of(members: &[Member]) -> Option<String> {
-    let ended_at = |member: &Member| if let State::Ended { at, .. } = member.state { Some(at) } else { None };
+    let ended_at = |member: &Member| {
+        if let State::Ended { at, .. } = member.state {
+            Some(at)
+        } else {
+            None
+        }
+    };
     let with_results = members.iter().filter(|member| member.result.is_some());
-    with_results.max_by_key(|member| (member.is_primary, ended_at(member)))?.result.clone()
+    with_results
+        .max_by_key(|member| (member.is_primary, ended_at(member)))?
+        .result
+        .clone()
 }
 
 fn explain_failure(at: Timestamp, failure: &Failure, history: &History, now: Timestamp) -> State {
     match (&history.first_failure, &history.last_loss) {
         (
-            Some((pod, State::Ended { started_at, exit_code, outcome: Outcome::Failed(of_the_pod), .. })),
+            Some((
+                pod,
+                State::Ended {
+                    started_at,
+                    exit_code,
+                    outcome: Outcome::Failed(of_the_pod),
+                    ..
+                },
+            )),
             _,
         ) => {
             let failure = Failure {
@@ -188,19 +236,29 @@ fn explain_failure(at: Timestamp, failure: &Failure, history: &History, now: Tim
 fn progress(parent: &Parent, members: &[Member], history: &History) -> (State, Option<(Cause, String)>) {
     let has_live_member = members.iter().any(|member| !member.stopped);
     // A denial will never change. Any other refusal must not end Pods that did get created.
-    if let Some(refusal) =
-        parent.refusal.as_ref().filter(|it| it.verdict == Verdict::Denied || !has_live_member)
+    if let Some(refusal) = parent
+        .refusal
+        .as_ref()
+        .filter(|it| it.verdict == Verdict::Denied || !has_live_member)
     {
         return (State::Refused(refusal.clone()), None);
     }
     let stuck = members.iter().filter_map(|member| {
         let mut state = member.state.clone();
         let (grace, cause, message) = match &mut state {
-            State::Blocked { cause, message, grace, .. } => {
+            State::Blocked {
+                cause,
+                message,
+                grace,
+                ..
+            } => {
                 *message = format!("in Pod {}, {message}", member.name);
                 (*grace, *cause, message.clone())
             }
-            State::Queued { cause: Some(cause), message } => (Duration::MAX, *cause, message.clone()),
+            State::Queued {
+                cause: Some(cause),
+                message,
+            } => (Duration::MAX, *cause, message.clone()),
             _ => return None,
         };
         Some((grace, cause, message, state))
@@ -210,19 +268,27 @@ fn progress(parent: &Parent, members: &[Member], history: &History) -> (State, O
         Some((.., state)) if !history.has_run => return (state, None),
         Some((_, cause, message, _)) => Some((cause, message)),
         None => parent.refusal.as_ref().map(|refusal| {
-            let cause = if refusal.verdict == Verdict::Wait { refusal.cause } else { Cause::SystemFailure };
+            let cause = if refusal.verdict == Verdict::Wait {
+                refusal.cause
+            } else {
+                Cause::SystemFailure
+            };
             (cause, refusal.message.clone())
         }),
     };
     let is_on_a_node =
         |member: &&Member| matches!(member.state, State::Initializing { .. } | State::Running { .. });
     let state = match (&parent.state, members.iter().find(is_on_a_node)) {
-        (State::Queued { .. }, Some(Member { state: starting @ State::Initializing { .. }, .. })) => {
-            starting.clone()
-        }
-        (State::Queued { .. }, Some(member)) => {
-            State::Initializing { message: format!("Pod {} is starting", member.name) }
-        }
+        (
+            State::Queued { .. },
+            Some(Member {
+                state: starting @ State::Initializing { .. },
+                ..
+            }),
+        ) => starting.clone(),
+        (State::Queued { .. }, Some(member)) => State::Initializing {
+            message: format!("Pod {} is starting", member.name),
+        },
         // Short Pods can end before their controller has reported a start. That is no return to the queue.
         (State::Queued { .. }, None)
             if !members.is_empty() && members.iter().all(|member| member.looks_successful) =>

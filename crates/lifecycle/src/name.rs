@@ -8,13 +8,17 @@ const MAX_NAME_LENGTH: usize = 253;
 
 /// `<action>-<attempt from 0>`, and a hash where that alone would not be unique.
 pub(crate) fn workload_name(action: &Action, attempt: i32, launch: i32, target: &str) -> String {
-    let (index, longest) = (attempt.saturating_sub(1), action.name_limit.unwrap_or(MAX_NAME_LENGTH));
+    let index = attempt.saturating_sub(1);
+    let longest = action.name_limit.unwrap_or(MAX_NAME_LENGTH);
     let plain = format!("{}-{index}", action.name);
     if launch == 0 && target == LOCAL_TARGET && plain.len() <= longest {
         return plain;
     }
     let suffix = format!("-{index}-{:010x}", stable_hash(&action.uid, launch) >> 24);
-    format!("{}{suffix}", text::name_stem(&action.name, longest.saturating_sub(suffix.len())))
+    format!(
+        "{}{suffix}",
+        text::name_stem(&action.name, longest.saturating_sub(suffix.len()))
+    )
 }
 
 /// Whether an action of this name could have given a workload this one. It tells a workload from a
@@ -22,7 +26,9 @@ pub(crate) fn workload_name(action: &Action, attempt: i32, launch: i32, target: 
 pub fn is_workload_name(action: &str, workload: &str) -> bool {
     let is_index = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     let is_hash = |text: &str| text.len() == 10 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let Some((rest, last)) = workload.rsplit_once('-') else { return false };
+    let Some((rest, last)) = workload.rsplit_once('-') else {
+        return false;
+    };
     let has_stem = |(stem, index): (&str, &str)| is_index(index) && action.starts_with(stem);
     (rest == action && is_index(last)) || (is_hash(last) && rest.rsplit_once('-').is_some_and(has_stem))
 }
@@ -35,5 +41,7 @@ pub fn fingerprint(work: &str) -> u64 {
 /// FNV-1a. Stored names depend on it, and the standard library's hasher may change between releases.
 pub(crate) fn stable_hash(text: &str, salt: i32) -> u64 {
     let bytes = salt.to_be_bytes().into_iter().chain(text.bytes());
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+    })
 }

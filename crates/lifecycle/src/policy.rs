@@ -36,7 +36,12 @@ impl Policy {
     /// The pause after this many consecutive failures. Jitter only lengthens it, by under a tenth.
     pub(crate) fn system_pause(&self, failures: i32, seed: u64) -> Duration {
         let first = self.system_failure_backoff;
-        let pause = Backoff { first, factor: 3.0, cap: MAX_SYSTEM_PAUSE.max(first) }.nth(failures);
+        let pause = Backoff {
+            first,
+            factor: 3.0,
+            cap: MAX_SYSTEM_PAUSE.max(first),
+        }
+        .nth(failures);
         pause.saturating_add(pause / 1000 * u32::try_from(seed % 100).unwrap_or(0))
     }
 }
@@ -60,7 +65,11 @@ pub struct Backoff {
 impl Backoff {
     /// Doubles each time, up to an hour. A first delay above an hour stays as it is.
     pub fn doubling(first: Duration) -> Self {
-        Self { first, factor: 2.0, cap: first.max(Duration::from_hours(1)) }
+        Self {
+            first,
+            factor: 2.0,
+            cap: first.max(Duration::from_hours(1)),
+        }
     }
 
     /// The delay before retry `nth`, counting from 1.
@@ -74,8 +83,16 @@ impl Backoff {
 /// Whatever its `retryBackoff`, a task that keeps failing must not keep the cluster busy creating Pods. The
 /// first three retries are free, and then the least pause doubles from a second to half a minute.
 pub(crate) fn least_retry_pause(retry: i32) -> Duration {
-    let least = Backoff { first: Duration::from_secs(1), factor: 2.0, cap: Duration::from_secs(30) };
-    if retry > 3 { least.nth(retry - 3) } else { Duration::ZERO }
+    let least = Backoff {
+        first: Duration::from_secs(1),
+        factor: 2.0,
+        cap: Duration::from_secs(30),
+    };
+    if retry > 3 {
+        least.nth(retry - 3)
+    } else {
+        Duration::ZERO
+    }
 }
 
 /// `start + length`, or the latest possible time if that overflows.

@@ -115,7 +115,12 @@ pub enum State {
 impl State {
     /// An end with no exit code and no time of the start.
     pub fn ended(at: Timestamp, outcome: Outcome) -> Self {
-        Self::Ended { started_at: None, at, exit_code: None, outcome }
+        Self::Ended {
+            started_at: None,
+            at,
+            exit_code: None,
+            outcome,
+        }
     }
 }
 

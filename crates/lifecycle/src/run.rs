@@ -75,9 +75,12 @@ pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, 
     let last = status.attempt_history.last();
     match last.map(|record| (record, &record.finished_at)) {
         Some((record, None)) => recorded(record, Stage::Launched),
-        Some((record, Some(_))) if record.stopping => {
-            recorded(record, Stage::Stopping { overdue: now >= stop_deadline(record, policy) })
-        }
+        Some((record, Some(_))) if record.stopping => recorded(
+            record,
+            Stage::Stopping {
+                overdue: now >= stop_deadline(record, policy),
+            },
+        ),
         _ => {
             let attempt = status.attempts.max(1);
             let earlier = last.filter(|record| record.attempt == attempt);
@@ -107,7 +110,12 @@ pub(crate) fn stop_deadline(record: &AttemptRecord, policy: &Policy) -> Timestam
 fn next_target<'a>(action: &'a Action, status: &'a TaskActionStatus) -> &'a str {
     let names = || action.targets.iter().map(|target| target.name.as_str());
     let tried = |name: &str| status.targets_tried.iter().find(|tried| tried.target == name);
-    let untried = status.target.as_deref().into_iter().chain(names()).find(|name| tried(name).is_none());
+    let untried = status
+        .target
+        .as_deref()
+        .into_iter()
+        .chain(names())
+        .find(|name| tried(name).is_none());
     untried
         .or(names().find(|name| tried(name).is_some_and(|tried| !is_final_answer(tried))))
         .or(names().next())
@@ -115,15 +123,25 @@ fn next_target<'a>(action: &'a Action, status: &'a TaskActionStatus) -> &'a str 
 }
 
 pub(crate) fn is_final_answer(tried: &TriedTarget) -> bool {
-    [Verdict::Denied, Verdict::Invalid].map(Verdict::as_str).contains(&tried.verdict.as_str())
+    [Verdict::Denied, Verdict::Invalid]
+        .map(Verdict::as_str)
+        .contains(&tried.verdict.as_str())
 }
 
 pub(crate) fn was_lost(record: &AttemptRecord) -> bool {
-    record.error.as_ref().is_some_and(|error| error.code == code::WORKLOAD_LOST)
+    record
+        .error
+        .as_ref()
+        .is_some_and(|error| error.code == code::WORKLOAD_LOST)
 }
 
 pub(crate) fn failed_over_after_fault(record: &AttemptRecord) -> bool {
-    let error = record.error.as_ref().filter(|error| error.code == code::TARGET_GAVE_WAY);
+    let error = record
+        .error
+        .as_ref()
+        .filter(|error| error.code == code::TARGET_GAVE_WAY);
     let cause = error.and_then(|error| error.cause.as_deref());
-    Cause::all_in(CauseClass::SystemFault).chain([Cause::Rule]).any(|fault| cause == Some(fault.name()))
+    Cause::all_in(CauseClass::SystemFault)
+        .chain([Cause::Rule])
+        .any(|fault| cause == Some(fault.name()))
 }

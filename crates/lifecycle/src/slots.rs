@@ -55,7 +55,11 @@ pub fn claim(
         return Some(Claim::HasSlot(group));
     }
     let limit = concurrency.limit.try_into().unwrap_or(1);
-    is_due.then(|| Claim::WantsSlot { group, limit, rank: action.rank() })
+    is_due.then(|| Claim::WantsSlot {
+        group,
+        limit,
+        rank: action.rank(),
+    })
 }
 
 pub struct Slots<Group, Id> {
@@ -72,7 +76,10 @@ struct Line<Id> {
 
 impl<Group, Id> Default for Slots<Group, Id> {
     fn default() -> Self {
-        Self { claims: HashMap::new(), lines: HashMap::new() }
+        Self {
+            claims: HashMap::new(),
+            lines: HashMap::new(),
+        }
     }
 }
 
@@ -83,7 +90,10 @@ impl<Group: Clone + Eq + Hash, Id: Clone + Ord + Hash> Slots<Group, Id> {
 
     /// Replaces the action's claim, and returns the actions that get a slot as a result.
     pub fn update(&mut self, action: &Id, claim: Option<Claim<Group>>) -> Vec<Id> {
-        self.record(action, claim).iter().flat_map(|group| self.grant(group)).collect()
+        self.record(action, claim)
+            .iter()
+            .flat_map(|group| self.grant(group))
+            .collect()
     }
 
     /// Takes in the claims of all actions, and only then gives out what is free.
@@ -107,19 +117,25 @@ impl<Group: Clone + Eq + Hash, Id: Clone + Ord + Hash> Slots<Group, Id> {
         {
             line.taken -= usize::from(had_slot);
             if let Claim::WantsSlot { limit, rank, .. } = &old {
-                line.waiting.entry(*limit).or_default().remove(&(*rank, action.clone()));
+                line.waiting
+                    .entry(*limit)
+                    .or_default()
+                    .remove(&(*rank, action.clone()));
             }
             changed.push(old.group().clone());
         }
         if let Some(claim) = claim {
-            let line = self
-                .lines
-                .entry(claim.group().clone())
-                .or_insert(Line { taken: 0, waiting: BTreeMap::new() });
+            let line = self.lines.entry(claim.group().clone()).or_insert(Line {
+                taken: 0,
+                waiting: BTreeMap::new(),
+            });
             match &claim {
                 Claim::HasSlot(_) => line.taken += 1,
                 Claim::WantsSlot { limit, rank, .. } => {
-                    line.waiting.entry(*limit).or_default().insert((*rank, action.clone()));
+                    line.waiting
+                        .entry(*limit)
+                        .or_default()
+                        .insert((*rank, action.clone()));
                 }
             }
             changed.push(claim.group().clone());
@@ -130,14 +146,18 @@ impl<Group: Clone + Eq + Hash, Id: Clone + Ord + Hash> Slots<Group, Id> {
     }
 
     fn grant(&mut self, group: &Group) -> Vec<Id> {
-        let Some(line) = self.lines.get_mut(group) else { return Vec::new() };
+        let Some(line) = self.lines.get_mut(group) else {
+            return Vec::new();
+        };
         let granted: Vec<_> = std::iter::from_fn(|| line.next()).collect();
         line.waiting.retain(|_, waiters| !waiters.is_empty());
         if line.taken == 0 && line.waiting.is_empty() {
             self.lines.remove(group);
         }
         for action in &granted {
-            self.claims.entry(action.clone()).and_modify(|(_, has_slot)| *has_slot = true);
+            self.claims
+                .entry(action.clone())
+                .and_modify(|(_, has_slot)| *has_slot = true);
         }
         granted
     }
@@ -146,9 +166,13 @@ impl<Group: Clone + Eq + Hash, Id: Clone + Ord + Hash> Slots<Group, Id> {
 impl<Id: Clone + Ord> Line<Id> {
     /// The first in line among those whose limit leaves room.
     fn next(&mut self) -> Option<Id> {
-        let have_room = self.waiting.range_mut(self.taken + 1..).map(|(_, waiters)| waiters);
-        let first =
-            have_room.filter(|waiters| !waiters.is_empty()).min_by_key(|waiters| waiters.first().cloned())?;
+        let have_room = self
+            .waiting
+            .range_mut(self.taken + 1..)
+            .map(|(_, waiters)| waiters);
+        let first = have_room
+            .filter(|waiters| !waiters.is_empty())
+            .min_by_key(|waiters| waiters.first().cloned())?;
         self.taken += 1;
         first.pop_first().map(|(_, action)| action)
     }

@@ -82,17 +82,25 @@ impl Snapshot {
 
     pub(crate) fn draft(&self) -> Option<&Draft> {
         let (action, stored) = self.active()?;
-        self.memory.draft.as_deref().filter(|draft| draft.action_uid == action.uid && draft.base == *stored)
+        self.memory
+            .draft
+            .as_deref()
+            .filter(|draft| draft.action_uid == action.uid && draft.base == *stored)
     }
 
     /// Lets this reconcile change the status, which needs a snapshot that was loaded without an error.
     pub fn begin(&mut self) {
         let creating = self.status.as_ref().and_then(|status| status.creating.as_ref());
-        self.memory.unstored_record.take_if(|record| creating != Some(&record.workload));
-        self.progress = self.active().zip(self.latest_status()).map(|((action, _), latest)| Progress {
-            from: self.with_missing_record(action, latest).into_owned(),
-            answers: Vec::new(),
-        });
+        self.memory
+            .unstored_record
+            .take_if(|record| creating != Some(&record.workload));
+        self.progress = self
+            .active()
+            .zip(self.latest_status())
+            .map(|((action, _), latest)| Progress {
+                from: self.with_missing_record(action, latest).into_owned(),
+                answers: Vec::new(),
+            });
         if self.progress.is_none() {
             self.memory.draft = None;
             self.memory.is_first_create = false;
@@ -109,8 +117,14 @@ impl Snapshot {
 
     /// The status to store once the job of this workload has been cancelled.
     pub fn without_handle(&self, workload: &str) -> Option<TaskActionStatus> {
-        let mut status = self.with_missing_record(self.action.as_ref()?, self.status.as_ref()?).into_owned();
-        status.attempt_history.iter_mut().rfind(|record| record.workload == workload)?.handle = None;
+        let mut status = self
+            .with_missing_record(self.action.as_ref()?, self.status.as_ref()?)
+            .into_owned();
+        status
+            .attempt_history
+            .iter_mut()
+            .rfind(|record| record.workload == workload)?
+            .handle = None;
         Some(status)
     }
 
@@ -144,8 +158,14 @@ impl Snapshot {
         action: &Action,
         status: &TaskActionStatus,
     ) -> Option<AttemptRecord> {
-        let own = || self.workloads.iter().filter(|workload| workload.belongs_to(action));
-        let latest = own().max_by_key(|it| (it.run.attempt, it.run.launch)).filter(|_| !status.is_final())?;
+        let own = || {
+            self.workloads
+                .iter()
+                .filter(|workload| workload.belongs_to(action))
+        };
+        let latest = own()
+            .max_by_key(|it| (it.run.attempt, it.run.launch))
+            .filter(|_| !status.is_final())?;
         let current = current_run(action, status, &self.policy, self.now);
         let order = (latest.run.attempt, latest.run.launch).cmp(&(current.attempt, current.launch));
         let is_missing = current.stage == Stage::Unlaunched

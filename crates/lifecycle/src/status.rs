@@ -61,7 +61,11 @@ pub(crate) fn set_progress(
     now: Timestamp,
 ) {
     set_condition(status, condition::PROGRESSING, active, (reason, message), now);
-    if status.phase_history.last().is_none_or(|last| last.phase != reason) {
+    if status
+        .phase_history
+        .last()
+        .is_none_or(|last| last.phase != reason)
+    {
         let transition = PhaseTransition {
             phase: reason.to_owned(),
             occurred_at: whole_seconds(now),
@@ -88,7 +92,9 @@ pub(crate) fn is_routine(old: &TaskActionStatus, new: &TaskActionStatus) -> bool
         |status: &TaskActionStatus| status.attempt_history.last().is_some_and(|last| last.stopping);
     let counters =
         |status: &TaskActionStatus| (status.attempts.max(1), status.system_failures, status.relaunches);
-    new.attempt_history.last().is_some_and(|last| last.finished_at.is_none() && last.handle.is_none())
+    new.attempt_history
+        .last()
+        .is_some_and(|last| last.finished_at.is_none() && last.handle.is_none())
         && old
             .attempt_history
             .last()
@@ -104,11 +110,23 @@ pub(crate) fn is_routine(old: &TaskActionStatus, new: &TaskActionStatus) -> bool
 pub fn abridged(status: &TaskActionStatus) -> TaskActionStatus {
     let mut short = status.clone();
     short.phase_history.clear();
-    short.attempt_history.drain(..short.attempt_history.len().saturating_sub(1));
-    let errors = short.attempt_history.iter_mut().filter_map(|record| record.error.as_mut());
-    let errors = errors.chain(&mut short.error_state).map(|error| &mut error.message);
+    short
+        .attempt_history
+        .drain(..short.attempt_history.len().saturating_sub(1));
+    let errors = short
+        .attempt_history
+        .iter_mut()
+        .filter_map(|record| record.error.as_mut());
+    let errors = errors
+        .chain(&mut short.error_state)
+        .map(|error| &mut error.message);
     let errors = errors.chain(short.targets_tried.iter_mut().map(|tried| &mut tried.message));
-    for message in errors.chain(short.conditions.iter_mut().map(|condition| &mut condition.message)) {
+    for message in errors.chain(
+        short
+            .conditions
+            .iter_mut()
+            .map(|condition| &mut condition.message),
+    ) {
         *message = text::capped(message, 128);
     }
     short

@@ -40,11 +40,23 @@ pub(crate) enum Launch {
 /// What to report in logs, metrics and Events once a status is stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Note {
-    Waiting { cause: Cause, message: String },
-    Started { queued_for: Duration },
-    SystemFailure { cause: Cause, message: String },
+    Waiting {
+        cause: Cause,
+        message: String,
+    },
+    Started {
+        queued_for: Duration,
+    },
+    SystemFailure {
+        cause: Cause,
+        message: String,
+    },
     CounterReset,
-    FailedOver { target: String, cause: Cause, message: String },
+    FailedOver {
+        target: String,
+        cause: Cause,
+        message: String,
+    },
     Retrying(Failure),
     Succeeded,
     Failed(Failure),
@@ -75,8 +87,19 @@ pub(crate) fn transition(
         machine.show_ignored_field();
         health::set_conditions(&mut machine.status, now);
     }
-    let Machine { status, launch, wake_at, notes, .. } = machine;
-    Transition { status, launch, wake_at, notes }
+    let Machine {
+        status,
+        launch,
+        wake_at,
+        notes,
+        ..
+    } = machine;
+    Transition {
+        status,
+        launch,
+        wake_at,
+        notes,
+    }
 }
 
 struct Machine<'a> {
@@ -97,7 +120,10 @@ impl Machine<'_> {
     fn take_in(&mut self, observation: Observation) {
         let has_no_attempts = matches!(
             observation,
-            Observation::Seen(Report { state: State::Paused { .. } | State::Resolved(_), .. })
+            Observation::Seen(Report {
+                state: State::Paused { .. } | State::Resolved(_),
+                ..
+            })
         );
         if !has_no_attempts {
             self.status.attempts = self.status.attempts.max(1);
@@ -119,7 +145,10 @@ impl Machine<'_> {
                 if self.run.stage == Stage::Unlaunched && fault.cause == Cause::Throttled =>
             {
                 if self.pause_is_over() {
-                    self.apply_verdict(Fault { verdict: Verdict::Wait, ..fault });
+                    self.apply_verdict(Fault {
+                        verdict: Verdict::Wait,
+                        ..fault
+                    });
                 }
             }
             Observation::Unreadable(fault) if self.run.stage == Stage::Unlaunched => {
@@ -159,11 +188,20 @@ impl Machine<'_> {
             }
             None => return,
         };
-        status::set_condition(&mut self.status, condition::FIELD_IGNORED, is_ignored, why, self.now);
+        status::set_condition(
+            &mut self.status,
+            condition::FIELD_IGNORED,
+            is_ignored,
+            why,
+            self.now,
+        );
     }
 
     fn is_waiting_for(&self, cause: Cause) -> bool {
-        self.status.waiting.as_ref().is_some_and(|waiting| waiting.cause == cause.name())
+        self.status
+            .waiting
+            .as_ref()
+            .is_some_and(|waiting| waiting.cause == cause.name())
     }
 
     fn show(&mut self, phase: Phase, message: &str) {
@@ -174,8 +212,12 @@ impl Machine<'_> {
     /// Shows a wait, and returns when it began. Only its first message is kept: a scheduler or a
     /// kubelet rewords the same cause often, and each rewording would cost a write.
     fn wait(&mut self, phase: Phase, cause: Cause, message: &str) -> Timestamp {
-        if let Some(since) =
-            self.status.waiting.as_ref().filter(|it| it.cause == cause.name()).map(|it| it.since.0)
+        if let Some(since) = self
+            .status
+            .waiting
+            .as_ref()
+            .filter(|it| it.cause == cause.name())
+            .map(|it| it.since.0)
         {
             // With several Pods, one can go on waiting for the same cause while the phase changes.
             if self.status.reason() != phase.reason() {
@@ -184,14 +226,24 @@ impl Machine<'_> {
             return since;
         }
         self.announce_wait(phase, cause, message);
-        self.notes.push(Note::Waiting { cause, message: message.to_owned() });
+        self.notes.push(Note::Waiting {
+            cause,
+            message: message.to_owned(),
+        });
         self.now
     }
 
     fn announce_wait(&mut self, phase: Phase, cause: Cause, message: &str) {
-        let same = self.status.waiting.take().filter(|waiting| waiting.cause == cause.name());
+        let same = self
+            .status
+            .waiting
+            .take()
+            .filter(|waiting| waiting.cause == cause.name());
         self.show(phase, message);
-        self.status.waiting = same.or(Some(Waiting { cause: cause.to_string(), since: MicroTime(self.now) }));
+        self.status.waiting = same.or(Some(Waiting {
+            cause: cause.to_string(),
+            since: MicroTime(self.now),
+        }));
     }
 
     fn wake_at(&mut self, time: Timestamp) {
@@ -211,7 +263,10 @@ impl Machine<'_> {
     }
 
     fn pause_is_over(&mut self) -> bool {
-        self.status.next_attempt_at.clone().is_none_or(|time| self.reached(time.0))
+        self.status
+            .next_attempt_at
+            .clone()
+            .is_none_or(|time| self.reached(time.0))
     }
 
     fn pause(&mut self, length: Duration) {
@@ -233,6 +288,9 @@ impl Machine<'_> {
     }
 
     fn queued_at(&self) -> Timestamp {
-        self.status.queued_at.as_ref().map_or(self.action.created_at, |time| time.0)
+        self.status
+            .queued_at
+            .as_ref()
+            .map_or(self.action.created_at, |time| time.0)
     }
 }

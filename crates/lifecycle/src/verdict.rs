@@ -53,11 +53,20 @@ impl ApiError {
 /// The API server's message, without what each controller writes around it in its Event.
 fn servers_words(event: &str) -> &str {
     let of_kuberay = || event.split_once("Failed to create head Pod ")?.1.split_once(", ");
-    let of_spark = || event.split_once("Failure executing: ")?.1.split_once(". Message: ");
-    match event.split_once("Error creating: ").or_else(of_kuberay).or_else(of_spark) {
-        Some((_, message)) => {
-            message.split_once(". Received status: ").map_or(message, |(message, _)| message)
-        }
+    let of_spark = || {
+        event
+            .split_once("Failure executing: ")?
+            .1
+            .split_once(". Message: ")
+    };
+    match event
+        .split_once("Error creating: ")
+        .or_else(of_kuberay)
+        .or_else(of_spark)
+    {
+        Some((_, message)) => message
+            .split_once(". Received status: ")
+            .map_or(message, |(message, _)| message),
         None => event,
     }
 }
@@ -75,7 +84,10 @@ pub fn classify(error: &ApiError, rules: &[Rule]) -> Fault {
         "" => &format!("the server answered {} without a message", error.code),
         message => message,
     };
-    Fault { retry_after: error.retry_after, ..Fault::new(verdict, cause, message) }
+    Fault {
+        retry_after: error.retry_after,
+        ..Fault::new(verdict, cause, message)
+    }
 }
 
 fn built_in_verdict(error: &ApiError) -> (Verdict, Cause) {
@@ -84,7 +96,9 @@ fn built_in_verdict(error: &ApiError) -> (Verdict, Cause) {
     let from_webhook = error.message.starts_with("admission webhook \"");
     let mut causes = error.causes.iter().map(|(_, message)| message.as_str());
     let from_policy = causes.find(|message| {
-        ["ValidatingAdmissionPolicy '", "policy '"].iter().any(|opening| message.starts_with(opening))
+        ["ValidatingAdmissionPolicy '", "policy '"]
+            .iter()
+            .any(|opening| message.starts_with(opening))
     });
     match error.code {
         429 => (Wait, Cause::Throttled),
@@ -107,7 +121,9 @@ impl Fault {
     /// The name of the webhook that the API server could not call, if that is what this fault is.
     pub fn unavailable_webhook(&self) -> Option<&str> {
         let (_, rest) = self.message.split_once("failed calling webhook \"")?;
-        rest.split('"').next().filter(|_| self.cause == Cause::WebhookUnavailable)
+        rest.split('"')
+            .next()
+            .filter(|_| self.cause == Cause::WebhookUnavailable)
     }
 }
 
@@ -134,5 +150,7 @@ fn server_error(message: &str) -> (Verdict, Cause) {
 
 /// What follows `pods "name" is forbidden: `.
 fn explanation(message: &str) -> &str {
-    message.split_once(" is forbidden: ").map_or(message, |(_, why)| why)
+    message
+        .split_once(" is forbidden: ")
+        .map_or(message, |(_, why)| why)
 }

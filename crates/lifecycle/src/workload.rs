@@ -32,7 +32,10 @@ pub struct Workload {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Origin {
     /// We launched it for the action with this UID.
-    Launched { action_uid: String, deletion_policy: DeletionPolicy },
+    Launched {
+        action_uid: String,
+        deletion_policy: DeletionPolicy,
+    },
     /// Someone copied a workload with its metadata. We only remove our finalizer from it.
     #[default]
     Copied,

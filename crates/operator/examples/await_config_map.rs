@@ -18,7 +18,9 @@ use taskaction_plugin::{
 fn main() -> ExitCode {
     taskaction_operator::main_with(|plugins, environment| {
         for local in environment.sites.iter().filter(|client| client.target.is_local()) {
-            plugins.add(Arc::new(AwaitConfigMap(Collection::of::<ConfigMap>(local.client.clone()))));
+            plugins.add(Arc::new(AwaitConfigMap(Collection::of::<ConfigMap>(
+                local.client.clone(),
+            ))));
         }
     })
 }
@@ -36,12 +38,19 @@ impl Plugin for AwaitConfigMap {
     }
 
     async fn launch(&self, task: &Task, _: &Run) -> Result<Report, Fault> {
-        let manifest = if let Work::Resource(it) = &task.work { it.manifest() } else { Value::Null };
+        let manifest = if let Work::Resource(it) = &task.work {
+            it.manifest()
+        } else {
+            Value::Null
+        };
         let name = manifest["name"]
             .as_str()
             .ok_or_else(|| Fault::invalid_spec("spec.resource.manifest.name: is missing"))?;
-        let found =
-            self.0.get(&Key::new(&task.action.namespace, name)).await.map_err(|error| fault(&error))?;
+        let found = self
+            .0
+            .get(&Key::new(&task.action.namespace, name))
+            .await
+            .map_err(|error| fault(&error))?;
         let now = Timestamp::now();
         Ok(match found {
             Some(_) => Report::new(State::ended(now, Outcome::Succeeded)),
@@ -54,6 +63,10 @@ impl Plugin for AwaitConfigMap {
 
     /// Launching only looks, so looking again is the same call. Nothing is left to stop afterwards.
     async fn observe(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
-        if run.stage == Stage::Launched { self.launch(task, run).await.map(Some) } else { Ok(None) }
+        if run.stage == Stage::Launched {
+            self.launch(task, run).await.map(Some)
+        } else {
+            Ok(None)
+        }
     }
 }

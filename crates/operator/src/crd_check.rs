@@ -32,18 +32,32 @@ impl Cached for Installed {}
 impl CrdCheck {
     pub fn start(client: Client, watch_timeout: Duration) -> Self {
         let fields = Some(format!("metadata.name={CRD_NAME}"));
-        let options = CacheOptions { namespaces: Vec::new(), labels: None, fields, watch_timeout };
+        let options = CacheOptions {
+            namespaces: Vec::new(),
+            labels: None,
+            fields,
+            watch_timeout,
+        };
         let crds = Collection::of::<CustomResourceDefinition>(client);
         let (changed, changes) = watch::channel(());
-        let decode = |crd: &RawObject| Installed { uid: crd.uid().to_owned(), problem: inspect(crd) };
-        Self { cache: Cache::start(&crds, &options, decode, move |_, _| changed.send_replace(())), changes }
+        let decode = |crd: &RawObject| Installed {
+            uid: crd.uid().to_owned(),
+            problem: inspect(crd),
+        };
+        Self {
+            cache: Cache::start(&crds, &options, decode, move |_, _| changed.send_replace(())),
+            changes,
+        }
     }
 
     /// Calls `is_done` with each new value of [`Self::problem`], until it returns true.
     pub async fn wait_for(&self, mut is_done: impl FnMut(Option<String>) -> bool) {
-        let (mut crd, mut health) = (self.changes.clone(), self.cache.health_changes());
+        let mut crd = self.changes.clone();
+        let mut health = self.cache.health_changes();
         while !is_done(self.problem()) {
-            let outage_in = self.watch_error().and_then(|error| OUTAGE.checked_sub(error.lasted));
+            let outage_in = self
+                .watch_error()
+                .and_then(|error| OUTAGE.checked_sub(error.lasted));
             tokio::select! {
                 _ = crd.changed() => {}
                 _ = health.changed() => {}
@@ -54,7 +68,10 @@ impl CrdCheck {
 
     /// The CRD's UID. It identifies this cluster: every replica and release here sees the same one.
     pub fn installation(&self) -> String {
-        self.cache.get(&Key::new("", CRD_NAME)).map(|found| found.value.uid.clone()).unwrap_or_default()
+        self.cache
+            .get(&Key::new("", CRD_NAME))
+            .map(|found| found.value.uid.clone())
+            .unwrap_or_default()
     }
 
     pub fn watch_error(&self) -> Option<WatchError> {
@@ -78,9 +95,15 @@ fn inspect(crd: &RawObject) -> Option<String> {
     let crd: CustomResourceDefinition = crd.parse().unwrap_or_default();
     let missing = fields_missing_from(&crd);
     if !missing.is_empty() {
-        return Some(format!("the CRD {CRD_NAME} is an older one, without {}: {REMEDY}", missing.join(", ")));
+        return Some(format!(
+            "the CRD {CRD_NAME} is an older one, without {}: {REMEDY}",
+            missing.join(", ")
+        ));
     }
-    let mut conditions = crd.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let mut conditions = crd
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
     let established =
         conditions.any(|condition| condition.type_ == "Established" && condition.status == "True");
     (!established).then(|| format!("the CRD {CRD_NAME} is not established yet"))

@@ -52,7 +52,9 @@ pub async fn serve(listener: TcpListener, supervisor: Arc<Supervisor>) -> Infall
         // The oldest gives way, so that idle connections cannot keep a probe out.
         connections.drain(..connections.len().saturating_sub(MAX_CONNECTIONS - 1));
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_REQUEST);
+        http.timer(TokioTimer::new())
+            .header_read_timeout(IDLE_TIMEOUT)
+            .max_buf_size(MAX_REQUEST);
         connections.push_back(AbortOnDropHandle::new(tokio::spawn(
             http.serve_connection(TokioIo::new(stream), service.clone()),
         )));
@@ -62,9 +64,15 @@ pub async fn serve(listener: TcpListener, supervisor: Arc<Supervisor>) -> Infall
 }
 
 async fn metrics(State(supervisor): WithSupervisor, headers: HeaderMap) -> impl IntoResponse {
-    let accepted = headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let accepted = headers
+        .get(ACCEPT)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default();
     let (format, content_type) = if accepted.contains("application/openmetrics-text") {
-        (Format::OpenMetrics, "application/openmetrics-text; version=1.0.0; charset=utf-8")
+        (
+            Format::OpenMetrics,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )
     } else {
         (Format::Classic, "text/plain; version=0.0.4; charset=utf-8")
     };

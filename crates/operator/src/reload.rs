@@ -23,7 +23,10 @@ pub async fn next_config(current: &Config) -> Config {
             Err(error) if error.to_string() == last_error => {}
             Err(error) => {
                 last_error = error.to_string();
-                tracing::warn!(error = last_error, "cannot use Flyte's changed config; keeping the last");
+                tracing::warn!(
+                    error = last_error,
+                    "cannot use Flyte's changed config; keeping the last"
+                );
             }
         }
     }

@@ -19,7 +19,12 @@ pub struct Supervisor {
 impl Supervisor {
     pub fn new(wiring: Wiring) -> Self {
         let crd = CrdCheck::start(wiring.connection.client(None), wiring.config.watch_timeout);
-        Self { wiring, crd, lease_problem: Mutex::default(), controller: Mutex::default() }
+        Self {
+            wiring,
+            crd,
+            lease_problem: Mutex::default(),
+            controller: Mutex::default(),
+        }
     }
 
     pub async fn run(&self, stop: &CancellationToken) {
@@ -39,9 +44,13 @@ impl Supervisor {
     }
 
     async fn lead(&self, election: Option<&mut Election>, stop: &CancellationToken) {
-        let Some(election) = election else { return self.work(None, stop).await };
+        let Some(election) = election else {
+            return self.work(None, stop).await;
+        };
         let acquired = election.acquire(|problem| *self.lease_problem.lock() = problem);
-        let Some(fence) = stop.run_until_cancelled(acquired).await else { return };
+        let Some(fence) = stop.run_until_cancelled(acquired).await else {
+            return;
+        };
         tokio::select! {
             () = self.work(Some(fence), stop) => {}
             () = election.keep_renewing() => tracing::warn!("lost the lease"),
@@ -58,8 +67,12 @@ impl Supervisor {
             .flatten()
             .unwrap_or(self.wiring.config.clone());
         loop {
-            let starting = self.wiring.start_controller(&config, self.crd.installation(), fence.clone());
-            let Some(controller) = stop.run_until_cancelled(starting).await.map(Arc::new) else { return };
+            let starting = self
+                .wiring
+                .start_controller(&config, self.crd.installation(), fence.clone());
+            let Some(controller) = stop.run_until_cancelled(starting).await.map(Arc::new) else {
+                return;
+            };
             *self.controller.lock() = Arc::downgrade(&controller);
             config = tokio::select! {
                 () = controller.run(stop) => return,
@@ -100,18 +113,27 @@ impl Supervisor {
 
     /// A replica that is waiting for the Lease is ready, since it can take over.
     pub fn why_not_ready(&self) -> Option<String> {
-        let lease =
-            || self.lease_problem.lock().as_ref().map(|problem| format!("cannot use the lease: {problem}"));
-        self.crd.problem().or_else(lease).or_else(|| match self.controller() {
-            Some(controller) => controller.why_not_ready(),
-            None => (!self.wiring.config.leader_elect).then(|| "starting".to_owned()),
-        })
+        let lease = || {
+            self.lease_problem
+                .lock()
+                .as_ref()
+                .map(|problem| format!("cannot use the lease: {problem}"))
+        };
+        self.crd
+            .problem()
+            .or_else(lease)
+            .or_else(|| match self.controller() {
+                Some(controller) => controller.why_not_ready(),
+                None => (!self.wiring.config.leader_elect).then(|| "starting".to_owned()),
+            })
     }
 
     /// Reports only what a restart could mend. A cluster that is absent or refuses us is not among that.
     pub fn why_unhealthy(&self) -> Option<String> {
-        let errors =
-            [self.crd.watch_error(), self.controller().and_then(|controller| controller.watch_error())];
+        let errors = [
+            self.crd.watch_error(),
+            self.controller().and_then(|controller| controller.watch_error()),
+        ];
         errors
             .into_iter()
             .flatten()
@@ -120,6 +142,8 @@ impl Supervisor {
     }
 
     pub fn scrape(&self, format: Format) -> String {
-        self.wiring.metrics.encode(self.controller().map(|it| it.gauges()), format)
+        self.wiring
+            .metrics
+            .encode(self.controller().map(|it| it.gauges()), format)
     }
 }

@@ -22,7 +22,8 @@ pub async fn connect(
     options: &ConnectionOptions,
     shared: &Shared,
 ) -> Vec<Arc<TargetClient>> {
-    let (mut connections, mut secrets) = (Vec::new(), Vec::new());
+    let mut connections = Vec::new();
+    let mut secrets = Vec::new();
     for target in config.targets.all() {
         connections.push(match config.access.get(&target.name).cloned() {
             None => own.clone(),
@@ -30,8 +31,11 @@ pub async fn connect(
                 Connection::new(move || kubeconfig.load(), options.clone())
             }
             Some(Access::Secret(source)) => {
-                let secret =
-                    Arc::new(WatchedSecret::start(own.client(shared.fence.clone()), &shared.scope, source));
+                let secret = Arc::new(WatchedSecret::start(
+                    own.client(shared.fence.clone()),
+                    &shared.scope,
+                    source,
+                ));
                 secrets.push(secret.clone());
                 Connection::new(move || secret.credentials(), options.clone())
             }

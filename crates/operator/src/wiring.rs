@@ -31,7 +31,11 @@ pub struct Wiring {
 impl Wiring {
     pub fn new(config: Config, extend: Extension) -> Self {
         let metrics = Arc::new(Metrics::new(
-            &[taskaction_workloads::FAILURE_CODES, taskaction_flyte::FAILURE_CODES].concat(),
+            &[
+                taskaction_workloads::FAILURE_CODES,
+                taskaction_flyte::FAILURE_CODES,
+            ]
+            .concat(),
         ));
         let options = ConnectionOptions {
             user_agent: USER_AGENT,
@@ -40,7 +44,13 @@ impl Wiring {
         };
         let kubeconfig = config.kubeconfig.clone();
         let connection = Connection::new(move || kubeconfig.load(), options.clone());
-        Self { config, metrics, connection, options, extend }
+        Self {
+            config,
+            metrics,
+            connection,
+            options,
+            extend,
+        }
     }
 
     /// With a `fence`, the controller's clients stop sending before another replica can become the leader.
@@ -78,7 +88,10 @@ impl Wiring {
             client,
             scope,
             queue,
-            translators: Translators { all: vec![flyte], targets: config.targets.clone() },
+            translators: Translators {
+                all: vec![flyte],
+                targets: config.targets.clone(),
+            },
             plugins,
             sinks: vec![flytes_events],
             policy: config.policy.clone(),

@@ -73,7 +73,10 @@ pub trait Watches: Send + Sync {
 
     /// Whether anything of an action with this name can still run.
     fn live_work(&self, action: &Key) -> Option<LiveWork> {
-        self.workloads(action).iter().any(|workload| !workload.stopped).then(LiveWork::default)
+        self.workloads(action)
+            .iter()
+            .any(|workload| !workload.stopped)
+            .then(LiveWork::default)
     }
 
     /// Takes over a workload of this task that has lost its owner, as after a restore from a backup.

@@ -27,7 +27,12 @@ use crate::{
 
 /// Each setting as a flag, a variable and a key of the file.
 #[derive(Args, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields, expecting = "a map of settings")]
+#[serde(
+    default,
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "a map of settings"
+)]
 pub struct Settings {
     /// YAML file of settings, named as these flags in camelCase
     #[arg(long, value_name = "FILE", env = "TASKACTION_CONFIG")]
@@ -43,7 +48,12 @@ pub struct Settings {
     #[arg(long, env = "TASKACTION_CONTEXT")]
     context: Option<String>,
     /// Namespace to serve; repeat for several [default: all]
-    #[arg(long = "namespace", value_name = "NAME", env = "TASKACTION_NAMESPACES", value_delimiter = ',')]
+    #[arg(
+        long = "namespace",
+        value_name = "NAME",
+        env = "TASKACTION_NAMESPACES",
+        value_delimiter = ','
+    )]
     namespaces: Option<Vec<Name>>,
     /// Address of /metrics, /healthz and /readyz [default: 0.0.0.0:8080]
     #[arg(long, value_name = "ADDRESS", env = "TASKACTION_HTTP_ADDR")]
@@ -145,14 +155,19 @@ impl Settings {
         match taskaction_documents::read_file(path)?.as_slice() {
             [] => Ok(Default::default()),
             [document] => Ok((document.parse()?, document.value())),
-            [_, second, ..] => {
-                Err(second.error_at("", "settings go in one document; this is a second").into())
-            }
+            [_, second, ..] => Err(second
+                .error_at("", "settings go in one document; this is a second")
+                .into()),
         }
     }
 
     pub fn resolve(self) -> Result<Config, ConfigError> {
-        let (file, text) = self.config.as_deref().map(Self::read).transpose()?.unwrap_or_default();
+        let (file, text) = self
+            .config
+            .as_deref()
+            .map(Self::read)
+            .transpose()?
+            .unwrap_or_default();
         self.resolve_over(file, text)
     }
 
@@ -168,16 +183,24 @@ impl Settings {
         }
         let flyte_config = pick!(flyte_config).unwrap_or_default();
         let flyte = taskaction_flyte::Settings::load(&flyte_config, pick!(flyte).unwrap_or_default())?;
-        let (policy, grace) = (Policy::default(), StartGrace::default());
-        let mut namespaces: Vec<_> = pick!(namespaces).into_iter().flatten().map(|name| name.0).collect();
+        let policy = Policy::default();
+        let grace = StartGrace::default();
+        let mut namespaces: Vec<_> = pick!(namespaces)
+            .into_iter()
+            .flatten()
+            .map(|name| name.0)
+            .collect();
         namespaces.sort();
         namespaces.dedup();
-        let (targets, default_targets) =
-            (pick!(targets).unwrap_or_default(), pick!(default_targets).into_iter().flatten());
+        let targets = pick!(targets).unwrap_or_default();
+        let default_targets = pick!(default_targets).into_iter().flatten();
         let config = Config {
             sources,
             as_written: print::as_written(text, &flyte_config),
-            kubeconfig: Kubeconfig { source: pick!(kubeconfig), context: pick!(context) },
+            kubeconfig: Kubeconfig {
+                source: pick!(kubeconfig),
+                context: pick!(context),
+            },
             namespaces,
             http_addr: pick!(http_addr or (Ipv4Addr::UNSPECIFIED, 8080).into()),
             leader_elect: pick!(leader_elect).unwrap_or(false),
@@ -229,15 +252,20 @@ impl Config {
     /// These settings with Flyte's files read again, if those have changed. Our own file is not read again.
     pub fn with_changed_flyte_files(&self) -> Result<Option<Self>, ConfigError> {
         let (flags, file) = self.sources.as_ref();
-        let new = flags.clone().resolve_over(file.clone(), self.as_written.clone().into())?;
+        let new = flags
+            .clone()
+            .resolve_over(file.clone(), self.as_written.clone().into())?;
         Ok((!new.flyte.has_same_files_as(&self.flyte)).then_some(new))
     }
 
     /// An installed operator's settings, with the user's copies of Flyte's files in place of its own.
     pub fn for_preview(name: &str, text: &str, flyte_config: &[String]) -> Result<Self, ConfigError> {
         let documents = taskaction_documents::read(name, text.as_bytes())?;
-        let mut installed: Settings =
-            documents.first().map(taskaction_documents::Document::parse).transpose()?.unwrap_or_default();
+        let mut installed: Settings = documents
+            .first()
+            .map(taskaction_documents::Document::parse)
+            .transpose()?
+            .unwrap_or_default();
         installed.flyte_config = Some(flyte_config.to_vec());
         Settings::default().resolve_over(installed, Value::Null)
     }
@@ -280,10 +308,22 @@ mod tests {
     fn a_flag_beats_the_file_which_beats_the_default() {
         let file =
             "maxSystemFailures: 5\nqueueTimeout: 1h\nleaderElect: true\nnamespaces: [a]\nhttpAddr: ':90'";
-        let flags = ["--max-system-failures=0", "--leader-elect=false", "--namespace=c,b", "--namespace=b"];
+        let flags = [
+            "--max-system-failures=0",
+            "--leader-elect=false",
+            "--namespace=c,b",
+            "--namespace=b",
+        ];
         let config = resolve(file, &flags).unwrap();
         let queue_timeout = Duration::from_hours(1);
-        assert_eq!(config.policy, Policy { max_system_failures: 0, queue_timeout, ..Policy::default() });
+        assert_eq!(
+            config.policy,
+            Policy {
+                max_system_failures: 0,
+                queue_timeout,
+                ..Policy::default()
+            }
+        );
         assert_eq!((config.leader_elect, config.http_addr.port()), (false, 90));
         assert_eq!(config.namespaces, ["b", "c"]);
     }
@@ -294,7 +334,12 @@ mod tests {
             targets: [{name: east, allowedNamespaces: [a], kubeconfig: /east}]\nallowedKinds: []";
         let config = resolve(
             file,
-            &["--queue-timeout=90m", "--system-failure-backoff=250ms", "--namespace=a", "--context=c"],
+            &[
+                "--queue-timeout=90m",
+                "--system-failure-backoff=250ms",
+                "--namespace=a",
+                "--context=c",
+            ],
         )
         .unwrap();
         let again = resolve(&config.to_file().to_string(), &[]).unwrap();
@@ -303,24 +348,48 @@ mod tests {
             format!("{:?}", (&config.policy, &config.targets, &config.verdict_rules))
         );
         assert_eq!(again.to_file(), config.to_file());
-        let inline =
-            resolve(&file.replace("/east", "'token: hunter2'"), &["--kubeconfig={token: hunter2}"]).unwrap();
+        let inline = resolve(
+            &file.replace("/east", "'token: hunter2'"),
+            &["--kubeconfig={token: hunter2}"],
+        )
+        .unwrap();
         assert!(!inline.to_file().to_string().contains("hunter2"));
     }
 
     #[test]
     fn a_bad_setting_is_named() {
         for (file, start) in [
-            ("# hello\nmaxSystemFailure: 5", "file:2: maxSystemFailure: unknown field"),
+            (
+                "# hello\nmaxSystemFailure: 5",
+                "file:2: maxSystemFailure: unknown field",
+            ),
             ("outageTolerance: 15", "file:1: outageTolerance: invalid type"),
             ("queueTimeout: 0s", "file:1: queueTimeout: must be from"),
             ("namespaces: [a/b]", "file:1: namespaces[0]: \"a/b\" is not"),
-            ("verdictRules:\n- verdict: wait", "file:2: verdictRules[0]: a rule needs"),
-            ("concurrency: 1\n---\nconcurrency: 2", "file:3: settings go in one document"),
-            ("targets: [{name: a}]", "file:1: targets[0]: missing field `allowedNamespaces`"),
-            ("targets: [{name: a, allowedNamespaces: []}]", "file:1: targets[0]: allowedNamespaces"),
-            ("targets: [{name: local, allowedNamespaces: ['*']}]", "targets: there are two named local"),
-            ("defaultTargets: [east]", "defaultTargets: there is no target named \"east\""),
+            (
+                "verdictRules:\n- verdict: wait",
+                "file:2: verdictRules[0]: a rule needs",
+            ),
+            (
+                "concurrency: 1\n---\nconcurrency: 2",
+                "file:3: settings go in one document",
+            ),
+            (
+                "targets: [{name: a}]",
+                "file:1: targets[0]: missing field `allowedNamespaces`",
+            ),
+            (
+                "targets: [{name: a, allowedNamespaces: []}]",
+                "file:1: targets[0]: allowedNamespaces",
+            ),
+            (
+                "targets: [{name: local, allowedNamespaces: ['*']}]",
+                "targets: there are two named local",
+            ),
+            (
+                "defaultTargets: [east]",
+                "defaultTargets: there is no target named \"east\"",
+            ),
             ("watchTimeout: 5m", "watchTimeout: must be from"),
         ] {
             let error = resolve(file, &[]).err().unwrap();

@@ -58,7 +58,13 @@ impl TryFrom<TargetText> for TargetSettings {
     type Error = &'static str;
 
     fn try_from(text: TargetText) -> Result<Self, Self::Error> {
-        let TargetText { name: Name(name), context, allow_exec_and_files, allowed_namespaces, .. } = text;
+        let TargetText {
+            name: Name(name),
+            context,
+            allow_exec_and_files,
+            allowed_namespaces,
+            ..
+        } = text;
         if name.len() > 63 || name.trim_matches(['-', '.']) != name {
             return Err(
                 "name must be fit for a label: at most 63 characters, with a letter or digit at each end",

@@ -15,7 +15,11 @@ impl FromStr for Span {
     fn from_str(text: &str) -> Result<Self, String> {
         let length = duration::parse(text).map_err(|error| error.to_string())?;
         let is_sane = (Duration::from_millis(1)..=Duration::from_hours(24 * 365 * 100)).contains(&length);
-        if is_sane { Ok(Self(length)) } else { Err("must be from 1ms to 100 years".to_owned()) }
+        if is_sane {
+            Ok(Self(length))
+        } else {
+            Err("must be from 1ms to 100 years".to_owned())
+        }
     }
 }
 

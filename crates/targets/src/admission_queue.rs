@@ -48,14 +48,30 @@ impl Cached for Headroom {}
 
 impl AdmissionQueue {
     pub fn start(client: Client, scope: &CacheOptions, wake: Waker) -> Self {
-        let (queues, changed) = (Arc::<ByNamespace>::default(), Arc::new(Notify::new()));
+        let queues = Arc::<ByNamespace>::default();
+        let changed = Arc::new(Notify::new());
         let notify = changed.clone();
-        let quotas = Cache::start(&Collection::of::<ResourceQuota>(client), scope, headroom, move |_, _| {
-            notify.notify_one();
-        });
+        let quotas = Cache::start(
+            &Collection::of::<ResourceQuota>(client),
+            scope,
+            headroom,
+            move |_, _| {
+                notify.notify_one();
+            },
+        );
         let quotas = Arc::new(quotas);
-        let waker = tokio::spawn(wake_in_order(queues.clone(), quotas.clone(), changed.clone(), wake));
-        Self { queues, quotas, changed, _waker: AbortOnDropHandle::new(waker) }
+        let waker = tokio::spawn(wake_in_order(
+            queues.clone(),
+            quotas.clone(),
+            changed.clone(),
+            wake,
+        ));
+        Self {
+            queues,
+            quotas,
+            changed,
+            _waker: AbortOnDropHandle::new(waker),
+        }
     }
 
     /// Repeats the last refusal, without a request, until it is the action's turn.
@@ -63,7 +79,10 @@ impl AdmissionQueue {
         let queues = self.queues.lock();
         let waiter = queues.get(namespace).and_then(|queue| queue.get(&action.key()));
         match waiter.filter(|waiter| waiter.action_uid == action.uid && waiter.woken_at.is_none()) {
-            Some(waiter) => Err(Fault { retry_after: Some(RECHECK), ..waiter.refusal.clone() }),
+            Some(waiter) => Err(Fault {
+                retry_after: Some(RECHECK),
+                ..waiter.refusal.clone()
+            }),
             None => Ok(()),
         }
     }
@@ -94,16 +113,26 @@ impl AdmissionQueue {
     ) -> Result<(), Fault> {
         let count = [format!("count/{}", kind.plural), kind.group.clone()].join(".");
         let mut queues = self.queues.lock();
-        let Some(queue) = queues.get_mut(namespace) else { return Ok(()) };
+        let Some(queue) = queues.get_mut(namespace) else {
+            return Ok(());
+        };
         let shared = queue.heads().find_map(|head| {
             let (quota, theirs) = head.needs.as_ref().filter(|(quota, _)| {
-                self.quotas.get(&Key::new(namespace, quota)).is_some_and(|room| !room.value.is_scoped)
+                self.quotas
+                    .get(&Key::new(namespace, quota))
+                    .is_some_and(|room| !room.value.is_scoped)
             })?;
             let ours = theirs.keys().map(|resource| {
-                (resource.clone(), demand::of(admitted, count.trim_end_matches('.'), resource))
+                (
+                    resource.clone(),
+                    demand::of(admitted, count.trim_end_matches('.'), resource),
+                )
             });
-            Some((quota.clone(), ours.filter(|(_, amount)| *amount > 0).collect::<Amounts>()))
-                .filter(|(_, ours)| !ours.is_empty())
+            Some((
+                quota.clone(),
+                ours.filter(|(_, amount)| *amount > 0).collect::<Amounts>(),
+            ))
+            .filter(|(_, ours)| !ours.is_empty())
         });
         let Some(needs) = shared else { return Ok(()) };
         let refusal = Fault::new(
@@ -111,15 +140,24 @@ impl AdmissionQueue {
             Cause::Quota,
             format!("waiting behind other actions for room in the quota {}", needs.0),
         );
-        queue.insert(action.key(), action.rank(), waiter(action, &refusal, Some(needs), None));
+        queue.insert(
+            action.key(),
+            action.rank(),
+            waiter(action, &refusal, Some(needs), None),
+        );
         self.changed.notify_one();
-        Err(Fault { retry_after: Some(RECHECK), ..refusal })
+        Err(Fault {
+            retry_after: Some(RECHECK),
+            ..refusal
+        })
     }
 
     /// Adds the action to the queue if the server's answer was to wait, and takes it out otherwise.
     pub fn record<T>(&self, namespace: &str, action: &Action, answer: Result<T, Fault>) -> Result<T, Fault> {
         let mut queues = self.queues.lock();
-        let earlier = queues.get_mut(namespace).and_then(|queue| queue.remove(&action.key()));
+        let earlier = queues
+            .get_mut(namespace)
+            .and_then(|queue| queue.remove(&action.key()));
         let mut refusal = match answer {
             Err(refusal) if refusal.verdict == Verdict::Wait && refusal.cause != Cause::PreviousWorkload => {
                 refusal
@@ -146,10 +184,16 @@ impl AdmissionQueue {
             needs.map(|it| (it.quota, it.requested)),
             earlier.and_then(|it| it.woken_at_version),
         );
-        queues.entry(namespace.to_owned()).or_default().insert(action.key(), action.rank(), waiter);
+        queues
+            .entry(namespace.to_owned())
+            .or_default()
+            .insert(action.key(), action.rank(), waiter);
         // The quota may have gained room since the refusal.
         self.changed.notify_one();
-        Err(Fault { retry_after: Some(RECHECK), ..refusal })
+        Err(Fault {
+            retry_after: Some(RECHECK),
+            ..refusal
+        })
     }
 
     pub fn forget(&self, action: &Key) {
@@ -189,9 +233,11 @@ async fn wake_in_order(
 ) {
     loop {
         let next_probe = queues.lock().values().filter_map(Waiters::next_probe).min();
-        let _ =
-            timeout_at(next_probe.into_iter().fold(Instant::now() + SWEEP, Instant::min), changed.notified())
-                .await;
+        let _ = timeout_at(
+            next_probe.into_iter().fold(Instant::now() + SWEEP, Instant::min),
+            changed.notified(),
+        )
+        .await;
         // A create raises the quota's usage before it is answered. Let that event arrive.
         sleep(Duration::from_millis(50)).await;
         let mut queues = queues.lock();
@@ -214,12 +260,20 @@ async fn wake_in_order(
 
 fn headroom(quota: &RawObject) -> Headroom {
     let ResourceQuota { spec, status, .. } = quota.parse().unwrap_or_default();
-    let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+    let spec = spec.unwrap_or_default();
+    let status = status.unwrap_or_default();
     let is_scoped = spec.scope_selector.is_some() || spec.scopes.is_some_and(|scopes| !scopes.is_empty());
     let used: BTreeMap<String, Quantity> = status.used.unwrap_or_default();
     let free = status.hard.into_iter().flatten().filter_map(|(resource, hard)| {
-        let used = used.get(&resource).and_then(|used| quantity::nanos(&used.0)).unwrap_or(0);
+        let used = used
+            .get(&resource)
+            .and_then(|used| quantity::nanos(&used.0))
+            .unwrap_or(0);
         Some((resource, quantity::nanos(&hard.0)?.saturating_sub(used)))
     });
-    Headroom { version: quota.resource_version().to_owned(), free: free.collect(), is_scoped }
+    Headroom {
+        version: quota.resource_version().to_owned(),
+        free: free.collect(),
+        is_scoped,
+    }
 }

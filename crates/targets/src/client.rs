@@ -41,8 +41,11 @@ pub struct TargetClient {
 impl TargetClient {
     pub fn start(target: Target, connection: &Connection, shared: Shared) -> Self {
         let fence = shared.fence.clone();
-        let client =
-            if target.is_remote { connection.guarded_client(fence) } else { connection.client(fence) };
+        let client = if target.is_remote {
+            connection.guarded_client(fence)
+        } else {
+            connection.client(fence)
+        };
         Self {
             connection: target.is_remote.then(|| connection.clone()),
             ..Self::with_client(target, client, shared)
@@ -53,15 +56,28 @@ impl TargetClient {
     pub fn with_client(target: Target, client: Client, shared: Shared) -> Self {
         let namespaces = match (&target.namespace, &target.allowed_namespaces) {
             (Some(shared), _) => vec![shared.clone()],
-            (None, Some(allowed)) if allowed.iter().any(|name| shared.serves(name)) => {
-                allowed.iter().filter(|name| shared.serves(name)).cloned().collect()
-            }
+            (None, Some(allowed)) if allowed.iter().any(|name| shared.serves(name)) => allowed
+                .iter()
+                .filter(|name| shared.serves(name))
+                .cloned()
+                .collect(),
             (None, _) => shared.scope.namespaces.clone(),
         };
-        let scope = CacheOptions { namespaces, ..shared.scope.clone() };
+        let scope = CacheOptions {
+            namespaces,
+            ..shared.scope.clone()
+        };
         let _span = tracing::info_span!(parent: None, "watch", target = target.name).entered();
         let admission_queue = AdmissionQueue::start(client.clone(), &scope, shared.wake.clone());
-        Self { target, client, shared, scope, admission_queue, connection: None, breakers: Mutex::default() }
+        Self {
+            target,
+            client,
+            shared,
+            scope,
+            admission_queue,
+            connection: None,
+            breakers: Mutex::default(),
+        }
     }
 
     /// The last launch's fault, if launches keep failing in the namespace and no probe is due.
@@ -81,7 +97,10 @@ impl TargetClient {
         match failure.filter(affects_everyone) {
             Some(fault) => {
                 let new = || CircuitBreaker::new(BREAKER_THRESHOLD, PROBE_INTERVAL);
-                breakers.entry(namespace.to_owned()).or_insert_with(new).record_failure(fault.clone());
+                breakers
+                    .entry(namespace.to_owned())
+                    .or_insert_with(new)
+                    .record_failure(fault.clone());
             }
             None => drop(breakers.remove(namespace)),
         }

@@ -32,7 +32,10 @@ pub struct PodOverrides {
 
 impl Target {
     pub fn named(name: &str) -> Self {
-        Self { name: name.to_owned(), ..Self::default() }
+        Self {
+            name: name.to_owned(),
+            ..Self::default()
+        }
     }
 
     pub fn is_local(&self) -> bool {
@@ -51,36 +54,55 @@ impl Target {
             .as_ref()
             .is_some_and(|allowed| !allowed.iter().any(|name| name == action_namespace))
         {
-            return Err(
-                self.denial(&format!("namespace {action_namespace} is not among its allowedNamespaces"))
-            );
+            return Err(self.denial(&format!(
+                "namespace {action_namespace} is not among its allowedNamespaces"
+            )));
         }
         Ok(self.namespace.as_deref().unwrap_or(action_namespace))
     }
 
     /// Applies the overrides and the restrictions to every Pod spec in a workload.
     pub fn admit(&self, workload: &mut Value) -> Result<(), Fault> {
-        pod_specs(workload).into_iter().try_for_each(|spec| self.admit_pod(spec))
+        pod_specs(workload)
+            .into_iter()
+            .try_for_each(|spec| self.admit_pod(spec))
     }
 
     fn admit_pod(&self, spec: &mut Map<String, Value>) -> Result<(), Fault> {
         let overrides = &self.pod_overrides;
         if !overrides.node_selector.is_empty() {
-            let mut selector =
-                spec.get("nodeSelector").and_then(Value::as_object).cloned().unwrap_or_default();
+            let mut selector = spec
+                .get("nodeSelector")
+                .and_then(Value::as_object)
+                .cloned()
+                .unwrap_or_default();
             selector.extend(
-                overrides.node_selector.iter().map(|(label, value)| (label.clone(), value.as_str().into())),
+                overrides
+                    .node_selector
+                    .iter()
+                    .map(|(label, value)| (label.clone(), value.as_str().into())),
             );
             spec.insert("nodeSelector".to_owned(), selector.into());
         }
         if !overrides.tolerations.is_empty() {
-            let own = spec.get("tolerations").and_then(Value::as_array).into_iter().flatten().cloned();
-            let all = own.chain(overrides.tolerations.iter().cloned().map(Value::Object)).collect();
+            let own = spec
+                .get("tolerations")
+                .and_then(Value::as_array)
+                .into_iter()
+                .flatten()
+                .cloned();
+            let all = own
+                .chain(overrides.tolerations.iter().cloned().map(Value::Object))
+                .collect();
             spec.insert("tolerations".to_owned(), all);
         }
         for (field, value, alternative) in [
             ("priorityClassName", &overrides.priority_class_name, "priority"),
-            ("serviceAccountName", &overrides.service_account_name, "serviceAccount"),
+            (
+                "serviceAccountName",
+                &overrides.service_account_name,
+                "serviceAccount",
+            ),
         ] {
             if let Some(value) = value {
                 spec.insert(field.to_owned(), value.as_str().into());
@@ -90,21 +112,28 @@ impl Target {
         let named = ["serviceAccountName", "serviceAccount"]
             .into_iter()
             .filter_map(|field| spec.get(field)?.as_str());
-        let account = named.into_iter().find(|name| !name.is_empty()).unwrap_or("default");
+        let account = named
+            .into_iter()
+            .find(|name| !name.is_empty())
+            .unwrap_or("default");
         if self
             .allowed_service_accounts
             .as_ref()
             .is_some_and(|allowed| !allowed.iter().any(|name| name == account))
         {
-            return Err(
-                self.denial(&format!("service account {account} is not among its allowedServiceAccounts"))
-            );
+            return Err(self.denial(&format!(
+                "service account {account} is not among its allowedServiceAccounts"
+            )));
         }
         Ok(())
     }
 
     fn denial(&self, why: &str) -> Fault {
-        Fault::new(Verdict::Denied, Cause::TargetPolicy, format!("target {} refuses: {why}", self.name))
+        Fault::new(
+            Verdict::Denied,
+            Cause::TargetPolicy,
+            format!("target {} refuses: {why}", self.name),
+        )
     }
 }
 
@@ -117,8 +146,10 @@ mod tests {
     #[test]
     fn overrides_win_wherever_the_pod_spec_is() {
         let overrides = json!({"nodeSelector": {"pool": "spot"}, "tolerations": [{"key": "spot"}], "priorityClassName": "low", "serviceAccountName": "batch"});
-        let target =
-            Target { pod_overrides: serde_json::from_value(overrides).unwrap(), ..Target::default() };
+        let target = Target {
+            pod_overrides: serde_json::from_value(overrides).unwrap(),
+            ..Target::default()
+        };
         let spec = json!({"containers": [], "nodeSelector": {"pool": "a", "zone": "z"}, "tolerations": [{"key": "own"}], "priority": 9, "serviceAccount": "admin"});
         let mut job = json!({"spec": {"replicas": [{"template": {"spec": spec}}]}});
         target.admit(&mut job).unwrap();
@@ -131,7 +162,10 @@ mod tests {
 
     #[test]
     fn no_spelling_of_a_service_account_escapes_the_list() {
-        let target = Target { allowed_service_accounts: Some(vec!["batch".to_owned()]), ..Target::default() };
+        let target = Target {
+            allowed_service_accounts: Some(vec!["batch".to_owned()]),
+            ..Target::default()
+        };
         for (name, old_name, allowed) in [
             ("batch", "", true),
             ("", "batch", true),

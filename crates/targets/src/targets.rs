@@ -17,7 +17,10 @@ pub struct Targets {
 impl Targets {
     /// An error has the key of the setting, and what is wrong with it.
     pub fn new(configured: Vec<Target>, defaults: Vec<String>) -> Result<Self, (&'static str, String)> {
-        let mut targets = Self { all: vec![Target::named(LOCAL_TARGET)], defaults };
+        let mut targets = Self {
+            all: vec![Target::named(LOCAL_TARGET)],
+            defaults,
+        };
         for target in configured {
             if targets.get(&target.name).is_some() {
                 return Err(("targets", format!("there are two named {}", target.name)));
@@ -46,7 +49,10 @@ impl Targets {
         for name in if wanted.is_empty() { &self.defaults } else { wanted } {
             if choices.iter().all(|choice| choice.name != *name) {
                 let unschedulable_after = self.get(name).and_then(|target| target.unschedulable_after);
-                choices.push(TargetChoice { name: name.clone(), unschedulable_after });
+                choices.push(TargetChoice {
+                    name: name.clone(),
+                    unschedulable_after,
+                });
             }
         }
         choices
@@ -55,10 +61,14 @@ impl Targets {
     /// Refuses a list with an unknown name. Skipping that target would hide a spelling mistake.
     pub fn check(&self, wanted: &[TargetChoice]) -> Result<(), Fault> {
         self.first_unknown(wanted.iter().map(|choice| &choice.name))
-            .map_or(Ok(()), |problem| Err(Fault::invalid_spec(format!("spec.targets: {problem}"))))
+            .map_or(Ok(()), |problem| {
+                Err(Fault::invalid_spec(format!("spec.targets: {problem}")))
+            })
     }
 
     fn first_unknown<'a>(&self, mut names: impl Iterator<Item = &'a String>) -> Option<String> {
-        names.find(|name| self.get(name).is_none()).map(|name| format!("there is no target named \"{name}\""))
+        names
+            .find(|name| self.get(name).is_none())
+            .map(|name| format!("there is no target named \"{name}\""))
     }
 }

@@ -77,8 +77,11 @@ impl Checker {
     pub fn start(cluster: &Cluster, namespace: &str, places: &[(&Cluster, &str)]) -> Self {
         let seen = Arc::<Mutex<Seen>>::default();
         let actions = cluster.follow::<TaskAction>(namespace).boxed();
-        let pods = places.iter().map(|(cluster, namespace)| cluster.follow::<Pod>(namespace).boxed());
-        let (mut events, record) = (stream::select_all(pods.chain([actions])), seen.clone());
+        let pods = places
+            .iter()
+            .map(|(cluster, namespace)| cluster.follow::<Pod>(namespace).boxed());
+        let mut events = stream::select_all(pods.chain([actions]));
+        let record = seen.clone();
         let task = tokio::spawn(async move {
             while let Some((object, deleted)) = events.next().await {
                 if object["kind"] == "TaskAction" {
@@ -88,11 +91,19 @@ impl Checker {
                 }
             }
         });
-        Self { seen, _task: AbortOnDropHandle::new(task) }
+        Self {
+            seen,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 
     pub fn finished(&self) -> usize {
-        self.seen.lock().actions.values().filter(|(status, _)| status.is_final()).count()
+        self.seen
+            .lock()
+            .actions
+            .values()
+            .filter(|(status, _)| status.is_final())
+            .count()
     }
 
     /// Waits for the operator to let go of what has ended, and fails if a promise was broken.
@@ -100,7 +111,9 @@ impl Checker {
         let counts = eventually(async || {
             let mut pods = Vec::new();
             for (cluster, namespace) in places {
-                let mut list = cluster.get(&format!("/api/v1/namespaces/{namespace}/pods")).await?;
+                let mut list = cluster
+                    .get(&format!("/api/v1/namespaces/{namespace}/pods"))
+                    .await?;
                 pods.extend(serde_json::from_value::<Vec<Value>>(list["items"].take())?);
             }
             let counts = self.seen.lock().count(&pods, requests());
@@ -110,14 +123,21 @@ impl Checker {
         })
         .await?;
         ensure!(
-            [&counts.two_live_workloads, &counts.over_the_limit, &counts.reopened]
-                .iter()
-                .all(|it| it.is_empty()),
+            [
+                &counts.two_live_workloads,
+                &counts.over_the_limit,
+                &counts.reopened
+            ]
+            .iter()
+            .all(|it| it.is_empty()),
             "{counts:#?}"
         );
         let allowed =
             REQUESTS_PER_ACTION * counts.actions + REQUESTS_PER_WORKLOAD * counts.pods.max(counts.recorded);
-        ensure!(counts.requests <= allowed, "more than {allowed} requests: {counts:#?}");
+        ensure!(
+            counts.requests <= allowed,
+            "more than {allowed} requests: {counts:#?}"
+        );
         Ok(counts)
     }
 }
@@ -125,7 +145,9 @@ impl Checker {
 impl Seen {
     fn action(&mut self, action: &Value, deleted: bool) {
         let status: TaskActionStatus = serde_json::from_value(action["status"].clone()).unwrap_or_default();
-        let earlier = self.actions.insert(text(&action["metadata"]["uid"]), (status.clone(), deleted));
+        let earlier = self
+            .actions
+            .insert(text(&action["metadata"]["uid"]), (status.clone(), deleted));
         let outcome = |status: &TaskActionStatus| {
             ["Progressing", "Succeeded", "Failed"].map(|kind| status.condition(kind).cloned())
         };
@@ -141,7 +163,8 @@ impl Seen {
 
     fn pod(&mut self, pod: &Value, deleted: bool) {
         let Some(action) = action_uid(pod) else { return };
-        let (name, member_of) = (&pod["metadata"]["name"], &pod["metadata"]["labels"][WORKLOAD_LABEL]);
+        let name = &pod["metadata"]["name"];
+        let member_of = &pod["metadata"]["labels"][WORKLOAD_LABEL];
         let seen = SeenPod {
             workload: text(if member_of.is_string() { member_of } else { name }),
             is_member: member_of.is_string(),
@@ -150,8 +173,9 @@ impl Seen {
         let pods = self.pods.entry(action.clone()).or_default();
         pods.insert(text(&pod["metadata"]["uid"]), seen);
         let live = pods.iter().filter(|(_, pod)| pod.is_live);
-        let workloads: HashSet<_> =
-            live.map(|(uid, pod)| if pod.is_member { &pod.workload } else { uid }).collect();
+        let workloads: HashSet<_> = live
+            .map(|(uid, pod)| if pod.is_member { &pod.workload } else { uid })
+            .collect();
         if workloads.len() > 1 {
             self.two_live_workloads.push(text(name));
         }
@@ -172,12 +196,20 @@ impl Seen {
     fn count(&self, pods_now: &[Value], requests: usize) -> Counts {
         let statuses = || self.actions.values().map(|(status, _)| status);
         let is_over = |uid: &String| {
-            self.actions.get(uid).is_none_or(|(status, deleted)| *deleted || status.is_final())
+            self.actions
+                .get(uid)
+                .is_none_or(|(status, deleted)| *deleted || status.is_final())
         };
-        let is_held =
-            |pod: &&Value| pod["metadata"]["finalizers"].to_string().contains("taskaction.flyte.org");
-        let of_ended_actions =
-            || pods_now.iter().filter(|pod| action_uid(pod).is_some_and(|uid| is_over(&uid)));
+        let is_held = |pod: &&Value| {
+            pod["metadata"]["finalizers"]
+                .to_string()
+                .contains("taskaction.flyte.org")
+        };
+        let of_ended_actions = || {
+            pods_now
+                .iter()
+                .filter(|pod| action_uid(pod).is_some_and(|uid| is_over(&uid)))
+        };
         let name = |pod: &Value| text(&pod["metadata"]["name"]);
         let mut run_twice = Vec::new();
         for (action, pods) in &self.pods {
@@ -185,7 +217,11 @@ impl Seen {
             let plain_pods = pods.values().filter(|pod| !pod.is_member).count();
             // An attempt may have a further workload only if status records that the last was given up.
             let allowed = self.actions.get(action).map_or(1, |(status, _)| {
-                let given_up = status.attempt_history.iter().filter(|record| record.launch > 0).count();
+                let given_up = status
+                    .attempt_history
+                    .iter()
+                    .filter(|record| record.launch > 0)
+                    .count();
                 size(status.attempts.max(1)) + size(status.relaunches).max(given_up)
             });
             if names.len() < plain_pods || names.len() > allowed {
@@ -194,8 +230,12 @@ impl Seen {
         }
         Counts {
             actions: self.actions.len(),
-            succeeded: statuses().filter(|status| status.true_condition("Succeeded").is_some()).count(),
-            failed: statuses().filter(|status| status.true_condition("Failed").is_some()).count(),
+            succeeded: statuses()
+                .filter(|status| status.true_condition("Succeeded").is_some())
+                .count(),
+            failed: statuses()
+                .filter(|status| status.true_condition("Failed").is_some())
+                .count(),
             pods: self.pods.values().map(HashMap::len).sum(),
             recorded: statuses().map(|status| status.attempt_history.len()).sum(),
             relaunches: statuses().map(|status| size(status.relaunches)).sum(),
@@ -257,7 +297,9 @@ fn is_beyond_reach(pod: &Value) -> bool {
 }
 
 fn action_uid(pod: &Value) -> Option<String> {
-    pod["metadata"]["labels"]["taskaction.flyte.org/uid"].as_str().map(str::to_owned)
+    pod["metadata"]["labels"]["taskaction.flyte.org/uid"]
+        .as_str()
+        .map(str::to_owned)
 }
 
 fn text(value: &Value) -> String {
@@ -284,12 +326,23 @@ mod tests {
     fn notices_each_broken_promise() {
         let done = json!({"type": "Failed", "status": "True", "reason": "x", "message": "", "lastTransitionTime": "2030-01-01T00:00:00Z"});
         let mut seen = Seen::default();
-        seen.action(&json!({"metadata": {"uid": "a", "name": "a"}, "status": {"conditions": [done]}}), false);
-        seen.action(&json!({"metadata": {"uid": "a", "name": "a"}, "status": {}}), true);
+        seen.action(
+            &json!({"metadata": {"uid": "a", "name": "a"}, "status": {"conditions": [done]}}),
+            false,
+        );
+        seen.action(
+            &json!({"metadata": {"uid": "a", "name": "a"}, "status": {}}),
+            true,
+        );
         seen.pod(&pod("a-0", "1", "Running"), false);
         seen.pod(&pod("a-0", "2", "Pending"), false);
         let counts = seen.count(&[pod("a-0", "2", "Pending")], 0);
-        let broken = [counts.two_live_workloads, counts.run_twice, counts.finalizers_left, counts.outlived];
+        let broken = [
+            counts.two_live_workloads,
+            counts.run_twice,
+            counts.finalizers_left,
+            counts.outlived,
+        ];
         assert_eq!(broken, [["a-0"]; 4]);
         assert_eq!(counts.reopened, ["a"]);
     }
@@ -301,7 +354,12 @@ mod tests {
             &json!({"metadata": {"uid": "a"}, "spec": {"concurrency": {"key": "k", "limit": 1}}}),
             false,
         );
-        for (action, phase) in [("a", "Running"), ("a", "Failed"), ("b", "Running"), ("c", "Pending")] {
+        for (action, phase) in [
+            ("a", "Running"),
+            ("a", "Failed"),
+            ("b", "Running"),
+            ("c", "Pending"),
+        ] {
             let mut pod = pod(action, action, phase);
             pod["metadata"]["labels"]["taskaction.flyte.org/uid"] = action.into();
             pod["metadata"]["annotations"] = json!({"taskaction.flyte.org/concurrency": "k"});

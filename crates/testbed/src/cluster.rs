@@ -64,8 +64,10 @@ impl Cluster {
         let folder = tempfile::tempdir()?;
         let path = folder.path().to_owned();
         let mut script = std::process::Command::new(repository("tests/cluster/control-plane"));
-        let plane =
-            ControlPlane { script: script.arg(&path).env_remove("NODE_IP").spawn()?, _folder: folder };
+        let plane = ControlPlane {
+            script: script.arg(&path).env_remove("NODE_IP").spawn()?,
+            _folder: folder,
+        };
         until("the control plane is ready", || path.join("ready").exists()).await?;
         let mut cluster = Self::at(path, Some(Arc::new(plane))).await?;
         cluster.operator_token = cluster.prepare(with_crd).await?;
@@ -76,7 +78,13 @@ impl Cluster {
         let kubeconfig = Kubeconfig::read_from(folder.join("kubeconfig"))?;
         let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
         let client = Client::try_from(config.clone())?;
-        Ok(Self { folder, config, client, operator_token: String::new(), private })
+        Ok(Self {
+            folder,
+            config,
+            client,
+            operator_token: String::new(),
+            private,
+        })
     }
 
     async fn prepare(&self, with_crd: bool) -> Result<String> {
@@ -94,17 +102,30 @@ impl Cluster {
         let grants = run(helm.arg(repository("charts/taskaction-operator")), "").await?;
         self.kubectl_with("apply -f -", &grants).await?;
         self.apply(&node::manifest(node::NAME)).await?;
-        Ok(self.kubectl("create token taskaction-operator --duration=24h").await?.trim().to_owned())
+        Ok(self
+            .kubectl("create token taskaction-operator --duration=24h")
+            .await?
+            .trim()
+            .to_owned())
     }
 
     pub async fn install_crd(&self) -> Result<()> {
-        run(self.tool("kubectl").args(["apply", "-f"]).arg(repository("crds")), "").await?;
-        eventually(async || self.kubectl("get taskactions").await).await.map(drop)
+        run(
+            self.tool("kubectl").args(["apply", "-f"]).arg(repository("crds")),
+            "",
+        )
+        .await?;
+        eventually(async || self.kubectl("get taskactions").await)
+            .await
+            .map(drop)
     }
 
     /// A client works only while the runtime that made it lives, and each test has its own.
     pub fn with_own_client(&self) -> Result<Self> {
-        Ok(Self { client: Client::try_from(self.config.clone())?, ..self.clone() })
+        Ok(Self {
+            client: Client::try_from(self.config.clone())?,
+            ..self.clone()
+        })
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -124,7 +145,9 @@ impl Cluster {
     /// A program that talks to this cluster as its administrator.
     pub fn tool(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
-        command.env("KUBECONFIG", self.kubeconfig()).env("KUBECACHEDIR", self.folder.join("kubectl-cache"));
+        command
+            .env("KUBECONFIG", self.kubeconfig())
+            .env("KUBECACHEDIR", self.folder.join("kubectl-cache"));
         command
     }
 
@@ -138,14 +161,27 @@ impl Cluster {
     }
 
     pub async fn apply(&self, manifest: &Value) -> Result<()> {
-        self.kubectl_with("apply -f -", &manifest.to_string()).await.map(drop)
+        self.kubectl_with("apply -f -", &manifest.to_string())
+            .await
+            .map(drop)
     }
 
     /// A plain request, which is much cheaper than kubectl. A PATCH is a JSON merge patch.
     pub async fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
-        let media_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let body = if body.is_null() { Vec::new() } else { serde_json::to_vec(body)? };
-        let request = http::Request::builder().method(method).uri(path).header("content-type", media_type);
+        let media_type = if method == "PATCH" {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let body = if body.is_null() {
+            Vec::new()
+        } else {
+            serde_json::to_vec(body)?
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", media_type);
         Ok(self.client.request(request.body(body)?).await?)
     }
 
@@ -173,18 +209,28 @@ impl Cluster {
 
     /// Creates a namespace, and waits until Pods can be created in it.
     pub async fn add_namespace(&self, name: &str) -> Result<()> {
-        self.call("POST", "/api/v1/namespaces", &json!({"metadata": {"name": name}})).await?;
+        self.call("POST", "/api/v1/namespaces", &json!({"metadata": {"name": name}}))
+            .await?;
         let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
         eventually(async || self.get(&account).await).await.map(drop)
     }
 
     /// Whether this is Kubernetes 1.`minor` or later.
     pub async fn is_at_least(&self, minor: u32) -> Result<bool> {
-        Ok(self.client.apiserver_version().await?.minor.trim_end_matches('+').parse::<u32>()? >= minor)
+        Ok(self
+            .client
+            .apiserver_version()
+            .await?
+            .minor
+            .trim_end_matches('+')
+            .parse::<u32>()?
+            >= minor)
     }
 
     pub fn pid_of(&self, component: &str) -> Result<u32> {
-        Ok(fs::read_to_string(self.folder.join(format!("{component}.pid")))?.trim().parse()?)
+        Ok(fs::read_to_string(self.folder.join(format!("{component}.pid")))?
+            .trim()
+            .parse()?)
     }
 
     pub fn kill_api_server(&self) -> Result<()> {
@@ -199,13 +245,19 @@ impl Cluster {
         let etcd = self.pid_of("etcd")?;
         signal(etcd, Signal::KILL)?;
         until("etcd has ended", || signal(etcd, Signal::KILL).is_err()).await?;
-        run(Command::new("sh").args(["-c", change]).current_dir(&self.folder), "").await?;
+        run(
+            Command::new("sh").args(["-c", change]).current_dir(&self.folder),
+            "",
+        )
+        .await?;
         self.revive_api_server().await
     }
 
     pub async fn revive_api_server(&self) -> Result<()> {
         fs::remove_file(self.folder.join("down"))?;
-        eventually(async || self.kubectl("get --raw /readyz").await).await.map(drop)
+        eventually(async || self.kubectl("get --raw /readyz").await)
+            .await
+            .map(drop)
     }
 }
 

@@ -44,7 +44,10 @@ struct Store {
 impl FakeApi {
     pub fn client(&self) -> Client {
         let api = self.clone();
-        Client::new(tower::service_fn(move |request| api.clone().serve(request)), "default")
+        Client::new(
+            tower::service_fn(move |request| api.clone().serve(request)),
+            "default",
+        )
     }
 
     /// Has `rule` choose a fault for each request, given its name (such as `POST pods`) and its body.
@@ -61,17 +64,30 @@ impl FakeApi {
     /// The requests since the last call, without lists, watches and Events.
     pub fn take_requests(&self) -> Vec<String> {
         let calls = std::mem::take(&mut *self.calls.lock()).into_iter();
-        calls.filter(|call| call.is_work() && call.what != "POST events").map(|call| call.what).collect()
+        calls
+            .filter(|call| call.is_work() && call.what != "POST events")
+            .map(|call| call.what)
+            .collect()
     }
 
     /// The object, or null.
     pub fn get(&self, resource: &str, name: &str) -> Value {
-        self.store.borrow().objects.get(&(resource.to_owned(), name.to_owned())).cloned().unwrap_or_default()
+        self.store
+            .borrow()
+            .objects
+            .get(&(resource.to_owned(), name.to_owned()))
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub fn list(&self, resource: &str) -> Vec<Value> {
         let store = self.store.borrow();
-        store.objects.iter().filter(|((of, _), _)| of == resource).map(|(_, object)| object.clone()).collect()
+        store
+            .objects
+            .iter()
+            .filter(|((of, _), _)| of == resource)
+            .map(|(_, object)| object.clone())
+            .collect()
     }
 
     /// Creates the object or merges `patch` into it, as another client would.
@@ -89,7 +105,8 @@ impl FakeApi {
     fn write(&self, resource: &str, name: &str, mut object: Option<Value>) -> Value {
         let mut response = Value::Null;
         self.store.send_modify(|store| {
-            let (key, version) = ((resource.to_owned(), name.to_owned()), store.history.len() + 1);
+            let key = (resource.to_owned(), name.to_owned());
+            let version = store.history.len() + 1;
             if let Some(object) = &mut object {
                 let mut metadata = json!({"namespace": "default", "uid": format!("uid-{version}"), "creationTimestamp": now()});
                 json_patch::merge(&mut metadata, &object["metadata"].as_object().cloned().unwrap_or_default().into());
@@ -110,9 +127,14 @@ impl FakeApi {
     async fn serve(self, request: Request<kube::client::Body>) -> Result<Response<Body>> {
         let (head, body) = request.into_parts();
         let request = Request::from_parts(head, body.collect_bytes().await?);
-        let (call, body) = (Call::of(&request), serde_json::from_slice(request.body()).unwrap_or_default());
+        let call = Call::of(&request);
+        let body = serde_json::from_slice(request.body()).unwrap_or_default();
         self.calls.lock().push(call.clone());
-        let fault = self.rule.lock().as_mut().map_or(Fault::None, |rule| rule(&call.what, &body));
+        let fault = self
+            .rule
+            .lock()
+            .as_mut()
+            .map_or(Fault::None, |rule| rule(&call.what, &body));
         let (verb, resource) = call.what.split_once(' ').unwrap_or_default();
         let answer = match fault {
             Fault::Refuse(code) => Err((code, "Injected")),
@@ -137,17 +159,24 @@ impl FakeApi {
         request: &Request<Bytes>,
         body: Value,
     ) -> Result<Value, Refusal> {
-        let (path, resource) =
-            (request.uri().path().trim_end_matches("/status"), resource.trim_end_matches("/status"));
-        let name = if verb == "POST" { body["metadata"]["name"].as_str() } else { path.rsplit('/').next() };
+        let path = request.uri().path().trim_end_matches("/status");
+        let resource = resource.trim_end_matches("/status");
+        let name = if verb == "POST" {
+            body["metadata"]["name"].as_str()
+        } else {
+            path.rsplit('/').next()
+        };
         let name = name.unwrap_or_default().to_owned();
         let mut object = self.get(resource, &name);
         let version = &body["metadata"]["resourceVersion"];
         match verb {
             "LIST" => {
                 let selector = parameter(request, "labelSelector");
-                let items: Vec<_> =
-                    self.list(resource).into_iter().filter(|it| selects(&selector, it)).collect();
+                let items: Vec<_> = self
+                    .list(resource)
+                    .into_iter()
+                    .filter(|it| selects(&selector, it))
+                    .collect();
                 let version = self.store.borrow().history.len().to_string();
                 return Ok(json!({"metadata": {"resourceVersion": version}, "items": items}));
             }
@@ -183,22 +212,30 @@ impl FakeApi {
     }
 
     fn watch(&self, resource: &str, request: &Request<Bytes>) -> Body {
-        let (resource, selector) = (resource.to_owned(), parameter(request, "labelSelector"));
+        let resource = resource.to_owned();
+        let selector = parameter(request, "labelSelector");
         let from: usize = parameter(request, "resourceVersion").parse().unwrap_or(0);
         let changes = stream::unfold((self.store.subscribe(), from), |(mut store, index)| async move {
-            let change =
-                store.wait_for(|store| store.history.len() > index).await.ok()?.history[index].clone();
+            let change = store
+                .wait_for(|store| store.history.len() > index)
+                .await
+                .ok()?
+                .history[index]
+                .clone();
             Some(((index + 1, change), (store, index + 1)))
         });
         let events = changes.flat_map(move |(version, (of, before, after))| {
             let selected =
                 |object: Option<Value>| object.filter(|it| of == resource && selects(&selector, it));
-            let event =
-                selected(after).map(|it| ("MODIFIED", it)).or(selected(before).map(|it| ("DELETED", it)));
+            let event = selected(after)
+                .map(|it| ("MODIFIED", it))
+                .or(selected(before).map(|it| ("DELETED", it)));
             stream::iter(event.map(|(kind, mut object)| {
                 object["metadata"]["resourceVersion"] = version.to_string().into();
                 // A client reads the object without buffering it only if the type comes first.
-                anyhow::Ok(Frame::data(format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n").into()))
+                anyhow::Ok(Frame::data(
+                    format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n").into(),
+                ))
             }))
         });
         let timeout = Duration::from_secs(parameter(request, "timeoutSeconds").parse().unwrap_or(60));
@@ -208,16 +245,21 @@ impl FakeApi {
 
 fn parameter(request: &Request<Bytes>, name: &str) -> String {
     let mut pairs = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
-    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned()).unwrap_or_default()
+    pairs
+        .find(|(key, _)| key == name)
+        .map(|(_, value)| value.into_owned())
+        .unwrap_or_default()
 }
 
 /// Understands the terms `key=value` and `!key`.
 fn selects(selector: &str, object: &Value) -> bool {
     let labels = &object["metadata"]["labels"];
-    selector.split_terminator(',').all(|term| match term.split_once('=') {
-        Some((key, value)) => labels[key] == value,
-        None => labels[term.trim_start_matches('!')].is_null(),
-    })
+    selector
+        .split_terminator(',')
+        .all(|term| match term.split_once('=') {
+            Some((key, value)) => labels[key] == value,
+            None => labels[term.trim_start_matches('!')].is_null(),
+        })
 }
 
 fn now() -> Value {

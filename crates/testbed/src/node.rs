@@ -38,35 +38,55 @@ pub struct StandIn {
 impl StandIn {
     pub fn start(cluster: &Cluster, namespace: &str) -> Self {
         let mut events = cluster.follow::<Pod>(namespace).boxed();
-        let (cluster, slots) = (Arc::new(cluster.clone()), Arc::new(Semaphore::new(16)));
+        let cluster = Arc::new(cluster.clone());
+        let slots = Arc::new(Semaphore::new(16));
         let task = tokio::spawn(async move {
-            let (mut started, mut stopped, mut work) = (HashSet::new(), HashSet::new(), JoinSet::new());
+            let mut started = HashSet::new();
+            let mut stopped = HashSet::new();
+            let mut work = JoinSet::new();
             while let Some((pod, _)) = events.next().await {
                 while work.try_join_next().is_some() {}
-                let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
-                let script = metadata["annotations"][SCRIPT].as_str().unwrap_or("run 1000 exit 0").to_owned();
-                let is_ours =
-                    spec["nodeName"].as_str().map_or(!has_real_node(), |node| node.starts_with(NAME));
+                let metadata = &pod["metadata"];
+                let spec = &pod["spec"];
+                let script = metadata["annotations"][SCRIPT]
+                    .as_str()
+                    .unwrap_or("run 1000 exit 0")
+                    .to_owned();
+                let is_ours = spec["nodeName"]
+                    .as_str()
+                    .map_or(!has_real_node(), |node| node.starts_with(NAME));
                 let must_stop =
                     metadata["deletionTimestamp"].is_string() || spec["activeDeadlineSeconds"] == 1;
                 let act = match (must_stop, script.as_str()) {
                     _ if !is_ours => false,
                     (true, "dead") | (false, "pending") => false,
-                    (true, _) => stopped
-                        .insert((metadata["uid"].to_string(), metadata["deletionTimestamp"].is_string())),
+                    (true, _) => stopped.insert((
+                        metadata["uid"].to_string(),
+                        metadata["deletionTimestamp"].is_string(),
+                    )),
                     (false, _) => {
                         pod["status"]["phase"] == "Pending" && started.insert(metadata["uid"].to_string())
                     }
                 };
                 if act {
-                    let kubelet = Kubelet { cluster: cluster.clone(), slots: slots.clone(), pod };
+                    let kubelet = Kubelet {
+                        cluster: cluster.clone(),
+                        slots: slots.clone(),
+                        pod,
+                    };
                     work.spawn(async move {
-                        if must_stop { kubelet.stop().await } else { kubelet.play(&script).await }
+                        if must_stop {
+                            kubelet.stop().await
+                        } else {
+                            kubelet.play(&script).await
+                        }
                     });
                 }
             }
         });
-        Self { _task: AbortOnDropHandle::new(task) }
+        Self {
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 }
 
@@ -93,7 +113,10 @@ impl Kubelet {
     async fn stop(mut self) -> Result<()> {
         self.report(&exited(137)).await?;
         let metadata = &self.pod["metadata"];
-        if metadata["deletionGracePeriodSeconds"].as_u64().is_some_and(|seconds| seconds > 0) {
+        if metadata["deletionGracePeriodSeconds"]
+            .as_u64()
+            .is_some_and(|seconds| seconds > 0)
+        {
             let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
             self.cluster.call("DELETE", &self.path(), &options).await?;
         }
@@ -103,12 +126,17 @@ impl Kubelet {
     /// As a kubelet does, it keeps trying through an outage, and never changes a Pod that has ended.
     async fn report(&mut self, state: &Value) -> Result<()> {
         let status = status(&self.pod, state);
-        let (path, uid) = (self.path(), self.pod["metadata"]["uid"].clone());
+        let path = self.path();
+        let uid = self.pod["metadata"]["uid"].clone();
         let slots = self.slots.clone();
         let _slot = slots.acquire().await?;
         while self.pod["metadata"]["uid"] == uid && is_live(&self.pod) {
             let patch = json!({"metadata": {"resourceVersion": self.pod["metadata"]["resourceVersion"]}, "status": status});
-            if let Ok(pod) = self.cluster.call("PATCH", &format!("{path}/status"), &patch).await {
+            if let Ok(pod) = self
+                .cluster
+                .call("PATCH", &format!("{path}/status"), &patch)
+                .await
+            {
                 self.pod = pod;
                 break;
             }
@@ -132,7 +160,11 @@ impl Kubelet {
 pub async fn exit(cluster: &Cluster, path: &str, code: i32) -> Result<()> {
     let pod = eventually(async || cluster.get(path).await).await?;
     cluster
-        .call("PATCH", &format!("{path}/status"), &json!({"status": status(&pod, &exited(code))}))
+        .call(
+            "PATCH",
+            &format!("{path}/status"),
+            &json!({"status": status(&pod, &exited(code))}),
+        )
         .await
         .map(drop)
 }

@@ -23,39 +23,59 @@ use crate::wait::eventually;
 pub fn built(name: &str) -> Result<PathBuf> {
     let own = std::env::current_exe()?;
     let mut candidates = own.ancestors().skip(1).take(2).map(|folder| folder.join(name));
-    candidates.find(|path| path.is_file()).with_context(|| format!("{name} is not built: run `make build`"))
+    candidates
+        .find(|path| path.is_file())
+        .with_context(|| format!("{name} is not built: run `make build`"))
 }
 
 pub async fn output(command: &mut Command, input: &[u8]) -> Result<Output> {
-    let piped =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let piped = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true);
     let mut child = piped.spawn().with_context(|| format!("cannot run {command:?}"))?;
     let mut stdin = child.stdin.take().context("no stdin")?;
     // A program may end without reading its input.
-    let (_, output) = tokio::join!(async move { stdin.write_all(input).await }, child.wait_with_output());
+    let (_, output) = tokio::join!(
+        async move { stdin.write_all(input).await },
+        child.wait_with_output()
+    );
     Ok(output?)
 }
 
 /// What the command printed; if it fails, the error is what it complained of.
 pub async fn run(command: &mut Command, input: &str) -> Result<String> {
-    let Output { status, stdout, stderr } = output(command, input.as_bytes()).await?;
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = output(command, input.as_bytes()).await?;
     let stdout = String::from_utf8(stdout)?;
     ensure!(status.success(), "{}{stdout}", String::from_utf8_lossy(&stderr));
     Ok(stdout)
 }
 
 pub fn signal(process: u32, signal: Signal) -> Result<()> {
-    Ok(kill_process(Pid::from_raw(process.try_into()?).context("no such process")?, signal)?)
+    Ok(kill_process(
+        Pid::from_raw(process.try_into()?).context("no such process")?,
+        signal,
+    )?)
 }
 
 /// The status code and body of a plain HTTP GET.
 pub async fn http_get(address: &str, path: &str) -> Result<(u16, String)> {
     let mut stream = TcpStream::connect(address).await?;
-    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes()).await?;
+    stream
+        .write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())
+        .await?;
     let mut response = String::new();
     stream.read_to_string(&mut response).await?;
     let (head, body) = response.split_once("\r\n\r\n").context("no body")?;
-    Ok((head.split(' ').nth(1).context("no status")?.parse()?, body.to_owned()))
+    Ok((
+        head.split(' ').nth(1).context("no status")?.parse()?,
+        body.to_owned(),
+    ))
 }
 
 /// A running operator, killed when dropped.
@@ -70,10 +90,21 @@ impl Operator {
     pub async fn start(program: &Path, kubeconfig: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<Self> {
         let log = NamedTempFile::new()?;
         let mut command = Command::new(program);
-        command.arg("--kubeconfig").arg(kubeconfig).args(["--http-addr=127.0.0.1:0", "--log-format=json"]);
-        let child = command.args(arguments).stderr(File::create(&log)?).kill_on_drop(true).spawn()?;
-        let mut operator =
-            Self { pid: child.id().context("it has ended")?, child, log, address: String::new() };
+        command
+            .arg("--kubeconfig")
+            .arg(kubeconfig)
+            .args(["--http-addr=127.0.0.1:0", "--log-format=json"]);
+        let child = command
+            .args(arguments)
+            .stderr(File::create(&log)?)
+            .kill_on_drop(true)
+            .spawn()?;
+        let mut operator = Self {
+            pid: child.id().context("it has ended")?,
+            child,
+            log,
+            address: String::new(),
+        };
         operator.address = eventually(async || {
             let log = operator.log();
             let first_line: serde_json::Value =
@@ -92,7 +123,10 @@ impl Operator {
     pub async fn answers(&self, path: &str, code: u16, words: &str) -> Result<String> {
         eventually(async || {
             let (actual, body) = http_get(&self.address, path).await?;
-            ensure!(actual == code && body.contains(words), "{path} is {actual} {body}");
+            ensure!(
+                actual == code && body.contains(words),
+                "{path} is {actual} {body}"
+            );
             Ok(body)
         })
         .await
@@ -105,7 +139,9 @@ impl Operator {
 
     /// Waits until `/metrics` has this line.
     pub async fn shows(&self, line: &str) -> Result<()> {
-        self.answers("/metrics", 200, &format!("\n{line}\n")).await.map(drop)
+        self.answers("/metrics", 200, &format!("\n{line}\n"))
+            .await
+            .map(drop)
     }
 
     pub async fn stop(&mut self, how: Signal) -> Result<ExitStatus> {

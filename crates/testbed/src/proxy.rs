@@ -81,7 +81,8 @@ pub struct Proxy {
 impl Proxy {
     pub async fn start(cluster: &Cluster) -> Result<Self> {
         let mut anonymous = cluster.config.clone();
-        (anonymous.auth_info, anonymous.default_retry) = (kube::config::AuthInfo::default(), false);
+        anonymous.auth_info = kube::config::AuthInfo::default();
+        anonymous.default_retry = false;
         let shared = Arc::new(Shared {
             upstream: Client::try_from(anonymous)?,
             calls: Mutex::default(),
@@ -94,7 +95,10 @@ impl Proxy {
     }
 
     pub fn kubeconfig(&self, user: &Value) -> Value {
-        cluster::kubeconfig(&json!({"server": format!("http://127.0.0.1:{}", self.server.port)}), user)
+        cluster::kubeconfig(
+            &json!({"server": format!("http://127.0.0.1:{}", self.server.port)}),
+            user,
+        )
     }
 
     pub fn set(&self, rule: impl FnMut(&Call) -> Fault + Send + 'static) {
@@ -108,7 +112,12 @@ impl Proxy {
         faults: impl IntoIterator<Item = Fault, IntoIter: Send + 'static>,
     ) {
         let mut faults = faults.into_iter();
-        self.set(move |call| (call.what == what).then(|| faults.next()).flatten().unwrap_or(Fault::None));
+        self.set(move |call| {
+            (call.what == what)
+                .then(|| faults.next())
+                .flatten()
+                .unwrap_or(Fault::None)
+        });
     }
 
     pub fn heal(&self) {
@@ -125,30 +134,58 @@ impl Proxy {
     }
 
     pub fn writes(&self) -> usize {
-        self.shared.calls.lock().iter().filter(|call| call.is_write()).count()
+        self.shared
+            .calls
+            .lock()
+            .iter()
+            .filter(|call| call.is_write())
+            .count()
     }
 
     pub fn count(&self, what: &str) -> usize {
-        self.shared.calls.lock().iter().filter(|call| call.what == what).count()
+        self.shared
+            .calls
+            .lock()
+            .iter()
+            .filter(|call| call.what == what)
+            .count()
     }
 }
 
 impl Call {
     pub(crate) fn of(request: &Request<Bytes>) -> Self {
         let path = request.uri().path();
-        let steps: Vec<_> = path.split('/').skip(if path.starts_with("/apis/") { 4 } else { 3 }).collect();
-        let steps = if steps.len() > 2 && steps[0] == "namespaces" { &steps[2..] } else { &steps[..] };
+        let steps: Vec<_> = path
+            .split('/')
+            .skip(if path.starts_with("/apis/") { 4 } else { 3 })
+            .collect();
+        let steps = if steps.len() > 2 && steps[0] == "namespaces" {
+            &steps[2..]
+        } else {
+            &steps[..]
+        };
         let verb = match (request.method(), steps.len()) {
-            _ if request.uri().query().is_some_and(|query| query.contains("watch=true")) => "WATCH",
+            _ if request
+                .uri()
+                .query()
+                .is_some_and(|query| query.contains("watch=true")) =>
+            {
+                "WATCH"
+            }
             (&Method::GET, 1) => "LIST",
             (method, _) => method.as_str(),
         };
         let resource: Vec<_> = steps.iter().step_by(2).copied().collect();
-        Self { what: format!("{verb} {}", resource.join("/")), at: Instant::now() }
+        Self {
+            what: format!("{verb} {}", resource.join("/")),
+            at: Instant::now(),
+        }
     }
 
     pub fn is_write(&self) -> bool {
-        !["GET", "LIST", "WATCH"].iter().any(|verb| self.what.starts_with(verb))
+        !["GET", "LIST", "WATCH"]
+            .iter()
+            .any(|verb| self.what.starts_with(verb))
     }
 
     /// Whether it is made for some action, and not just to keep watch or to hold the lease.
@@ -168,7 +205,11 @@ impl Shared {
                 let status = json!({"kind": "Status", "code": code, "message": format!("injected {code}"), "details": details});
                 return json_response(code, &status);
             }
-            Fault::Gateway { code, body, retry_after } => {
+            Fault::Gateway {
+                code,
+                body,
+                retry_after,
+            } => {
                 let mut response = Response::builder().status(code);
                 if retry_after > 0 {
                     response = response.header("retry-after", u16::from(retry_after));
@@ -191,15 +232,22 @@ impl Shared {
             body.truncate(length);
             return Ok(Response::new(full(body)));
         }
-        Ok(match call.what.strip_prefix("WATCH ").filter(|_| response.status().is_success()) {
-            Some(resource) => response.map(|events| self.relay(resource.to_owned(), events)),
-            None => response.map(|body| body.map_err(Into::into).boxed_unsync()),
-        })
+        Ok(
+            match call
+                .what
+                .strip_prefix("WATCH ")
+                .filter(|_| response.status().is_success())
+            {
+                Some(resource) => response.map(|events| self.relay(resource.to_owned(), events)),
+                None => response.map(|body| body.map_err(Into::into).boxed_unsync()),
+            },
+        )
     }
 
     fn relay(&self, resource: String, events: kube::client::Body) -> Body {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let (mut flows, mut events) = (self.flow.subscribe(), BodyStream::new(events));
+        let mut flows = self.flow.subscribe();
+        let mut events = BodyStream::new(events);
         tokio::spawn(async move {
             loop {
                 let (prefix, flow) = *flows.borrow_and_update();

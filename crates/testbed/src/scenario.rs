@@ -52,14 +52,20 @@ impl Scenario {
         };
         scenario.write(
             "kubeconfig",
-            &scenario.proxy.kubeconfig(&json!({"token": scenario.cluster.operator_token})),
+            &scenario
+                .proxy
+                .kubeconfig(&json!({"token": scenario.cluster.operator_token})),
         )?;
         Ok(scenario)
     }
 
     /// Forgets what the checker has seen so far.
     pub fn with_new_checker(self) -> Self {
-        let checker = Checker::start(&self.cluster, &self.namespace, &[(&self.cluster, &self.namespace)]);
+        let checker = Checker::start(
+            &self.cluster,
+            &self.namespace,
+            &[(&self.cluster, &self.namespace)],
+        );
         Self { checker, ..self }
     }
 
@@ -80,8 +86,10 @@ impl Scenario {
     }
 
     pub async fn launch_program(&self, program: &str, flags: &str) -> Result<Operator> {
-        let flags: Vec<_> =
-            ["--namespace", &self.namespace].into_iter().chain(flags.split_whitespace()).collect();
+        let flags: Vec<_> = ["--namespace", &self.namespace]
+            .into_iter()
+            .chain(flags.split_whitespace())
+            .collect();
         Operator::start(&built(program)?, &self.file("kubeconfig"), &flags).await
     }
 
@@ -92,7 +100,10 @@ impl Scenario {
     /// Grants the operator more in this namespace, as the chart would with other values.
     pub async fn allow(&self, verbs: &str, resources: &str) -> Result<()> {
         let name = format!("extra-{:08x}", fastrand::u32(..));
-        self.kubectl(&format!("create role {name} --verb={verbs} --resource={resources}")).await?;
+        self.kubectl(&format!(
+            "create role {name} --verb={verbs} --resource={resources}"
+        ))
+        .await?;
         self.kubectl(&format!(
             "create rolebinding {name} --role={name} --serviceaccount=default:taskaction-operator"
         ))
@@ -101,7 +112,10 @@ impl Scenario {
     }
 
     pub fn action_path(&self, name: &str) -> String {
-        format!("/apis/flyte.org/v1/namespaces/{}/taskactions/{name}", self.namespace)
+        format!(
+            "/apis/flyte.org/v1/namespaces/{}/taskactions/{name}",
+            self.namespace
+        )
     }
 
     /// The path of something in the core API, such as `pods/a-0`.
@@ -114,15 +128,25 @@ impl Scenario {
     }
 
     pub async fn kubectl_with(&self, arguments: &str, input: &str) -> Result<String> {
-        self.cluster.kubectl_with(&format!("--namespace={} {arguments}", self.namespace), input).await
+        self.cluster
+            .kubectl_with(&format!("--namespace={} {arguments}", self.namespace), input)
+            .await
     }
 
     pub async fn create(&self, name: &str, spec: &Value) -> Result<Value> {
-        self.cluster.call("POST", self.action_path("").trim_end_matches('/'), &manifest(name, spec)).await
+        self.cluster
+            .call(
+                "POST",
+                self.action_path("").trim_end_matches('/'),
+                &manifest(name, spec),
+            )
+            .await
     }
 
     pub async fn edit(&self, name: &str, spec: Value) -> Result<Value> {
-        self.cluster.call("PATCH", &self.action_path(name), &json!({"spec": spec})).await
+        self.cluster
+            .call("PATCH", &self.action_path(name), &json!({"spec": spec}))
+            .await
     }
 
     pub async fn delete(&self, path: &str) -> Result<()> {
@@ -155,13 +179,20 @@ impl Scenario {
     }
 
     pub async fn waits_for(&self, name: &str, cause: &str) -> Result<TaskActionStatus> {
-        self.until(name, |status| status.waiting.as_ref().is_some_and(|waiting| waiting.cause == cause)).await
+        self.until(name, |status| {
+            status
+                .waiting
+                .as_ref()
+                .is_some_and(|waiting| waiting.cause == cause)
+        })
+        .await
     }
 
     /// Waits for a failure with this code, and these words in its message.
     pub async fn fails(&self, name: &str, code: &str, words: &str) -> Result<TaskActionStatus> {
         let is_it = |error: &taskaction_api::ErrorState| error.code == code && error.message.contains(words);
-        self.until(name, |status| status.error_state.as_ref().is_some_and(is_it)).await
+        self.until(name, |status| status.error_state.as_ref().is_some_and(is_it))
+            .await
     }
 
     /// The Pod of the action's latest workload, once it runs.
@@ -188,7 +219,12 @@ impl Scenario {
     pub async fn gone(&self, path: &str) -> Result<()> {
         eventually(async || {
             let answer = self.cluster.get(path).await;
-            ensure!(answer.as_ref().is_err_and(|error| error.to_string().contains("NotFound")), "{answer:?}");
+            ensure!(
+                answer
+                    .as_ref()
+                    .is_err_and(|error| error.to_string().contains("NotFound")),
+                "{answer:?}"
+            );
             Ok(())
         })
         .await
@@ -196,24 +232,33 @@ impl Scenario {
 
     /// Waits for an Event with this reason, and returns its message.
     pub async fn event(&self, reason: &str) -> Result<String> {
-        let path = self.path(&format!("events?fieldSelector=reason={reason},involvedObject.kind=TaskAction"));
+        let path = self.path(&format!(
+            "events?fieldSelector=reason={reason},involvedObject.kind=TaskAction"
+        ));
         let events = self.object(&path, |list| list["items"][0].is_object()).await?;
-        Ok(events["items"][0]["message"].as_str().unwrap_or_default().to_owned())
+        Ok(events["items"][0]["message"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned())
     }
 
     /// Sets a ResourceQuota, and waits until the server enforces it.
     pub async fn quota(&self, hard: Value) -> Result<()> {
         let metadata = json!({"name": "team", "namespace": self.namespace});
         self.cluster.apply(&json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": hard}})).await?;
-        self.object(&self.path("resourcequotas/team"), |quota| quota["status"]["hard"] == hard)
-            .await
-            .map(drop)
+        self.object(&self.path("resourcequotas/team"), |quota| {
+            quota["status"]["hard"] == hard
+        })
+        .await
+        .map(drop)
     }
 
     /// Enforces the PodSecurity level `restricted`, and waits until the server does.
     pub async fn restrict(&self) -> Result<()> {
         let label = "pod-security.kubernetes.io/enforce=restricted";
-        self.cluster.kubectl(&format!("label namespace {} {label}", self.namespace)).await?;
+        self.cluster
+            .kubectl(&format!("label namespace {} {label}", self.namespace))
+            .await?;
         let probe =
             json!({"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
         await_refusal(&self.cluster, &self.namespace, &probe, "violates PodSecurity").await
@@ -222,6 +267,8 @@ impl Scenario {
     /// The end of every scenario.
     pub async fn check(&self) -> Result<Counts> {
         let requests = || self.proxy.calls().iter().filter(|call| call.is_work()).count();
-        self.checker.verify(&[(&self.cluster, &self.namespace)], requests).await
+        self.checker
+            .verify(&[(&self.cluster, &self.namespace)], requests)
+            .await
     }
 }

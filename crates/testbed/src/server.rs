@@ -18,12 +18,17 @@ pub struct Server {
 }
 
 pub fn full(content: impl Into<Bytes>) -> Body {
-    Full::new(content.into()).map_err(|never| match never {}).boxed_unsync()
+    Full::new(content.into())
+        .map_err(|never| match never {})
+        .boxed_unsync()
 }
 
 pub fn json_response(code: u16, body: &serde_json::Value) -> Result<Response<Body>> {
     let body = full(body.to_string());
-    Ok(Response::builder().status(code).header("content-type", "application/json").body(body)?)
+    Ok(Response::builder()
+        .status(code)
+        .header("content-type", "application/json")
+        .body(body)?)
 }
 
 /// When `answer` fails, the connection is dropped with no response.
@@ -38,7 +43,8 @@ where
         let mut connections = JoinSet::<Result<()>>::new();
         while let Ok((stream, _)) = listener.accept().await {
             while connections.try_join_next().is_some() {}
-            let (tls, answer) = (tls.clone(), answer.clone());
+            let tls = tls.clone();
+            let answer = answer.clone();
             connections.spawn(async move {
                 stream.set_nodelay(true)?;
                 let stream = match tls {
@@ -49,9 +55,14 @@ where
                     let (head, body) = request.into_parts();
                     answer(Request::from_parts(head, body.collect().await?.to_bytes())).await
                 });
-                Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?)
+                Ok(http1::Builder::new()
+                    .serve_connection(TokioIo::new(stream), service)
+                    .await?)
             });
         }
     });
-    Ok(Server { port, _task: AbortOnDropHandle::new(task) })
+    Ok(Server {
+        port,
+        _task: AbortOnDropHandle::new(task),
+    })
 }

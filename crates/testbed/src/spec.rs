@@ -18,7 +18,9 @@ pub fn shell(command: &str) -> Value {
 
 /// The spec of an action that runs the Pod template of `spec` as a Job.
 pub fn as_job(spec: Value) -> Value {
-    let spec = spec.with("template.spec.restartPolicy", "Never").with("backoffLimit", 0);
+    let spec = spec
+        .with("template.spec.restartPolicy", "Never")
+        .with("backoffLimit", 0);
     json!({"resource": {"manifest": {"apiVersion": "batch/v1", "kind": "Job", "spec": spec}}})
 }
 
@@ -29,10 +31,12 @@ pub trait Edit {
 
 impl Edit for Value {
     fn with(mut self, path: &str, value: impl serde::Serialize) -> Self {
-        let field = path.split('.').fold(&mut self, |parent, step| match step.parse::<usize>() {
-            Ok(index) => &mut parent[index],
-            Err(_) => &mut parent[step],
-        });
+        let field = path
+            .split('.')
+            .fold(&mut self, |parent, step| match step.parse::<usize>() {
+                Ok(index) => &mut parent[index],
+                Err(_) => &mut parent[step],
+            });
         *field = json!(value);
         self
     }

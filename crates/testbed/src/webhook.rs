@@ -91,14 +91,19 @@ impl Webhook {
         namespace: &str,
         otherwise: impl Fn(&Value) -> Answer + Send + Sync + 'static,
     ) -> Result<Self> {
-        let shared =
-            Arc::new((cluster.clone(), format!("/api/v1/namespaces/{namespace}/secrets"), otherwise));
+        let shared = Arc::new((
+            cluster.clone(),
+            format!("/api/v1/namespaces/{namespace}/secrets"),
+            otherwise,
+        ));
         Self::start(cluster, namespace, &["CREATE"], move |request| {
             let shared = shared.clone();
             async move {
                 let (cluster, secrets, otherwise) = &*shared;
-                let variables =
-                    request["object"]["spec"]["containers"][0]["env"].as_array().cloned().unwrap_or_default();
+                let variables = request["object"]["spec"]["containers"][0]["env"]
+                    .as_array()
+                    .cloned()
+                    .unwrap_or_default();
                 for variable in variables {
                     if let Some(name) = variable["valueFrom"]["secretKeyRef"]["name"].as_str()
                         && cluster.get(&format!("{secrets}/{name}")).await.is_err()
@@ -116,9 +121,19 @@ impl Webhook {
 /// An admission check takes a moment to come into force. This waits until a dry run of `pod` is refused with `words`.
 pub async fn await_refusal(cluster: &Cluster, namespace: &str, pod: &Value, words: &str) -> Result<()> {
     eventually(async || {
-        let answer =
-            cluster.call("POST", &format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"), pod).await;
-        ensure!(answer.as_ref().is_err_and(|refusal| refusal.to_string().contains(words)), "{answer:?}");
+        let answer = cluster
+            .call(
+                "POST",
+                &format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"),
+                pod,
+            )
+            .await;
+        ensure!(
+            answer
+                .as_ref()
+                .is_err_and(|refusal| refusal.to_string().contains(words)),
+            "{answer:?}"
+        );
         Ok(())
     })
     .await

@@ -57,16 +57,26 @@ pub struct Translators {
 impl Translators {
     /// `None` for a plain spec.
     pub fn of(&self, spec: &TaskActionSpec) -> Option<&dyn Translator> {
-        self.all.iter().map(AsRef::as_ref).find(|translator| translator.claims(spec))
+        self.all
+            .iter()
+            .map(AsRef::as_ref)
+            .find(|translator| translator.claims(spec))
     }
 
     pub fn name_limit(&self, spec: &TaskActionSpec) -> Option<usize> {
-        spec.resource.as_ref().map(|_| Resource::NAME_LIMIT).or_else(|| self.of(spec)?.name_limit(spec))
+        spec.resource
+            .as_ref()
+            .map(|_| Resource::NAME_LIMIT)
+            .or_else(|| self.of(spec)?.name_limit(spec))
     }
 
     /// `action`, which has its metadata, with the targets and the editable fields of `spec`.
     pub fn configure(&self, action: Action, spec: &TaskActionSpec) -> Action {
-        Action { targets: self.targets.choices(&spec.targets), ..action }.with_spec(spec, &Limits::usual())
+        Action {
+            targets: self.targets.choices(&spec.targets),
+            ..action
+        }
+        .with_spec(spec, &Limits::usual())
     }
 
     /// The task of an action that has been configured, or why there is none.
@@ -79,11 +89,25 @@ impl Translators {
     ) -> Result<Task, Failure> {
         let undecodable = spec.undecodable_field.clone();
         let (mut action, work) = if let Some(translator) = self.of(&spec.fields) {
-            let Translation { work, limits, launch_blocker } =
-                translator.translate(&action, &spec.fields, status)?;
-            (Action { launch_blocker, ..action }.with_spec(&spec.fields, &limits), work)
+            let Translation {
+                work,
+                limits,
+                launch_blocker,
+            } = translator.translate(&action, &spec.fields, status)?;
+            (
+                Action {
+                    launch_blocker,
+                    ..action
+                }
+                .with_spec(&spec.fields, &limits),
+                work,
+            )
         } else {
-            (action, spec.plain_work().map_err(|fault| undecodable.clone().unwrap_or(fault))?)
+            (
+                action,
+                spec.plain_work()
+                    .map_err(|fault| undecodable.clone().unwrap_or(fault))?,
+            )
         };
         action.ignored_field = undecodable.or(action.ignored_field);
         self.check(&action, is_accepted)?;
@@ -97,6 +121,9 @@ impl Translators {
         if is_accepted {
             return Ok(());
         }
-        action.ignored_field.clone().map_or_else(|| self.targets.check(&action.targets), Err)
+        action
+            .ignored_field
+            .clone()
+            .map_or_else(|| self.targets.check(&action.targets), Err)
     }
 }

@@ -25,7 +25,10 @@ impl Spec {
             Ok(fields) => (fields, None),
             Err(problem) => (decodable_fields(json), Some(problem)),
         };
-        let unused = fields.unused_field().map(str::to_owned).or_else(|| unknown_field(json));
+        let unused = fields
+            .unused_field()
+            .map(str::to_owned)
+            .or_else(|| unknown_field(json));
         Self {
             fields,
             undecodable_field: undecodable.map(Fault::invalid_spec),
@@ -37,7 +40,10 @@ impl Spec {
     pub fn plain_work(&self) -> Result<Work, Fault> {
         if let Some(template) = &self.fields.template {
             let primary_container = self.fields.primary_container.clone();
-            return Ok(Work::Pod(Arc::new(Template { json: template.clone(), primary_container })));
+            return Ok(Work::Pod(Arc::new(Template {
+                json: template.clone(),
+                primary_container,
+            })));
         }
         if let Some(spec) = self.fields.resource.clone() {
             let manifest = spec.manifest.to_object();
@@ -45,12 +51,18 @@ impl Spec {
                 let text = manifest.get(field).and_then(Value::as_str).map(str::to_owned);
                 text.ok_or_else(|| Fault::invalid_spec(format!("spec.resource.manifest.{field}: is missing")))
             };
-            let resource =
-                Resource { api_version: text("apiVersion")?, kind: text("kind")?, spec, generated: None };
+            let resource = Resource {
+                api_version: text("apiVersion")?,
+                kind: text("kind")?,
+                spec,
+                generated: None,
+            };
             return Ok(Work::Resource(Arc::new(resource)));
         }
         let sleep = spec_duration("sleep", self.fields.sleep.as_deref())?;
-        sleep.map(Work::Sleep).ok_or_else(|| Fault::invalid_spec("spec: names no work"))
+        sleep
+            .map(Work::Sleep)
+            .ok_or_else(|| Fault::invalid_spec("spec: names no work"))
     }
 }
 
@@ -58,7 +70,10 @@ impl Spec {
 fn unknown_field(spec: &str) -> Option<String> {
     let fields: BTreeMap<String, &RawValue> = serde_json::from_str(spec).ok()?;
     let name = fields.into_keys().find(|name| !is_spec_field(name))?;
-    Some(format!("spec.{}: this version of the operator does not know the field", text::capped(&name, 200)))
+    Some(format!(
+        "spec.{}: this version of the operator does not know the field",
+        text::capped(&name, 200)
+    ))
 }
 
 fn decodable_fields(json: &str) -> TaskActionSpec {

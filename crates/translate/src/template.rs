@@ -33,7 +33,9 @@ impl Source for Template {
     }
 
     fn fingerprint(&self) -> Option<u64> {
-        Some(fingerprint(&json!([self.json, self.primary_container]).to_string()))
+        Some(fingerprint(
+            &json!([self.json, self.primary_container]).to_string(),
+        ))
     }
 }
 
@@ -44,21 +46,31 @@ impl Template {
         let mut spec = take_object(&mut template, "", "spec")?;
         let labels = take_object(&mut metadata, "metadata.", "labels")?;
         let mut annotations = take_object(&mut metadata, "metadata.", "annotations")?;
-        let stray_metadata = metadata.keys().filter(|key| !IGNORED_METADATA.contains(&key.as_str()));
-        if let Some(field) =
-            template.keys().cloned().chain(stray_metadata.map(|key| format!("metadata.{key}"))).next()
+        let stray_metadata = metadata
+            .keys()
+            .filter(|key| !IGNORED_METADATA.contains(&key.as_str()));
+        if let Some(field) = template
+            .keys()
+            .cloned()
+            .chain(stray_metadata.map(|key| format!("metadata.{key}")))
+            .next()
         {
             return Err(invalid(&field, "unknown field"));
         }
 
         require_never("spec", spec.get("restartPolicy"))?;
         spec.insert("restartPolicy".to_owned(), "Never".into());
-        let containers =
-            spec.get_mut("containers").and_then(Value::as_array_mut).filter(|list| !list.is_empty());
+        let containers = spec
+            .get_mut("containers")
+            .and_then(Value::as_array_mut)
+            .filter(|list| !list.is_empty());
         let containers =
             containers.ok_or_else(|| invalid("spec.containers", "must list at least one container"))?;
         for (index, container) in containers.iter().enumerate() {
-            require_never(&format!("spec.containers[{index}]"), container.get("restartPolicy"))?;
+            require_never(
+                &format!("spec.containers[{index}]"),
+                container.get("restartPolicy"),
+            )?;
         }
         annotations.insert(PRIMARY_ANNOTATION.to_owned(), self.primary(containers)?.into());
 
@@ -69,7 +81,10 @@ impl Template {
     }
 
     fn primary<'a>(&'a self, containers: &'a [Value]) -> Result<&'a str, Fault> {
-        let names: Vec<_> = containers.iter().filter_map(|container| container["name"].as_str()).collect();
+        let names: Vec<_> = containers
+            .iter()
+            .filter_map(|container| container["name"].as_str())
+            .collect();
         match self.primary_container.as_deref() {
             None => Ok(names.first().copied().unwrap_or_default()),
             Some(name) if names.contains(&name) => Ok(name),
@@ -95,9 +110,10 @@ fn take_object(
 
 fn require_never(path: &str, restart_policy: Option<&Value>) -> Result<(), Fault> {
     match restart_policy.filter(|policy| !policy.is_null() && *policy != "Never") {
-        Some(_) => {
-            Err(invalid(&format!("{path}.restartPolicy"), "must be Never; use spec.retries to try again"))
-        }
+        Some(_) => Err(invalid(
+            &format!("{path}.restartPolicy"),
+            "must be Never; use spec.retries to try again",
+        )),
         None => Ok(()),
     }
 }
@@ -124,11 +140,18 @@ mod tests {
             json!({"name": "x", "namespace": "kube-system", "finalizers": ["x"], "labels": {"a": "b"}});
         let spec = json!({"containers": [{"name": "one"}, {"name": "two"}], "fieldOfTheFuture": 0.5});
         let pod = build(json!({"metadata": metadata, "spec": spec}), Some("two")).unwrap();
-        let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
-        assert_eq!(metadata.as_object().unwrap().keys().collect::<Vec<_>>(), ["annotations", "labels"]);
+        let metadata = &pod["metadata"];
+        let spec = &pod["spec"];
+        assert_eq!(
+            metadata.as_object().unwrap().keys().collect::<Vec<_>>(),
+            ["annotations", "labels"]
+        );
         assert_eq!(metadata["labels"], json!({"a": "b"}));
         assert_eq!(metadata["annotations"]["primary_container_name"], "two");
-        assert_eq!((&spec["fieldOfTheFuture"], &spec["restartPolicy"]), (&json!(0.5), &json!("Never")));
+        assert_eq!(
+            (&spec["fieldOfTheFuture"], &spec["restartPolicy"]),
+            (&json!(0.5), &json!("Never"))
+        );
     }
 
     #[test]
@@ -137,15 +160,31 @@ mod tests {
         for (template, primary, field) in [
             (json!({}), None, "spec.template.spec.containers:"),
             (json!({"spec": []}), None, "spec.template.spec:"),
-            (json!({"containers": containers}), None, "spec.template.containers:"),
-            (json!({"metadata": {"lables": {}}}), None, "spec.template.metadata.lables:"),
-            (json!({"spec": {"restartPolicy": "OnFailure"}}), None, "spec.template.spec.restartPolicy:"),
+            (
+                json!({"containers": containers}),
+                None,
+                "spec.template.containers:",
+            ),
+            (
+                json!({"metadata": {"lables": {}}}),
+                None,
+                "spec.template.metadata.lables:",
+            ),
+            (
+                json!({"spec": {"restartPolicy": "OnFailure"}}),
+                None,
+                "spec.template.spec.restartPolicy:",
+            ),
             (
                 json!({"spec": {"containers": [{"restartPolicy": "Always"}]}}),
                 None,
                 "spec.template.spec.containers[0].restartPolicy:",
             ),
-            (json!({"spec": {"containers": containers}}), Some("mian"), "spec.primaryContainer:"),
+            (
+                json!({"spec": {"containers": containers}}),
+                Some("mian"),
+                "spec.primaryContainer:",
+            ),
         ] {
             let message = build(template, primary).unwrap_err();
             assert!(message.starts_with(field), "{message}");

@@ -16,16 +16,25 @@ use crate::{
 
 /// The kind of the work's object, if the administrator allows it.
 pub fn kind_of(work: &Work, allowed: &[AllowedKind]) -> Result<ApiResource, Fault> {
-    let Work::Resource(resource) = work else { return Ok(pod::kind()) };
-    let Resource { api_version, kind, generated, .. } = resource.as_ref();
+    let Work::Resource(resource) = work else {
+        return Ok(pod::kind());
+    };
+    let Resource {
+        api_version,
+        kind,
+        generated,
+        ..
+    } = resource.as_ref();
     let mut kinds = allowed.iter().map(AllowedKind::to_resource);
-    kinds.find(|it| it.api_version == *api_version && it.kind == *kind).ok_or_else(|| match generated {
-        Some((_, remedy)) => Fault::plugin_not_found(remedy),
-        None => Fault::invalid_spec(format!(
-            "spec.resource.manifest.kind: is not allowed; an administrator can add \
+    kinds
+        .find(|it| it.api_version == *api_version && it.kind == *kind)
+        .ok_or_else(|| match generated {
+            Some((_, remedy)) => Fault::plugin_not_found(remedy),
+            None => Fault::invalid_spec(format!(
+                "spec.resource.manifest.kind: is not allowed; an administrator can add \
              {{apiVersion: {api_version}, kind: {kind}}} to the chart's value allowedKinds"
-        )),
-    })
+            )),
+        })
 }
 
 /// See [`taskaction_plugin::Source::fingerprint`].
@@ -54,8 +63,10 @@ pub async fn object(work: &Work, claim: Claim<'_>, purpose: Purpose<'_>) -> Resu
         _ => return Err(Fault::invalid_spec("this work is not a Kubernetes object")),
     };
     pod::memory::raise(&mut object, &run.raised_memory);
-    let variables =
-        [("TASKACTION_NAME", action.name.clone()), ("TASKACTION_ATTEMPT", run.attempt.to_string())];
+    let variables = [
+        ("TASKACTION_NAME", action.name.clone()),
+        ("TASKACTION_ATTEMPT", run.attempt.to_string()),
+    ];
     for spec in pod_templates::pod_specs(&mut object) {
         pod_templates::add_variables(spec, &variables);
     }
@@ -73,7 +84,9 @@ pub fn label_pods(resource: &Resource, object: &mut Value, claim: Claim<'_>) {
                 .map(|metadata| claim.label_members(metadata))
                 .is_some();
     }
-    pod_templates::pod_specs(object).into_iter().for_each(pod_templates::report_logs_on_error);
+    pod_templates::pod_specs(object)
+        .into_iter()
+        .for_each(pod_templates::report_logs_on_error);
     claim.declare_members(object, are_labelled);
 }
 
@@ -87,8 +100,9 @@ async fn with_rules(resource: &Resource, namespace: &str, mut object: Value) -> 
         ))
     })?;
     if built_in.as_ref() != Some(&rules)
-        && let Some((Err(why), _)) =
-            Evaluation::start(namespace, rules.clone(), "{}".to_owned(), || {}).finished().await
+        && let Some((Err(why), _)) = Evaluation::start(namespace, rules.clone(), "{}".to_owned(), || {})
+            .finished()
+            .await
     {
         return Err(Fault::invalid_spec(why));
     }

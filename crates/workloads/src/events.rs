@@ -36,7 +36,11 @@ impl EventSummary {
     /// exactly than its time does, which is in whole seconds and from its sender's clock.
     pub fn in_order(mut events: Vec<Event>) -> Vec<Self> {
         events.sort_by_cached_key(|event| {
-            event.metadata.resource_version.as_ref().and_then(|it| it.parse::<u128>().ok())
+            event
+                .metadata
+                .resource_version
+                .as_ref()
+                .and_then(|it| it.parse::<u128>().ok())
         });
         let summarize = |event: Event| {
             // The path reads `spec.containers{main}`.
@@ -65,10 +69,17 @@ impl EventQuery<'_> {
         let params = ListParams::default().fields(&self.selector);
         let mut events = VecDeque::new();
         let keep = |event: RawObject| {
-            events.extend(event.parse::<Event>().ok().filter(|_| event.size() <= LARGEST_EVENT));
+            events.extend(
+                event
+                    .parse::<Event>()
+                    .ok()
+                    .filter(|_| event.size() <= LARGEST_EVENT),
+            );
             events.drain(..events.len().saturating_sub(MOST_EVENTS));
         };
-        Collection::of::<Event>(self.client.client.clone()).for_each(self.namespace, &params, keep).await?;
+        Collection::of::<Event>(self.client.client.clone())
+            .for_each(self.namespace, &params, keep)
+            .await?;
         Ok(EventSummary::in_order(events.into()))
     }
 }
@@ -118,7 +129,8 @@ impl EventProbe {
                     pause = pause.max(fault(&error).retry_after.unwrap_or_default());
                 }
             }
-            (schedule.due, schedule.listed_at) = (Instant::now() + pause, Some(Instant::now()));
+            schedule.due = Instant::now() + pause;
+            schedule.listed_at = Some(Instant::now());
         }
         self.0.lock().latest.clone()
     }

@@ -37,7 +37,12 @@ pub struct Kind {
 pub const UNKNOWN: Kind = Kind {
     group: "",
     names: &[],
-    pod_metadata: |manifest| pod_templates::find(manifest).into_iter().map(|it| it + "/metadata").collect(),
+    pod_metadata: |manifest| {
+        pod_templates::find(manifest)
+            .into_iter()
+            .map(|it| it + "/metadata")
+            .collect()
+    },
     rules: None,
     live_pods: |_| None,
     failed_pods: |_| None,
@@ -60,7 +65,10 @@ pub struct EventSource {
 impl EventSource {
     /// Events on the workload's own object.
     pub fn own(reason: &'static str) -> Self {
-        Self { reason, children: None }
+        Self {
+            reason,
+            children: None,
+        }
     }
 
     /// The field selector for these Events, given the workload's UID. It can match too many: see [`Self::covers`].

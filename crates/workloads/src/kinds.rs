@@ -15,10 +15,25 @@ use crate::kind::{Kind, UNKNOWN};
 pub const STOP_DEADLINE: i64 = 1;
 
 /// Its state comes from `crate::pod`. After a deadline the kubelet stops the containers as it does for a delete.
-static POD: Kind = Kind { names: &["Pod"], stops_by_deadline: true, ..UNKNOWN };
+static POD: Kind = Kind {
+    names: &["Pod"],
+    stops_by_deadline: true,
+    ..UNKNOWN
+};
 static OTHER: Kind = UNKNOWN;
 
 pub fn find(group: &str, name: &str) -> &'static Kind {
-    let known = [&POD, &job::KIND, &job_set::KIND, &dask::KIND, &ray::KIND, &spark::KIND, &kubeflow::KIND];
-    known.into_iter().find(|kind| kind.group == group && kind.names.contains(&name)).unwrap_or(&OTHER)
+    let known = [
+        &POD,
+        &job::KIND,
+        &job_set::KIND,
+        &dask::KIND,
+        &ray::KIND,
+        &spark::KIND,
+        &kubeflow::KIND,
+    ];
+    known
+        .into_iter()
+        .find(|kind| kind.group == group && kind.names.contains(&name))
+        .unwrap_or(&OTHER)
 }

@@ -39,7 +39,12 @@ impl KubernetesPlugin {
     pub fn pair(environment: &Environment, grace: StartGrace, allowed: &[AllowedKind]) -> [Self; 2] {
         let sites = environment.sites.iter();
         let targets: HashMap<_, _> = sites
-            .map(|site| (site.target.name.clone(), Drivers::start(site.clone(), grace, allowed)))
+            .map(|site| {
+                (
+                    site.target.name.clone(),
+                    Drivers::start(site.clone(), grace, allowed),
+                )
+            })
             .collect();
         [false, true].map(|runs_resources| Self {
             runs_resources,
@@ -59,14 +64,19 @@ impl KubernetesPlugin {
     }
 
     fn driver_to_launch(&self, task: &Task, run: &Run) -> Result<Arc<Driver>, Fault> {
-        Ok(self.target(&run.target)?.of_kind(build::kind_of(&task.work, &self.allowed)?))
+        Ok(self
+            .target(&run.target)?
+            .of_kind(build::kind_of(&task.work, &self.allowed)?))
     }
 
     /// `None` if the workload is gone.
     fn driver_of(&self, workload: &Workload) -> Option<(&Drivers, Arc<Driver>)> {
         let drivers = self.targets.get(&workload.run.target)?;
         let has_it = |driver: &Arc<Driver>| {
-            driver.cache.get(&workload.key).is_some_and(|it| it.value.ownership.uid == workload.uid)
+            driver
+                .cache
+                .get(&workload.key)
+                .is_some_and(|it| it.value.ownership.uid == workload.uid)
         };
         Some((drivers, drivers.all().into_iter().find(has_it)?))
     }
@@ -83,7 +93,10 @@ impl Plugin for KubernetesPlugin {
     }
 
     fn accepts(&self, work: &Work) -> bool {
-        matches!((work, self.runs_resources), (Work::Pod(_), false) | (Work::Resource(_), true))
+        matches!(
+            (work, self.runs_resources),
+            (Work::Pod(_), false) | (Work::Resource(_), true)
+        )
     }
 
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
@@ -103,7 +116,9 @@ impl Plugin for KubernetesPlugin {
             (Err(_), _) => return Ok(None),
         };
         match driver.find(&task.action, run).await? {
-            Some(found) => observe::object(drivers, &task.action, run, &found).await.map(Some),
+            Some(found) => observe::object(drivers, &task.action, run, &found)
+                .await
+                .map(Some),
             None => Ok(observe::remaining_pods(drivers, task, run)),
         }
     }
@@ -121,21 +136,30 @@ impl Plugin for KubernetesPlugin {
 #[async_trait]
 impl Watches for KubernetesPlugin {
     fn workloads(&self, action: &Key) -> Vec<Workload> {
-        self.targets.values().flat_map(|drivers| cleanup::workloads(drivers, action)).collect()
+        self.targets
+            .values()
+            .flat_map(|drivers| cleanup::workloads(drivers, action))
+            .collect()
     }
 
     async fn abort(&self, workload: &Workload) -> Result<(), Fault> {
-        let Some((drivers, driver)) = self.driver_of(workload) else { return Ok(()) };
+        let Some((drivers, driver)) = self.driver_of(workload) else {
+            return Ok(());
+        };
         cleanup::stop(drivers, &driver, workload).await
     }
 
     async fn finalize(&self, workload: &Workload) -> Result<(), Fault> {
-        let Some((_, driver)) = self.driver_of(workload) else { return Ok(()) };
+        let Some((_, driver)) = self.driver_of(workload) else {
+            return Ok(());
+        };
         cleanup::release(&driver, workload).await
     }
 
     async fn remove(&self, workload: &Workload) -> Result<(), Fault> {
-        let Some((_, driver)) = self.driver_of(workload) else { return Ok(()) };
+        let Some((_, driver)) = self.driver_of(workload) else {
+            return Ok(());
+        };
         cleanup::delete(&driver, workload).await
     }
 
@@ -150,15 +174,26 @@ impl Watches for KubernetesPlugin {
     }
 
     fn live_work(&self, action: &Key) -> Option<LiveWork> {
-        let mut entries: Vec<_> =
-            self.all_drivers().iter().flat_map(|driver| driver.cache.owned_by(action)).collect();
+        let mut entries: Vec<_> = self
+            .all_drivers()
+            .iter()
+            .flat_map(|driver| driver.cache.owned_by(action))
+            .collect();
         entries.retain(|(_, entry)| entry.ownership.role() != Some(&Role::Copy));
         // Member Pods can outlast their workload.
-        let is_live = entries.iter().any(|(_, entry)| entry.as_pod().is_some_and(|pod| !pod.stopped))
-            || self.workloads(action).iter().any(|it| !it.stopped && it.origin != Origin::Copied);
-        let concurrency_key =
-            entries.iter().find_map(|(_, entry)| entry.ownership.concurrency_key.as_deref());
-        is_live.then(|| LiveWork { concurrency_key: concurrency_key.map(str::to_owned) })
+        let is_live = entries
+            .iter()
+            .any(|(_, entry)| entry.as_pod().is_some_and(|pod| !pod.stopped))
+            || self
+                .workloads(action)
+                .iter()
+                .any(|it| !it.stopped && it.origin != Origin::Copied);
+        let concurrency_key = entries
+            .iter()
+            .find_map(|(_, entry)| entry.ownership.concurrency_key.as_deref());
+        is_live.then(|| LiveWork {
+            concurrency_key: concurrency_key.map(str::to_owned),
+        })
     }
 
     async fn adopt(&self, task: &Task) -> Result<(), Fault> {
@@ -169,6 +204,8 @@ impl Watches for KubernetesPlugin {
     }
 
     fn forget(&self, action: &Key) {
-        self.targets.values().for_each(|drivers| drivers.client.admission_queue.forget(action));
+        self.targets
+            .values()
+            .for_each(|drivers| drivers.client.admission_queue.forget(action));
     }
 }

@@ -76,7 +76,8 @@ impl MemberMemory {
         newest_pod: Option<Timestamp>,
     ) -> Option<(EventProbe, Option<Timestamp>)> {
         if !is_needed || newest_pod > self.newest_pod {
-            (self.probe, self.newest_pod) = (None, self.newest_pod.max(newest_pod));
+            self.probe = None;
+            self.newest_pod = self.newest_pod.max(newest_pod);
         }
         is_needed.then(|| (self.probe.get_or_insert_default().clone(), self.newest_pod))
     }
@@ -91,8 +92,9 @@ impl ObjectView {
         object: &Value,
         on_evaluated: impl FnOnce() + Send + 'static,
     ) -> Self {
-        let (metadata, annotations, now) =
-            (&object["metadata"], &object["metadata"]["annotations"], Timestamp::now());
+        let metadata = &object["metadata"];
+        let annotations = &object["metadata"]["annotations"];
+        let now = Timestamp::now();
         let [namespace, name] =
             ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or_default());
         let title = format!("{kind_name} {name}");
@@ -100,21 +102,44 @@ impl ObjectView {
             .as_str()
             .and_then(|rules| serde_json::from_str::<Rules>(rules).ok());
         // Flyte's executor stores no rules, and creates only kinds that have them built in.
-        let rules = rules.or_else(|| kind.rules.clone().filter(|_| annotations[ACTION_ANNOTATION].is_null()));
+        let rules = rules.or_else(|| {
+            kind.rules
+                .clone()
+                .filter(|_| annotations[ACTION_ANNOTATION].is_null())
+        });
         let (result, evaluation) = match rules {
-            None => (Some((Err(format!("{title} has lost its annotation {RULES_ANNOTATION}")), now)), None),
+            None => (
+                Some((
+                    Err(format!("{title} has lost its annotation {RULES_ANNOTATION}")),
+                    now,
+                )),
+                None,
+            ),
             Some(rules) if kind.rules.as_ref() == Some(&rules) => (Some((rules.evaluate(object), now)), None),
-            Some(rules) => {
-                (None, Some(Evaluation::start(namespace, rules, object.to_string(), on_evaluated)))
-            }
+            Some(rules) => (
+                None,
+                Some(Evaluation::start(
+                    namespace,
+                    rules,
+                    object.to_string(),
+                    on_evaluated,
+                )),
+            ),
         };
-        let has_finalizer =
-            |name: &str| metadata["finalizers"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
+        let has_finalizer = |name: &str| {
+            metadata["finalizers"]
+                .as_array()
+                .is_some_and(|all| all.iter().any(|it| it == name))
+        };
         let is_deleting = metadata["deletionTimestamp"].is_string();
         let is_deleted_by_us = is_deleting && annotations[STOPPING_ANNOTATION].is_string();
         // An action's own rules can end the attempt before its controller is done with it.
-        let has_finished = (kind.rules.as_ref())
-            .map(|rules| matches!(rules.evaluate(object), Ok(RuleMatch::Succeeded | RuleMatch::Failed)));
+        let has_finished = (kind.rules.as_ref()).map(|rules| {
+            matches!(
+                rules.evaluate(object),
+                Ok(RuleMatch::Succeeded | RuleMatch::Failed)
+            )
+        });
         let was_asked = kind.stops_by_deadline && object["spec"]["activeDeadlineSeconds"] == STOP_DEADLINE;
         let is_suspended = object.pointer(kind.suspend) == Some(&Value::Bool(true));
         Self {
@@ -165,7 +190,10 @@ impl ObjectView {
         if self.result.as_ref().is_some_and(is_an_end) {
             self.evaluation = None;
         }
-        self.stopping_since = self.stopping_since.and(earlier.stopping_since).or(self.stopping_since);
+        self.stopping_since = self
+            .stopping_since
+            .and(earlier.stopping_since)
+            .or(self.stopping_since);
         self.memory = earlier.memory.clone();
     }
 
@@ -182,15 +210,19 @@ impl ObjectView {
     }
 
     pub fn state(&self) -> State {
-        let (title, (matched, at)) =
-            (&self.title, self.result().unwrap_or((Ok(RuleMatch::Waiting), self.created_at)));
+        let title = &self.title;
+        let (matched, at) = self.result().unwrap_or((Ok(RuleMatch::Waiting), self.created_at));
         let failed = |failure| State::ended(at, Outcome::Failed(failure));
-        let queued = |cause, what: &str| State::Queued { cause, message: format!("{title} {what}") };
+        let queued = |cause, what: &str| State::Queued {
+            cause,
+            message: format!("{title} {what}"),
+        };
         match matched {
             Ok(RuleMatch::Succeeded) => State::ended(at, Outcome::Succeeded),
-            Ok(RuleMatch::Failed) => {
-                failed(Failure::task("WorkloadFailed", format!("{title} failed{}", self.explanation)))
-            }
+            Ok(RuleMatch::Failed) => failed(Failure::task(
+                "WorkloadFailed",
+                format!("{title} failed{}", self.explanation),
+            )),
             _ if self.is_deleting => State::Lost {
                 at: None,
                 cause: Cause::Deleted,
@@ -210,7 +242,13 @@ impl ObjectView {
     /// Its controller will create no more Pods. If we cannot see its Pods, none of them runs either.
     pub fn creates_no_pods(&self) -> bool {
         let state = self.state();
-        let succeeded = matches!(state, State::Ended { outcome: Outcome::Succeeded, .. });
+        let succeeded = matches!(
+            state,
+            State::Ended {
+                outcome: Outcome::Succeeded,
+                ..
+            }
+        );
         let is_idle = self.members_uid.is_some() || self.live_pods.map_or(succeeded, |count| count == 0);
         // For a kind without rules of its own, only the action's rule for success tells us that it is done.
         (self.has_finished.unwrap_or(succeeded) && is_idle)
@@ -230,7 +268,12 @@ impl ObjectView {
     }
 
     fn result(&self) -> Option<Evaluated> {
-        after(self.result.clone(), self.evaluation.as_ref().and_then(|evaluation| evaluation.result()))
+        after(
+            self.result.clone(),
+            self.evaluation
+                .as_ref()
+                .and_then(|evaluation| evaluation.result()),
+        )
     }
 }
 
@@ -264,5 +307,9 @@ fn explanation(object: &Value) -> String {
         &status["applicationState"]["errorMessage"],
         condition.map_or(&Value::Null, |it| &it["message"]),
     ];
-    places.into_iter().find_map(Value::as_str).map(|words| format!(": {words}")).unwrap_or_default()
+    places
+        .into_iter()
+        .find_map(Value::as_str)
+        .map(|words| format!(": {words}"))
+        .unwrap_or_default()
 }

@@ -53,7 +53,10 @@ pub(crate) fn selector(target: &Target, installation: &str) -> String {
     if target.is_local() {
         format!("{MANAGED_LABEL}=true,!{TARGET_LABEL}")
     } else {
-        format!("{TARGET_LABEL}={},{INSTALLATION_LABEL}={installation}", target.name)
+        format!(
+            "{TARGET_LABEL}={},{INSTALLATION_LABEL}={installation}",
+            target.name
+        )
     }
 }
 
@@ -73,7 +76,11 @@ impl Claim<'_> {
     /// those with our prefix, and replaces the rest of its metadata.
     pub fn set_owner(&self, object: &mut Value, fingerprint: Option<u64>) -> Result<(), Fault> {
         let mut labels = merged(&object["metadata"]["labels"], self.labels());
-        let for_kueue = self.action.labels.iter().filter(|(key, _)| key.starts_with(QUEUE_LABEL_PREFIX));
+        let for_kueue = self
+            .action
+            .labels
+            .iter()
+            .filter(|(key, _)| key.starts_with(QUEUE_LABEL_PREFIX));
         labels.extend(for_kueue.map(|(key, value)| (key.clone(), value.as_str().into())));
         let mut annotations = [self.annotations(), self.concurrency()].concat();
         annotations.extend(fingerprint.map(|fingerprint| (FINGERPRINT_ANNOTATION, fingerprint.to_string())));
@@ -109,9 +116,17 @@ impl Claim<'_> {
     /// some operators copy an object's metadata to its Pods.
     pub fn declare_members(&self, object: &mut Value, are_labelled: bool) {
         let metadata = &mut object["metadata"];
-        let uid = if are_labelled { self.action.uid.clone() } else { String::new() };
+        let uid = if are_labelled {
+            self.action.uid.clone()
+        } else {
+            String::new()
+        };
         add(metadata, "labels", vec![(WORKLOAD_LABEL, self.run.name.clone())]);
-        add(metadata, "annotations", vec![(MEMBER_ANNOTATION, self.action_name()), (PODS_ANNOTATION, uid)]);
+        add(
+            metadata,
+            "annotations",
+            vec![(MEMBER_ANNOTATION, self.action_name()), (PODS_ANNOTATION, uid)],
+        );
     }
 
     /// The merge patch of metadata that brings a workload back into our watch.
@@ -125,19 +140,29 @@ impl Claim<'_> {
     /// The merge patch of metadata that makes an object with this `existing` metadata the action's own.
     pub fn adoption(&self, existing: &Value) -> Value {
         let with = |list: &str, ours: Value| {
-            let others = existing[list].as_array().into_iter().flatten().filter(|item| **item != ours);
+            let others = existing[list]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(|item| **item != ours);
             others.cloned().chain([ours.clone()]).collect::<Value>()
         };
         let mut metadata = self.repair();
-        add(&mut metadata, "annotations", vec![(ADOPTED_ANNOTATION, self.action.uid.clone())]);
+        add(
+            &mut metadata,
+            "annotations",
+            vec![(ADOPTED_ANNOTATION, self.action.uid.clone())],
+        );
         metadata["finalizers"] = with("finalizers", FINALIZER.into());
         metadata["ownerReferences"] = with("ownerReferences", self.owner_reference());
         metadata
     }
 
     fn labels(&self) -> Entries {
-        let mut labels =
-            vec![(MANAGED_LABEL, "true".to_owned()), (ACTION_UID_LABEL, self.action.uid.clone())];
+        let mut labels = vec![
+            (MANAGED_LABEL, "true".to_owned()),
+            (ACTION_UID_LABEL, self.action.uid.clone()),
+        ];
         labels.extend(
             (self.action.name.len() <= LONGEST_LABEL).then(|| (NAME_LABEL, self.action.name.clone())),
         );
@@ -153,12 +178,19 @@ impl Claim<'_> {
     fn annotations(&self) -> Entries {
         vec![
             (ACTION_ANNOTATION, self.action_name()),
-            (RUN_ANNOTATION, format!("{}.{}", self.run.attempt, self.run.launch)),
+            (
+                RUN_ANNOTATION,
+                format!("{}.{}", self.run.attempt, self.run.launch),
+            ),
         ]
     }
 
     fn concurrency(&self) -> Entries {
-        self.action.concurrency.iter().map(|it| (CONCURRENCY_ANNOTATION, it.key.clone())).collect()
+        self.action
+            .concurrency
+            .iter()
+            .map(|it| (CONCURRENCY_ANNOTATION, it.key.clone()))
+            .collect()
     }
 
     fn action_name(&self) -> String {
@@ -175,7 +207,10 @@ impl Claim<'_> {
 fn merged(users: &Value, ours: Entries) -> Map<String, Value> {
     let mut entries = users.as_object().cloned().unwrap_or_default();
     entries.retain(|key, _| !key.starts_with(PREFIX));
-    entries.extend(ours.into_iter().map(|(key, value)| (key.to_owned(), value.into())));
+    entries.extend(
+        ours.into_iter()
+            .map(|(key, value)| (key.to_owned(), value.into())),
+    );
     entries
 }
 
@@ -194,13 +229,28 @@ mod tests {
     fn an_object_keeps_only_its_labels_and_annotations_and_none_that_could_pass_for_ours() {
         let labels = json!({"a": "b", "flyte.org/managed": "no", "taskaction.flyte.org/target": "east"});
         let mut pod = json!({"metadata": {"name": "x", "namespace": "kube-system", "finalizers": ["x"], "labels": labels}});
-        let action =
-            Action { namespace: "ml".into(), name: "a".into(), uid: "u".into(), ..Action::default() };
-        let run = Run { name: "a-0".to_owned(), ..Run::default() };
-        let claim = Claim { action: &action, run: &run, target: &Target::named("local"), installation: "" };
+        let action = Action {
+            namespace: "ml".into(),
+            name: "a".into(),
+            uid: "u".into(),
+            ..Action::default()
+        };
+        let run = Run {
+            name: "a-0".to_owned(),
+            ..Run::default()
+        };
+        let claim = Claim {
+            action: &action,
+            run: &run,
+            target: &Target::named("local"),
+            installation: "",
+        };
         claim.set_owner(&mut pod, None).unwrap();
         let metadata = &pod["metadata"];
-        assert_eq!((&metadata["namespace"], &metadata["name"]), (&json!("ml"), &json!("a-0")));
+        assert_eq!(
+            (&metadata["namespace"], &metadata["name"]),
+            (&json!("ml"), &json!("a-0"))
+        );
         assert_eq!(
             metadata["labels"],
             json!({"a": "b", "flyte.org/managed": "true", "taskaction.flyte.org/name": "a", "taskaction.flyte.org/uid": "u"})

@@ -31,7 +31,10 @@ pub struct StartGrace {
 
 impl Default for StartGrace {
     fn default() -> Self {
-        Self { missing_config: Duration::from_mins(1), image_pull: Duration::from_mins(3) }
+        Self {
+            missing_config: Duration::from_mins(1),
+            image_pull: Duration::from_mins(3),
+        }
     }
 }
 

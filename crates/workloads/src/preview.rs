@@ -35,21 +35,34 @@ pub async fn preview(
         return Ok(None);
     }
     let kind = build::kind_of(work, allowed)?;
-    let chosen = TaskActionStatus { target: Some(target.name.clone()), ..TaskActionStatus::default() };
+    let chosen = TaskActionStatus {
+        target: Some(target.name.clone()),
+        ..TaskActionStatus::default()
+    };
     let run = current_run(action, &chosen, &Policy::default(), action.created_at);
-    let there = cluster.filter(|_| !target.is_remote).zip(target.namespace_for(&action.namespace).ok());
+    let there = cluster
+        .filter(|_| !target.is_remote)
+        .zip(target.namespace_for(&action.namespace).ok());
     let context = there.map(|(client, namespace)| LaunchContext {
         kind: kind.clone(),
         namespace: namespace.to_owned(),
         client: client.clone(),
     });
     // Only a cluster can give the installation's id, so the action's stand-in for a UID serves for it too.
-    let claim = Claim { action, run: &run, target, installation: &action.uid };
+    let claim = Claim {
+        action,
+        run: &run,
+        target,
+        installation: &action.uid,
+    };
     let mut skipped = Vec::new();
     if let Work::Resource(resource) = work {
         skipped.extend(ignored_metadata(&resource.manifest()));
     }
-    let purpose = Purpose::Preview { context: context.as_ref(), skipped: &mut skipped };
+    let purpose = Purpose::Preview {
+        context: context.as_ref(),
+        skipped: &mut skipped,
+    };
     let mut workload = build::object(work, claim, purpose).await;
     match (&mut workload, work) {
         (Err(fault), _) if fault.verdict == Verdict::Invalid && !fault.depends_on_target() => {
@@ -77,7 +90,10 @@ fn ignored_metadata(manifest: &Value) -> impl Iterator<Item = String> {
         ("namespace", "its action and target decide where it runs"),
     ];
     reasons.into_iter().filter_map(|(field, why)| {
-        Some(format!("the manifest's own {field} \"{}\": {why}", manifest["metadata"][field].as_str()?))
+        Some(format!(
+            "the manifest's own {field} \"{}\": {why}",
+            manifest["metadata"][field].as_str()?
+        ))
     })
 }
 
@@ -97,5 +113,8 @@ fn member_pods(workload: &Value) -> Vec<Value> {
             "spec": template["spec"],
         })
     };
-    pod_templates::holders(&workload["spec"]).into_iter().map(pod).collect()
+    pod_templates::holders(&workload["spec"])
+        .into_iter()
+        .map(pod)
+        .collect()
 }

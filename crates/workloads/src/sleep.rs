@@ -22,15 +22,23 @@ impl Plugin for SleepPlugin {
     }
 
     async fn observe(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
-        run.started_at.filter(|_| run.stage == Stage::Launched).map(|since| report(task, since)).transpose()
+        run.started_at
+            .filter(|_| run.stage == Stage::Launched)
+            .map(|since| report(task, since))
+            .transpose()
     }
 }
 
 fn report(task: &Task, since: Timestamp) -> Result<Report, Fault> {
-    let Work::Sleep(length) = task.work else { return Err(Fault::invalid_spec("not a sleep")) };
+    let Work::Sleep(length) = task.work else {
+        return Err(Fault::invalid_spec("not a sleep"));
+    };
     let at = after(since, length);
     Ok(match at.duration_since(Timestamp::now()).try_into() {
-        Ok(left) => Report { recheck_after: Some(left), ..Report::new(State::Running { since }) },
+        Ok(left) => Report {
+            recheck_after: Some(left),
+            ..Report::new(State::Running { since })
+        },
         Err(_) => Report::new(State::Ended {
             started_at: Some(since),
             at,

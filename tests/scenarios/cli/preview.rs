@@ -20,7 +20,9 @@ async fn renders_with_no_cluster_and_says_what_it_skipped() -> Test {
     let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
     let at =
         |address: &str| kubeconfig(&json!({"server": format!("http://{address}")}), &json!({})).to_string();
-    let expected = plugin("/nonexistent", &[&HELLO[..], &["--offline"]].concat(), b"").await?.out;
+    let expected = plugin("/nonexistent", &[&HELLO[..], &["--offline"]].concat(), b"")
+        .await?
+        .out;
     assert!(expected.contains("name: hello-0"), "{expected}");
     for (source, why) in [
         ("/nonexistent".to_owned(), "no such file"),
@@ -34,7 +36,12 @@ async fn renders_with_no_cluster_and_says_what_it_skipped() -> Test {
             said.code == 0 && said.out == expected && said.err.contains("skipped") && said.err.contains(why),
             "{said:?}"
         );
-        assert_eq!(plugin(&source, &[&HELLO[..], &["--require-cluster"]].concat(), b"").await?.code, 3);
+        assert_eq!(
+            plugin(&source, &[&HELLO[..], &["--require-cluster"]].concat(), b"")
+                .await?
+                .code,
+            3
+        );
     }
     Ok(())
 }
@@ -43,8 +50,8 @@ async fn renders_with_no_cluster_and_says_what_it_skipped() -> Test {
 async fn manifests_as_people_save_them_give_one_result_and_mistakes_have_a_line() -> Test {
     let preview =
         async |input: &[u8]| plugin("/nonexistent", &["preview", "--offline", "-f", "-"], input).await;
-    let (action, text) =
-        (manifest("a", &scripted("run")), serde_saphyr::to_string(&manifest("a", &scripted("run")))?);
+    let action = manifest("a", &scripted("run"));
+    let text = serde_saphyr::to_string(&manifest("a", &scripted("run")))?;
     let stored = action
         .clone()
         .with("metadata.uid", "u")
@@ -52,18 +59,29 @@ async fn manifests_as_people_save_them_give_one_result_and_mistakes_have_a_line(
         .with("status.attempts", 3);
     let expected = preview(text.as_bytes()).await?.out;
     for saved in [
-        format!("\u{FEFF}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        format!("\u{FEFF}{}", text.replace('\n', "\r\n"))
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect(),
         format!("---\n---\nkind: ConfigMap\n---\n{text}---\n").into_bytes(),
-        json!({"kind": "List", "items": [{"kind": "Pod"}, stored]}).to_string().into_bytes(),
+        json!({"kind": "List", "items": [{"kind": "Pod"}, stored]})
+            .to_string()
+            .into_bytes(),
     ] {
         let said = preview(&saved).await?;
-        assert!(said.code == 0 && said.out == expected && expected.contains("kind: Pod"), "{said:?}");
+        assert!(
+            said.code == 0 && said.out == expected && expected.contains("kind: Pod"),
+            "{said:?}"
+        );
     }
     let head = "apiVersion: flyte.org/v1\nkind: TaskAction\nmetadata: {name: a}\nspec:\n  template: {spec: {containers: [{name: c}]}}\n";
     for (line, complaint) in [
         ("  retrys: 1", "<stdin>:6: spec.retrys: unknown field"),
         ("  retries: -1", "<stdin>:6: spec.retries: must be at least 0"),
-        ("  timeout: 1d", "<stdin>:6: spec.timeout: \"1d\" is not a duration"),
+        (
+            "  timeout: 1d",
+            "<stdin>:6: spec.timeout: \"1d\" is not a duration",
+        ),
         (
             "  onOutOfMemory: {factor: 101, limit: 1Gi}",
             "<stdin>:6: spec.onOutOfMemory.factor: must be at most 100",
@@ -79,7 +97,12 @@ async fn manifests_as_people_save_them_give_one_result_and_mistakes_have_a_line(
         assert!(said.code == 2 && said.err.contains(complaint), "{said:?}");
     }
     assert_eq!(preview("[".repeat(1 << 20).as_bytes()).await?.code, 2);
-    assert!(plugin("/nonexistent", &["completion", "bash"], b"").await?.out.contains("--require-cluster"));
+    assert!(
+        plugin("/nonexistent", &["completion", "bash"], b"")
+            .await?
+            .out
+            .contains("--require-cluster")
+    );
     Ok(())
 }
 
@@ -107,7 +130,10 @@ async fn applies_both_kinds_of_settings() -> Test {
     .await?;
     let pods = serde_json::from_str::<Value>(&said.out)?["items"].take();
     assert_eq!(
-        (&pods[0]["metadata"]["namespace"], &pods[1]["spec"]["nodeSelector"]["pool"]),
+        (
+            &pods[0]["metadata"]["namespace"],
+            &pods[1]["spec"]["nodeSelector"]["pool"]
+        ),
         (&json!("batch"), &json!("spot")),
         "{said:?}"
     );
@@ -129,15 +155,28 @@ async fn asks_a_cluster_that_has_no_crd_as_the_caller_and_changes_nothing() -> T
             1,
             "denied (Webhook): admission webhook \"policy.example.com\" denied the request: secret \"test1\"",
         ),
-        ("-f examples/denied.yaml --as nobody", 0, "skipped the dry run (RBAC)"),
+        (
+            "-f examples/denied.yaml --as nobody",
+            0,
+            "skipped the dry run (RBAC)",
+        ),
     ] {
         let said = taskaction(&scenario, code, &format!("preview {arguments}"), "").await?;
-        assert!(said.err.contains(words) && said.out.contains("kind: Pod"), "{said:?}");
+        assert!(
+            said.err.contains(words) && said.out.contains("kind: Pod"),
+            "{said:?}"
+        );
     }
     let job = taskaction(&scenario, 0, "preview -f examples/indexed-job.yaml", "").await?;
-    assert!(job.err.contains("indexed-job on local: accepted") && job.out.contains("kind: Job"), "{job:?}");
+    assert!(
+        job.err.contains("indexed-job on local: accepted") && job.out.contains("kind: Job"),
+        "{job:?}"
+    );
     let sleep = taskaction(&scenario, 0, "preview -f examples/sleep.yaml", "").await?;
-    assert!(sleep.err.contains("sleep: creates no workload") && sleep.out.is_empty(), "{sleep:?}");
+    assert!(
+        sleep.err.contains("sleep: creates no workload") && sleep.out.is_empty(),
+        "{sleep:?}"
+    );
     assert_eq!(scenario.kubectl("get pods,jobs -o name").await?, "");
     scenario.kubectl("run hello-0 --image=none").await?;
     assert!(
@@ -146,7 +185,12 @@ async fn asks_a_cluster_that_has_no_crd_as_the_caller_and_changes_nothing() -> T
             .err
             .contains("skipped the dry run (NameTaken)")
     );
-    assert!(taskaction(&scenario, 3, "why", "").await?.err.contains("does not have the TaskAction CRD"));
+    assert!(
+        taskaction(&scenario, 3, "why", "")
+            .await?
+            .err
+            .contains("does not have the TaskAction CRD")
+    );
     Ok(())
 }
 
@@ -155,13 +199,28 @@ async fn prints_exactly_what_the_operator_creates() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
     let spec = scripted("pending").with("template.metadata.labels.team", "ml");
     let uid = scenario.create("task", &spec).await?["metadata"]["uid"].take();
-    let said = taskaction(&scenario, 0, "preview -o json -f -", &manifest("task", &spec).to_string()).await?;
+    let said = taskaction(
+        &scenario,
+        0,
+        "preview -o json -f -",
+        &manifest("task", &spec).to_string(),
+    )
+    .await?;
     let previewed: Value = serde_json::from_str(
-        &said.out.replace("00000000-0000-0000-0000-000000000000", uid.as_str().unwrap()),
+        &said
+            .out
+            .replace("00000000-0000-0000-0000-000000000000", uid.as_str().unwrap()),
     )?;
-    let (previewed, live) =
-        (&previewed["items"][0], scenario.object(&scenario.path("pods/task-0"), |_| true).await?);
-    for field in ["name", "namespace", "labels", "annotations", "finalizers", "ownerReferences"] {
+    let previewed = &previewed["items"][0];
+    let live = scenario.object(&scenario.path("pods/task-0"), |_| true).await?;
+    for field in [
+        "name",
+        "namespace",
+        "labels",
+        "annotations",
+        "finalizers",
+        "ownerReferences",
+    ] {
         assert_eq!(previewed["metadata"][field], live["metadata"][field]);
     }
     for (field, value) in previewed["spec"]["containers"][0].as_object().unwrap() {

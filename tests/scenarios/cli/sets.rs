@@ -14,7 +14,11 @@ use crate::{Test, chart::helm};
 async fn submit(scenario: &Scenario, name: &str, spec: Value) -> Test {
     let labels = json!({"sweep": "lr", "app.kubernetes.io/instance": "argo"});
     let action = manifest(name, &spec).with("metadata.labels", labels);
-    scenario.cluster.call("POST", scenario.action_path("").trim_end_matches('/'), &action).await.map(drop)
+    scenario
+        .cluster
+        .call("POST", scenario.action_path("").trim_end_matches('/'), &action)
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
@@ -24,7 +28,9 @@ async fn a_sweep_is_explained_suspended_resumed_and_aborted() -> Test {
         submit(
             &scenario,
             name,
-            scripted("run").with("priority", priority).with("concurrency", json!({"key": "k", "limit": 1})),
+            scripted("run")
+                .with("priority", priority)
+                .with("concurrency", json!({"key": "k", "limit": 1})),
         )
         .await?;
         scenario.reaches(name, state).await?;
@@ -51,14 +57,22 @@ async fn a_sweep_is_explained_suspended_resumed_and_aborted() -> Test {
             usize::from(name == "a")
         );
     }
-    assert!(taskaction(&scenario, 0, "why b", "").await?.out.contains("kubectl taskaction resume b"));
+    assert!(
+        taskaction(&scenario, 0, "why b", "")
+            .await?
+            .out
+            .contains("kubectl taskaction resume b")
+    );
     taskaction(&scenario, 0, "resume b", "").await?;
     let (waited, ()) = tokio::try_join!(taskaction(&scenario, 0, "wait b", ""), async {
         scenario.exit(&scenario.running_pod("b").await?, 0).await
     })?;
     assert_eq!(waited.out, "1 action: 1 succeeded\n");
     taskaction(&scenario, 0, "abort -l sweep=lr", "").await?;
-    assert_eq!(taskaction(&scenario, 1, "wait a b c", "").await?.out, "3 actions: 1 succeeded, 2 aborted\n");
+    assert_eq!(
+        taskaction(&scenario, 1, "wait a b c", "").await?.out,
+        "3 actions: 1 succeeded, 2 aborted\n"
+    );
     scenario.check().await.map(drop)
 }
 
@@ -70,14 +84,32 @@ async fn only_failures_are_retried_and_only_once() -> Test {
     scenario.exit(&scenario.running_pod("flaky").await?, 1).await?;
     taskaction(&scenario, 1, "wait -l sweep=lr", "").await?;
     let all = taskaction(&scenario, 0, "retry -l sweep=lr --dry-run", "").await?;
-    assert!(all.out.lines().count() == 2 && all.err.contains("reruns 1 that succeeded"), "{all:?}");
+    assert!(
+        all.out.lines().count() == 2 && all.err.contains("reruns 1 that succeeded"),
+        "{all:?}"
+    );
 
     let by_tracking_label = "retry -l app.kubernetes.io/instance=argo --failed -o json";
     let copy: Value = serde_json::from_str(&taskaction(&scenario, 0, by_tracking_label, "").await?.out)?;
     assert_eq!(copy["metadata"]["labels"], json!({"sweep": "lr"}));
-    assert!(taskaction(&scenario, 0, by_tracking_label, "").await?.err.contains("no failed action"));
-    scenario.exit(&scenario.running_pod(copy["metadata"]["name"].as_str().unwrap()).await?, 0).await?;
-    assert_eq!(taskaction(&scenario, 0, "wait -l sweep=lr", "").await?.out, "2 actions: 2 succeeded\n");
+    assert!(
+        taskaction(&scenario, 0, by_tracking_label, "")
+            .await?
+            .err
+            .contains("no failed action")
+    );
+    scenario
+        .exit(
+            &scenario
+                .running_pod(copy["metadata"]["name"].as_str().unwrap())
+                .await?,
+            0,
+        )
+        .await?;
+    assert_eq!(
+        taskaction(&scenario, 0, "wait -l sweep=lr", "").await?.out,
+        "2 actions: 2 succeeded\n"
+    );
     scenario.check().await.map(drop)
 }
 
@@ -89,10 +121,16 @@ async fn a_job_from_the_cluster_converts_to_an_action_that_runs() -> Test {
             .with("template.spec.restartPolicy", "OnFailure")
             .with("completions", completions);
         let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec});
-        let stored = scenario.kubectl_with("create -o yaml -f -", &job.to_string()).await?;
+        let stored = scenario
+            .kubectl_with("create -o yaml -f -", &job.to_string())
+            .await?;
         let converted = taskaction(&scenario, 0, "convert -f -", &stored).await?;
         assert!(
-            converted.err.contains(if completions == 1 { "a new Pod" } else { "stays a Job" }),
+            converted.err.contains(if completions == 1 {
+                "a new Pod"
+            } else {
+                "stays a Job"
+            }),
             "{converted:?}"
         );
         scenario.kubectl_with("apply -f -", &converted.out).await?;
@@ -117,9 +155,13 @@ async fn kubectl_completes_commands_flags_and_names() -> Test {
         (&["retry", "--f"], "--failed\n"),
         (&["why", "-n", &scenario.namespace, ""], "train\n:4"),
     ] {
-        let offered =
-            run(with_plugin(&scenario, "kubectl")?.args(["__complete", "taskaction"]).args(words), "")
-                .await?;
+        let offered = run(
+            with_plugin(&scenario, "kubectl")?
+                .args(["__complete", "taskaction"])
+                .args(words),
+            "",
+        )
+        .await?;
         assert!(offered.starts_with(expected), "{words:?}: {offered}");
     }
     Ok(())
@@ -128,14 +170,20 @@ async fn kubectl_completes_commands_flags_and_names() -> Test {
 #[tokio::test]
 async fn preview_finds_the_installed_targets() -> Test {
     let scenario = Scenario::new().await?;
-    let (namespace, values) = (&scenario.namespace, repository("examples/values/targets.yaml"));
+    let namespace = &scenario.namespace;
+    let values = repository("examples/values/targets.yaml");
     let render = format!(
         "template op CHART -n {namespace} -s templates/config.yaml --set=namespaces={{{namespace}}} -f {}",
         values.display()
     );
-    scenario.kubectl_with("apply -f -", &helm(scenario.cluster.tool("helm"), &render).await?).await?;
+    scenario
+        .kubectl_with("apply -f -", &helm(scenario.cluster.tool("helm"), &render).await?)
+        .await?;
     let said = taskaction(&scenario, 0, "preview -f examples/failover.yaml", "").await?;
-    assert!(said.err.contains("from ConfigMap") && said.out.matches("kind: Pod").count() == 2, "{said:?}");
+    assert!(
+        said.err.contains("from ConfigMap") && said.out.matches("kind: Pod").count() == 2,
+        "{said:?}"
+    );
     let said = taskaction(&scenario, 2, "preview -f examples/failover.yaml --as nobody", "").await?;
     assert!(said.err.contains("--config can give"), "{said:?}");
     Ok(())
@@ -147,8 +195,17 @@ async fn a_dry_run_prints_the_action_that_the_flags_describe() -> Test {
         "run --image r.io/ml/Trainer:3 --dry-run -o json --suspend --priority -3 --ignore-exit-codes 75";
     let said = plugin("/nonexistent", &flags.split(' ').collect::<Vec<_>>(), b"").await?;
     let action: Value = serde_json::from_str(&said.out)?;
-    assert_eq!((said.code, &action["metadata"]["generateName"]), (0, &json!("trainer-")));
-    assert_eq!((&action["spec"]["suspend"], &action["spec"]["priority"]), (&json!(true), &json!(-3)));
-    assert_eq!(action["spec"]["onExitCodes"], json!([{"values": [75], "action": "Ignore"}]));
+    assert_eq!(
+        (said.code, &action["metadata"]["generateName"]),
+        (0, &json!("trainer-"))
+    );
+    assert_eq!(
+        (&action["spec"]["suspend"], &action["spec"]["priority"]),
+        (&json!(true), &json!(-3))
+    );
+    assert_eq!(
+        action["spec"]["onExitCodes"],
+        json!([{"values": [75], "action": "Ignore"}])
+    );
     Ok(())
 }

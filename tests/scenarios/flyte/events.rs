@@ -10,7 +10,8 @@ async fn each_attempts_end_is_told_with_its_logs() -> Test {
     let link = json!({"displayName": "Loki", "templateUris": ["https://logs/{{.namespace}}/{{.podName}}/{{ .taskID }}"]});
     rig.config["plugins"]["logs"] = json!({"kubernetes-enabled": false, "templates": [link]});
     let _operator = rig.start("").await?;
-    rig.submit("r", template().with("metadata.retries.retries", 1), "run").await?;
+    rig.submit("r", template().with("metadata.retries.retries", 1), "run")
+        .await?;
     rig.event_of("r", 1, "RUNNING").await?;
     rig.write_error("r", 1, "USER").await?;
     rig.exit("r-0", 0).await?;
@@ -18,7 +19,10 @@ async fn each_attempts_end_is_told_with_its_logs() -> Test {
     rig.exit("r-1", 0).await?;
     for (attempt, phase, pod) in [(1, "FAILED", "r-0"), (2, "SUCCEEDED", "r-1")] {
         let event = rig.event_of("r", attempt, phase).await?;
-        assert_eq!(event["id"], json!({"run": {"project": "p", "domain": "d", "name": "r"}, "name": "a0"}));
+        assert_eq!(
+            event["id"],
+            json!({"run": {"project": "p", "domain": "d", "name": "r"}, "name": "a0"})
+        );
         assert_eq!(
             event["logInfo"],
             json!([{"name": "Loki", "uri": format!("https://logs/{}/{pod}/t", rig.namespace), "ready": true}])
@@ -50,8 +54,12 @@ async fn an_outage_fails_no_task_and_loses_no_final_event_even_across_a_restart(
     rig.services("/down", |_| true).await?;
     let runs: Vec<_> = (0..10).map(|number| format!("r{number}")).collect();
     for run in &runs {
-        rig.submit(run, template().with("metadata.retries.retries", 1), "exit 1").await?;
-        rig.object(&rig.path(&format!("pods/{run}-1")), |pod| pod["status"]["phase"] == "Failed").await?;
+        rig.submit(run, template().with("metadata.retries.retries", 1), "exit 1")
+            .await?;
+        rig.object(&rig.path(&format!("pods/{run}-1")), |pod| {
+            pod["status"]["phase"] == "Failed"
+        })
+        .await?;
     }
     rig.services("/state", |state| state["refused"] != 0).await?;
     operator.stop(Signal::KILL).await?;
@@ -112,14 +120,21 @@ async fn logs_are_ready_once_a_container_has_started_and_an_editor_once_its_prob
     let _operator = rig.start("").await?;
     rig.submit("pending", template(), "pending").await?;
     assert!(rig.event_of("pending", 1, "QUEUED").await?["logContext"].is_null());
-    rig.submit_with("debug", template(), "run", "spec.envVars._F_E_VS", json!("1")).await?;
+    rig.submit_with("debug", template(), "run", "spec.envVars._F_E_VS", json!("1"))
+        .await?;
     assert_eq!(
         rig.event_of("debug", 1, "RUNNING").await?["logInfo"],
         json!([{"name": "Editor", "uri": "https://edit/debug-0", "linkType": "IDE"}])
     );
     let ready = json!([{"op": "replace", "path": "/status/containerStatuses/0/ready", "value": true}]);
-    rig.kubectl(&format!("patch pod debug-0 --subresource=status --type=json -p {ready}")).await?;
-    rig.events("debug", |events| events.iter().any(|event| event["logInfo"][0]["ready"] == true)).await?;
+    rig.kubectl(&format!(
+        "patch pod debug-0 --subresource=status --type=json -p {ready}"
+    ))
+    .await?;
+    rig.events("debug", |events| {
+        events.iter().any(|event| event["logInfo"][0]["ready"] == true)
+    })
+    .await?;
     rig.kubectl("delete taskactions --all").await?;
     rig.check().await.map(drop)
 }

@@ -44,17 +44,24 @@ impl Deref for Rig {
 
 /// The environment that has Flyte's SDK.
 pub fn sdk() -> Result<PathBuf> {
-    Ok(std::env::var_os("FLYTE_SDK").context("Flyte's SDK is not set up: use `make scenarios`")?.into())
+    Ok(std::env::var_os("FLYTE_SDK")
+        .context("Flyte's SDK is not set up: use `make scenarios`")?
+        .into())
 }
 
 pub fn python(script: &str) -> Result<Command> {
     let mut command = Command::new(sdk()?.join("bin/python"));
-    command.arg("-B").arg(repository("tests/flyte").join(script)).kill_on_drop(true);
+    command
+        .arg("-B")
+        .arg(repository("tests/flyte").join(script))
+        .kill_on_drop(true);
     Ok(command)
 }
 
 pub fn encoded<M: Message + Name + Default>(json: Value) -> Result<ByteString> {
-    Ok(ByteString(from_json::<M>(json).map_err(anyhow::Error::msg)?.encode_to_vec()))
+    Ok(ByteString(
+        from_json::<M>(json).map_err(anyhow::Error::msg)?.encode_to_vec(),
+    ))
 }
 
 pub fn template() -> Value {
@@ -68,7 +75,11 @@ impl Rig {
 
     pub async fn on(scenario: Scenario) -> Result<Self> {
         let cluster = &scenario.cluster;
-        let actions = format!("{}{}", cluster.config.cluster_url, scenario.action_path("").trim_matches('/'));
+        let actions = format!(
+            "{}{}",
+            cluster.config.cluster_url,
+            scenario.action_path("").trim_matches('/')
+        );
         let mut command = python("services.py")?;
         command
             .env("ACTIONS_URL", actions)
@@ -80,14 +91,22 @@ impl Rig {
             .next_line()
             .await?
             .context("no address")?;
-        let (url, bucket) = (format!("http://{services}"), "file://bucket".to_owned());
+        let url = format!("http://{services}");
+        let bucket = "file://bucket".to_owned();
         let options = json!({"namespaces": [scenario.namespace], "storagePrefixes": [bucket], "eventsUrl": url, "cacheUrl": url});
         let config = json!({
             "executor": {"requeueDuration": "1s", "cluster": "here"},
             "storage": {"stow": {"kind": "local", "config": {"path": scenario.file("")}}},
             "plugins": {"k8s": {"default-pod-template-name": "default"}},
         });
-        let rig = Self { scenario, services, _services: child, config, options, bucket };
+        let rig = Self {
+            scenario,
+            services,
+            _services: child,
+            config,
+            options,
+            bucket,
+        };
         rig.pod_template(
             json!({"nodeName": node::NAME, "containers": [{"name": "default", "image": "none"}]}),
         )
@@ -98,7 +117,9 @@ impl Rig {
 
     pub async fn pod_template(&self, spec: Value) -> Result<()> {
         let template = json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "default"}, "template": {"spec": spec}});
-        self.kubectl_with("apply -f -", &template.to_string()).await.map(drop)
+        self.kubectl_with("apply -f -", &template.to_string())
+            .await
+            .map(drop)
     }
 
     pub async fn start(&self, flags: &str) -> Result<Operator> {
@@ -107,11 +128,10 @@ impl Rig {
 
     /// With more of the operator's own settings.
     pub async fn start_with(&self, settings: Value, flags: &str) -> Result<Operator> {
-        let (ours, flytes) = (
-            self.write("ours", &settings.with("flyte", &self.options))?,
-            self.write("flytes", &self.config)?,
-        );
-        self.operator(&format!("--config={ours} --flyte-config={flytes} {flags}")).await
+        let ours = self.write("ours", &settings.with("flyte", &self.options))?;
+        let flytes = self.write("flytes", &self.config)?;
+        self.operator(&format!("--config={ours} --flyte-config={flytes} {flags}"))
+            .await
     }
 
     /// The spec of the root action of a run.
@@ -124,7 +144,8 @@ impl Rig {
 
     /// An action named as its run, whose Pods inherit the stand-in's script.
     pub async fn submit(&self, run: &str, template: Value, script: &str) -> Result<Value> {
-        self.submit_with(run, template, script, "kind", json!("TaskAction")).await
+        self.submit_with(run, template, script, "kind", json!("TaskAction"))
+            .await
     }
 
     /// The same, with one field of the action set.
@@ -137,8 +158,12 @@ impl Rig {
         value: Value,
     ) -> Result<Value> {
         let action = manifest(run, &self.spec(run, &encoded::<TaskTemplate>(template)?));
-        let action = action.with("metadata.annotations", json!({node::SCRIPT: script})).with(field, value);
-        self.cluster.call("POST", self.action_path("").trim_end_matches('/'), &action).await
+        let action = action
+            .with("metadata.annotations", json!({node::SCRIPT: script}))
+            .with(field, value);
+        self.cluster
+            .call("POST", self.action_path("").trim_end_matches('/'), &action)
+            .await
     }
 
     /// A file of an attempt's directory, whose place is taken from the action's events.
@@ -148,14 +173,22 @@ impl Rig {
             .as_str()
             .and_then(|uri| uri.strip_prefix("file://"))
             .context("no outputs")?;
-        let directory = self.file(outputs).ancestors().nth(2).context("too short")?.join(attempt.to_string());
+        let directory = self
+            .file(outputs)
+            .ancestors()
+            .nth(2)
+            .context("too short")?
+            .join(attempt.to_string());
         fs::create_dir_all(&directory)?;
         Ok(directory.join(name))
     }
 
     pub async fn write_error(&self, run: &str, attempt: u8, origin: &str) -> Result<()> {
         let error = json!({"error": {"code": "Boom", "message": "it broke", "kind": "RECOVERABLE", "origin": origin}});
-        Ok(fs::write(self.attempt_file(run, attempt, "error.pb").await?, encoded::<ErrorDocument>(error)?.0)?)
+        Ok(fs::write(
+            self.attempt_file(run, attempt, "error.pb").await?,
+            encoded::<ErrorDocument>(error)?.0,
+        )?)
     }
 
     /// Asks the services for `/state`, `/down` or `/up` until their state is as wanted.
@@ -178,20 +211,27 @@ impl Rig {
                 .cloned()
                 .collect()
         };
-        Ok(of_run(&self.services("/state", |state| holds(&of_run(state))).await?))
+        Ok(of_run(
+            &self.services("/state", |state| holds(&of_run(state))).await?,
+        ))
     }
 
     pub async fn event_of(&self, run: &str, attempt: u8, phase: &str) -> Result<Value> {
         let is_it =
             |event: &&Value| event["attempt"] == attempt && event["phase"] == format!("ACTION_PHASE_{phase}");
-        let events = self.events(run, |events| events.iter().any(|event| is_it(&event))).await?;
+        let events = self
+            .events(run, |events| events.iter().any(|event| is_it(&event)))
+            .await?;
         events.iter().find(is_it).cloned().context("no such event")
     }
 
     /// The scenario's checks, and that no end event came after its status.
     pub async fn check(&self) -> Result<Counts> {
         let late = self.services("/state", |_| true).await?["late"].take();
-        ensure!(late == json!([]), "these ended in status before Flyte had their events: {late}");
+        ensure!(
+            late == json!([]),
+            "these ended in status before Flyte had their events: {late}"
+        );
         self.scenario.check().await
     }
 

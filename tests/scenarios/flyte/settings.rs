@@ -27,7 +27,10 @@ async fn the_projects_pod_template_applies_and_a_field_that_we_do_not_know_is_re
             &json!({"metadata": {"name": "project"}, "template": {"spec": spec}}),
         )
         .await?;
-    for (run, own, hostname) in [("plain", "", json!("of-the-project")), ("own", "default", json!(null))] {
+    for (run, own, hostname) in [
+        ("plain", "", json!("of-the-project")),
+        ("own", "default", json!(null)),
+    ] {
         rig.submit_with(
             run,
             template().with("metadata.podTemplateName", own),
@@ -41,7 +44,14 @@ async fn the_projects_pod_template_applies_and_a_field_that_we_do_not_know_is_re
             hostname
         );
     }
-    rig.submit_with("newer", template(), "exit 0", "spec.recoveredFrom", json!({"run": "a"})).await?;
+    rig.submit_with(
+        "newer",
+        template(),
+        "exit 0",
+        "spec.recoveredFrom",
+        json!({"run": "a"}),
+    )
+    .await?;
     assert!(
         rig.reaches("newer", "Completed")
             .await?
@@ -60,11 +70,23 @@ async fn a_change_of_flytes_files_applies_without_a_restart_unless_it_is_broken(
     rig.submit("before", template(), "run").await?;
     rig.reaches("before", "Executing").await?;
     rig.write("flytes", &"plugins: [")?;
-    until("it has refused the file", || operator.log().contains("keeping the last")).await?;
-    rig.write("flytes", &rig.config.clone().with("plugins.k8s.default-labels.team", "new"))?;
-    until("it has read the file", || operator.log().contains("config has changed")).await?;
+    until("it has refused the file", || {
+        operator.log().contains("keeping the last")
+    })
+    .await?;
+    rig.write(
+        "flytes",
+        &rig.config.clone().with("plugins.k8s.default-labels.team", "new"),
+    )?;
+    until("it has read the file", || {
+        operator.log().contains("config has changed")
+    })
+    .await?;
     rig.submit("after", template(), "exit 0").await?;
-    rig.object(&rig.path("pods/after-0"), |pod| pod["metadata"]["labels"]["team"] == "new").await?;
+    rig.object(&rig.path("pods/after-0"), |pod| {
+        pod["metadata"]["labels"]["team"] == "new"
+    })
+    .await?;
     rig.exit("before-0", 0).await?;
     assert_eq!(counters(&rig.reaches("before", "Completed").await?), [1, 0, 0]);
     rig.check().await.map(drop)
@@ -72,13 +94,23 @@ async fn a_change_of_flytes_files_applies_without_a_restart_unless_it_is_broken(
 
 #[tokio::test]
 async fn a_bucket_in_another_region_is_found() -> Test {
-    let (mut rig, tokens) = (Rig::new().await?, Arc::new(Mutex::new(Vec::new())));
+    let mut rig = Rig::new().await?;
+    let tokens = Arc::new(Mutex::new(Vec::new()));
     let seen = tokens.clone();
     let s3 = serve(None, move |request| {
-        let header =
-            |name| request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let header = |name| {
+            request
+                .headers()
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+                .unwrap_or_default()
+        };
         seen.lock().push(header("x-amz-security-token").to_owned());
-        let code = if header("authorization").contains("/eu-west-1/") { 404 } else { 301 };
+        let code = if header("authorization").contains("/eu-west-1/") {
+            404
+        } else {
+            301
+        };
         ready(
             Response::builder()
                 .status(code)
@@ -91,7 +123,8 @@ async fn a_bucket_in_another_region_is_found() -> Test {
     let endpoint = format!("http://127.0.0.1:{}", s3.port);
     let stow = json!({"endpoint": endpoint, "access_key_id": "key", "secret_key": "secret", "token": "session", "region": "us-east-1"});
     rig.config["storage"] = json!({"container": "data", "stow": {"kind": "s3", "config": stow}});
-    (rig.bucket, rig.options["storagePrefixes"]) = ("s3://data".to_owned(), json!(null));
+    rig.bucket = "s3://data".to_owned();
+    rig.options["storagePrefixes"] = json!(null);
     let _operator = rig.start("--max-system-failures=0").await?;
     rig.submit("r", template(), "exit 0").await?;
     rig.reaches("r", "Completed").await?;
@@ -105,9 +138,14 @@ async fn another_executor_at_work_is_reported() -> Test {
     let _operator = rig.start("").await?;
     rig.submit("r", template(), "run").await?;
     for time in ["first", "second"] {
-        rig.until("r", |status| status.reason() == "Executing" && status.plugin_state.is_none()).await?;
+        rig.until("r", |status| {
+            status.reason() == "Executing" && status.plugin_state.is_none()
+        })
+        .await?;
         let theirs = json!({"status": {"pluginState": "AAEC", "pluginStateVersion": 1, "stateJson": time}});
-        rig.cluster.call("PATCH", &(rig.action_path("r") + "/status"), &theirs).await?;
+        rig.cluster
+            .call("PATCH", &(rig.action_path("r") + "/status"), &theirs)
+            .await?;
     }
     assert!(rig.event("AnotherExecutor").await?.contains("park it"));
     rig.exit("r-0", 0).await?;

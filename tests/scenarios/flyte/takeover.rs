@@ -16,18 +16,30 @@ use crate::{QUICK, Test, chart::helm, counters, documented};
 #[tokio::test]
 async fn an_action_that_flyte_started_is_adopted_with_its_pod() -> Test {
     let rig = Rig::new().await?;
-    let action = rig.submit("r", template().with("metadata.retries.retries", 3), "run").await?;
+    let action = rig
+        .submit("r", template().with("metadata.retries.retries", 3), "run")
+        .await?;
     let owner = json!({"apiVersion": "flyte.org/v1", "kind": "TaskAction", "name": "r", "uid": action["metadata"]["uid"], "controller": true});
     let metadata = json!({
         "name": "r-1", "labels": {"flyte.org/managed": "true", "attempt": "2"}, "annotations": {node::SCRIPT: "run"},
         "finalizers": ["flyte/flytek8s"], "ownerReferences": [owner],
     });
     rig.cluster
-        .call("POST", &rig.path("pods"), &scripted("")["template"].take().with("metadata", metadata))
+        .call(
+            "POST",
+            &rig.path("pods"),
+            &scripted("")["template"].take().with("metadata", metadata),
+        )
         .await?;
     let progressing = json!({"type": "Progressing", "status": "True", "reason": "Executing", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
     let status = json!({"attempts": 2, "pluginPhase": "PhaseRunning", "pluginPhaseVersion": 1, "pluginState": "AAEC", "pluginStateVersion": 1, "conditions": [progressing]});
-    rig.cluster.call("PATCH", &(rig.action_path("r") + "/status"), &json!({"status": status})).await?;
+    rig.cluster
+        .call(
+            "PATCH",
+            &(rig.action_path("r") + "/status"),
+            &json!({"status": status}),
+        )
+        .await?;
     rig.cluster
         .call(
             "PATCH",
@@ -37,12 +49,18 @@ async fn an_action_that_flyte_started_is_adopted_with_its_pod() -> Test {
         .await?;
 
     let _operator = rig.start("").await?;
-    rig.until("r", |status| status.attempt_history.len() == 1 && status.plugin_state.is_none()).await?;
+    rig.until("r", |status| {
+        status.attempt_history.len() == 1 && status.plugin_state.is_none()
+    })
+    .await?;
     rig.exit("r-1", 0).await?;
     assert_eq!(counters(&rig.reaches("r", "Completed").await?), [2, 0, 0]);
     rig.event_of("r", 2, "SUCCEEDED").await?;
     rig.settled("r").await?;
-    rig.object(&rig.path("pods/r-1"), |pod| pod["metadata"]["finalizers"].is_null()).await?;
+    rig.object(&rig.path("pods/r-1"), |pod| {
+        pod["metadata"]["finalizers"].is_null()
+    })
+    .await?;
     assert_eq!(rig.proxy.count("POST pods"), 0);
     rig.check().await.map(drop)
 }
@@ -52,7 +70,8 @@ async fn a_status_written_without_our_fields_is_rebuilt_from_the_pods() -> Test 
     let rig = Rig::new().await?;
     let mut operator = rig.start(QUICK).await?;
     rig.submit("r", template(), "run").await?;
-    rig.delete(&rig.path(&format!("pods/{}", rig.running_pod("r").await?))).await?;
+    rig.delete(&rig.path(&format!("pods/{}", rig.running_pod("r").await?)))
+        .await?;
     rig.until("r", |status| status.relaunches == 1).await?;
     let replacement = rig.running_pod("r").await?;
     assert!(
@@ -66,7 +85,9 @@ async fn a_status_written_without_our_fields_is_rebuilt_from_the_pods() -> Test 
         }
         let dropped =
             json!({"status": {"attemptHistory": null, "relaunches": null, "target": null, "queuedAt": null}});
-        rig.cluster.call("PATCH", &(rig.action_path("r") + "/status"), &dropped).await?;
+        rig.cluster
+            .call("PATCH", &(rig.action_path("r") + "/status"), &dropped)
+            .await?;
         if restart {
             operator = rig.start(QUICK).await?;
         }
@@ -92,8 +113,14 @@ fn stand_in_chart() -> anyhow::Result<tempfile::TempDir> {
         .into_iter()
         .for_each(|fields| fields.retain(|name, _| name != "relaunches"));
     fs::create_dir(folder.path().join("templates"))?;
-    fs::write(folder.path().join("Chart.yaml"), "{apiVersion: v2, name: flyte-binary, version: 2.0.0}")?;
-    fs::write(folder.path().join("templates/crd.yaml"), serde_saphyr::to_string(&crd)?)?;
+    fs::write(
+        folder.path().join("Chart.yaml"),
+        "{apiVersion: v2, name: flyte-binary, version: 2.0.0}",
+    )?;
+    fs::write(
+        folder.path().join("templates/crd.yaml"),
+        serde_saphyr::to_string(&crd)?,
+    )?;
     fs::write(
         folder.path().join("templates/config.yaml"),
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: flyte-binary-config}\n",
@@ -103,7 +130,8 @@ fn stand_in_chart() -> anyhow::Result<tempfile::TempDir> {
 
 #[tokio::test]
 async fn the_crd_passes_from_flytes_chart_to_ours_and_survives_its_upgrade_and_uninstall() -> Test {
-    let (cluster, chart) = (Cluster::private(false).await?, stand_in_chart()?);
+    let cluster = Cluster::private(false).await?;
+    let chart = stand_in_chart()?;
     let plugins = tempfile::tempdir()?;
     let helm = async |arguments: &str| {
         let mut command = cluster.tool("helm");
@@ -111,7 +139,12 @@ async fn the_crd_passes_from_flytes_chart_to_ours_and_survives_its_upgrade_and_u
         helm(command, arguments).await
     };
     let is_ours = async || {
-        anyhow::Ok(cluster.kubectl("get crd taskactions.flyte.org -o json").await?.contains("\"relaunches\""))
+        anyhow::Ok(
+            cluster
+                .kubectl("get crd taskactions.flyte.org -o json")
+                .await?
+                .contains("\"relaunches\""),
+        )
     };
     let flyte = format!("flyte {} -n flyte", chart.path().display());
     helm(&format!("install {flyte} --create-namespace")).await?;
@@ -128,10 +161,16 @@ async fn the_crd_passes_from_flytes_chart_to_ours_and_survives_its_upgrade_and_u
         ("without-taskaction-crd".to_owned(), " --force-conflicts")
     };
     let flyte_without_its_crd = format!("upgrade {flyte} --post-renderer={renderer}");
-    cluster.kubectl("annotate crd taskactions.flyte.org helm.sh/resource-policy=keep").await?;
+    cluster
+        .kubectl("annotate crd taskactions.flyte.org helm.sh/resource-policy=keep")
+        .await?;
     helm(&flyte_without_its_crd).await?;
     let values = taskaction_testbed::repository("examples/values/flyte.yaml");
-    helm(&format!("install op CHART -n flyte -f {} --take-ownership{conflicts}", values.display())).await?;
+    helm(&format!(
+        "install op CHART -n flyte -f {} --take-ownership{conflicts}",
+        values.display()
+    ))
+    .await?;
     assert!(
         helm(&format!("upgrade {flyte}")).await.is_err(),
         "an upgrade that forgets the post-renderer does no harm"

@@ -50,7 +50,10 @@ pub struct Outcome {
 }
 
 pub fn base64(content: impl AsRef<[u8]>) -> String {
-    json!(ByteString(content.as_ref().to_vec())).as_str().unwrap_or_default().to_owned()
+    json!(ByteString(content.as_ref().to_vec()))
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 impl Rig {
@@ -61,7 +64,9 @@ impl Rig {
         let names = || CertificateParams::new(["127.0.0.1".to_owned(), "cluster.invalid".to_owned()]);
         let mut parameters = names()?;
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        parameters.distinguished_name.push(DnType::CommonName, "authority");
+        parameters
+            .distinguished_name
+            .push(DnType::CommonName, "authority");
         let authority = CertifiedIssuer::self_signed(parameters, KeyPair::generate()?)?;
         let key = KeyPair::generate()?;
         let certificate = names()?.signed_by(&key, &authority)?;
@@ -70,10 +75,12 @@ impl Rig {
             api_server(&certificate, &key, Some(authority.as_ref()), &journal).await?,
             api_server(authority.as_ref(), authority.key(), None, &journal).await?,
         ];
-        let [server, mutual_server, self_signed_server] =
-            servers.each_ref().map(|server| format!("https://127.0.0.1:{}", server.port));
+        let [server, mutual_server, self_signed_server] = servers
+            .each_ref()
+            .map(|server| format!("https://127.0.0.1:{}", server.port));
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let (proxy, port) = (listener.local_addr()?.to_string(), servers[0].port);
+        let proxy = listener.local_addr()?.to_string();
+        let port = servers[0].port;
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 tokio::spawn(tunnel(stream, port, journal.clone()));
@@ -110,11 +117,15 @@ impl Rig {
         let credential = json!({"apiVersion": format!("client.authentication.k8s.io/{version}"), "kind": "ExecCredential", "status": status});
         let script =
             format!("#!/bin/sh\necho plugin {name} >>~/journal\n{script}\ncat <<'END'\n{credential}\nEND\n");
-        Ok(fs::set_permissions(self.write(name, &script)?, fs::Permissions::from_mode(0o700))?)
+        Ok(fs::set_permissions(
+            self.write(name, &script)?,
+            fs::Permissions::from_mode(0o700),
+        )?)
     }
 
     pub async fn kubectl(&self, file: &Value, variable: (&str, &str)) -> Result<Outcome> {
-        self.run(Command::new("kubectl").arg("version"), file, variable).await
+        self.run(Command::new("kubectl").arg("version"), file, variable)
+            .await
     }
 
     /// Like `kubectl version`, this makes one request.
@@ -131,23 +142,39 @@ impl Rig {
     }
 
     async fn run(&self, command: &mut Command, file: &Value, (name, value): (&str, &str)) -> Result<Outcome> {
-        let (home, journal) = (self.home.path(), self.home.path().join("journal"));
+        let home = self.home.path();
+        let journal = self.home.path().join("journal");
         self.write("config", &file.to_string())?;
         fs::write(&journal, "")?;
         let path = format!("{}:{}", home.join(".kube").display(), std::env::var("PATH")?);
-        let done =
-            output(command.env_clear().env("HOME", home).env("PATH", path).env(name, value), b"").await?;
+        let done = output(
+            command
+                .env_clear()
+                .env("HOME", home)
+                .env("PATH", path)
+                .env(name, value),
+            b"",
+        )
+        .await?;
         let journal = fs::read_to_string(journal)?;
         let mut lines: Vec<_> = journal.lines().collect();
         // Some versions of kubectl ask twice.
         lines.dedup_by(|line, earlier| line == earlier && line.starts_with('/'));
         let seen = lines.join(", ");
-        Ok(Outcome { succeeded: done.status.success(), seen, said: String::from_utf8(done.stderr)? })
+        Ok(Outcome {
+            succeeded: done.status.success(),
+            seen,
+            said: String::from_utf8(done.stderr)?,
+        })
     }
 }
 
 fn note(journal: &Path, line: &str) -> Result<()> {
-    Ok(writeln!(OpenOptions::new().append(true).open(journal)?, "{}", line.trim())?)
+    Ok(writeln!(
+        OpenOptions::new().append(true).open(journal)?,
+        "{}",
+        line.trim()
+    )?)
 }
 
 async fn api_server(
@@ -172,10 +199,19 @@ async fn api_server(
         )?;
     let journal = journal.to_owned();
     serve(Some(Arc::new(tls).into()), move |request| {
-        let header =
-            |name| request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let line =
-            format!("{} {} {}", request.uri().path(), header("authorization"), header("impersonate-user"));
+        let header = |name| {
+            request
+                .headers()
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+                .unwrap_or_default()
+        };
+        let line = format!(
+            "{} {} {}",
+            request.uri().path(),
+            header("authorization"),
+            header("impersonate-user")
+        );
         let version = json!({"major": "1", "minor": "34", "gitVersion": "v1.34.0"});
         let answer = if line.contains("refused") {
             json_response(401, &json!({"kind": "Status", "message": "Unauthorized"}))
@@ -199,17 +235,31 @@ async fn tunnel(stream: TcpStream, port: u16, journal: PathBuf) -> Result<()> {
         counted(&mut stream).await?;
         stream.write_all(&[5, 2]).await?;
         stream.read_u8().await?;
-        note(&journal, &format!("socks {}:{}", counted(&mut stream).await?, counted(&mut stream).await?))?;
+        note(
+            &journal,
+            &format!(
+                "socks {}:{}",
+                counted(&mut stream).await?,
+                counted(&mut stream).await?
+            ),
+        )?;
         stream.write_all(&[1, 0]).await?;
         stream.read_exact(&mut [0; 10]).await?;
         stream.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
     } else {
         let mut head = String::new();
         while stream.read_line(&mut head).await? > 2 {}
-        let credential = head.lines().find(|line| line.to_lowercase().starts_with("proxy-authorization"));
+        let credential = head
+            .lines()
+            .find(|line| line.to_lowercase().starts_with("proxy-authorization"));
         note(
             &journal,
-            &format!("connect {}", credential.and_then(|line| line.split(": ").nth(1)).unwrap_or_default()),
+            &format!(
+                "connect {}",
+                credential
+                    .and_then(|line| line.split(": ").nth(1))
+                    .unwrap_or_default()
+            ),
         )?;
         stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
     }

@@ -22,11 +22,22 @@ async fn run_streams_every_attempt_and_exits_with_the_outcome() -> Test {
     );
     let arguments: Vec<_> = flags
         .split(' ')
-        .chain(["sh", "-c", "echo $WORD $HOSTNAME; sleep 2; [ $HOSTNAME = task-1 ]"])
+        .chain([
+            "sh",
+            "-c",
+            "echo $WORD $HOSTNAME; sleep 2; [ $HOSTNAME = task-1 ]",
+        ])
         .collect();
     let said = plugin(scenario.cluster.kubeconfig(), &arguments, b"").await?;
-    assert_eq!((said.code, said.out.as_str()), (0, "$(hi) task-0\n$(hi) task-1\n"), "{said:?}");
-    assert!(said.err.contains("attempt 1 failed") && said.err.contains("task: Completed"), "{said:?}");
+    assert_eq!(
+        (said.code, said.out.as_str()),
+        (0, "$(hi) task-0\n$(hi) task-1\n"),
+        "{said:?}"
+    );
+    assert!(
+        said.err.contains("attempt 1 failed") && said.err.contains("task: Completed"),
+        "{said:?}"
+    );
     for (arguments, log) in [
         ("logs task", "$(hi) task-1\n"),
         ("logs task -f", "$(hi) task-1\n"),
@@ -42,38 +53,82 @@ async fn run_streams_every_attempt_and_exits_with_the_outcome() -> Test {
     );
 
     scenario.kubectl("delete pod task-0").await?;
-    scenario.kubectl("run task-0 --image=busybox:1.35 --restart=Never -- echo private").await?;
-    assert_eq!(taskaction(&scenario, 2, "logs task --attempt 1", "").await?.out, "");
+    scenario
+        .kubectl("run task-0 --image=busybox:1.35 --restart=Never -- echo private")
+        .await?;
+    assert_eq!(
+        taskaction(&scenario, 2, "logs task --attempt 1", "").await?.out,
+        ""
+    );
 
-    scenario.create("stuck", &shell("true").with("template.spec.nodeSelector.pool", "none")).await?;
+    scenario
+        .create(
+            "stuck",
+            &shell("true").with("template.spec.nodeSelector.pool", "none"),
+        )
+        .await?;
     scenario.waits_for("stuck", "Unschedulable").await?;
     scenario
-        .object(&scenario.path("events?fieldSelector=reason=FailedScheduling"), |list| {
-            list["items"][0].is_object()
-        })
+        .object(
+            &scenario.path("events?fieldSelector=reason=FailedScheduling"),
+            |list| list["items"][0].is_object(),
+        )
         .await?;
-    assert!(taskaction(&scenario, 0, "why stuck", "").await?.out.contains("Event    FailedScheduling"));
+    assert!(
+        taskaction(&scenario, 0, "why stuck", "")
+            .await?
+            .out
+            .contains("Event    FailedScheduling")
+    );
     scenario.check().await.map(drop)
 }
 
 /// Runs a shell command in which `kubectl taskaction` is the plugin under test.
 async fn in_a_shell(scenario: &Scenario, command: &str) -> anyhow::Result<std::process::Output> {
-    let path =
-        format!("{}:{}", built("kubectl-taskaction")?.with_file_name("").display(), std::env::var("PATH")?);
-    output(scenario.cluster.tool("bash").env("PATH", path).args(["-o", "pipefail", "-c", command]), b"").await
+    let path = format!(
+        "{}:{}",
+        built("kubectl-taskaction")?.with_file_name("").display(),
+        std::env::var("PATH")?
+    );
+    output(
+        scenario
+            .cluster
+            .tool("bash")
+            .env("PATH", path)
+            .args(["-o", "pipefail", "-c", command]),
+        b"",
+    )
+    .await
 }
 
 #[tokio::test]
 async fn a_log_survives_streams_that_end_early_or_break() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
-    let admin =
-        scenario.write("admin", &scenario.proxy.kubeconfig(&json!(scenario.cluster.config.auth_info)))?;
-    let expected: String = (1..=15).map(|line| line.to_string() + "\n").collect();
-    for arguments in ["run task --image busybox:1.35 -- seq 15", "logs task", "logs task -f"] {
-        scenario
+    let admin = scenario.write(
+        "admin",
+        &scenario
             .proxy
-            .spoil("GET pods/log", [Fault::Truncate(100), Fault::None, Fault::Drop, Fault::Truncate(217)]);
-        let arguments: Vec<_> = ["-n", &scenario.namespace].into_iter().chain(arguments.split(' ')).collect();
+            .kubeconfig(&json!(scenario.cluster.config.auth_info)),
+    )?;
+    let expected: String = (1..=15).map(|line| line.to_string() + "\n").collect();
+    for arguments in [
+        "run task --image busybox:1.35 -- seq 15",
+        "logs task",
+        "logs task -f",
+    ] {
+        scenario.proxy.spoil(
+            "GET pods/log",
+            [
+                Fault::Truncate(100),
+                Fault::None,
+                Fault::Drop,
+                Fault::Truncate(217),
+            ],
+        );
+        let arguments: Vec<_> = ["-n", &scenario.namespace]
+            .into_iter()
+            .chain(arguments.split(' '))
+            .collect();
         let said = plugin(&admin, &arguments, b"").await?;
         assert_eq!((said.code, &said.out), (0, &expected), "{arguments:?}: {said:?}");
     }
@@ -82,47 +137,89 @@ async fn a_log_survives_streams_that_end_early_or_break() -> Test {
         scenario.namespace
     );
     assert_eq!(in_a_shell(&scenario, &command).await?.status.code(), Some(141));
-    scenario.fails("piped", "NonZeroExit", "exited with code 7: 200\n").await?;
+    scenario
+        .fails("piped", "NonZeroExit", "exited with code 7: 200\n")
+        .await?;
     scenario.check().await.map(drop)
 }
 
 #[tokio::test]
 async fn every_command_that_why_recommends_works() -> Test {
     let (scenario, _operator) = Scenario::with_operator("--max-system-failures=0").await?;
-    scenario.quota(json!({"requests.example.com/scarce": "1"})).await?;
+    scenario
+        .quota(json!({"requests.example.com/scarce": "1"}))
+        .await?;
     let pod =
         |field: &str, value| shell("echo output; exit 1").with(&format!("template.spec.{field}"), value);
     let init =
         json!([{"name": "fetch", "image": "busybox:1.35", "command": ["sh", "-c", "echo output; exit 1"]}]);
     let claim = json!([{"name": "v", "persistentVolumeClaim": {"claimName": "absent"}}]);
     let scarce = pod("containers.0.resources.limits", json!({"example.com/scarce": 1}));
-    let file = scenario.write("good.yaml", &taskaction_testbed::spec::manifest("good", &shell("true")))?;
+    let file = scenario.write(
+        "good.yaml",
+        &taskaction_testbed::spec::manifest("good", &shell("true")),
+    )?;
     let mut commands = Vec::new();
     for (name, spec, problem, advice) in [
-        ("crashed", shell("echo output; exit 1"), "NonZeroExit", "taskaction logs"),
-        ("init", pod("initContainers", init), "NonZeroExit", "taskaction logs"),
-        ("slept", json!({"sleep": "1h", "timeout": "1s"}), "Timeout", "more time"),
-        ("denied", pod("priority", json!(7)), "AdmissionDenied", "taskaction preview"),
+        (
+            "crashed",
+            shell("echo output; exit 1"),
+            "NonZeroExit",
+            "taskaction logs",
+        ),
+        (
+            "init",
+            pod("initContainers", init),
+            "NonZeroExit",
+            "taskaction logs",
+        ),
+        (
+            "slept",
+            json!({"sleep": "1h", "timeout": "1s"}),
+            "Timeout",
+            "more time",
+        ),
+        (
+            "denied",
+            pod("priority", json!(7)),
+            "AdmissionDenied",
+            "taskaction preview",
+        ),
         (
             "account",
             pod("serviceAccountName", json!("defualt")),
             "MaxSystemFailuresExceeded",
             "serviceAccountName",
         ),
-        ("claim", pod("volumes", claim), "Unschedulable", "PersistentVolumeClaim"),
+        (
+            "claim",
+            pod("volumes", claim),
+            "Unschedulable",
+            "PersistentVolumeClaim",
+        ),
         ("holder", scarce.clone(), "Unschedulable", "Lower its requests"),
         ("waiter", scarce, "Quota", "describe resourcequota"),
     ] {
         scenario.create(name, &spec).await?;
-        scenario.until(name, |status| status.is_final() || status.waiting.is_some()).await?;
-        let account: serde_json::Value =
-            serde_json::from_str(&taskaction(&scenario, 0, &format!("why {name} -o json"), "").await?.out)?;
+        scenario
+            .until(name, |status| status.is_final() || status.waiting.is_some())
+            .await?;
+        let account: serde_json::Value = serde_json::from_str(
+            &taskaction(&scenario, 0, &format!("why {name} -o json"), "")
+                .await?
+                .out,
+        )?;
         let said = account["advice"].as_str().unwrap_or_default();
         assert!(
             account["cause"].as_str().unwrap_or_default().starts_with(problem) && said.contains(advice),
             "{account}"
         );
-        commands.extend(said.split('`').skip(1).step_by(2).map(|command| command.replace("FILE", &file)));
+        commands.extend(
+            said.split('`')
+                .skip(1)
+                .step_by(2)
+                .map(|command| command.replace("FILE", &file)),
+        );
     }
     assert_eq!(commands.len(), 8, "{commands:?}");
     for command in commands {

@@ -31,7 +31,8 @@ pub struct Ledger {
 
 impl Ledger {
     pub async fn new() -> Result<Self> {
-        let (mut rig, port) = (Rig::new().await?, TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
+        let mut rig = Rig::new().await?;
+        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
         rig.config["plugins"]["connector-service"] = json!({
             "connectors": {"ours": {"endpoint": format!("dns:///127.0.0.1:{port}"), "insecure": true}},
             "pollInterval": "200ms",
@@ -41,7 +42,11 @@ impl Ledger {
         fs::create_dir_all(rig.file("jobs"))?;
         fs::create_dir_all(rig.file("bucket/in"))?;
         let inputs = rig.file("bucket/in/inputs.pb");
-        let templates = run(python("client.py")?.arg("submit").arg(inputs).arg("ledger.query"), "").await?;
+        let templates = run(
+            python("client.py")?.arg("submit").arg(inputs).arg("ledger.query"),
+            "",
+        )
+        .await?;
         let template = serde_json::from_str::<Value>(&templates)?["ledger.query"]
             .as_str()
             .context("no template")?
@@ -51,12 +56,20 @@ impl Ledger {
 
     pub async fn serve(&self) -> Result<Child> {
         let mut server = Command::new(sdk()?.join("bin/c0"));
-        server.args(["--modules=ledger", "--prometheus_port=0", &format!("--port={}", self.port)]);
+        server.args([
+            "--modules=ledger",
+            "--prometheus_port=0",
+            &format!("--port={}", self.port),
+        ]);
         server
             .env("LEDGER", self.rig.file("jobs"))
             .env("PYTHONDONTWRITEBYTECODE", "1")
             .current_dir(repository("tests/flyte"));
-        let server = server.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
+        let server = server
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()?;
         eventually(async || Ok(TcpStream::connect(("127.0.0.1", self.port)).await?)).await?;
         Ok(server)
     }
@@ -76,9 +89,14 @@ impl Ledger {
     }
 
     fn jobs(&self, run: &str) -> Vec<PathBuf> {
-        let files =
-            fs::read_dir(self.rig.file("jobs")).into_iter().flatten().flatten().map(|entry| entry.path());
-        files.filter(|path| path.file_stem().is_some_and(|stem| stem == run)).collect()
+        let files = fs::read_dir(self.rig.file("jobs"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        files
+            .filter(|path| path.file_stem().is_some_and(|stem| stem == run))
+            .collect()
     }
 
     pub fn phases(&self, run: &str) -> Vec<String> {
@@ -97,32 +115,57 @@ impl Ledger {
 #[tokio::test]
 async fn a_job_is_created_polled_retried_refused_and_cancelled() -> Test {
     let ledger = Ledger::new().await?;
-    let (_server, rig) = (ledger.serve().await?, &ledger.rig);
+    let _server = ledger.serve().await?;
+    let rig = &ledger.rig;
     let operator = ledger.operator().await?;
     for run in ["works", "fails", "refused", "aborted", "deleted"] {
         ledger.submit(run).await?;
     }
-    rig.fails("refused", "ConnectorRefused", "the token [secret] may not read this table").await?;
+    rig.fails(
+        "refused",
+        "ConnectorRefused",
+        "the token [secret] may not read this table",
+    )
+    .await?;
     ledger.end("fails", "FAILED").await?;
-    assert_eq!(counters(&rig.fails("fails", "TaskFailedWithError", "says the ledger").await?), [1, 0, 0]);
+    assert_eq!(
+        counters(
+            &rig.fails("fails", "TaskFailedWithError", "says the ledger")
+                .await?
+        ),
+        [1, 0, 0]
+    );
 
     ledger.end("works", "RETRYABLE_FAILED").await?;
     ledger.end("works", "SUCCEEDED").await?;
     assert_eq!(counters(&rig.reaches("works", "Completed").await?), [2, 0, 0]);
     let event = rig.event_of("works", 2, "SUCCEEDED").await?;
     assert_eq!(event["logInfo"][0]["uri"], "https://ledger.invalid");
-    let outputs = rig.file(event["outputs"]["outputUri"].as_str().unwrap().trim_start_matches("file://"));
-    assert_eq!(run(python("client.py")?.arg("result").arg(outputs), "").await?, "7654321\n");
+    let outputs = rig.file(
+        event["outputs"]["outputUri"]
+            .as_str()
+            .unwrap()
+            .trim_start_matches("file://"),
+    );
+    assert_eq!(
+        run(python("client.py")?.arg("result").arg(outputs), "").await?,
+        "7654321\n"
+    );
 
     for run in ["aborted", "deleted"] {
         rig.reaches(run, "Executing").await?;
     }
     rig.edit("aborted", json!({"abort": true})).await?;
     rig.delete(&rig.action_path("deleted")).await?;
-    until("both are cancelled", || [ledger.phases("aborted"), ledger.phases("deleted")] == [["ABORTED"]; 2])
-        .await?;
+    until("both are cancelled", || {
+        [ledger.phases("aborted"), ledger.phases("deleted")] == [["ABORTED"]; 2]
+    })
+    .await?;
     rig.gone(&rig.action_path("deleted")).await?;
-    rig.object(&rig.action_path("works"), |action| action["metadata"]["finalizers"].is_null()).await?;
+    rig.object(&rig.action_path("works"), |action| {
+        action["metadata"]["finalizers"].is_null()
+    })
+    .await?;
     assert!(!(rig.kubectl("get taskactions,events -o json").await? + &operator.log()).contains(TOKEN));
     Ok(())
 }
@@ -130,17 +173,22 @@ async fn a_job_is_created_polled_retried_refused_and_cancelled() -> Test {
 #[tokio::test]
 async fn an_outage_before_the_create_or_during_the_job_spends_no_retry() -> Test {
     let ledger = Ledger::new().await?;
-    let (_operator, rig) = (ledger.operator().await?, &ledger.rig);
+    let _operator = ledger.operator().await?;
+    let rig = &ledger.rig;
     ledger.submit("task").await?;
     rig.waits_for("task", "SystemFailure").await?;
     let mut server = ledger.serve().await?;
     rig.reaches("task", "Executing").await?;
     server.kill().await?;
-    rig.until("task", |status| status.true_condition("Degraded").is_some()).await?;
+    rig.until("task", |status| status.true_condition("Degraded").is_some())
+        .await?;
     ledger.end("task", "SUCCEEDED").await?;
     let _server = ledger.serve().await?;
     assert_eq!(
-        (counters(&rig.reaches("task", "Completed").await?), ledger.jobs("task").len()),
+        (
+            counters(&rig.reaches("task", "Completed").await?),
+            ledger.jobs("task").len()
+        ),
         ([1, 0, 0], 1)
     );
     Ok(())
@@ -149,9 +197,11 @@ async fn an_outage_before_the_create_or_during_the_job_spends_no_retry() -> Test
 #[tokio::test]
 async fn a_kill_around_the_create_starts_no_second_job_and_forgets_none() -> Test {
     let ledger = Ledger::new().await?;
-    let (_server, rig) = (ledger.serve().await?, &ledger.rig);
+    let _server = ledger.serve().await?;
+    let rig = &ledger.rig;
 
-    let (mut operator, hold) = (ledger.operator().await?, rig.write("jobs/hold", &"")?);
+    let mut operator = ledger.operator().await?;
+    let hold = rig.write("jobs/hold", &"")?;
     ledger.submit("during").await?;
     until("the job exists", || ledger.jobs("during").len() == 1).await?;
     operator.stop(Signal::KILL).await?;
@@ -160,9 +210,11 @@ async fn a_kill_around_the_create_starts_no_second_job_and_forgets_none() -> Tes
     // The first write of status announces the create, and the second stores its handle.
     for (run, writes) in [("before", 0), ("after", 1)] {
         let mut operator = ledger.operator().await?;
-        rig.fails("during", "WorkloadUnconfirmed", "may have been created").await?;
+        rig.fails("during", "WorkloadUnconfirmed", "may have been created")
+            .await?;
         if run == "after" {
-            rig.fails("before", "WorkloadUnconfirmed", "may have been created").await?;
+            rig.fails("before", "WorkloadUnconfirmed", "may have been created")
+                .await?;
         }
         rig.proxy.spoil(
             "PUT taskactions/status",

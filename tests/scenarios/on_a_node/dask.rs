@@ -20,10 +20,19 @@ async fn start_dask_operator(scenario: &Scenario) -> Result<Child> {
     let locate =
         "import importlib.util as u; print(u.find_spec('dask_kubernetes').submodule_search_locations[0])";
     let package = run(Command::new(sdk()?.join("bin/python")).args(["-c", locate]), "").await?;
-    let crds = format!("{}/operator/deployment/helm/dask-kubernetes-operator/crds", package.trim());
-    scenario.kubectl(&format!("apply --server-side -f {crds}")).await?;
-    eventually(async || scenario.kubectl("get daskjobs,daskclusters,daskworkergroups,daskautoscalers").await)
+    let crds = format!(
+        "{}/operator/deployment/helm/dask-kubernetes-operator/crds",
+        package.trim()
+    );
+    scenario
+        .kubectl(&format!("apply --server-side -f {crds}"))
         .await?;
+    eventually(async || {
+        scenario
+            .kubectl("get daskjobs,daskclusters,daskworkergroups,daskautoscalers")
+            .await
+    })
+    .await?;
     let mut operator = scenario.cluster.tool(sdk()?.join("bin/kopf"));
     operator.args([
         "run",
@@ -33,15 +42,21 @@ async fn start_dask_operator(scenario: &Scenario) -> Result<Child> {
         "--namespace",
         &scenario.namespace,
     ]);
-    Ok(operator.stderr(File::create(scenario.file("dask-operator.log"))?).kill_on_drop(true).spawn()?)
+    Ok(operator
+        .stderr(File::create(scenario.file("dask-operator.log"))?)
+        .kill_on_drop(true)
+        .spawn()?)
 }
 
 /// The example's spec, with this machine's Python in place of Dask's image.
 async fn example() -> Result<Value> {
     let documents = taskaction_documents::read_file(&repository("examples/engines/dask.yaml"))?;
-    let (mut spec, pod) = (documents[0].value()["spec"].take(), pod_with_python().await?);
+    let mut spec = documents[0].value()["spec"].take();
+    let pod = pod_with_python().await?;
     for part in ["job", "cluster/spec/scheduler", "cluster/spec/worker"] {
-        let own = spec.pointer_mut(&format!("/resource/manifest/spec/{part}/spec")).context(part)?;
+        let own = spec
+            .pointer_mut(&format!("/resource/manifest/spec/{part}/spec"))
+            .context(part)?;
         let restart_policy = own["restartPolicy"].as_str().unwrap_or("Always");
         *own = pod
             .clone()
@@ -55,24 +70,41 @@ async fn example() -> Result<Value> {
 async fn a_dask_job_computes_its_result_on_a_worker() -> Test {
     let scenario = Scenario::new().await?;
     let _dask = start_dask_operator(&scenario).await?;
-    scenario.allow("get,list,watch,create,patch,delete", "daskjobs").await?;
+    scenario
+        .allow("get,list,watch,create,patch,delete", "daskjobs")
+        .await?;
     let kinds = json!({"allowedKinds": [{"apiVersion": "kubernetes.dask.org/v1", "kind": "DaskJob"}]});
-    let _operator = scenario.operator(&format!("--config={}", scenario.write("config", &kinds)?)).await?;
+    let _operator = scenario
+        .operator(&format!("--config={}", scenario.write("config", &kinds)?))
+        .await?;
     scenario.create("dask", &example().await?).await?;
-    scenario.until("dask", |status| status.attempt_history.first().is_some_and(|it| it.pods_started)).await?;
+    scenario
+        .until("dask", |status| {
+            status.attempt_history.first().is_some_and(|it| it.pods_started)
+        })
+        .await?;
     assert_eq!(counters(&scenario.reaches("dask", "Completed").await?), [1, 0, 0]);
     assert_eq!(scenario.check().await?.pods, 3);
     let log = taskaction(&scenario, 0, "logs dask", "").await?.out;
     assert!(log.contains("45 dask-0-default-worker-"), "{log}");
-    assert_eq!(scenario.proxy.count("DELETE pods") + scenario.proxy.count("PATCH pods"), 0);
+    assert_eq!(
+        scenario.proxy.count("DELETE pods") + scenario.proxy.count("PATCH pods"),
+        0
+    );
     Ok(())
 }
 
 #[tokio::test]
 async fn tasks_of_the_sdk_compute_raise_and_leave_no_pod_running() -> Test {
     let mut rig = Rig::new().await?;
-    let (_dask, store) = (start_dask_operator(&rig).await?, Store::start(&mut rig).await?);
-    let submit = ["submit", "s3://flyte/in/inputs.pb", "engines.dask_doubles", "engines.dask_raises"];
+    let _dask = start_dask_operator(&rig).await?;
+    let store = Store::start(&mut rig).await?;
+    let submit = [
+        "submit",
+        "s3://flyte/in/inputs.pb",
+        "engines.dask_doubles",
+        "engines.dask_raises",
+    ];
     let templates: Value = serde_json::from_str(&eventually(async || store.client(&submit).await).await?)?;
     let spec = |run: &str, task: &str| rig.spec(run, &templates[task]).with("taskType", "dask");
 
@@ -81,7 +113,8 @@ async fn tasks_of_the_sdk_compute_raise_and_leave_no_pod_running() -> Test {
     rig.fails("early", "PluginNotFound", "engines.dask=true").await?;
     drop(operator);
 
-    rig.allow("get,list,watch,create,patch,delete", "daskjobs").await?;
+    rig.allow("get,list,watch,create,patch,delete", "daskjobs")
+        .await?;
     let _operator = rig
         .start_with(
             json!({"allowedKinds": [{"apiVersion": "kubernetes.dask.org/v1", "kind": "DaskJob"}]}),
@@ -95,9 +128,15 @@ async fn tasks_of_the_sdk_compute_raise_and_leave_no_pod_running() -> Test {
         "doubles-0-runner"
     );
     assert!(
-        taskaction(&rig, 0, "logs doubles", "").await?.out.contains("computed on doubles-0-default-worker-")
+        taskaction(&rig, 0, "logs doubles", "")
+            .await?
+            .out
+            .contains("computed on doubles-0-default-worker-")
     );
     rig.create("raises", &spec("raises", submit[3])).await?;
-    assert_eq!(counters(&rig.fails("raises", "ValueError", "no partition 21").await?), [1, 0, 0]);
+    assert_eq!(
+        counters(&rig.fails("raises", "ValueError", "no partition 21").await?),
+        [1, 0, 0]
+    );
     rig.check().await.map(drop)
 }

@@ -32,21 +32,32 @@ pub async fn load_operator(name: &str) -> Test {
 /// Under the name that the recipes use.
 pub async fn load_kubectl() -> Test {
     static LOADED: OnceCell<()> = OnceCell::const_new();
-    LOADED.get_or_try_init(|| build_kubectl("registry.k8s.io/kubectl:v1.34.3")).await.copied()
+    LOADED
+        .get_or_try_init(|| build_kubectl("registry.k8s.io/kubectl:v1.34.3"))
+        .await
+        .copied()
 }
 
 async fn build_kubectl(name: &str) -> Test {
-    let (context, kubectl) =
-        (tempfile::tempdir()?, run(Command::new("sh").args(["-c", "command -v kubectl"]), "").await?);
+    let context = tempfile::tempdir()?;
+    let kubectl = run(Command::new("sh").args(["-c", "command -v kubectl"]), "").await?;
     copy_with_libraries(Path::new(kubectl.trim()), context.path()).await?;
-    fs::write(context.path().join("Dockerfile"), "FROM scratch\nCOPY . /\nENTRYPOINT [\"/kubectl\"]\n")?;
+    fs::write(
+        context.path().join("Dockerfile"),
+        "FROM scratch\nCOPY . /\nENTRYPOINT [\"/kubectl\"]\n",
+    )?;
     load(name, &[context.path().as_ref()]).await
 }
 
 async fn copy_with_libraries(program: &Path, root: &Path) -> Test {
     // A program that needs no library may still need the loader, which `ldd` then names only for the shell.
-    let libraries =
-        run(Command::new("sh").args(["-c", r#"ldd "$0" /bin/sh | grep -v :$"#]).arg(program), "").await?;
+    let libraries = run(
+        Command::new("sh")
+            .args(["-c", r#"ldd "$0" /bin/sh | grep -v :$"#])
+            .arg(program),
+        "",
+    )
+    .await?;
     let libraries = libraries
         .split_whitespace()
         .filter_map(|word| Some((Path::new(word), root.join(word.strip_prefix('/')?))));
@@ -58,5 +69,12 @@ async fn copy_with_libraries(program: &Path, root: &Path) -> Test {
 }
 
 async fn load(name: &str, arguments: &[&OsStr]) -> Test {
-    run(Command::new(repository("tests/cluster/load-image")).arg(name).args(arguments), "").await.map(drop)
+    run(
+        Command::new(repository("tests/cluster/load-image"))
+            .arg(name)
+            .args(arguments),
+        "",
+    )
+    .await
+    .map(drop)
 }

@@ -20,7 +20,9 @@ const MAIN: &str = "template.spec.containers.0";
 
 /// A task that exits with `code` as soon as it is asked to. Only the first Pod of an action waits for that.
 fn polite(code: u8) -> Value {
-    let mut spec = shell(&format!("trap 'exit {code}' TERM; case $HOSTNAME in *-0) sleep 600 & wait;; esac"));
+    let mut spec = shell(&format!(
+        "trap 'exit {code}' TERM; case $HOSTNAME in *-0) sleep 600 & wait;; esac"
+    ));
     spec["template"]["spec"]["terminationGracePeriodSeconds"] = 30.into();
     spec
 }
@@ -38,8 +40,8 @@ struct Recorder<'a> {
 impl<'a> Recorder<'a> {
     fn start(scenario: &'a Scenario) -> Self {
         let versions = Arc::<Mutex<Vec<Value>>>::default();
-        let (mut pods, seen) =
-            (scenario.cluster.follow::<Pod>(&scenario.namespace).boxed(), versions.clone());
+        let mut pods = scenario.cluster.follow::<Pod>(&scenario.namespace).boxed();
+        let seen = versions.clone();
         tokio::spawn(async move {
             while let Some((pod, _)) = pods.next().await {
                 seen.lock().push(pod);
@@ -50,12 +52,18 @@ impl<'a> Recorder<'a> {
 
     /// Saves the first Pod of an action. Unless `with_delete`, what follows our own stop or delete is left out.
     async fn save(&self, action: &str, with_delete: bool) -> Result<()> {
-        let Some(folder) = std::env::var_os("CAPTURE") else { return Ok(()) };
+        let Some(folder) = std::env::var_os("CAPTURE") else {
+            return Ok(());
+        };
         let name = format!("{action}-0");
         let events = self
             .scenario
             .cluster
-            .get(&self.scenario.path(&format!("events?fieldSelector=involvedObject.name={name}")))
+            .get(
+                &self
+                    .scenario
+                    .path(&format!("events?fieldSelector=involvedObject.name={name}")),
+            )
             .await?;
         let versions = self.versions.lock().clone();
         let versions = versions.into_iter().filter(|pod| pod["metadata"]["name"] == name);
@@ -63,7 +71,10 @@ impl<'a> Recorder<'a> {
             pod["spec"]["activeDeadlineSeconds"] != 1
                 && (with_delete || pod["metadata"]["deletionTimestamp"].is_null())
         };
-        let mut lines: Vec<_> = versions.take_while(is_untouched).map(|pod| trimmed(pod, true)).collect();
+        let mut lines: Vec<_> = versions
+            .take_while(is_untouched)
+            .map(|pod| trimmed(pod, true))
+            .collect();
         lines.dedup();
         let from_the_kubelet = events["items"]
             .as_array()
@@ -71,7 +82,10 @@ impl<'a> Recorder<'a> {
             .flatten()
             .filter(|event| event["source"]["component"] == "kubelet");
         lines.extend(from_the_kubelet.map(|event| trimmed(event.clone(), false)));
-        Ok(std::fs::write(std::path::Path::new(&folder).join(format!("{action}.jsonl")), lines.concat())?)
+        Ok(std::fs::write(
+            std::path::Path::new(&folder).join(format!("{action}.jsonl")),
+            lines.concat(),
+        )?)
     }
 }
 

@@ -22,7 +22,11 @@ async fn success_keeps_the_pod_and_its_log() -> Test {
         ("task-0", "local", Some(0))
     );
     assert!(record.started_at.is_some() && record.finished_at.is_some() && status.error_state.is_none());
-    scenario.object(&scenario.path("pods/task-0"), |pod| pod["status"]["phase"] == "Succeeded").await?;
+    scenario
+        .object(&scenario.path("pods/task-0"), |pod| {
+            pod["status"]["phase"] == "Succeeded"
+        })
+        .await?;
     assert_eq!(scenario.kubectl("logs task-0").await?, "hello\n");
     scenario.check().await.map(drop)
 }
@@ -31,13 +35,23 @@ async fn success_keeps_the_pod_and_its_log() -> Test {
 async fn exit_1_is_retried_after_a_growing_pause_and_reports_its_log() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
     scenario
-        .create("task", &shell("echo no such table; exit 1").with("retries", 2).with("retryBackoff", "2s"))
+        .create(
+            "task",
+            &shell("echo no such table; exit 1")
+                .with("retries", 2)
+                .with("retryBackoff", "2s"),
+        )
         .await?;
-    let status = scenario.fails("task", "NonZeroExit", "exited with code 1: no such table").await?;
-    assert_eq!((blame(&status), counters(&status)), (Some((ErrorKind::User, "")), [3, 0, 0]));
+    let status = scenario
+        .fails("task", "NonZeroExit", "exited with code 1: no such table")
+        .await?;
+    assert_eq!(
+        (blame(&status), counters(&status)),
+        (Some((ErrorKind::User, "")), [3, 0, 0])
+    );
     for (pair, pause) in status.attempt_history.windows(2).zip([2, 4]) {
-        let (ended, next) =
-            (pair[0].finished_at.as_ref().unwrap().0, pair[1].launched_at.as_ref().unwrap().0);
+        let ended = pair[0].finished_at.as_ref().unwrap().0;
+        let next = pair[1].launched_at.as_ref().unwrap().0;
         assert!(next.duration_since(ended).as_secs() >= pause);
     }
     assert_eq!(scenario.check().await?.pods, 3);
@@ -49,7 +63,9 @@ async fn an_oom_kill_names_the_limit() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
     let spec = shell("sleep 2; exec tail /dev/zero").with(&format!("{MAIN}.resources.limits.memory"), "24Mi");
     scenario.create("task", &spec).await?;
-    scenario.fails("task", "OOMKilled", "memory limit of 24Mi").await?;
+    scenario
+        .fails("task", "OOMKilled", "memory limit of 24Mi")
+        .await?;
     scenario.check().await.map(drop)
 }
 
@@ -59,11 +75,25 @@ async fn a_pod_that_cannot_start_shows_why_and_fails_after_its_grace() -> Test {
         Scenario::with_operator("--missing-config-grace=4s --image-pull-grace=4s").await?;
     let main = |field: &str, value| shell("true").with(&format!("{MAIN}.{field}"), value);
     let variable = json!([{"name": "A", "valueFrom": {"secretKeyRef": {"name": "absent", "key": "a"}}}]);
-    let volume = main("volumeMounts", json!([{"name": "v", "mountPath": "/v"}]))
-        .with("template.spec.volumes", json!([{"name": "v", "secret": {"secretName": "absent"}}]));
+    let volume = main("volumeMounts", json!([{"name": "v", "mountPath": "/v"}])).with(
+        "template.spec.volumes",
+        json!([{"name": "v", "secret": {"secretName": "absent"}}]),
+    );
     let cases = [
-        ("name", main("image", json!("Not An Image")), "InvalidImageName", "Not An Image", false),
-        ("pull", main("image", json!("127.0.0.1:1/absent")), "ImagePullBackOff", "127.0.0.1:1/absent", true),
+        (
+            "name",
+            main("image", json!("Not An Image")),
+            "InvalidImageName",
+            "Not An Image",
+            false,
+        ),
+        (
+            "pull",
+            main("image", json!("127.0.0.1:1/absent")),
+            "ImagePullBackOff",
+            "127.0.0.1:1/absent",
+            true,
+        ),
         (
             "variable",
             main("env", variable),
@@ -71,8 +101,20 @@ async fn a_pod_that_cannot_start_shows_why_and_fails_after_its_grace() -> Test {
             "secret \"absent\" not found",
             true,
         ),
-        ("volume", volume, "FailedMount", "secret \"absent\" not found", true),
-        ("command", main("command", json!(["/absent"])), "StartError", "/absent", false),
+        (
+            "volume",
+            volume,
+            "FailedMount",
+            "secret \"absent\" not found",
+            true,
+        ),
+        (
+            "command",
+            main("command", json!(["/absent"])),
+            "StartError",
+            "/absent",
+            false,
+        ),
     ];
     let outcomes = cases.iter().map(async |(name, spec, code, words, has_grace)| {
         scenario.create(name, spec).await?;
@@ -93,11 +135,19 @@ async fn a_pod_that_cannot_start_shows_why_and_fails_after_its_grace() -> Test {
 async fn a_secret_that_comes_within_the_grace_period_is_used() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
     let spec = shell("test -s /v/key")
-        .with(&format!("{MAIN}.volumeMounts"), json!([{"name": "v", "mountPath": "/v"}]))
-        .with("template.spec.volumes", json!([{"name": "v", "secret": {"secretName": "late"}}]));
+        .with(
+            &format!("{MAIN}.volumeMounts"),
+            json!([{"name": "v", "mountPath": "/v"}]),
+        )
+        .with(
+            "template.spec.volumes",
+            json!([{"name": "v", "secret": {"secretName": "late"}}]),
+        );
     scenario.create("task", &spec).await?;
     scenario.waits_for("task", "FailedMount").await?;
-    scenario.kubectl("create secret generic late --from-literal=key=value").await?;
+    scenario
+        .kubectl("create secret generic late --from-literal=key=value")
+        .await?;
     scenario.reaches("task", "Completed").await?;
     scenario.check().await.map(drop)
 }

@@ -21,8 +21,15 @@ use crate::{
 #[tokio::test]
 async fn a_sweep_with_a_limit() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
-    let printed = run(&mut with_plugin(&scenario, repository("examples/recipes/sweep.sh"))?, "").await?;
-    assert!(printed.contains("6 actions: 6 succeeded\n") && printed.contains("rate=0.003\n"), "{printed}");
+    let printed = run(
+        &mut with_plugin(&scenario, repository("examples/recipes/sweep.sh"))?,
+        "",
+    )
+    .await?;
+    assert!(
+        printed.contains("6 actions: 6 succeeded\n") && printed.contains("rate=0.003\n"),
+        "{printed}"
+    );
     scenario.check().await.map(drop)
 }
 
@@ -30,8 +37,15 @@ async fn a_sweep_with_a_limit() -> Test {
 async fn a_task_in_ci() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
     let ci = || with_plugin(&scenario, repository("examples/recipes/ci.sh"));
-    let done = output(ci()?.args(["sh", "-c", "echo attempt $TASKACTION_ATTEMPT; exit 2"]), b"").await?;
-    assert_eq!((done.status.code(), done.stdout.as_slice()), (Some(1), &b"attempt 1\n"[..]));
+    let done = output(
+        ci()?.args(["sh", "-c", "echo attempt $TASKACTION_ATTEMPT; exit 2"]),
+        b"",
+    )
+    .await?;
+    assert_eq!(
+        (done.status.code(), done.stdout.as_slice()),
+        (Some(1), &b"attempt 1\n"[..])
+    );
 
     let mut cancelled = ci()?.args(["sleep", "600"]).kill_on_drop(true).spawn()?;
     let is_running = |list: &Value| {
@@ -42,13 +56,17 @@ async fn a_task_in_ci() -> Test {
             .cloned()
     };
     let actions = scenario
-        .object(scenario.action_path("").trim_end_matches('/'), |list| is_running(list).is_some())
+        .object(scenario.action_path("").trim_end_matches('/'), |list| {
+            is_running(list).is_some()
+        })
         .await?;
     let running = is_running(&actions).unwrap();
     // kubectl has replaced itself with the plugin.
     signal(cancelled.id().unwrap(), Signal::TERM)?;
     assert_eq!(cancelled.wait().await?.code(), Some(143));
-    scenario.reaches(running["metadata"]["name"].as_str().unwrap(), "Aborted").await?;
+    scenario
+        .reaches(running["metadata"]["name"].as_str().unwrap(), "Aborted")
+        .await?;
     scenario.check().await.map(drop)
 }
 
@@ -58,13 +76,28 @@ async fn helm_waits_for_the_outcome() -> Test {
     images::load_kubectl().await?;
     // Helm 3 waits for no custom resource, so there only the hook, with its Pod, can work.
     let is_helm_3 = crate::chart::offline("version --short").await?.starts_with("v3");
-    let cases = [("good", false, 0), ("bad", false, 3), ("good-hook", true, 0), ("bad-hook", true, 3)];
+    let cases = [
+        ("good", false, 0),
+        ("bad", false, 3),
+        ("good-hook", true, 0),
+        ("bad-hook", true, 3),
+    ];
     for (release, is_hook, code) in cases.into_iter().filter(|(_, is_hook, _)| *is_hook || !is_helm_3) {
         let mut helm = scenario.cluster.tool("helm");
-        helm.args(["install", release, "--wait", "--timeout=100s", "-n", &scenario.namespace])
-            .arg(repository("examples/recipes/helm"));
-        let done =
-            output(helm.arg(format!("--set=hook={is_hook},migration=sleep 2; exit {code}")), b"").await?;
+        helm.args([
+            "install",
+            release,
+            "--wait",
+            "--timeout=100s",
+            "-n",
+            &scenario.namespace,
+        ])
+        .arg(repository("examples/recipes/helm"));
+        let done = output(
+            helm.arg(format!("--set=hook={is_hook},migration=sleep 2; exit {code}")),
+            b"",
+        )
+        .await?;
         let said = String::from_utf8_lossy(&done.stderr);
         assert!(
             scenario.status(&format!("{release}-migrate-1")).await?.is_final(),
@@ -84,8 +117,12 @@ async fn a_nightly_run() -> Test {
     let recipe = fs::read_to_string(repository("examples/recipes/nightly.yaml"))?;
     images::load_kubectl().await?;
     scenario.kubectl_with("apply -f -", &recipe).await?;
-    scenario.kubectl("create job tonight --from=cronjob/nightly").await?;
-    scenario.kubectl("wait --for=condition=Complete --timeout=2m job/tonight").await?;
+    scenario
+        .kubectl("create job tonight --from=cronjob/nightly")
+        .await?;
+    scenario
+        .kubectl("wait --for=condition=Complete --timeout=2m job/tonight")
+        .await?;
     taskaction(&scenario, 0, "wait -l schedule=nightly", "").await?;
     scenario.check().await.map(drop)
 }
@@ -98,14 +135,26 @@ async fn exit_codes_results_and_variables_work_for_a_pod_and_a_job() -> Test {
     let pod = shell(script).with("template.spec.initContainers", helper);
     for (name, spec) in [("pod", pod.clone()), ("job", as_job(pod))] {
         scenario
-            .create(name, &spec.with("onExitCodes", json!([{"values": [75], "action": "Ignore"}])))
+            .create(
+                name,
+                &spec.with("onExitCodes", json!([{"values": [75], "action": "Ignore"}])),
+            )
             .await?;
     }
     for name in ["pod", "job"] {
         let status = scenario.reaches(name, "Completed").await?;
-        assert_eq!((counters(&status), status.result), ([1, 0, 1], Some(format!("{name}.1"))));
+        assert_eq!(
+            (counters(&status), status.result),
+            ([1, 0, 1], Some(format!("{name}.1")))
+        );
     }
-    assert_eq!(taskaction(&scenario, 0, "logs pod job --tail 1", "").await?.out, "[pod] two\n[job] two\n");
-    assert_eq!(taskaction(&scenario, 0, "logs job -c helper", "").await?.out, "helping\n");
+    assert_eq!(
+        taskaction(&scenario, 0, "logs pod job --tail 1", "").await?.out,
+        "[pod] two\n[job] two\n"
+    );
+    assert_eq!(
+        taskaction(&scenario, 0, "logs job -c helper", "").await?.out,
+        "helping\n"
+    );
     scenario.check().await.map(drop)
 }

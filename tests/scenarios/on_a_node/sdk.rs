@@ -47,9 +47,11 @@ fn start_s3(rig: &Rig, address: &str) -> Result<Child> {
 
 pub async fn create_token(rig: &Rig) -> Test {
     rig.allow("get", "secrets").await?;
-    rig.kubectl(&format!("create secret generic {MD5_OF_ENTRY} --from-literal={ENTRY}={TOKEN}"))
-        .await
-        .map(drop)
+    rig.kubectl(&format!(
+        "create secret generic {MD5_OF_ENTRY} --from-literal={ENTRY}={TOKEN}"
+    ))
+    .await
+    .map(drop)
 }
 
 /// An S3 server, which the rig's operator and Pods are set up to use.
@@ -63,8 +65,10 @@ impl Store {
     pub async fn start(rig: &mut Rig) -> Result<Self> {
         // It has many ports, all fixed.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
-        let (turn, address) = (ONE_AT_A_TIME.lock().await, std::env::var("NODE_IP")?);
-        let (server, endpoint) = (start_s3(rig, &address)?, format!("http://{address}:8333"));
+        let turn = ONE_AT_A_TIME.lock().await;
+        let address = std::env::var("NODE_IP")?;
+        let server = start_s3(rig, &address)?;
+        let endpoint = format!("http://{address}:8333");
         let variables = [
             ("FLYTE_AWS_ENDPOINT", endpoint.clone()),
             ("FLYTE_AWS_ACCESS_KEY_ID", "key".to_owned()),
@@ -74,29 +78,52 @@ impl Store {
         "s3://flyte".clone_into(&mut rig.bucket);
         rig.config["storage"] =
             json!({"type": "stow", "container": "flyte", "stow": {"kind": "s3", "config": stow}});
-        rig.config["plugins"]["k8s"]["default-env-vars"] =
-            variables.iter().map(|(name, value)| json!({*name: value})).collect();
-        rig.options = rig.options.take().with("secrets", "native").with("storagePrefixes", Value::Null);
+        rig.config["plugins"]["k8s"]["default-env-vars"] = variables
+            .iter()
+            .map(|(name, value)| json!({*name: value}))
+            .collect();
+        rig.options = rig
+            .options
+            .take()
+            .with("secrets", "native")
+            .with("storagePrefixes", Value::Null);
         rig.pod_template(pod_with_python().await?).await?;
         let create_bucket = "--fail --noproxy * --request PUT --aws-sigv4 aws:amz:us-east-1:s3 --user key:secret \
             --header x-amz-content-sha256:UNSIGNED-PAYLOAD";
         eventually(async || {
-            run(Command::new("curl").args(create_bucket.split(' ')).arg(format!("{endpoint}/flyte")), "")
-                .await
+            run(
+                Command::new("curl")
+                    .args(create_bucket.split(' '))
+                    .arg(format!("{endpoint}/flyte")),
+                "",
+            )
+            .await
         })
         .await?;
-        Ok(Self { variables, _server: server, _turn: turn })
+        Ok(Self {
+            variables,
+            _server: server,
+            _turn: turn,
+        })
     }
 
     pub async fn client(&self, arguments: &[&str]) -> Result<String> {
-        run(python("client.py")?.envs(self.variables.clone()).args(arguments), "").await
+        run(
+            python("client.py")?.envs(self.variables.clone()).args(arguments),
+            "",
+        )
+        .await
     }
 
     /// Waits for the run's success, and returns its output as the SDK reads it.
     pub async fn result(&self, rig: &Rig, run: &str) -> Result<String> {
         rig.reaches(run, "Completed").await?;
         let event = rig.event_of(run, 1, "SUCCEEDED").await?;
-        self.client(&["result", event["outputs"]["outputUri"].as_str().unwrap_or_default()]).await
+        self.client(&[
+            "result",
+            event["outputs"]["outputUri"].as_str().unwrap_or_default(),
+        ])
+        .await
     }
 }
 
@@ -107,8 +134,15 @@ async fn five_tasks_of_the_sdk() -> Test {
     create_token(&rig).await?;
     let operator = rig.start("").await?;
 
-    let submit =
-        ["submit", "s3://flyte/in/inputs.pb", "double", "raises", "reads_secret", "lacks_secret", "overruns"];
+    let submit = [
+        "submit",
+        "s3://flyte/in/inputs.pb",
+        "double",
+        "raises",
+        "reads_secret",
+        "lacks_secret",
+        "overruns",
+    ];
     let templates: Value = serde_json::from_str(&eventually(async || store.client(&submit).await).await?)?;
     for task in &submit[2..] {
         let run = task.replace('_', "-");
@@ -116,18 +150,32 @@ async fn five_tasks_of_the_sdk() -> Test {
     }
     let result = async |run| store.result(&rig, run).await;
 
-    let lacking =
-        rig.fails("lacks-secret", "SecretNotFound", "\"test1\" does not exist; looked in namespace").await?;
-    assert_eq!((counters(&lacking), lacking.attempt_history.len()), ([1, 0, 0], 0));
+    let lacking = rig
+        .fails(
+            "lacks-secret",
+            "SecretNotFound",
+            "\"test1\" does not exist; looked in namespace",
+        )
+        .await?;
+    assert_eq!(
+        (counters(&lacking), lacking.attempt_history.len()),
+        ([1, 0, 0], 0)
+    );
     assert_eq!(result("double").await?, "42\n");
     assert_eq!(result("reads-secret").await?, "7654321\n");
     assert!(!(rig.kubectl("get pods,taskactions,events -o json").await? + &operator.log()).contains(TOKEN));
-    let raised = rig.fails("raises", "ValueError", "attempt 1 cannot use 21").await?;
-    assert_eq!((counters(&raised), raised.attempt_history[0].exit_code), ([2, 0, 0], Some(0)));
+    let raised = rig
+        .fails("raises", "ValueError", "attempt 1 cannot use 21")
+        .await?;
+    assert_eq!(
+        (counters(&raised), raised.attempt_history[0].exit_code),
+        ([2, 0, 0], Some(0))
+    );
     assert_eq!(rig.fails("overruns", "Timeout", "3s").await?.reason(), "TimedOut");
     rig.event_of("overruns", 1, "TIMED_OUT").await?;
 
-    rig.create("again", &rig.spec("again", &templates["double"])).await?;
+    rig.create("again", &rig.spec("again", &templates["double"]))
+        .await?;
     assert_eq!(result("again").await?, "42\n");
     assert_eq!(rig.check().await?.pods, 5);
     Ok(())

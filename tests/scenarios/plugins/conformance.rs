@@ -56,11 +56,17 @@ impl Deref for Setting {
 
 impl Setting {
     fn ledger(&self) -> Option<&Ledger> {
-        if let Self::WithConnector { ledger, .. } = self { Some(ledger) } else { None }
+        if let Self::WithConnector { ledger, .. } = self {
+            Some(ledger)
+        } else {
+            None
+        }
     }
 
     fn jobs(&self) -> Vec<String> {
-        self.ledger().map(|ledger| ledger.phases("task")).unwrap_or_default()
+        self.ledger()
+            .map(|ledger| ledger.phases("task"))
+            .unwrap_or_default()
     }
 }
 
@@ -95,7 +101,10 @@ impl Candidate {
             Self::Condition => {
                 json!({"actionType": "condition", "conditionSpec": encoded::<ConditionAction>(json!({"name": "task"}))?})
             }
-            Self::Connector => scenario.ledger().map(|ledger| ledger.spec("task")).unwrap_or_default(),
+            Self::Connector => scenario
+                .ledger()
+                .map(|ledger| ledger.spec("task"))
+                .unwrap_or_default(),
             Self::Example => {
                 json!({"resource": {"manifest": {"apiVersion": "example.com/v1", "kind": "AwaitConfigMap", "name": "ready"}}})
             }
@@ -115,13 +124,20 @@ impl Candidate {
 
     /// The status of its work while that goes on, and once it has succeeded.
     fn reasons(self) -> [&'static str; 2] {
-        if self == Self::Condition { ["Paused", "Signaled"] } else { ["Executing", "Completed"] }
+        if self == Self::Condition {
+            ["Paused", "Signaled"]
+        } else {
+            ["Executing", "Completed"]
+        }
     }
 
     async fn scenario(self) -> Result<Setting> {
         if self == Self::Connector {
             let ledger = Ledger::new().await?;
-            return Ok(Setting::WithConnector { _server: ledger.serve().await?, ledger });
+            return Ok(Setting::WithConnector {
+                _server: ledger.serve().await?,
+                ledger,
+            });
         }
         let scenario = Scenario::new().await?;
         scenario.allow("get,patch", "configmaps,taskactions").await?;
@@ -140,7 +156,11 @@ impl Candidate {
         if let Some(ledger) = scenario.ledger() {
             return ledger.operator().await;
         }
-        let program = if self == Self::Example { "examples/await_config_map" } else { "taskaction-operator" };
+        let program = if self == Self::Example {
+            "examples/await_config_map"
+        } else {
+            "taskaction-operator"
+        };
         let flags = format!(
             "{QUICK} --config={} --flyte-config={}",
             scenario.file("ours").display(),
@@ -165,14 +185,25 @@ impl Candidate {
             }
             Self::Example => scenario
                 .cluster
-                .call("POST", &scenario.path("configmaps"), &json!({"metadata": {"name": "ready"}}))
+                .call(
+                    "POST",
+                    &scenario.path("configmaps"),
+                    &json!({"metadata": {"name": "ready"}}),
+                )
                 .await
                 .map(drop),
             _ => {
                 let pods = scenario
-                    .object(&scenario.path("pods"), |pods| pods["items"][0]["status"]["phase"] == "Running")
+                    .object(&scenario.path("pods"), |pods| {
+                        pods["items"][0]["status"]["phase"] == "Running"
+                    })
                     .await?;
-                scenario.exit(pods["items"][0]["metadata"]["name"].as_str().unwrap_or_default(), 0).await
+                scenario
+                    .exit(
+                        pods["items"][0]["metadata"]["name"].as_str().unwrap_or_default(),
+                        0,
+                    )
+                    .await
             }
         }
     }
@@ -198,21 +229,32 @@ impl Candidate {
                 self.name()
             ))
             .await?;
-        self.launch_call().inspect(|call| scenario.proxy.spoil(call, [Fault::Refuse(500); 2]));
+        self.launch_call()
+            .inspect(|call| scenario.proxy.spoil(call, [Fault::Refuse(500); 2]));
         scenario.create("task", &self.spec(&scenario)?).await?;
         let running = scenario.reaches("task", self.reasons()[0]).await?;
         if self.launch_call().is_some() {
-            operator.answers("/metrics", 200, "cause=\"ServerError\"} 2\n").await?;
+            operator
+                .answers("/metrics", 200, "cause=\"ServerError\"} 2\n")
+                .await?;
             operator.shows("taskaction_system_failure_resets_total 1").await?;
         }
         let writes = || {
-            scenario.proxy.calls().iter().filter(|call| call.is_write() && call.what != "POST events").count()
+            scenario
+                .proxy
+                .calls()
+                .iter()
+                .filter(|call| call.is_write() && call.what != "POST events")
+                .count()
         };
         let before = writes();
         for nudge in 0..3 {
-            let (passes, label) =
-                (reconciles(&operator).await?, json!({"metadata": {"labels": {"nudge": nudge.to_string()}}}));
-            scenario.cluster.call("PATCH", &scenario.action_path("task"), &label).await?;
+            let passes = reconciles(&operator).await?;
+            let label = json!({"metadata": {"labels": {"nudge": nudge.to_string()}}});
+            scenario
+                .cluster
+                .call("PATCH", &scenario.action_path("task"), &label)
+                .await?;
             eventually(async || {
                 anyhow::ensure!(reconciles(&operator).await? > passes, "it has not looked again");
                 Ok(())
@@ -220,14 +262,19 @@ impl Candidate {
             .await?;
         }
         let later = scenario.status("task").await?;
-        assert!(later.is_final() || (later == running && writes() == before), "{later:?}");
+        assert!(
+            later.is_final() || (later == running && writes() == before),
+            "{later:?}"
+        );
         self.succeeds_once(&scenario).await
     }
 
     async fn abort_works_twice(self) -> Test {
         let scenario = self.scenario().await?;
         let mut operator = self.operator(&scenario).await?;
-        scenario.create("task", &self.spec(&scenario)?.with("retries", 3)).await?;
+        scenario
+            .create("task", &self.spec(&scenario)?.with("retries", 3))
+            .await?;
         scenario.reaches("task", self.reasons()[0]).await?;
         // Without the reply to its first try, the operator must try again.
         let mut replies = [Fault::LoseReply].into_iter();
@@ -249,22 +296,35 @@ impl Candidate {
     async fn survives_a_kill_after(self, fatal_write: usize) -> Result<bool> {
         let scenario = self.scenario().await?;
         let operator = self.operator(&scenario).await?;
-        let (process, mut writes) = (operator.pid, 0);
+        let process = operator.pid;
+        let mut writes = 0;
         scenario.proxy.set(move |call| {
             writes += usize::from(call.is_write());
-            if call.is_write() && writes == fatal_write { Fault::Kill(process) } else { Fault::None }
+            if call.is_write() && writes == fatal_write {
+                Fault::Kill(process)
+            } else {
+                Fault::None
+            }
         });
         scenario.create("task", &self.spec(&scenario)?).await?;
         let life = async {
             let is_unconfirmed = |status: &TaskActionStatus| {
-                status.error_state.as_ref().is_some_and(|it| it.code == "WorkloadUnconfirmed")
+                status
+                    .error_state
+                    .as_ref()
+                    .is_some_and(|it| it.code == "WorkloadUnconfirmed")
             };
             let has_begun =
                 |status: &TaskActionStatus| !status.attempt_history.is_empty() || status.reason() == "Paused";
-            let status = scenario.until("task", |status| has_begun(status) || is_unconfirmed(status)).await?;
+            let status = scenario
+                .until("task", |status| has_begun(status) || is_unconfirmed(status))
+                .await?;
             // The kill came between the write that announces a create and that create, which nobody can tell afterwards.
             if is_unconfirmed(&status) {
-                assert!(self == Self::Connector && scenario.jobs().is_empty(), "{status:?}");
+                assert!(
+                    self == Self::Connector && scenario.jobs().is_empty(),
+                    "{status:?}"
+                );
                 return nothing_is_left(&scenario).await;
             }
             self.succeeds_once(&scenario).await
@@ -301,8 +361,10 @@ async fn reconciles(operator: &Operator) -> Result<u64> {
 async fn nothing_is_left(scenario: &Setting) -> Test {
     eventually(async || {
         let pods = scenario.cluster.get(&scenario.path("pods")).await?;
-        let jobs =
-            scenario.cluster.get(&format!("/apis/batch/v1/namespaces/{}/jobs", scenario.namespace)).await?;
+        let jobs = scenario
+            .cluster
+            .get(&format!("/apis/batch/v1/namespaces/{}/jobs", scenario.namespace))
+            .await?;
         let any_runs = pods["items"].as_array().into_iter().flatten().any(is_live);
         anyhow::ensure!(
             !any_runs && !jobs.to_string().contains("\"taskaction.flyte.org/result\""),

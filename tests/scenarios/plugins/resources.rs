@@ -18,7 +18,11 @@ fn jobs(scenario: &Scenario) -> String {
 /// Starts a Pod, `hog`, that is nobody's action.
 async fn occupy(scenario: &Scenario) -> Test {
     let pod = scripted("run")["template"].take().with("metadata.name", "hog");
-    scenario.cluster.call("POST", &scenario.path("pods"), &pod).await.map(drop)
+    scenario
+        .cluster
+        .call("POST", &scenario.path("pods"), &pod)
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
@@ -32,8 +36,13 @@ async fn a_job_whose_pods_are_denied_fails_and_one_that_finds_no_room_waits() ->
             &as_job(scripted("exit 0").with("template.spec.containers.0.env", env)).with("retries", 5),
         )
         .await?;
-    let status = scenario.fails("denied", "AdmissionDenied", "secret \"test1\" does not exist").await?;
-    assert_eq!((blame(&status), counters(&status)), (Some((ErrorKind::User, "Webhook")), [1, 0, 0]));
+    let status = scenario
+        .fails("denied", "AdmissionDenied", "secret \"test1\" does not exist")
+        .await?;
+    assert_eq!(
+        (blame(&status), counters(&status)),
+        (Some((ErrorKind::User, "Webhook")), [1, 0, 0])
+    );
     scenario.gone(&format!("{}/denied-0", jobs(&scenario))).await?;
 
     scenario.quota(json!({"pods": "1"})).await?;
@@ -41,13 +50,18 @@ async fn a_job_whose_pods_are_denied_fails_and_one_that_finds_no_room_waits() ->
     scenario.create("waits", &as_job(scripted("exit 0"))).await?;
     scenario.waits_for("waits", "Quota").await?;
     scenario.exit("hog", 0).await?;
-    assert_eq!(counters(&scenario.reaches("waits", "Completed").await?), [1, 0, 0]);
+    assert_eq!(
+        counters(&scenario.reaches("waits", "Completed").await?),
+        [1, 0, 0]
+    );
     scenario.check().await.map(drop)
 }
 
 #[tokio::test]
 async fn a_job_whose_pods_are_refused_fails_over_to_the_next_target() -> Test {
-    let (scenario, full, strict) = (Scenario::new().await?, Scenario::new().await?, Scenario::new().await?);
+    let scenario = Scenario::new().await?;
+    let full = Scenario::new().await?;
+    let strict = Scenario::new().await?;
     scenario.allow("patch", "taskactions").await?;
     full.quota(json!({"pods": "1"})).await?;
     occupy(&full).await?;
@@ -62,19 +76,30 @@ async fn a_job_whose_pods_are_refused_fails_over_to_the_next_target() -> Test {
     let config = scenario.write("config", &json!({"targets": targets}))?;
     let operator = scenario.operator(&format!("--config={config}")).await?;
     let on = |targets: &[&str]| as_job(scripted("exit 0")).with("targets", targets);
-    scenario.create("moves", &on(&["full", "nobody", "strict", "local"])).await?;
+    scenario
+        .create("moves", &on(&["full", "nobody", "strict", "local"]))
+        .await?;
     scenario.create("denied", &on(&["strict", "also-strict"])).await?;
 
     let status = scenario.reaches("moves", "Completed").await?;
-    let tried: Vec<_> =
-        status.targets_tried.iter().map(|it| format!("{} {}", it.verdict, it.cause)).collect();
+    let tried: Vec<_> = status
+        .targets_tried
+        .iter()
+        .map(|it| format!("{} {}", it.verdict, it.cause))
+        .collect();
     assert_eq!(tried, ["wait Quota", "system ServiceAccount", "denied Webhook"]);
     assert_eq!(counters(&status), [1, 0, 0]);
-    let status = scenario.fails("denied", "AdmissionDenied", "not here; also-strict (Webhook)").await?;
+    let status = scenario
+        .fails("denied", "AdmissionDenied", "not here; also-strict (Webhook)")
+        .await?;
     assert_eq!(blame(&status), Some((ErrorKind::User, "Webhook")));
-    operator.shows("taskaction_admission_denials_total{cause=\"Webhook\"} 1").await?;
+    operator
+        .shows("taskaction_admission_denials_total{cause=\"Webhook\"} 1")
+        .await?;
     for place in [&full, &strict] {
-        place.object(&jobs(place), |jobs| jobs["items"] == json!([])).await?;
+        place
+            .object(&jobs(place), |jobs| jobs["items"] == json!([]))
+            .await?;
     }
     scenario.check().await.map(drop)
 }
@@ -83,7 +108,10 @@ async fn a_job_whose_pods_are_refused_fails_over_to_the_next_target() -> Test {
 async fn a_deleted_job_is_replaced_only_once_its_pods_have_stopped() -> Test {
     let (scenario, mut operator) = Scenario::with_operator(QUICK).await?;
     scenario
-        .create("task", &as_job(scripted("dead")).with("resource.runningWhen", "self.status.active > 0"))
+        .create(
+            "task",
+            &as_job(scripted("dead")).with("resource.runningWhen", "self.status.active > 0"),
+        )
         .await?;
     scenario.reaches("task", "Executing").await?;
     let pod = scenario.kubectl("get pods -o name").await?;
@@ -91,11 +119,14 @@ async fn a_deleted_job_is_replaced_only_once_its_pods_have_stopped() -> Test {
     scenario.waits_for("task", "PreviousWorkload").await?;
     assert_eq!(scenario.proxy.count("POST jobs"), 1);
     scenario.exit(pod.trim().trim_start_matches("pod/"), 137).await?;
-    scenario.kubectl(&format!("delete {} --force --ignore-not-found", pod.trim())).await?;
+    scenario
+        .kubectl(&format!("delete {} --force --ignore-not-found", pod.trim()))
+        .await?;
     assert_eq!(
         counters(
             &scenario
-                .until("task", |status| status.attempt_history.len() == 2 && status.reason() == "Executing")
+                .until("task", |status| status.attempt_history.len() == 2
+                    && status.reason() == "Executing")
                 .await?
         ),
         [1, 0, 1]
@@ -105,7 +136,9 @@ async fn a_deleted_job_is_replaced_only_once_its_pods_have_stopped() -> Test {
     scenario.delete(&scenario.action_path("task")).await?;
     let _operator = scenario.operator("").await?;
     scenario
-        .object(&jobs(&scenario), |jobs| !jobs.to_string().contains("\"taskaction.flyte.org/result\""))
+        .object(&jobs(&scenario), |jobs| {
+            !jobs.to_string().contains("\"taskaction.flyte.org/result\"")
+        })
         .await?;
     scenario.check().await.map(drop)
 }
@@ -114,16 +147,25 @@ async fn a_deleted_job_is_replaced_only_once_its_pods_have_stopped() -> Test {
 async fn a_new_leader_lists_its_jobs_before_it_acts_on_them() -> Test {
     let (scenario, mut operator) = Scenario::with_operator("").await?;
     scenario
-        .create("task", &as_job(scripted("run")).with("resource.runningWhen", "self.status.active > 0"))
+        .create(
+            "task",
+            &as_job(scripted("run")).with("resource.runningWhen", "self.status.active > 0"),
+        )
         .await?;
     scenario.reaches("task", "Executing").await?;
     operator.stop(Signal::KILL).await?;
 
     scenario.proxy.spoil("LIST jobs", [Fault::None, Fault::Hang]);
-    let (lists, reads) = (scenario.proxy.count("LIST jobs"), scenario.proxy.count("GET jobs"));
+    let lists = scenario.proxy.count("LIST jobs");
+    let reads = scenario.proxy.count("GET jobs");
     let mut operator = scenario.launch("--request-timeout=10m").await?;
-    until("the list hangs", || scenario.proxy.count("LIST jobs") >= lists + 2).await?;
-    operator.answers("/readyz", 503, "listing actions and workloads").await?;
+    until("the list hangs", || {
+        scenario.proxy.count("LIST jobs") >= lists + 2
+    })
+    .await?;
+    operator
+        .answers("/readyz", 503, "listing actions and workloads")
+        .await?;
     assert_eq!(scenario.proxy.count("GET jobs"), reads);
 
     operator.stop(Signal::KILL).await?;
@@ -131,6 +173,20 @@ async fn a_new_leader_lists_its_jobs_before_it_acts_on_them() -> Test {
     scenario.edit("task", json!({"abort": true})).await?;
     scenario.gone(&format!("{}/task-0", jobs(&scenario))).await?;
     scenario.check().await.map(drop)
+}
+
+async fn install_query_crd(scenario: &Scenario, group: &str) -> Test {
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
+    let crd = json!({"metadata": {"name": format!("queries.{group}")}, "spec": {"group": group, "scope": "Namespaced", "names": {"kind": "Query", "plural": "queries"}, "versions": [version]}});
+    scenario
+        .cluster
+        .call(
+            "POST",
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+            &crd,
+        )
+        .await?;
+    Ok(())
 }
 
 #[tokio::test]
@@ -146,18 +202,29 @@ async fn a_kind_of_our_own_is_picked_up_when_its_crd_comes() -> Test {
         .await?;
     let kinds = json!([{"apiVersion": api_version, "kind": "Query", "resource": "queries"}, {"apiVersion": api_version, "kind": "Never"}]);
     let config = scenario.write("config", &json!({"allowedKinds": kinds}))?;
-    let _operator = scenario.operator(&format!("--config={config} --system-failure-backoff=1500ms")).await?;
+    let _operator = scenario
+        .operator(&format!("--config={config} --system-failure-backoff=1500ms"))
+        .await?;
     let work = |kind: &str| {
         let object =
             json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "kube-system"}});
         json!({"resource": {"manifest": object, "succeededWhen": "self.status.rows > 0", "failedWhen": "has(self.status.message)"}})
     };
     scenario.create("never", &work("Never")).await?;
-    scenario.create("late", &work("Query").with("retries", 1).with("retryBackoff", "0s")).await?;
-    assert!(scenario.waits_for("late", "SystemFailure").await?.message().contains("is its CRD installed?"));
-    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
-    let crd = json!({"metadata": {"name": format!("queries.{group}")}, "spec": {"group": group, "scope": "Namespaced", "names": {"kind": "Query", "plural": "queries"}, "versions": [version]}});
-    scenario.cluster.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &crd).await?;
+    scenario
+        .create(
+            "late",
+            &work("Query").with("retries", 1).with("retryBackoff", "0s"),
+        )
+        .await?;
+    assert!(
+        scenario
+            .waits_for("late", "SystemFailure")
+            .await?
+            .message()
+            .contains("is its CRD installed?")
+    );
+    install_query_crd(&scenario, group).await?;
 
     for (name, spec, words) in [
         (
@@ -177,7 +244,13 @@ async fn a_kind_of_our_own_is_picked_up_when_its_crd_comes() -> Test {
         ),
     ] {
         scenario.create(name, &spec).await?;
-        assert!(scenario.fails(name, "InvalidSpec", words).await?.attempt_history.is_empty());
+        assert!(
+            scenario
+                .fails(name, "InvalidSpec", words)
+                .await?
+                .attempt_history
+                .is_empty()
+        );
         taskaction(
             &scenario,
             2,
@@ -186,14 +259,31 @@ async fn a_kind_of_our_own_is_picked_up_when_its_crd_comes() -> Test {
         )
         .await?;
     }
-    for (name, status) in [("late-0", json!({"message": "no such table"})), ("late-1", json!({"rows": 3}))] {
-        let path = format!("/apis/{api_version}/namespaces/{}/queries/{name}", scenario.namespace);
-        eventually(async || scenario.cluster.call("PATCH", &path, &json!({"status": status})).await).await?;
+    for (name, status) in [
+        ("late-0", json!({"message": "no such table"})),
+        ("late-1", json!({"rows": 3})),
+    ] {
+        let path = format!(
+            "/apis/{api_version}/namespaces/{}/queries/{name}",
+            scenario.namespace
+        );
+        eventually(async || {
+            scenario
+                .cluster
+                .call("PATCH", &path, &json!({"status": status}))
+                .await
+        })
+        .await?;
     }
     assert_eq!(counters(&scenario.reaches("late", "Completed").await?), [2, 0, 0]);
     assert!(
-        taskaction(&scenario, 0, "why late", "").await?.out.contains("Query late-0 failed: no such table")
+        taskaction(&scenario, 0, "why late", "")
+            .await?
+            .out
+            .contains("Query late-0 failed: no such table")
     );
-    scenario.fails("never", "MaxSystemFailuresExceeded", "has no namespaced kind").await?;
+    scenario
+        .fails("never", "MaxSystemFailuresExceeded", "has no namespaced kind")
+        .await?;
     scenario.check().await.map(drop)
 }

@@ -30,9 +30,18 @@ async fn our_own_cluster_may_come_after_us() -> Test {
     for (content, why) in [
         (String::new(), "empty kubeconfig"),
         ("kind: Pod".to_owned(), "not a kubeconfig"),
-        (working.replace("\"current-context\":\"it\"", "\"current-context\":\"prod\""), "no such context"),
+        (
+            working.replace("\"current-context\":\"it\"", "\"current-context\":\"prod\""),
+            "no such context",
+        ),
         (nobody_listens.to_string(), "unreachable: 127.0.0.1:1"),
-        (scenario.proxy.kubeconfig(&json!({"token": "hunter2"})).to_string(), "refused: Unauthorized"),
+        (
+            scenario
+                .proxy
+                .kubeconfig(&json!({"token": "hunter2"}))
+                .to_string(),
+            "refused: Unauthorized",
+        ),
     ] {
         scenario.write("kubeconfig", &content)?;
         operator.answers("/readyz", 503, why).await?;
@@ -49,9 +58,19 @@ async fn our_own_cluster_may_come_after_us() -> Test {
 async fn a_target_whose_file_is_missing_comes_into_use_when_it_appears() -> Test {
     let rig = Rig::new().await?;
     fs::rename(rig.east.file("kubeconfig"), rig.east.file("later"))?;
-    let operator = rig.start(&[rig.target()], "--system-failure-backoff=1s --max-system-failures=9").await?;
+    let operator = rig
+        .start(
+            &[rig.target()],
+            "--system-failure-backoff=1s --max-system-failures=9",
+        )
+        .await?;
     rig.create("task", &on(&["east"], "exit 0")).await?;
-    assert!(rig.waits_for("task", "SystemFailure").await?.message().contains("no such file"));
+    assert!(
+        rig.waits_for("task", "SystemFailure")
+            .await?
+            .message()
+            .contains("no such file")
+    );
     assert!(
         operator
             .log()
@@ -70,7 +89,8 @@ async fn a_target_that_hangs_holds_up_only_the_requests_already_sent_to_it() -> 
     until("it is watched", || rig.east.proxy.count("WATCH pods") > 0).await?;
     rig.east.proxy.set(|_| Fault::Hang);
     for number in 0..60 {
-        rig.create(&format!("task-{number}"), &on(&["east", "local"], "exit 0")).await?;
+        rig.create(&format!("task-{number}"), &on(&["east", "local"], "exit 0"))
+            .await?;
     }
     rig.create("bystander", &scripted("exit 0")).await?;
     rig.reaches("bystander", "Completed").await?;
@@ -88,10 +108,15 @@ async fn work_on_a_dark_target_is_degraded_and_its_true_result_read_later() -> T
     let pod = rig.running_pod("task").await?;
     go_dark(&rig.east);
     rig.east.exit(&pod, 3).await?;
-    rig.until("task", |status| status.true_condition("Degraded").is_some() && status.system_failures > 3)
-        .await?;
+    rig.until("task", |status| {
+        status.true_condition("Degraded").is_some() && status.system_failures > 3
+    })
+    .await?;
     rig.east.proxy.heal();
-    assert_eq!(counters(&rig.fails("task", "NonZeroExit", "code 3").await?), [1, 0, 0]);
+    assert_eq!(
+        counters(&rig.fails("task", "NonZeroExit", "code 3").await?),
+        [1, 0, 0]
+    );
     assert_eq!(rig.check().await?.pods, 1);
     Ok(())
 }
@@ -99,7 +124,9 @@ async fn work_on_a_dark_target_is_degraded_and_its_true_result_read_later() -> T
 #[tokio::test]
 async fn past_the_tolerance_it_fails_and_what_was_left_is_removed_later() -> Test {
     let rig = Rig::new().await?;
-    let _operator = rig.start(&[rig.target()], &format!("{QUICK} --outage-tolerance=3s")).await?;
+    let _operator = rig
+        .start(&[rig.target()], &format!("{QUICK} --outage-tolerance=3s"))
+        .await?;
     for name in ["kept", "deleted"] {
         rig.create(name, &on(&["east", "local"], "run")).await?;
         rig.reaches(name, "Executing").await?;

@@ -25,9 +25,12 @@ fn route(status: &TaskActionStatus) -> String {
 }
 
 async fn deny_all(scenario: &Scenario, words: &'static str) -> anyhow::Result<Webhook> {
-    Webhook::start(&scenario.cluster, &scenario.namespace, &["CREATE"], move |_| async move {
-        Answer::Deny(403, words.to_owned())
-    })
+    Webhook::start(
+        &scenario.cluster,
+        &scenario.namespace,
+        &["CREATE"],
+        move |_| async move { Answer::Deny(403, words.to_owned()) },
+    )
     .await
 }
 
@@ -47,23 +50,56 @@ async fn a_forbidden_secret_gives_way_and_its_target_comes_into_use_without_a_re
     .await?;
     let secret = json!({"namespace": rig.namespace, "name": "east"});
     let operator = rig
-        .start(&[rig.target().with("kubeconfig", Value::Null).with("kubeconfigSecret", secret)], "")
+        .start(
+            &[rig
+                .target()
+                .with("kubeconfig", Value::Null)
+                .with("kubeconfigSecret", secret)],
+            "",
+        )
         .await?;
 
     rig.create("first", &on(BOTH, "exit 0")).await?;
     let status = rig.reaches("first", "Completed").await?;
-    assert_eq!((route(&status).as_str(), counters(&status)), ("east system Unreachable, local", [1, 0, 0]));
-    assert!(status.targets_tried[0].message.contains("secrets \"east\" is forbidden"), "{status:?}");
-    operator.shows("taskaction_target_up{target=\"east\",reason=\"Kubeconfig\"} 0").await?;
-    operator.shows("taskaction_failovers_total{target=\"east\",cause=\"Unreachable\"} 1").await?;
+    assert_eq!(
+        (route(&status).as_str(), counters(&status)),
+        ("east system Unreachable, local", [1, 0, 0])
+    );
+    assert!(
+        status.targets_tried[0]
+            .message
+            .contains("secrets \"east\" is forbidden"),
+        "{status:?}"
+    );
+    operator
+        .shows("taskaction_target_up{target=\"east\",reason=\"Kubeconfig\"} 0")
+        .await?;
+    operator
+        .shows("taskaction_failovers_total{target=\"east\",cause=\"Unreachable\"} 1")
+        .await?;
 
-    rig.kubectl("create role east --verb=list,watch --resource=secrets --resource-name=east").await?;
-    rig.kubectl("create rolebinding east --role=east --serviceaccount=default:taskaction-operator").await?;
-    until("the exec plugin is refused", || operator.log().contains("allowExecAndFiles")).await?;
-    store(rig.east.proxy.kubeconfig(&json!({"token": "revoked"})).to_string()).await?;
-    operator.shows("taskaction_target_up{target=\"east\",reason=\"Unauthorized\"} 0").await?;
+    rig.kubectl("create role east --verb=list,watch --resource=secrets --resource-name=east")
+        .await?;
+    rig.kubectl("create rolebinding east --role=east --serviceaccount=default:taskaction-operator")
+        .await?;
+    until("the exec plugin is refused", || {
+        operator.log().contains("allowExecAndFiles")
+    })
+    .await?;
+    store(
+        rig.east
+            .proxy
+            .kubeconfig(&json!({"token": "revoked"}))
+            .to_string(),
+    )
+    .await?;
+    operator
+        .shows("taskaction_target_up{target=\"east\",reason=\"Unauthorized\"} 0")
+        .await?;
     store(fs::read_to_string(rig.east.file("kubeconfig"))?).await?;
-    operator.shows("taskaction_target_up{target=\"east\",reason=\"\"} 1").await?;
+    operator
+        .shows("taskaction_target_up{target=\"east\",reason=\"\"} 1")
+        .await?;
 
     rig.create("second", &on(BOTH, "run")).await?;
     let pod = rig.running_pod("second").await?;
@@ -85,10 +121,19 @@ async fn each_refusal_moves_on_and_the_policy_applies_to_the_round() -> Test {
     let lands = async |name, expected| {
         rig.create(name, &on(BOTH, "exit 0")).await?;
         let status = rig.reaches(name, "Completed").await?;
-        assert_eq!((route(&status).as_str(), counters(&status)), (expected, [1, 0, 0]));
+        assert_eq!(
+            (route(&status).as_str(), counters(&status)),
+            (expected, [1, 0, 0])
+        );
         anyhow::Ok(())
     };
-    rig.east.proxy.set(|call| if call.is_work() { Fault::Refuse(403) } else { Fault::None });
+    rig.east.proxy.set(|call| {
+        if call.is_work() {
+            Fault::Refuse(403)
+        } else {
+            Fault::None
+        }
+    });
     lands("forbidden", "east system RBAC, local").await?;
     rig.east.proxy.heal();
 
@@ -100,25 +145,42 @@ async fn each_refusal_moves_on_and_the_policy_applies_to_the_round() -> Test {
     let _home_gate = deny_all(&rig, "not at home").await?;
     rig.create("waits", &on(BOTH, "exit 0")).await?;
     rig.waits_for("waits", "Quota").await?;
-    let mut waiting = rig.until("waits", |status| status.targets_tried.len() == 2).await?;
+    let mut waiting = rig
+        .until("waits", |status| status.targets_tried.len() == 2)
+        .await?;
     // A later round asks east again, and lists it last.
     waiting.targets_tried.sort_by(|a, b| a.target.cmp(&b.target));
     assert_eq!(route(&waiting), "east wait Quota, local denied Webhook, ");
     rig.east.exit(&hog, 0).await?;
-    assert_eq!(route(&rig.reaches("waits", "Completed").await?), "local denied Webhook, east");
+    assert_eq!(
+        route(&rig.reaches("waits", "Completed").await?),
+        "local denied Webhook, east"
+    );
 
     let _east_gate = deny_all(&rig.east, "not in the east").await?;
-    rig.create("denied", &on(BOTH, "exit 0").with("retries", 3)).await?;
-    let status =
-        rig.fails("denied", "AdmissionDenied", "not in the east; local (Webhook): admission webhook").await?;
+    rig.create("denied", &on(BOTH, "exit 0").with("retries", 3))
+        .await?;
+    let status = rig
+        .fails(
+            "denied",
+            "AdmissionDenied",
+            "not in the east; local (Webhook): admission webhook",
+        )
+        .await?;
     assert_eq!(counters(&status), [1, 0, 0]);
 
-    rig.east.proxy.spoil("POST pods", std::iter::repeat(Fault::Refuse(500)));
+    rig.east
+        .proxy
+        .spoil("POST pods", std::iter::repeat(Fault::Refuse(500)));
     rig.create("broken", &on(BOTH, "exit 0")).await?;
     assert_eq!(
         counters(
-            &rig.fails("broken", "MaxSystemFailuresExceeded", "east (ServerError): injected 500; local")
-                .await?
+            &rig.fails(
+                "broken",
+                "MaxSystemFailuresExceeded",
+                "east (ServerError): injected 500; local"
+            )
+            .await?
         ),
         [1, 4, 0]
     );
@@ -127,7 +189,10 @@ async fn each_refusal_moves_on_and_the_policy_applies_to_the_round() -> Test {
         rig.create(name, &on(BOTH, "exit 0")).await?;
         rig.waits_for(name, "SystemFailure").await?;
     }
-    assert!(rig.east.proxy.count("POST pods") <= creates + 1, "a target that keeps failing is only probed");
+    assert!(
+        rig.east.proxy.count("POST pods") <= creates + 1,
+        "a target that keeps failing is only probed"
+    );
     rig.check().await.map(drop)
 }
 
@@ -137,10 +202,14 @@ async fn a_create_of_unknown_outcome_is_settled_first_also_across_a_crash() -> T
     let flags = format!("{QUICK} --max-system-failures=9");
     let mut operator = rig.start(&[rig.target()], &flags).await?;
     for (name, fault) in [("lost", Fault::LoseReply), ("crashed", Fault::Kill(operator.pid))] {
-        operator.shows("taskaction_target_up{target=\"east\",reason=\"\"} 1").await?;
+        operator
+            .shows("taskaction_target_up{target=\"east\",reason=\"\"} 1")
+            .await?;
         // The create goes through, and then the cluster stops answering.
         let mut created = false;
-        rig.east.proxy.set_flow("pods", taskaction_testbed::proxy::Flow::Silent);
+        rig.east
+            .proxy
+            .set_flow("pods", taskaction_testbed::proxy::Flow::Silent);
         rig.east.proxy.set(move |call| match call.what.as_str() {
             "POST pods" if !std::mem::replace(&mut created, true) => fault,
             _ if created => Fault::Drop,
@@ -166,33 +235,54 @@ async fn a_create_of_unknown_outcome_is_settled_first_also_across_a_crash() -> T
 #[tokio::test]
 async fn an_action_reaches_only_the_targets_and_accounts_that_it_may() -> Test {
     let rig = Rig::new().await?;
-    let private = rig.target().with("name", "private").with("allowedNamespaces", ["someone-else"]);
+    let private = rig
+        .target()
+        .with("name", "private")
+        .with("allowedNamespaces", ["someone-else"]);
     let config = json!({"targets": [private, rig.target().with("allowedServiceAccounts", ["default"])], "defaultTargets": ["private", "east"]});
-    let _operator = rig.operator(&format!("--config={}", rig.write("config", &config)?)).await?;
+    let _operator = rig
+        .operator(&format!("--config={}", rig.write("config", &config)?))
+        .await?;
     rig.create("intruder", &on(&["private"], "exit 0")).await?;
-    rig.fails("intruder", "AdmissionDenied", "allowedNamespaces").await?;
-    rig.create("admin", &on(&["east"], "exit 0").with("template.spec.serviceAccount", "admin")).await?;
-    rig.fails("admin", "AdmissionDenied", "allowedServiceAccounts").await?;
+    rig.fails("intruder", "AdmissionDenied", "allowedNamespaces")
+        .await?;
+    rig.create(
+        "admin",
+        &on(&["east"], "exit 0").with("template.spec.serviceAccount", "admin"),
+    )
+    .await?;
+    rig.fails("admin", "AdmissionDenied", "allowedServiceAccounts")
+        .await?;
     rig.create("typo", &on(&["eats", "local"], "exit 0")).await?;
     rig.fails("typo", "InvalidSpec", "\"eats\"").await?;
     assert_eq!(rig.east.proxy.count("POST pods"), 0);
     rig.create("default", &on(&[], "exit 0")).await?;
-    assert_eq!(route(&rig.reaches("default", "Completed").await?), "private denied TargetPolicy, east");
+    assert_eq!(
+        route(&rig.reaches("default", "Completed").await?),
+        "private denied TargetPolicy, east"
+    );
     rig.check().await.map(drop)
 }
 
 #[tokio::test]
 async fn namespaces_and_operators_share_a_target_without_collision() -> Test {
-    let (rig, neighbour) = (Rig::new().await?, Rig::new().await?);
+    let rig = Rig::new().await?;
+    let neighbour = Rig::new().await?;
     let shared = rig.target().with("allowedNamespaces", ["*"]);
-    let _operators =
-        (rig.start(std::slice::from_ref(&shared), "").await?, neighbour.start(&[shared], "").await?);
+    let _operators = (
+        rig.start(std::slice::from_ref(&shared), "").await?,
+        neighbour.start(&[shared], "").await?,
+    );
     // As an operator in another cluster would mark the Pod of an action that we do not have.
     let labels = json!({"taskaction.flyte.org/target": "east", "taskaction.flyte.org/installation": "other", "taskaction.flyte.org/uid": "u"});
     let metadata = json!({"name": "foreign", "labels": labels, "annotations": {"taskaction.flyte.org/action": format!("{}/task", rig.namespace)}});
     rig.east
         .cluster
-        .call("POST", &rig.east.path("pods"), &on(&[], "")["template"].take().with("metadata", metadata))
+        .call(
+            "POST",
+            &rig.east.path("pods"),
+            &on(&[], "")["template"].take().with("metadata", metadata),
+        )
         .await?;
     for each in [&rig, &neighbour] {
         each.create("task", &on(&["east"], "run")).await?;
@@ -200,6 +290,9 @@ async fn namespaces_and_operators_share_a_target_without_collision() -> Test {
     }
     rig.kubectl("delete taskaction task --timeout=2m").await?;
     let left = rig.east.kubectl("get pods -o name").await?;
-    assert_eq!(left, format!("pod/foreign\npod/{}\n", neighbour.running_pod("task").await?));
+    assert_eq!(
+        left,
+        format!("pod/foreign\npod/{}\n", neighbour.running_pod("task").await?)
+    );
     neighbour.check().await.map(drop)
 }

@@ -49,10 +49,14 @@ async fn east_cluster() -> Result<Arc<Cluster>> {
 
 impl Rig {
     pub async fn new() -> Result<Self> {
-        let (home, east_cluster) = (Scenario::new().await?, east_cluster().await?);
+        let home = Scenario::new().await?;
+        let east_cluster = east_cluster().await?;
         let east = Scenario::on(east_cluster.with_own_client()?).await?;
         home.allow("patch", "taskactions").await?;
-        let places = [(&home.cluster, home.namespace.as_str()), (&east.cluster, &east.namespace)];
+        let places = [
+            (&home.cluster, home.namespace.as_str()),
+            (&east.cluster, &east.namespace),
+        ];
         Ok(Self {
             checker: Checker::start(&home.cluster, &home.namespace, &places),
             home,
@@ -67,16 +71,25 @@ impl Rig {
     }
 
     pub async fn start(&self, targets: &[Value], flags: &str) -> Result<Operator> {
-        self.operator(&format!("--config={} {flags}", self.write("config", &json!({"targets": targets}))?))
-            .await
+        self.operator(&format!(
+            "--config={} {flags}",
+            self.write("config", &json!({"targets": targets}))?
+        ))
+        .await
     }
 
     pub async fn east_is_empty(&self) -> Result<()> {
-        self.east.object(&self.east.path("pods"), |pods| pods["items"] == json!([])).await.map(drop)
+        self.east
+            .object(&self.east.path("pods"), |pods| pods["items"] == json!([]))
+            .await
+            .map(drop)
     }
 
     pub async fn check(&self) -> Result<Counts> {
-        let places = [(&self.cluster, self.namespace.as_str()), (&self.east.cluster, &self.east.namespace)];
+        let places = [
+            (&self.cluster, self.namespace.as_str()),
+            (&self.east.cluster, &self.east.namespace),
+        ];
         let requests = || {
             [&self.proxy, &self.east.proxy]
                 .iter()

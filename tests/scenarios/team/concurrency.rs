@@ -21,13 +21,19 @@ async fn waiters_go_by_priority_and_cost_one_write_each() -> Test {
     scenario.reaches("first", "Executing").await?;
     let before = scenario.proxy.writes();
     for (name, priority) in [("a-old", 0), ("b-new", 0), ("c-urgent", 100), ("d-raised", -1)] {
-        scenario.create(name, &limited(scripted("run"), 1).with("priority", priority)).await?;
+        scenario
+            .create(name, &limited(scripted("run"), 1).with("priority", priority))
+            .await?;
         scenario.waits_for(name, "Concurrency").await?;
     }
-    operator.shows("taskaction_waiting{cause=\"Concurrency\"} 4").await?;
+    operator
+        .shows("taskaction_waiting{cause=\"Concurrency\"} 4")
+        .await?;
     assert_eq!(scenario.proxy.writes() - before, 4);
     scenario.edit("d-raised", json!({"priority": 1})).await?;
-    scenario.until("d-raised", |status| status.observed_generation == Some(2)).await?;
+    scenario
+        .until("d-raised", |status| status.observed_generation == Some(2))
+        .await?;
     // Only one runs, so any other order would hang here.
     for name in ["first", "c-urgent", "d-raised", "a-old", "b-new"] {
         scenario.exit(&scenario.running_pod(name).await?, 0).await?;
@@ -43,14 +49,21 @@ async fn the_limit_holds_for_pods_and_jobs_through_a_kill_after_any_write() -> T
     let names: Vec<_> = (0..10).map(|number| format!("task-{number}")).collect();
     for (number, name) in names.iter().enumerate() {
         let pod = scripted("run 1500 exit 0");
-        scenario.create(name, &limited(if number % 2 == 0 { pod } else { as_job(pod) }, 2)).await?;
+        scenario
+            .create(name, &limited(if number % 2 == 0 { pod } else { as_job(pod) }, 2))
+            .await?;
     }
     for writes in 0..8 {
-        let (mut operator, mut left) = (scenario.launch("").await?, writes);
+        let mut operator = scenario.launch("").await?;
+        let mut left = writes;
         let pid = operator.pid;
         scenario.proxy.set(move |call| {
             left -= i32::from(call.is_write());
-            if call.is_write() && left < 0 { Fault::Kill(pid) } else { Fault::None }
+            if call.is_write() && left < 0 {
+                Fault::Kill(pid)
+            } else {
+                Fault::None
+            }
         });
         operator.wait().await?;
         scenario.proxy.heal();
@@ -75,7 +88,11 @@ async fn the_pod_of_a_deleted_action_counts_until_it_stops_even_after_a_restart(
     scenario.create("slow", &limited(scripted("dead"), 1)).await?;
     scenario.reaches("slow", "Executing").await?;
     scenario.delete(&scenario.action_path("slow")).await?;
-    scenario.object(&scenario.path("pods/slow-0"), |pod| pod["metadata"]["finalizers"].is_null()).await?;
+    scenario
+        .object(&scenario.path("pods/slow-0"), |pod| {
+            pod["metadata"]["finalizers"].is_null()
+        })
+        .await?;
     operator.stop(Signal::KILL).await?;
     scenario.create("next", &limited(scripted("exit 0"), 1)).await?;
     let _operator = scenario.operator("").await?;

@@ -52,7 +52,10 @@ mod tests {
         let examples: Vec<_> = help.iter().flat_map(|text| text.lines().skip(1)).collect();
         assert!(examples.len() > 20);
         for example in examples {
-            assert!(Arguments::try_parse_from(example.split_whitespace().skip(1)).is_ok(), "{example}");
+            assert!(
+                Arguments::try_parse_from(example.split_whitespace().skip(1)).is_ok(),
+                "{example}"
+            );
         }
     }
 }

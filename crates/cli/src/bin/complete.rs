@@ -4,5 +4,9 @@ use std::{env, io, process::Command};
 
 fn main() -> io::Result<()> {
     let plugin = env::current_exe()?.with_file_name("kubectl-taskaction");
-    Command::new(plugin).args(["complete", "--"]).args(env::args_os().skip(1)).status().map(drop)
+    Command::new(plugin)
+        .args(["complete", "--"])
+        .args(env::args_os().skip(1))
+        .status()
+        .map(drop)
 }

@@ -76,9 +76,16 @@ const TRANSLATED: [&str; 12] = [
 
 pub fn to_action(job: &Value) -> Result<(Value, Vec<Remark>), Remark> {
     let Job { spec } = Job::deserialize(job).map_err(|error| ("spec".to_owned(), error.to_string()))?;
-    let (mut remarks, mut template) = (Vec::new(), spec.template.clone());
-    if !template.get("spec").is_some_and(|pod| pod["containers"].is_array()) {
-        return Err(("spec.template.spec.containers".to_owned(), "is missing".to_owned()));
+    let mut remarks = Vec::new();
+    let mut template = spec.template.clone();
+    if !template
+        .get("spec")
+        .is_some_and(|pod| pod["containers"].is_array())
+    {
+        return Err((
+            "spec.template.spec.containers".to_owned(),
+            "is missing".to_owned(),
+        ));
     }
     if let Some(metadata) = template.remove("metadata") {
         template.extend(
@@ -97,7 +104,10 @@ pub fn to_action(job: &Value) -> Result<(Value, Vec<Remark>), Remark> {
     };
     fields["ttlSecondsAfterFinished"] = json!(spec.ttl_seconds_after_finished);
     fields["suspend"] = json!(spec.suspend.filter(|suspend| *suspend));
-    fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    fields
+        .as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
     let metadata = own_metadata(&job["metadata"], &["name", "generateName", "namespace"]);
     if spec.suspend == Some(true) && job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"].is_string() {
         fields.as_object_mut().map(|fields| fields.remove("suspend"));
@@ -115,24 +125,36 @@ pub fn to_action(job: &Value) -> Result<(Value, Vec<Remark>), Remark> {
 fn as_template(job: &Value, spec: &Spec, template: Map<String, Value>, remarks: &mut Vec<Remark>) -> Value {
     let mut template = Value::Object(template);
     let pod = &mut template["spec"];
-    if pod.as_object_mut().and_then(|pod| pod.remove("restartPolicy")).is_some_and(|policy| policy != "Never")
+    if pod
+        .as_object_mut()
+        .and_then(|pod| pod.remove("restartPolicy"))
+        .is_some_and(|policy| policy != "Never")
     {
         remarks.push(remark(
             "spec.template.spec.restartPolicy",
             "each retry gets a new Pod, so an emptyDir starts empty",
         ));
     }
-    if pod["containers"].as_array().is_some_and(|containers| containers.len() > 1) {
+    if pod["containers"]
+        .as_array()
+        .is_some_and(|containers| containers.len() > 1)
+    {
         let meaning = "the first decides the outcome, and the others are then stopped; spec.primaryContainer names another";
         remarks.push(remark("spec.template.spec.containers", meaning));
     }
     let retries = spec.backoff_limit.unwrap_or(DEFAULT_BACKOFF_LIMIT);
-    let origin = if spec.backoff_limit.is_some() { "becomes" } else { "a Job's default becomes" };
+    let origin = if spec.backoff_limit.is_some() {
+        "becomes"
+    } else {
+        "a Job's default becomes"
+    };
     remarks.push(remark(
         "spec.backoffLimit",
         &format!("{origin} retries: {retries}, which evictions and outages do not spend"),
     ));
-    let deadline = spec.active_deadline_seconds.map(|seconds| duration::format(Duration::from_secs(seconds)));
+    let deadline = spec
+        .active_deadline_seconds
+        .map(|seconds| duration::format(Duration::from_secs(seconds)));
     if deadline.is_some() {
         remarks.push(remark(
             "spec.activeDeadlineSeconds",
@@ -170,8 +192,16 @@ fn as_resource(job: &Value, template: Map<String, Value>, remarks: &mut Vec<Rema
 }
 
 fn exit_code_rules(rules: &[Rule], primary: &Value, remarks: &mut Vec<Remark>) -> Vec<Value> {
-    let (mut translated, mut undecided) = (Vec::new(), (1..=255).collect::<BTreeSet<i32>>());
-    for (index, Rule { action, on_exit_codes }) in rules.iter().enumerate() {
+    let mut translated = Vec::new();
+    let mut undecided = (1..=255).collect::<BTreeSet<i32>>();
+    for (
+        index,
+        Rule {
+            action,
+            on_exit_codes,
+        },
+    ) in rules.iter().enumerate()
+    {
         let mut left_out = |why| remarks.push(remark(&format!("spec.podFailurePolicy.rules[{index}]"), why));
         let Some(codes) = on_exit_codes else {
             left_out(
@@ -231,10 +261,28 @@ mod tests {
         ];
         let codes = json!([{"values": [75], "action": "Ignore"}, {"values": [2], "action": "Fail"}]);
         for (field, value, pointer, expected, says) in [
-            ("backoffLimit", Value::Null, "/retries", json!(6), "a Job's default"),
+            (
+                "backoffLimit",
+                Value::Null,
+                "/retries",
+                json!(6),
+                "a Job's default",
+            ),
             ("backoffLimit", json!(0), "/retries", json!(0), "evictions"),
-            ("activeDeadlineSeconds", json!(90), "/deadline", json!("1m30s"), "suspended"),
-            ("podFailurePolicy", json!({"rules": rules}), "/onExitCodes", codes, "--max-relaunches"),
+            (
+                "activeDeadlineSeconds",
+                json!(90),
+                "/deadline",
+                json!("1m30s"),
+                "suspended",
+            ),
+            (
+                "podFailurePolicy",
+                json!({"rules": rules}),
+                "/onExitCodes",
+                codes,
+                "--max-relaunches",
+            ),
             (
                 "managedBy",
                 json!("x"),
@@ -242,7 +290,13 @@ mod tests {
                 json!({"spec": {"containers": [{"name": "a"}]}}),
                 "no equivalent",
             ),
-            ("completions", json!(3), "/resource/manifest/spec/completions", json!(3), "stays a Job"),
+            (
+                "completions",
+                json!(3),
+                "/resource/manifest/spec/completions",
+                json!(3),
+                "stays a Job",
+            ),
         ] {
             let pod = json!({"restartPolicy": "Never", "containers": [{"name": "a"}]});
             let template =
@@ -256,7 +310,10 @@ mod tests {
                 (Some(&expected), &json!({"name": "a"})),
                 "{field}"
             );
-            assert!(remarks.iter().any(|(_, remark)| remark.contains(says)), "{field}: {remarks:?}");
+            assert!(
+                remarks.iter().any(|(_, remark)| remark.contains(says)),
+                "{field}: {remarks:?}"
+            );
         }
     }
 }

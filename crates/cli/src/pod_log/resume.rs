@@ -53,10 +53,15 @@ impl Printed {
         }
         let (printed, brought) = self.lines.entry(time).or_default();
         let new = text.get(printed.saturating_sub(*brought)..).unwrap_or_default();
-        (*printed, *brought, self.total) =
-            (*printed + new.len(), *brought + text.len(), self.total + new.len());
+        *printed += new.len();
+        *brought += text.len();
+        self.total += new.len();
         let horizon = self.horizon().unwrap_or_default();
-        while self.lines.first_key_value().is_some_and(|(time, _)| *time < horizon) {
+        while self
+            .lines
+            .first_key_value()
+            .is_some_and(|(time, _)| *time < horizon)
+        {
             self.lines.pop_first();
         }
         let starts_line = !self.is_mid_line;
@@ -96,7 +101,9 @@ mod tests {
             ("09.0", "no newline"),
         ];
         let stream = |since: Option<Timestamp>| {
-            let stamped = lines.iter().map(|(second, text)| (format!("2030-01-01T00:00:{second}Z"), text));
+            let stamped = lines
+                .iter()
+                .map(|(second, text)| (format!("2030-01-01T00:00:{second}Z"), text));
             stamped
                 .filter(|(time, _)| time.parse().ok() >= since)
                 .map(|(time, text)| format!("{time} {text}"))
@@ -104,14 +111,19 @@ mod tests {
                 .concat()
         };
         for cut in 0..stream(None).len() {
-            let (mut printed, mut output) = (Printed::default(), Vec::new());
+            let mut printed = Printed::default();
+            let mut output = Vec::new();
             for length in [cut, usize::MAX] {
                 let bytes: Vec<_> = stream(printed.resume(false)).bytes().take(length).collect();
                 bytes
                     .split_inclusive(|byte| *byte == b'\n')
                     .for_each(|piece| output.extend(printed.add(piece).1));
             }
-            assert_eq!(String::from_utf8_lossy(&output), "one\nsame\nsame\nlate\nno newline", "cut at {cut}");
+            assert_eq!(
+                String::from_utf8_lossy(&output),
+                "one\nsame\nsame\nlate\nno newline",
+                "cut at {cut}"
+            );
             assert!(
                 printed.has_reached(b"2030-01-01T00:00:09Z no")
                     && !printed.has_reached(b"2030-01-01T00:00:09.5Z more")

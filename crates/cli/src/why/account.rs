@@ -54,14 +54,19 @@ pub fn problem(
     let status = action.status.clone().unwrap_or_default();
     let message = status.message().to_owned();
     if let Some(error) = &status.error_state {
-        let cause =
-            error.cause.as_ref().map_or(error.code.clone(), |cause| format!("{}/{cause}", error.code));
+        let cause = error
+            .cause
+            .as_ref()
+            .map_or(error.code.clone(), |cause| format!("{}/{cause}", error.code));
         Some(("failed", cause, message))
     } else if let Some(refusal) = refused_update.filter(|_| !status.is_final()) {
         Some(("waiting", UPDATE_REFUSED.to_owned(), refusal.to_owned()))
     } else if is_neglected(action, &status, now) {
         Some(("waiting", "NoOperator".to_owned(), NO_OPERATOR.to_owned()))
-    } else if let Some(degraded) = status.true_condition(condition::DEGRADED).filter(|_| !status.is_final()) {
+    } else if let Some(degraded) = status
+        .true_condition(condition::DEGRADED)
+        .filter(|_| !status.is_final())
+    {
         Some(("waiting", "Degraded".to_owned(), degraded.message.clone()))
     } else {
         status.waiting.map(|waiting| ("waiting", waiting.cause, message))
@@ -73,14 +78,20 @@ fn is_neglected(action: &TaskAction, status: &TaskActionStatus, now: Timestamp) 
     let due = if status.conditions.is_empty() {
         action.creation_timestamp().map(|time| time.0)
     } else {
-        let awaits_a_stop = status.attempt_history.last().is_some_and(|record| record.stopping);
+        let awaits_a_stop = status
+            .attempt_history
+            .last()
+            .is_some_and(|record| record.stopping);
         // A launch may take as long as a webhook does.
         status
             .next_attempt_at
             .as_ref()
             .filter(|_| {
                 !awaits_a_stop
-                    && status.waiting.as_ref().is_none_or(|it| !Cause::named(&it.cause).is_routine())
+                    && status
+                        .waiting
+                        .as_ref()
+                        .is_none_or(|it| !Cause::named(&it.cause).is_routine())
             })
             .map(|time| after(time.0, Duration::from_mins(1)))
     };
@@ -89,19 +100,32 @@ fn is_neglected(action: &TaskAction, status: &TaskActionStatus, now: Timestamp) 
 
 impl Account {
     pub fn of(action: &TaskAction, findings: &Findings, now: Timestamp) -> Self {
-        let (name, status) = (action.name_any(), action.status.clone().unwrap_or_default());
+        let name = action.name_any();
+        let status = action.status.clone().unwrap_or_default();
         let (cause, message) = problem(action, findings.refused_update.as_deref(), now)
-            .map_or((None, status.message().to_owned()), |(_, cause, message)| (Some(cause), message));
+            .map_or((None, status.message().to_owned()), |(_, cause, message)| {
+                (Some(cause), message)
+            });
         let describe = |event: &Event| {
-            [&event.reason, &event.message].map(|part| part.as_deref().unwrap_or_default()).join(": ")
+            [&event.reason, &event.message]
+                .map(|part| part.as_deref().unwrap_or_default())
+                .join(": ")
         };
         Self {
             state: Some(status.reason())
                 .filter(|reason| !reason.is_empty())
                 .unwrap_or("not picked up yet")
                 .to_owned(),
-            advice: advice(action, cause.as_deref().unwrap_or(status.reason()), &message, findings.has_log),
-            next_try_in: status.next_attempt_at.filter(|due| due.0 > now).map(|due| span(now, due.0)),
+            advice: advice(
+                action,
+                cause.as_deref().unwrap_or(status.reason()),
+                &message,
+                findings.has_log,
+            ),
+            next_try_in: status
+                .next_attempt_at
+                .filter(|due| due.0 > now)
+                .map(|due| span(now, due.0)),
             events: findings.warnings.iter().map(describe).collect(),
             flyte_task: action
                 .spec
@@ -127,13 +151,22 @@ impl Account {
         rows.push(("Message", self.message.clone()));
         rows.extend(self.place.as_ref().map(|place| ("Place", place.to_string())));
         rows.extend(self.result.clone().map(|result| ("Result", result)));
-        rows.extend(self.flyte_task.as_ref().map(|task| ("Flyte", flyte_summary(task))));
         rows.extend(
-            self.targets_tried
-                .iter()
-                .map(|it| ("Tried", format!("{} ({}): {}", it.target, it.cause, brief(&it.message)))),
+            self.flyte_task
+                .as_ref()
+                .map(|task| ("Flyte", flyte_summary(task))),
         );
-        rows.extend(self.attempts.iter().map(|record| ("Attempt", self.attempt(record))));
+        rows.extend(self.targets_tried.iter().map(|it| {
+            (
+                "Tried",
+                format!("{} ({}): {}", it.target, it.cause, brief(&it.message)),
+            )
+        }));
+        rows.extend(
+            self.attempts
+                .iter()
+                .map(|record| ("Attempt", self.attempt(record))),
+        );
         if self.system_failures > 0 || self.relaunches > 0 {
             rows.push((
                 "Faults",
@@ -143,11 +176,16 @@ impl Account {
                 ),
             ));
         }
-        rows.extend(self.next_try_in.as_ref().map(|pause| ("Next try", format!("in {pause}"))));
+        rows.extend(
+            self.next_try_in
+                .as_ref()
+                .map(|pause| ("Next try", format!("in {pause}"))),
+        );
         rows.extend(self.events.iter().map(|event| ("Event", brief(event))));
         rows.extend(self.advice.clone().map(|advice| ("To do", advice)));
         let rows = rows.into_iter().filter(|(_, text)| !text.is_empty());
-        rows.map(|(label, text)| format!("  {label:<9}{}", text.replace('\n', "\n           "))).collect()
+        rows.map(|(label, text)| format!("  {label:<9}{}", text.replace('\n', "\n           ")))
+            .collect()
     }
 
     fn attempt(&self, record: &AttemptRecord) -> String {
@@ -162,13 +200,19 @@ impl Account {
             (None, None) => "under way".to_owned(),
         };
         let age = span(launched.unwrap_or(self.now), self.now);
-        format!("{}, {} on {}, {age} ago, {ran}, {end}", record.attempt, record.workload, record.target)
+        format!(
+            "{}, {} on {}, {age} ago, {ran}, {end}",
+            record.attempt, record.workload, record.target
+        )
     }
 }
 
 fn flyte_summary(task: &Value) -> String {
     let word = |pointer| task.pointer(pointer).and_then(Value::as_str).unwrap_or("?");
-    let retries = task.pointer("/metadata/retries/retries").and_then(Value::as_u64).unwrap_or(0);
+    let retries = task
+        .pointer("/metadata/retries/retries")
+        .and_then(Value::as_u64)
+        .unwrap_or(0);
     format!(
         "{} task {} version {}, image {}, {retries} retries",
         word("/type"),
@@ -183,7 +227,9 @@ fn brief(message: &str) -> String {
 }
 
 fn span(from: Timestamp, to: Timestamp) -> String {
-    duration::format(Duration::from_secs(to.duration_since(from).as_secs().try_into().unwrap_or(0)))
+    duration::format(Duration::from_secs(
+        to.duration_since(from).as_secs().try_into().unwrap_or(0),
+    ))
 }
 
 #[cfg(test)]
@@ -196,7 +242,13 @@ mod tests {
         let metadata = json!({"name": "train", "creationTimestamp": "1970-01-01T00:00:00Z"});
         let action =
             serde_json::from_value(json!({"metadata": metadata, "spec": {}, "status": status})).unwrap();
-        Account::of(&action, &Findings::default(), Timestamp::from_second(second).unwrap()).lines().join("\n")
+        Account::of(
+            &action,
+            &Findings::default(),
+            Timestamp::from_second(second).unwrap(),
+        )
+        .lines()
+        .join("\n")
     }
 
     #[test]
@@ -213,9 +265,12 @@ mod tests {
         let expected = "  Cause    SystemFailure\n  Message  evicted\n  Attempt  1, train-0 on east, 10s ago, ran 7s, WorkloadLost: was evicted\n  \
             Faults   system failures in a row: 1, relaunches: 1\n  Next try in 8s\n  To do";
         assert!(lines(&status, 11).starts_with(expected), "{}", lines(&status, 11));
-        for (status, second, is_neglected) in
-            [(&status, 60, false), (&status, 100, true), (&Value::Null, 5, false), (&Value::Null, 20, true)]
-        {
+        for (status, second, is_neglected) in [
+            (&status, 60, false),
+            (&status, 100, true),
+            (&Value::Null, 5, false),
+            (&Value::Null, 20, true),
+        ] {
             assert_eq!(lines(status, second).contains(NO_OPERATOR), is_neglected);
         }
     }

@@ -8,14 +8,20 @@ use taskaction_lifecycle::LOCAL_TARGET;
 /// `problem` is an error's `Code` or `Code/Cause`, the cause of a wait, or else the action's state.
 pub fn advice(action: &TaskAction, problem: &str, message: &str, has_log: bool) -> Option<String> {
     let (code, cause) = problem.split_once('/').unwrap_or((problem, ""));
-    let (name, namespace) = (action.name_any(), action.namespace().unwrap_or_default());
+    let name = action.name_any();
+    let namespace = action.namespace().unwrap_or_default();
     let command = |verb: &str| format!("`kubectl taskaction {verb} {name} -n {namespace}`");
     let status = action.status.clone().unwrap_or_default();
     let is_local = status.targets_tried.is_empty()
-        && status.target.as_deref().is_none_or(|target| target == LOCAL_TARGET);
+        && status
+            .target
+            .as_deref()
+            .is_none_or(|target| target == LOCAL_TARGET);
     let remedy = match code {
         "Paused" => {
-            return Some(format!("Answer it with `kubectl taskaction signal {name} VALUE -n {namespace}`."));
+            return Some(format!(
+                "Answer it with `kubectl taskaction signal {name} VALUE -n {namespace}`."
+            ));
         }
         "Suspended" if action.spec.suspend == Some(true) => {
             return Some(format!("{} lets it start.", command("resume")));
@@ -34,22 +40,32 @@ pub fn advice(action: &TaskAction, problem: &str, message: &str, has_log: bool) 
         | "WorkloadFailed"
         | "MaxSystemFailuresExceeded"
         | "MaxRelaunchesExceeded"
-        | "SystemFailure" => {
-            remedy_for_message(message).or(remedy_after_the_end(cause)).or(remedy(cause)).or(remedy(code))
-        }
-        _ => remedy_for_message(message).filter(|_| code == "Unschedulable").or(remedy(code)),
+        | "SystemFailure" => remedy_for_message(message)
+            .or(remedy_after_the_end(cause))
+            .or(remedy(cause))
+            .or(remedy(code)),
+        _ => remedy_for_message(message)
+            .filter(|_| code == "Unschedulable")
+            .or(remedy(code)),
     };
     let is_the_tasks_own_code =
         !NOT_FOR_RETRY.contains(&code) && remedy.is_none() && status.error_state.is_some();
     let log_helps = is_the_tasks_own_code || LOG_HELPS.contains(&code);
-    let rerun =
-        match (status.error_state.is_some() && !NOT_FOR_RETRY.contains(&code), is_flytes(&action.spec)) {
-            (false, _) => None,
-            (true, true) => Some("Then start the run again in Flyte.".to_owned()),
-            (true, false) => Some(format!("{} runs it again unchanged.", command("retry"))),
-        };
+    let rerun = match (
+        status.error_state.is_some() && !NOT_FOR_RETRY.contains(&code),
+        is_flytes(&action.spec),
+    ) {
+        (false, _) => None,
+        (true, true) => Some("Then start the run again in Flyte.".to_owned()),
+        (true, false) => Some(format!("{} runs it again unchanged.", command("retry"))),
+    };
     let log = (has_log && log_helps).then(|| format!("Read {}.", command("logs")));
-    let sentences: Vec<_> = remedy.map(str::to_owned).into_iter().chain(log).chain(rerun).collect();
+    let sentences: Vec<_> = remedy
+        .map(str::to_owned)
+        .into_iter()
+        .chain(log)
+        .chain(rerun)
+        .collect();
     (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 
@@ -90,23 +106,41 @@ fn remedy_for_message(message: &str) -> Option<&'static str> {
             "unbound immediate PersistentVolumeClaims",
             "Its PersistentVolumeClaim has no volume: check the claim's storage class.",
         ),
-        ("Insufficient ", "Lower its requests, or add a node that fits them."),
+        (
+            "Insufficient ",
+            "Lower its requests, or add a node that fits them.",
+        ),
         (
             "didn't match Pod's node affinity/selector",
             "Check its nodeSelector and affinity against the nodes' labels.",
         ),
-        ("had untolerated taint", "Add a toleration for the nodes' taint, or add a node without it."),
+        (
+            "had untolerated taint",
+            "Add a toleration for the nodes' taint, or add a node without it.",
+        ),
     ];
-    remedies.into_iter().find(|(words, _)| message.contains(words)).map(|(_, remedy)| remedy)
+    remedies
+        .into_iter()
+        .find(|(words, _)| message.contains(words))
+        .map(|(_, remedy)| remedy)
 }
 
 /// For a wait that ends by itself, once a time limit has ended the action instead.
 fn remedy_after_the_end(cause: &str) -> Option<&'static str> {
-    ["Quota", "Concurrency", "Gated", "Suspended", "Throttled", "PullingImage", "SystemFailure"]
-        .contains(&cause)
-        .then_some("It ran out of time while it waited: allow more time, or remove what the message names.")
+    [
+        "Quota",
+        "Concurrency",
+        "Gated",
+        "Suspended",
+        "Throttled",
+        "PullingImage",
+        "SystemFailure",
+    ]
+    .contains(&cause)
+    .then_some("It ran out of time while it waited: allow more time, or remove what the message names.")
 }
 
+#[expect(clippy::too_many_lines, reason = "a table")]
 fn remedy(cause: &str) -> Option<&'static str> {
     Some(match cause {
         "AdmissionDenied" => "Change what the message names.",
@@ -176,7 +210,8 @@ mod tests {
     #[test]
     fn advice_fits_its_cause() {
         let failed = json!({"errorState": {"code": "", "message": ""}});
-        let (plain, flytes) = (json!({"sleep": "1s"}), json!({"taskTemplate": "", "runName": "r"}));
+        let plain = json!({"sleep": "1s"});
+        let flytes = json!({"taskTemplate": "", "runName": "r"});
         let account = "error looking up service account ml/defualt";
         for (spec, status, problem, message, has_log, says, never_says) in [
             (
@@ -197,7 +232,15 @@ mod tests {
                 "Lower its requests",
                 "logs",
             ),
-            (&plain, &failed, "QueueTimeout/Quota", "exceeded quota", false, "ran out of time", "It starts"),
+            (
+                &plain,
+                &failed,
+                "QueueTimeout/Quota",
+                "exceeded quota",
+                false,
+                "ran out of time",
+                "It starts",
+            ),
             (
                 &plain,
                 &failed,
@@ -207,7 +250,15 @@ mod tests {
                 "serviceAccountName",
                 "at fault",
             ),
-            (&plain, &json!({}), "SystemFailure", account, false, "serviceAccountName", "retry"),
+            (
+                &plain,
+                &json!({}),
+                "SystemFailure",
+                account,
+                false,
+                "serviceAccountName",
+                "retry",
+            ),
             (
                 &plain,
                 &failed,
@@ -218,14 +269,47 @@ mod tests {
                 "requests",
             ),
             (&plain, &failed, "Timeout", "", false, "more time", "logs"),
-            (&plain, &failed, "WorkloadFailed/OOMKilled", "", true, "more memory", "cluster"),
-            (&flytes, &failed, "ValueError", "", true, "in Flyte", "taskaction retry"),
-            (&plain, &failed, "AdmissionDenied/Kubelet", "", false, "Change", "preview"),
+            (
+                &plain,
+                &failed,
+                "WorkloadFailed/OOMKilled",
+                "",
+                true,
+                "more memory",
+                "cluster",
+            ),
+            (
+                &flytes,
+                &failed,
+                "ValueError",
+                "",
+                true,
+                "in Flyte",
+                "taskaction retry",
+            ),
+            (
+                &plain,
+                &failed,
+                "AdmissionDenied/Kubelet",
+                "",
+                false,
+                "Change",
+                "preview",
+            ),
         ] {
             let action =
                 json!({"metadata": {"name": "a", "namespace": "ml"}, "spec": spec, "status": status});
-            let advice = advice(&serde_json::from_value(action).unwrap(), problem, message, has_log).unwrap();
-            assert!(advice.contains(says) && !advice.contains(never_says), "{problem}: {advice}");
+            let advice = advice(
+                &serde_json::from_value(action).unwrap(),
+                problem,
+                message,
+                has_log,
+            )
+            .unwrap();
+            assert!(
+                advice.contains(says) && !advice.contains(never_says),
+                "{problem}: {advice}"
+            );
         }
     }
 }

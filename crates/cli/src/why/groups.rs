@@ -43,8 +43,12 @@ struct Next {
 
 pub async fn many(session: &Session, selector: Option<&str>, all_namespaces: bool) -> Result<(), Error> {
     let scope = if all_namespaces { "" } else { &session.namespace };
-    let (refusals, now) = (Refusals::list(session, scope).await, Timestamp::now());
-    let (mut groups, mut total, mut tally, mut waiters) = (BTreeMap::new(), 0, Tally::default(), Vec::new());
+    let refusals = Refusals::list(session, scope).await;
+    let now = Timestamp::now();
+    let mut groups = BTreeMap::new();
+    let mut total = 0;
+    let mut tally = Tally::default();
+    let mut waiters = Vec::new();
     let each = |object: RawObject| {
         total += 1;
         add(&mut groups, &object, &refusals, all_namespaces, now);
@@ -56,7 +60,10 @@ pub async fn many(session: &Session, selector: Option<&str>, all_namespaces: boo
             );
         }
     };
-    let params = ListParams { label_selector: selector.map(str::to_owned), ..ListParams::default() };
+    let params = ListParams {
+        label_selector: selector.map(str::to_owned),
+        ..ListParams::default()
+    };
     session.actions.for_each(scope, &params, each).await?;
     find_next(&mut groups, &waiters, &Lines::of(session, &waiters).await);
     let mut groups: Vec<_> = groups.into_values().collect();
@@ -75,11 +82,22 @@ pub async fn many(session: &Session, selector: Option<&str>, all_namespaces: boo
     } else if groups.is_empty() {
         output::line(&format!("no action is waiting or has failed, of {total} in all"));
     }
-    for Group { state, cause, count, actions, message, next } in groups {
-        let (names, more) =
-            (actions[..count.min(NAMES_SHOWN)].join(", "), if count > NAMES_SHOWN { ", ..." } else { "" });
+    for Group {
+        state,
+        cause,
+        count,
+        actions,
+        message,
+        next,
+    } in groups
+    {
+        let names = actions[..count.min(NAMES_SHOWN)].join(", ");
+        let more = if count > NAMES_SHOWN { ", ..." } else { "" };
         output::line(&format!("{count:>5} {state}: {cause} ({names}{more})"));
-        output::line(&format!("      {}", text::capped(message.lines().next().unwrap_or_default(), 160)));
+        output::line(&format!(
+            "      {}",
+            text::capped(message.lines().next().unwrap_or_default(), 160)
+        ));
         if let Some(Next { action, place }) = next {
             output::line(&format!("      next is {action}, {place}"));
         }
@@ -89,12 +107,22 @@ pub async fn many(session: &Session, selector: Option<&str>, all_namespaces: boo
 
 fn find_next(groups: &mut Groups, waiters: &[TaskAction], lines: &Lines) {
     for waiter in waiters {
-        let cause = waiter.status.as_ref().and_then(|status| Some(status.waiting.as_ref()?.cause.clone()));
-        if let Some((group, place)) =
-            cause.and_then(|cause| groups.get_mut(&("waiting", cause))).zip(lines.place_of(waiter))
-            && group.next.as_ref().is_none_or(|next| place.position < next.place.position)
+        let cause = waiter
+            .status
+            .as_ref()
+            .and_then(|status| Some(status.waiting.as_ref()?.cause.clone()));
+        if let Some((group, place)) = cause
+            .and_then(|cause| groups.get_mut(&("waiting", cause)))
+            .zip(lines.place_of(waiter))
+            && group
+                .next
+                .as_ref()
+                .is_none_or(|next| place.position < next.place.position)
         {
-            group.next = Some(Next { action: waiter.name_any(), place });
+            group.next = Some(Next {
+                action: waiter.name_any(),
+                place,
+            });
         }
     }
 }
@@ -107,9 +135,23 @@ fn add(groups: &mut Groups, object: &RawObject, refusals: &Refusals, with_namesp
         Ok(action) => problem(&action, refusals.of(&action), now),
         Err(error) => Some(("failed", "Undecodable".to_owned(), error.to_string())),
     };
-    let Some((state, cause, message)) = found else { return };
-    let first = Group { state, cause: cause.clone(), count: 0, actions: Vec::new(), message, next: None };
-    let (group, key) = (groups.entry((state, cause)).or_insert(first), object.key());
+    let Some((state, cause, message)) = found else {
+        return;
+    };
+    let first = Group {
+        state,
+        cause: cause.clone(),
+        count: 0,
+        actions: Vec::new(),
+        message,
+        next: None,
+    };
+    let group = groups.entry((state, cause)).or_insert(first);
+    let key = object.key();
     group.count += 1;
-    group.actions.push(if with_namespace { key.to_string() } else { key.name.into() });
+    group.actions.push(if with_namespace {
+        key.to_string()
+    } else {
+        key.name.into()
+    });
 }

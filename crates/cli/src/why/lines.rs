@@ -31,7 +31,12 @@ impl Lines {
                     lines.0.entry(line).or_default().push(entry);
                 }
             };
-            if session.actions.for_each(&session.namespace, &ListParams::default(), add).await.is_err() {
+            if session
+                .actions
+                .for_each(&session.namespace, &ListParams::default(), add)
+                .await
+                .is_err()
+            {
                 return Self::default();
             }
         }
@@ -42,7 +47,11 @@ impl Lines {
     pub fn place_of(&self, action: &TaskAction) -> Option<Place> {
         let (line, entry) = line_of(action)?;
         let entries = self.0.get(&line)?;
-        Some(Place { position: entries.binary_search(&entry).ok()? + 1, length: entries.len(), line })
+        Some(Place {
+            position: entries.binary_search(&entry).ok()? + 1,
+            length: entries.len(),
+            line,
+        })
     }
 }
 
@@ -51,19 +60,31 @@ fn line_of(action: &TaskAction) -> Option<(String, (Rank, String))> {
     let line = match Cause::named(&status.waiting.as_ref()?.cause) {
         Cause::Concurrency => format!("the concurrency key {}", action.spec.concurrency.as_ref()?.key),
         // The Pods of a workload that exists are not in the operator's line.
-        Cause::Quota if status.attempt_history.last().is_none_or(|last| last.finished_at.is_some()) => {
+        Cause::Quota
+            if status
+                .attempt_history
+                .last()
+                .is_none_or(|last| last.finished_at.is_some()) =>
+        {
             "quota".to_owned()
         }
         _ => return None,
     };
     Some((
         line,
-        (Rank::new(action.spec.priority.unwrap_or(0), action.creation_timestamp()?.0), action.name_any()),
+        (
+            Rank::new(action.spec.priority.unwrap_or(0), action.creation_timestamp()?.0),
+            action.name_any(),
+        ),
     ))
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {} in line for {}", self.position, self.length, self.line)
+        write!(
+            f,
+            "{} of {} in line for {}",
+            self.position, self.length, self.line
+        )
     }
 }

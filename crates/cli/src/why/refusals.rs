@@ -17,14 +17,17 @@ impl Refusals {
             ListParams::default().fields(&format!("involvedObject.kind=TaskAction,reason={UPDATE_REFUSED}"));
         let mut events = Vec::new();
         let keep = |event: taskaction_cluster::RawObject| events.extend(event.parse::<Event>());
-        let _ = Collection::of::<Event>(session.client.clone()).for_each(namespace, &params, keep).await;
+        let _ = Collection::of::<Event>(session.client.clone())
+            .for_each(namespace, &params, keep)
+            .await;
         Self(events)
     }
 
     /// The refusal's message, if the action has not changed since.
     pub fn of(&self, action: &TaskAction) -> Option<&str> {
         let is_about_it = |event: &&Event| {
-            let (object, metadata) = (&event.involved_object, &action.metadata);
+            let object = &event.involved_object;
+            let metadata = &action.metadata;
             (&object.uid, &object.resource_version) == (&metadata.uid, &metadata.resource_version)
         };
         self.0.iter().find(is_about_it)?.message.as_deref()

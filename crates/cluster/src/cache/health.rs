@@ -49,15 +49,27 @@ struct Signs {
 
 impl WatchHealth {
     pub fn new(watch_timeout: Duration, changes: watch::Sender<()>) -> Self {
-        let state = Mutex::new(Signs { listed: false, heard_at: Instant::now(), failing: None });
+        let state = Mutex::new(Signs {
+            listed: false,
+            heard_at: Instant::now(),
+            failing: None,
+        });
         // The server ends each watch at its timeout. Allow for one watch to be replaced.
-        Self { silence_limit: watch_timeout * 2 + Duration::from_secs(5), state, changes }
+        Self {
+            silence_limit: watch_timeout * 2 + Duration::from_secs(5),
+            state,
+            changes,
+        }
     }
 
     /// A list is under way. While it makes progress, a cache that is still trusted stays so.
     pub fn listing(&self) {
-        if let Some((since, ..)) =
-            self.state.lock().failing.as_mut().filter(|(since, ..)| since.elapsed() < GRACE)
+        if let Some((since, ..)) = self
+            .state
+            .lock()
+            .failing
+            .as_mut()
+            .filter(|(since, ..)| since.elapsed() < GRACE)
         {
             *since = Instant::now();
         }
@@ -71,7 +83,10 @@ impl WatchHealth {
     /// Returns whether the message differs from that of the last failure.
     pub fn failed(&self, message: String, kind: WatchErrorKind) -> bool {
         let mut state = self.state.lock();
-        let (since, last, _) = state.failing.take().unwrap_or((Instant::now(), String::new(), kind));
+        let (since, last, _) = state
+            .failing
+            .take()
+            .unwrap_or((Instant::now(), String::new(), kind));
         let is_new = last != message;
         state.failing = Some((since, message, kind));
         drop(state);
@@ -102,11 +117,19 @@ impl WatchHealth {
     pub fn error(&self) -> Option<WatchError> {
         let state = self.state.lock();
         if let Some((since, message, kind)) = &state.failing {
-            return Some(WatchError { message: message.clone(), kind: *kind, lasted: since.elapsed() });
+            return Some(WatchError {
+                message: message.clone(),
+                kind: *kind,
+                lasted: since.elapsed(),
+            });
         }
         let lasted = state.heard_at.elapsed().checked_sub(self.silence_limit)?;
         let message = "the watch has gone silent".to_owned();
-        Some(WatchError { message, kind: WatchErrorKind::Silent, lasted })
+        Some(WatchError {
+            message,
+            kind: WatchErrorKind::Silent,
+            lasted,
+        })
     }
 
     /// Whether the cache can be trusted: it has been listed, and the watch works or has only just failed.
@@ -121,6 +144,9 @@ impl WatchHealth {
     /// When the watch counts as broken, unless it shows a sign of life first.
     pub fn broken_at(&self) -> Instant {
         let state = self.state.lock();
-        state.failing.as_ref().map_or(state.heard_at + self.silence_limit, |(since, ..)| *since + GRACE)
+        state
+            .failing
+            .as_ref()
+            .map_or(state.heard_at + self.silence_limit, |(since, ..)| *since + GRACE)
     }
 }

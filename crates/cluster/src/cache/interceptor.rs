@@ -42,15 +42,25 @@ impl Interceptor {
         let interceptor = Arc::new(self);
         let service = tower::service_fn(move |request: Request<Body>| {
             let this = interceptor.clone();
-            async move { if is_watch(&request) { this.watch(request).await } else { this.list(request).await } }
+            async move {
+                if is_watch(&request) {
+                    this.watch(request).await
+                } else {
+                    this.list(request).await
+                }
+            }
         });
         Client::new(service, "default")
     }
 
     async fn list(&self, request: Request<Body>) -> Answer {
         *self.watch_began.lock() = None;
-        let metadata =
-            read_page(&self.collection.client, request.map(|_| Vec::new()), &mut &self.on_listed).await?;
+        let metadata = read_page(
+            &self.collection.client,
+            request.map(|_| Vec::new()),
+            &mut &self.on_listed,
+        )
+        .await?;
         let page = Full::from(json!({"metadata": metadata, "items": []}).to_string());
         Ok(Response::new(page.map_err(|never| match never {}).boxed_unsync()))
     }
@@ -59,7 +69,11 @@ impl Interceptor {
     async fn watch(&self, request: Request<Body>) -> Answer {
         let mut parameters = request.uri().query().unwrap_or_default().split('&');
         let ours = parameters.find_map(|pair| pair.strip_prefix("resourceVersion=")?.parse().ok());
-        let last_lasted = self.watch_began.lock().replace(Instant::now()).map(|began| began.elapsed());
+        let last_lasted = self
+            .watch_began
+            .lock()
+            .replace(Instant::now())
+            .map(|began| began.elapsed());
         let has_failed = last_lasted.is_some() && self.health.has_failed();
         // This comes first, because opening a watch makes the cache trusted again.
         if has_failed {
@@ -97,10 +111,20 @@ impl Interceptor {
     /// from there, and send nothing until it had.
     async fn check_for_restore(&self, ours: Option<u128>) -> Result<(), Error> {
         // RBAC may allow only the one object that the options name.
-        let theirs = self.collection.current_version(&self.namespace, self.options.fields.as_deref()).await?;
-        if theirs.parse::<u128>().ok().zip(ours).is_some_and(|(theirs, ours)| theirs < ours) {
+        let theirs = self
+            .collection
+            .current_version(&self.namespace, self.options.fields.as_deref())
+            .await?;
+        if theirs
+            .parse::<u128>()
+            .ok()
+            .zip(ours)
+            .is_some_and(|(theirs, ours)| theirs < ours)
+        {
             let message = "the server's resource version has gone back, as after a restore of etcd";
-            return Err(Error::Api(Status::failure(message, "Expired").with_code(410).boxed()));
+            return Err(Error::Api(
+                Status::failure(message, "Expired").with_code(410).boxed(),
+            ));
         }
         Ok(())
     }

@@ -28,7 +28,11 @@ pub struct Reflector<T> {
 
 impl<T: Cached> Reflector<T> {
     pub async fn run(self: Arc<Self>, collection: Collection, options: CacheOptions) {
-        tokio::join!(self.follow(collection, options), self.announce_outages(), self.expire_unwatched());
+        tokio::join!(
+            self.follow(collection, options),
+            self.announce_outages(),
+            self.expire_unwatched()
+        );
     }
 
     async fn follow(self: &Arc<Self>, collection: Collection, options: CacheOptions) {
@@ -84,7 +88,11 @@ impl<T: Cached> Reflector<T> {
             Event::InitDone => {
                 self.health.listed();
                 let began = *self.list_began.lock();
-                let gone = self.contents.store.lock().drop_unlisted(self.namespace.as_deref(), began);
+                let gone = self
+                    .contents
+                    .store
+                    .lock()
+                    .drop_unlisted(self.namespace.as_deref(), began);
                 self.announce(gone);
             }
             Event::Apply(object) => self.apply(&object, None),
@@ -128,7 +136,8 @@ impl<T: Cached> Reflector<T> {
     /// Notifies the listener of every object when the watch breaks, since it must then read them live,
     /// and again when the watch has recovered.
     async fn announce_outages(&self) {
-        let (mut changes, mut was_broken) = (self.contents.health_changes.subscribe(), false);
+        let mut changes = self.contents.health_changes.subscribe();
+        let mut was_broken = false;
         loop {
             tokio::select! {
                 _ = changes.changed() => {}
@@ -146,8 +155,11 @@ impl<T: Cached> Reflector<T> {
     async fn expire_unwatched(&self) {
         loop {
             sleep(UNWATCHED_LIFETIME).await;
-            let dropped =
-                self.contents.store.lock().drop_unwatched(self.namespace.as_deref(), UNWATCHED_LIFETIME);
+            let dropped = self
+                .contents
+                .store
+                .lock()
+                .drop_unwatched(self.namespace.as_deref(), UNWATCHED_LIFETIME);
             self.announce(dropped);
         }
     }
@@ -169,14 +181,24 @@ fn can_resume(error: &Error) -> bool {
 }
 
 fn retry_after(error: &Error) -> Duration {
-    let Error::Api(status) = error else { return Duration::ZERO };
-    Duration::from_secs(status.details.as_ref().map_or(0, |details| details.retry_after_seconds.into()))
+    let Error::Api(status) = error else {
+        return Duration::ZERO;
+    };
+    Duration::from_secs(
+        status
+            .details
+            .as_ref()
+            .map_or(0, |details| details.retry_after_seconds.into()),
+    )
 }
 
 fn explain(error: &Error) -> (String, WatchErrorKind) {
     match (error, RequestError::within(error)) {
         (Error::Api(status), _) => match status.code {
-            401 => (format!("refused: {}", status.message), WatchErrorKind::Unauthorized),
+            401 => (
+                format!("refused: {}", status.message),
+                WatchErrorKind::Unauthorized,
+            ),
             403 => (format!("refused: {}", status.message), WatchErrorKind::Forbidden),
             404 => (status.message.clone(), WatchErrorKind::NotFound),
             _ => (status.message.clone(), WatchErrorKind::ServerError),

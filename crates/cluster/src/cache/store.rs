@@ -35,15 +35,26 @@ enum Source {
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { entries: HashMap::new(), by_owner: HashMap::new() }
+        Self {
+            entries: HashMap::new(),
+            by_owner: HashMap::new(),
+        }
     }
 }
 
 impl<T: Cached> Store<T> {
     pub fn get(&self, key: &Key) -> Option<Found<T>> {
         let entry = self.entries.get(key)?;
-        let age = if entry.source == Source::LeftWatch { Duration::MAX } else { entry.seen_at.elapsed() };
-        Some(Found { value: entry.value.clone(), watched: entry.source == Source::Watch, age })
+        let age = if entry.source == Source::LeftWatch {
+            Duration::MAX
+        } else {
+            entry.seen_at.elapsed()
+        };
+        Some(Found {
+            value: entry.value.clone(),
+            watched: entry.source == Source::Watch,
+            age,
+        })
     }
 
     pub fn uid(&self, key: &Key) -> Option<Box<str>> {
@@ -52,20 +63,29 @@ impl<T: Cached> Store<T> {
 
     pub fn owned_by(&self, owner: &Key) -> Vec<(Key, Arc<T>)> {
         let keys = self.by_owner.get(owner).into_iter().flatten();
-        keys.filter_map(|key| Some((key.clone(), self.entries.get(key)?.value.clone()))).collect()
+        keys.filter_map(|key| Some((key.clone(), self.entries.get(key)?.value.clone())))
+            .collect()
     }
 
     pub fn within(&self, namespace: Option<&str>) -> Vec<(Key, Arc<T>)> {
-        self.scope(namespace).map(|(key, entry)| (key.clone(), entry.value.clone())).collect()
+        self.scope(namespace)
+            .map(|(key, entry)| (key.clone(), entry.value.clone()))
+            .collect()
     }
 
     /// Whether it has an earlier version of the object.
     pub fn is_behind(&self, object: &RawObject) -> bool {
-        self.entries.get(&object.key()).is_some_and(|entry| !entry.covers(object))
+        self.entries
+            .get(&object.key())
+            .is_some_and(|entry| !entry.covers(object))
     }
 
     pub fn learn(&mut self, object: &RawObject, value: T) -> Arc<T> {
-        match self.entries.get_mut(&object.key()).filter(|entry| entry.covers(object)) {
+        match self
+            .entries
+            .get_mut(&object.key())
+            .filter(|entry| entry.covers(object))
+        {
             Some(entry) => {
                 entry.seen_at = Instant::now();
                 entry.value.clone()
@@ -79,7 +99,11 @@ impl<T: Cached> Store<T> {
     /// A list that began after we last saw the object is believed even if its version is lower, which
     /// happens after etcd is restored from a backup.
     pub fn is_up_to_date(&mut self, object: &RawObject, list_began: Option<Instant>) -> bool {
-        let Some(entry) = self.entries.get_mut(&object.key()).filter(|entry| entry.covers(object)) else {
+        let Some(entry) = self
+            .entries
+            .get_mut(&object.key())
+            .filter(|entry| entry.covers(object))
+        else {
             return false;
         };
         if entry.version != version(object) && list_began.is_some_and(|began| entry.seen_at < began) {
@@ -99,12 +123,21 @@ impl<T: Cached> Store<T> {
             watched |= earlier.source == Source::Watch;
         }
         if let Some(owner) = value.owner() {
-            self.by_owner.entry(owner.clone()).or_insert_with(|| Vec::with_capacity(1)).push(key.clone());
+            self.by_owner
+                .entry(owner.clone())
+                .or_insert_with(|| Vec::with_capacity(1))
+                .push(key.clone());
         }
-        let (value, uid) = (Arc::new(value), object.uid().into());
+        let value = Arc::new(value);
+        let uid = object.uid().into();
         let source = if watched { Source::Watch } else { Source::Response };
-        let entry =
-            Entry { value: value.clone(), uid, version: version(object), source, seen_at: Instant::now() };
+        let entry = Entry {
+            value: value.clone(),
+            uid,
+            version: version(object),
+            source,
+            seen_at: Instant::now(),
+        };
         self.entries.insert(key, entry);
         value
     }
@@ -118,7 +151,8 @@ impl<T: Cached> Store<T> {
     pub fn left_watch(&mut self, key: &Key, uid: &str) -> Option<Arc<T>> {
         let entry = self.entries.get_mut(key).filter(|entry| *entry.uid == *uid)?;
         if entry.source == Source::Watch && entry.value.cannot_vanish() {
-            (entry.source, entry.seen_at) = (Source::LeftWatch, Instant::now());
+            entry.source = Source::LeftWatch;
+            entry.seen_at = Instant::now();
             return Some(entry.value.clone());
         }
         self.remove(key, uid)
@@ -142,7 +176,9 @@ impl<T: Cached> Store<T> {
         is_stale: impl Fn(&Entry<T>) -> bool,
     ) -> Vec<(Key, Arc<T>)> {
         let stale = self.scope(namespace).filter(|(_, entry)| is_stale(entry));
-        let stale: Vec<_> = stale.map(|(key, entry)| (key.clone(), entry.uid.clone())).collect();
+        let stale: Vec<_> = stale
+            .map(|(key, entry)| (key.clone(), entry.uid.clone()))
+            .collect();
         stale
             .into_iter()
             .filter_map(|(key, uid)| self.left_watch(&key, &uid).map(|value| (key, value)))
@@ -194,18 +230,23 @@ mod tests {
     fn object(uid: &str, version: u64) -> (RawObject, Owned) {
         let json =
             format!(r#"{{"metadata": {{"name": "a", "uid": "{uid}", "resourceVersion": "{version}"}}}}"#);
-        (serde_json::from_str(&json).unwrap(), Owned(Key::new("", "owner"), version))
+        (
+            serde_json::from_str(&json).unwrap(),
+            Owned(Key::new("", "owner"), version),
+        )
     }
 
     fn store_with(uid: &str, version: u64) -> Store<Owned> {
-        let (mut store, (object, value)) = (Store::default(), object(uid, version));
+        let mut store = Store::default();
+        let (object, value) = object(uid, version);
         store.learn(&object, value);
         store
     }
 
     #[test]
     fn a_late_watch_does_not_undo_our_own_write() {
-        let (mut store, key) = (store_with("u", 7), Key::new("", "a"));
+        let mut store = store_with("u", 7);
+        let key = Key::new("", "a");
         assert!(!store.get(&key).unwrap().watched);
         assert!(store.is_up_to_date(&object("u", 6).0, None) && store.is_up_to_date(&object("u", 7).0, None));
         assert!(store.get(&key).unwrap().watched);
@@ -216,7 +257,9 @@ mod tests {
 
     #[test]
     fn a_late_deletion_spares_the_successor() {
-        let (mut store, key, owner) = (store_with("new", 7), Key::new("", "a"), Key::new("", "owner"));
+        let mut store = store_with("new", 7);
+        let key = Key::new("", "a");
+        let owner = Key::new("", "owner");
         assert!(store.remove(&key, "old").is_none());
         assert_eq!(store.owned_by(&owner).len(), 1);
         assert!(store.remove(&key, "new").is_some() && store.by_owner.is_empty());

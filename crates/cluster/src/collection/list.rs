@@ -21,10 +21,12 @@ pub async fn read_page(
     each: &mut impl FnMut(RawObject),
 ) -> Result<ListMeta, Error> {
     request.extensions_mut().insert(Streamed);
-    let (mut body, mut splitter) = (Box::pin(client.request_stream(request).await?), Splitter::default());
+    let mut body = Box::pin(client.request_stream(request).await?);
+    let mut splitter = Splitter::default();
     loop {
-        let chunk =
-            timeout(SILENCE_LIMIT, body.fill_buf()).await.unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+        let chunk = timeout(SILENCE_LIMIT, body.fill_buf())
+            .await
+            .unwrap_or(Err(io::ErrorKind::TimedOut.into()));
         let chunk = chunk.map_err(Error::ReadEvents)?;
         if chunk.is_empty() {
             return Ok(serde_json::from_slice::<ObjectList<RawObject>>(&splitter.rest)
@@ -55,19 +57,20 @@ struct Splitter {
 impl Splitter {
     fn split<E>(&mut self, chunk: &[u8], mut each: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
         for &byte in chunk {
-            let (was_in_items, depth_before) = (self.is_in_items, self.depth);
+            let was_in_items = self.is_in_items;
+            let depth_before = self.depth;
             match byte {
                 _ if self.is_escaped => self.is_escaped = false,
                 b'\\' => self.is_escaped = true,
                 b'"' => self.is_in_string = !self.is_in_string,
                 _ if self.is_in_string => {}
                 b'{' | b'[' => {
-                    (self.is_in_items, self.depth) =
-                        (was_in_items || (byte == b'[' && self.depth == 1), self.depth + 1);
+                    self.is_in_items = was_in_items || (byte == b'[' && self.depth == 1);
+                    self.depth += 1;
                 }
                 b'}' | b']' => {
-                    (self.is_in_items, self.depth) =
-                        (was_in_items && self.depth > 2, self.depth.saturating_sub(1));
+                    self.is_in_items = was_in_items && self.depth > 2;
+                    self.depth = self.depth.saturating_sub(1);
                 }
                 _ => {}
             }
@@ -97,16 +100,22 @@ mod tests {
         let list = json!({"apiVersion": "[", "items": items, "metadata": {"other": [{}]}});
         for text in [list.to_string(), format!("{list:#}")] {
             for size in 1..text.len() {
-                let (mut splitter, mut found) = (Splitter::default(), Vec::new());
+                let mut splitter = Splitter::default();
+                let mut found = Vec::new();
                 for chunk in text.as_bytes().chunks(size) {
                     splitter
-                        .split(chunk, |item| serde_json::from_slice(item).map(|item: Value| found.push(item)))
+                        .split(chunk, |item| {
+                            serde_json::from_slice(item).map(|item: Value| found.push(item))
+                        })
                         .unwrap();
                 }
                 let rest: Value = serde_json::from_slice(&splitter.rest).unwrap();
                 assert_eq!(
                     (json!(found), rest),
-                    (items.clone(), json!({"apiVersion": "[", "items": [], "metadata": {"other": [{}]}}))
+                    (
+                        items.clone(),
+                        json!({"apiVersion": "[", "items": [], "metadata": {"other": [{}]}})
+                    )
                 );
             }
         }

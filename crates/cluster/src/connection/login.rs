@@ -39,20 +39,31 @@ pub async fn log_in(
     cluster: Option<&Cluster>,
     limit: Duration,
 ) -> Result<Option<Timestamp>, String> {
-    let Some(plugin) = user.exec.take().filter(|_| !has_credential(user)) else { return Ok(None) };
-    let program = plugin.command.as_deref().ok_or("its exec plugin has no command")?;
+    let Some(plugin) = user.exec.take().filter(|_| !has_credential(user)) else {
+        return Ok(None);
+    };
+    let program = plugin
+        .command
+        .as_deref()
+        .ok_or("its exec plugin has no command")?;
     // The arguments, the environment and the output may all hold secrets, so only the command is named.
     let credential = run(program, &plugin, cluster, limit)
         .await
         .map_err(|why| format!("its exec plugin `{program}` {why}"))?;
     let encode = |pem: Option<String>| {
-        pem.filter(|pem| !pem.is_empty()).map(|pem| BASE64.encode(format!("{pem}\n").as_bytes()))
+        pem.filter(|pem| !pem.is_empty())
+            .map(|pem| BASE64.encode(format!("{pem}\n").as_bytes()))
     };
-    user.token = credential.token.filter(|token| !token.is_empty()).map(|token| token.trim().into());
+    user.token = credential
+        .token
+        .filter(|token| !token.is_empty())
+        .map(|token| token.trim().into());
     user.client_certificate_data = encode(credential.client_certificate_data);
     user.client_key_data = encode(credential.client_key_data).map(Into::into);
     if !has_credential(user) {
-        return Err(format!("its exec plugin `{program}` printed neither a token nor a certificate"));
+        return Err(format!(
+            "its exec plugin `{program}` printed neither a token nor a certificate"
+        ));
     }
     Ok(credential.expiration_timestamp)
 }
@@ -65,7 +76,12 @@ pub fn hint_on_refusal(user: &AuthInfo) -> Option<String> {
             provider.name
         ));
     }
-    let program = user.exec.as_ref().filter(|_| !has_credential(user))?.command.as_ref()?;
+    let program = user
+        .exec
+        .as_ref()
+        .filter(|_| !has_credential(user))?
+        .command
+        .as_ref()?;
     Some(format!("the credential came from the exec plugin `{program}`"))
 }
 
@@ -91,19 +107,36 @@ async fn run(
                 .map_err(|error| format!("cannot be told of the cluster: {error}"))?
         );
     }
-    let variables = plugin.env.iter().flatten().filter_map(|it| Some((it.get("name")?, it.get("value")?)));
+    let variables = plugin
+        .env
+        .iter()
+        .flatten()
+        .filter_map(|it| Some((it.get("name")?, it.get("value")?)));
     let mut command = Command::new(program);
-    command.args(plugin.args.iter().flatten()).envs(variables).kill_on_drop(true);
+    command
+        .args(plugin.args.iter().flatten())
+        .envs(variables)
+        .kill_on_drop(true);
     command.env(
         "KUBERNETES_EXEC_INFO",
         json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}).to_string(),
     );
-    command.stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() }).stdout(Stdio::piped());
+    command
+        .stdin(if is_interactive {
+            Stdio::inherit()
+        } else {
+            Stdio::null()
+        })
+        .stdout(Stdio::piped());
     let child = command.spawn().map_err(|error| match &plugin.install_hint {
         Some(hint) => format!("cannot be run: {error}\n{}", hint.trim()),
         None => format!("cannot be run: {error}"),
     })?;
-    let limit = if io::stderr().is_terminal() { INTERACTIVE_LIMIT } else { limit };
+    let limit = if io::stderr().is_terminal() {
+        INTERACTIVE_LIMIT
+    } else {
+        limit
+    };
     let output = timeout(limit, child.wait_with_output())
         .await
         .map_err(|_| format!("did not finish within {}", duration::format(limit)))?;
@@ -113,6 +146,10 @@ async fn run(
     }
     // Like kubectl, this takes YAML as well as JSON.
     let documents = taskaction_documents::read(program, output.stdout.as_slice()).unwrap_or_default();
-    let credential = documents.first().and_then(|document| document.parse::<ExecCredential>().ok());
-    credential.map(|it| it.status).ok_or("did not print an ExecCredential".to_owned())
+    let credential = documents
+        .first()
+        .and_then(|document| document.parse::<ExecCredential>().ok());
+    credential
+        .map(|it| it.status)
+        .ok_or("did not print an ExecCredential".to_owned())
 }

@@ -18,17 +18,25 @@ pub fn as_status(head: &Parts, body: &[u8], hint: Option<&str>) -> Value {
         json
     } else {
         let text = String::from_utf8_lossy(body);
-        let words = text::capped(json["message"].as_str().unwrap_or(text.trim()), FOREIGN_MESSAGE_LIMIT);
-        let message =
-            if words.is_empty() { head.status.to_string() } else { format!("{}: {words}", head.status) };
+        let words = text::capped(
+            json["message"].as_str().unwrap_or(text.trim()),
+            FOREIGN_MESSAGE_LIMIT,
+        );
+        let message = if words.is_empty() {
+            head.status.to_string()
+        } else {
+            format!("{}: {words}", head.status)
+        };
         json!({"kind": "Status", "status": "Failure", "message": message})
     };
     status["code"] = head.status.as_u16().into();
     if let Some(hint) = hint {
         status["message"] = format!("{}; {hint}", status["message"].as_str().unwrap_or_default()).into();
     }
-    let header =
-        head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse::<u64>().ok());
+    let header = head
+        .headers
+        .get(RETRY_AFTER)
+        .and_then(|value| value.to_str().ok()?.trim().parse::<u64>().ok());
     if let Some(seconds) = header.max(status["details"]["retryAfterSeconds"].as_u64()) {
         if !status["details"].is_object() {
             status["details"] = json!({});
@@ -55,7 +63,14 @@ mod tests {
                 "",
                 0,
             ),
-            (429, "32", "Too many requests.\n", "429 Too Many Requests: Too many requests.", "", 32),
+            (
+                429,
+                "32",
+                "Too many requests.\n",
+                "429 Too Many Requests: Too many requests.",
+                "",
+                32,
+            ),
             (
                 404,
                 "",
@@ -84,7 +99,12 @@ mod tests {
             let status: Status = serde_json::from_value(as_status(&head, body.as_bytes(), None)).unwrap();
             let retry_after = status.details.map_or(0, |details| details.retry_after_seconds);
             assert_eq!(
-                (status.code, status.message.as_str(), status.reason.as_str(), retry_after),
+                (
+                    status.code,
+                    status.message.as_str(),
+                    status.reason.as_str(),
+                    retry_after
+                ),
                 (code, message, reason, seconds)
             );
         }

@@ -37,11 +37,20 @@ impl Session {
             .map_err(unusable)?;
         // kube would repeat even a POST after a 503. What to repeat, and when, is the caller's policy.
         config.default_retry = false;
-        config.headers.push((USER_AGENT, HeaderValue::from_static(options.user_agent)));
+        config
+            .headers
+            .push((USER_AGENT, HeaderValue::from_static(options.user_agent)));
         let url = &config.cluster_url;
-        let mut server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
+        let mut server = format!(
+            "{}:{}",
+            url.host().unwrap_or_default(),
+            url.port_u16().unwrap_or(443)
+        );
         if let Some(proxy) = &proxy {
-            server = format!("{server} through the proxy {}", proxy.uri().host().unwrap_or_default());
+            server = format!(
+                "{server} through the proxy {}",
+                proxy.uri().host().unwrap_or_default()
+            );
         }
         // Building a client reads files, and runs the command of a `gcp` auth-provider.
         let build = move || transport::client(config, proxy.as_ref()).map_err(|error| explain(&error));
@@ -86,7 +95,11 @@ impl Session {
         if code.is_redirection() {
             // The address that it leads to may hold a token, and is not quoted.
             let why = format!("it answered {code}, as a login page does: check the kubeconfig's server");
-            return Err(RequestError::Unreachable { server: self.server.clone(), why, connected: false });
+            return Err(RequestError::Unreachable {
+                server: self.server.clone(),
+                why,
+                connected: false,
+            });
         }
         if is_stream && code.is_success() {
             return Ok(response);
@@ -94,7 +107,10 @@ impl Session {
         let (head, body) = response.into_parts();
         let mut body = body.collect_bytes().await.map_err(unreachable)?;
         if !code.is_success() {
-            let hint = self.hint_on_refusal.as_deref().filter(|_| code == StatusCode::UNAUTHORIZED);
+            let hint = self
+                .hint_on_refusal
+                .as_deref()
+                .filter(|_| code == StatusCode::UNAUTHORIZED);
             body = refusal::as_status(&head, &body, hint).to_string().into();
         }
         Ok(Response::from_parts(head, body.into()))
@@ -116,6 +132,11 @@ fn explain(error: &kube::Error) -> String {
 }
 
 fn failed_before_sending(error: &kube::Error) -> bool {
-    let kube::Error::Service(cause) = error else { return false };
-    cause.is::<AuthError>() || cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
+    let kube::Error::Service(cause) = error else {
+        return false;
+    };
+    cause.is::<AuthError>()
+        || cause
+            .downcast_ref()
+            .is_some_and(hyper_util::client::legacy::Error::is_connect)
 }

@@ -24,11 +24,15 @@ use crate::kubeconfig::Endpoint;
 
 /// A `proxy-url` always applies. The environment's proxy does not apply to loopback or to `NO_PROXY`.
 pub fn choose_proxy(Endpoint { config, cluster }: &Endpoint) -> Result<Option<Intercept>, &'static str> {
-    let (Some(cluster), server) = (cluster, &config.cluster_url) else { return Ok(None) };
+    let (Some(cluster), server) = (cluster, &config.cluster_url) else {
+        return Ok(None);
+    };
     if let Some(url) = &cluster.proxy_url {
         let proxy = Matcher::builder().all(url.clone()).build().intercept(server);
         // The URL may hold a password, so it is never quoted.
-        return proxy.map(Some).ok_or("its proxy-url is not an http, https or socks5 URL");
+        return proxy
+            .map(Some)
+            .ok_or("its proxy-url is not an http, https or socks5 URL");
     }
     let variable = |name: &str| {
         let spellings = [name.to_owned(), name.to_lowercase()];
@@ -50,18 +54,27 @@ fn is_loopback(server: &Uri) -> bool {
 }
 
 pub fn client(config: Config, proxy: Option<&Intercept>) -> Result<Client, kube::Error> {
-    let Some(proxy) = proxy else { return Client::try_from(config) };
+    let Some(proxy) = proxy else {
+        return Client::try_from(config);
+    };
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_connect_timeout(config.connect_timeout);
-    if proxy.uri().scheme_str().is_some_and(|scheme| scheme.starts_with("socks")) {
+    if proxy
+        .uri()
+        .scheme_str()
+        .is_some_and(|scheme| scheme.starts_with("socks"))
+    {
         let socks = SocksV5::new(proxy.uri().clone(), tcp);
         return match proxy.raw_auth() {
             Some((user, password)) => through(socks.with_auth(user.to_owned(), password.to_owned()), &config),
             None => through(socks, &config),
         };
     }
-    let tunnel = Tunnel::new(proxy.uri().clone(), config.rustls_https_connector_with_connector(tcp)?);
+    let tunnel = Tunnel::new(
+        proxy.uri().clone(),
+        config.rustls_https_connector_with_connector(tcp)?,
+    );
     match proxy.basic_auth() {
         Some(header) => through(tunnel.with_auth(header.clone()), &config),
         None => through(tunnel, &config),
@@ -79,7 +92,10 @@ where
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?);
-    Ok(Client::new(layers.map_err(BoxError::from).service(http), "default"))
+    Ok(Client::new(
+        layers.map_err(BoxError::from).service(http),
+        "default",
+    ))
 }
 
 /// What to do about a certificate that Go accepts and rustls does not, given rustls's error.

@@ -48,7 +48,11 @@ impl Credentials {
     /// As kubectl does: missing and empty files are skipped, and the first to set a value wins.
     pub(super) fn merge(paths: &[PathBuf], context: Option<&str>) -> Result<Self, KubeconfigError> {
         let paths: Vec<_> = paths.iter().filter(|path| !path.as_os_str().is_empty()).collect();
-        let origin = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
+        let origin = paths
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect::<Vec<_>>()
+            .join(", ");
         let mut merged = None::<config::Kubeconfig>;
         for path in &paths {
             if let Some(file) = file::read(path)? {
@@ -60,7 +64,10 @@ impl Credentials {
             }
         }
         match merged {
-            Some(file) => Ok(Self { is_from_disk: true, ..Self::choose(origin, file, context)? }),
+            Some(file) => Ok(Self {
+                is_from_disk: true,
+                ..Self::choose(origin, file, context)?
+            }),
             None if paths.is_empty() => Err(KubeconfigError::Empty("no path was given".to_owned())),
             None if paths.iter().any(|path| path.exists()) => Err(KubeconfigError::Empty(origin)),
             None => Err(KubeconfigError::NoSuchFile(origin)),
@@ -73,20 +80,40 @@ impl Credentials {
         context: Option<&str>,
     ) -> Result<Self, KubeconfigError> {
         let wanted = context.map(str::to_owned).or(file.current_context.take());
-        let names: Vec<_> = file.contexts.iter().map(|context| context.name.as_str()).collect();
+        let names: Vec<_> = file
+            .contexts
+            .iter()
+            .map(|context| context.name.as_str())
+            .collect();
         if wanted.as_deref().is_none_or(|wanted| !names.contains(&wanted)) {
             let wanted = wanted.map_or("none is current".to_owned(), |name| format!("\"{name}\""));
-            return Err(KubeconfigError::NoSuchContext { origin, wanted, available: names.join(", ") });
+            return Err(KubeconfigError::NoSuchContext {
+                origin,
+                wanted,
+                available: names.join(", "),
+            });
         }
         file.current_context = wanted;
-        Ok(Self { origin, file: Some(file), impersonate: None, is_from_disk: false })
+        Ok(Self {
+            origin,
+            file: Some(file),
+            impersonate: None,
+            is_from_disk: false,
+        })
     }
 
     /// Refuses a kubeconfig that would have us run a program or read a file of our own.
     pub fn self_contained(self) -> Result<Self, KubeconfigError> {
-        let users =
-            self.file.iter().flat_map(|file| &file.auth_infos).filter_map(|user| user.auth_info.as_ref());
-        let clusters = self.file.iter().flat_map(|file| &file.clusters).filter_map(|it| it.cluster.as_ref());
+        let users = self
+            .file
+            .iter()
+            .flat_map(|file| &file.auth_infos)
+            .filter_map(|user| user.auth_info.as_ref());
+        let clusters = self
+            .file
+            .iter()
+            .flat_map(|file| &file.clusters)
+            .filter_map(|it| it.cluster.as_ref());
         let uses = users.flat_map(|user| {
             [
                 ("exec", user.exec.is_some()),
@@ -100,15 +127,18 @@ impl Credentials {
             .chain(clusters.map(|it| ("certificate-authority", it.certificate_authority.is_some())))
             .find(|(_, is_used)| *is_used);
         if let Some((field, _)) = used {
-            return Err(
-                self.unusable(format!("it has `{field}`, which needs the target's allowExecAndFiles: true"))
-            );
+            return Err(self.unusable(format!(
+                "it has `{field}`, which needs the target's allowExecAndFiles: true"
+            )));
         }
         Ok(self)
     }
 
     pub fn impersonating(self, user: Option<String>) -> Self {
-        Self { impersonate: user, ..self }
+        Self {
+            impersonate: user,
+            ..self
+        }
     }
 
     /// The context's namespace, or the Pod's.
@@ -138,7 +168,10 @@ impl Credentials {
                 Ok(token) => user.token = Some(token.trim().into()),
                 Err(_) if user.token.is_some() => {}
                 Err(why) => {
-                    return Err(KubeconfigError::Unreadable { origin: format!("the tokenFile {path}"), why });
+                    return Err(KubeconfigError::Unreadable {
+                        origin: format!("the tokenFile {path}"),
+                        why,
+                    });
                 }
             }
         }
@@ -149,7 +182,10 @@ impl Credentials {
         let mut endpoint = match &self.file {
             Some(file) => self.endpoint_in(file),
             None => Config::incluster()
-                .map(|config| Endpoint { config, cluster: None })
+                .map(|config| Endpoint {
+                    config,
+                    cluster: None,
+                })
                 .map_err(|error| error.to_string()),
         }
         .map_err(|why| self.unusable(why))?;
@@ -161,33 +197,55 @@ impl Credentials {
     /// kube's own loader is not used, because it chooses proxies differently from kubectl.
     fn endpoint_in(&self, file: &config::Kubeconfig) -> Result<Endpoint, String> {
         let context = self.context().ok_or("its context is empty")?;
-        let cluster =
-            file.clusters.iter().find(|it| it.name == context.cluster).and_then(|it| it.cluster.clone());
+        let cluster = file
+            .clusters
+            .iter()
+            .find(|it| it.name == context.cluster)
+            .and_then(|it| it.cluster.clone());
         let cluster = cluster.ok_or(format!("it has no cluster named \"{}\"", context.cluster))?;
-        let server = cluster.server.as_deref().and_then(|server| server.parse::<Uri>().ok());
+        let server = cluster
+            .server
+            .as_deref()
+            .and_then(|server| server.parse::<Uri>().ok());
         let server =
             server.filter(|url| matches!(url.scheme_str(), Some("https" | "http")) && url.host().is_some());
         let mut config = Config::new(server.ok_or("its server is not a URL such as https://host:6443")?);
-        let user = file.auth_infos.iter().find(|it| Some(&it.name) == context.user.as_ref());
+        let user = file
+            .auth_infos
+            .iter()
+            .find(|it| Some(&it.name) == context.user.as_ref());
         config.auth_info = user.and_then(|user| user.auth_info.clone()).unwrap_or_default();
         config.root_cert = certificate_authority(&cluster)?;
         config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
         config.tls_server_name.clone_from(&cluster.tls_server_name);
-        Ok(Endpoint { config, cluster: Some(cluster) })
+        Ok(Endpoint {
+            config,
+            cluster: Some(cluster),
+        })
     }
 
     fn context(&self) -> Option<&config::Context> {
         let file = self.file.as_ref()?;
-        file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref())?.context.as_ref()
+        file.contexts
+            .iter()
+            .find(|it| Some(&it.name) == file.current_context.as_ref())?
+            .context
+            .as_ref()
     }
 
     pub(crate) fn unusable(&self, why: String) -> KubeconfigError {
-        KubeconfigError::Unusable { origin: self.origin.clone(), why }
+        KubeconfigError::Unusable {
+            origin: self.origin.clone(),
+            why,
+        }
     }
 }
 
 fn certificate_authority(cluster: &config::Cluster) -> Result<Option<Vec<Vec<u8>>>, String> {
-    let pem = match (&cluster.certificate_authority_data, &cluster.certificate_authority) {
+    let pem = match (
+        &cluster.certificate_authority_data,
+        &cluster.certificate_authority,
+    ) {
         (Some(data), _) => data_encoding::BASE64
             .decode(data.as_bytes())
             .map_err(|_| "its certificate-authority-data is not base64")?,
@@ -196,8 +254,10 @@ fn certificate_authority(cluster: &config::Cluster) -> Result<Option<Vec<Vec<u8>
             .into(),
         (None, None) => return Ok(None),
     };
-    let certificates: Vec<_> =
-        CertificateDer::pem_slice_iter(&pem).flatten().map(|der| der.to_vec()).collect();
+    let certificates: Vec<_> = CertificateDer::pem_slice_iter(&pem)
+        .flatten()
+        .map(|der| der.to_vec())
+        .collect();
     if certificates.is_empty() {
         return Err("its certificate authority holds no certificate in PEM form".to_owned());
     }

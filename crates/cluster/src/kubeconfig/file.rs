@@ -8,7 +8,12 @@ use serde_json::{Map, Value};
 use super::KubeconfigError;
 
 /// The fields that name a file, which may be relative to the kubeconfig's folder.
-const PATHS: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
+const PATHS: [&str; 4] = [
+    "certificate-authority",
+    "client-certificate",
+    "client-key",
+    "tokenFile",
+];
 
 /// `None` if the file is missing or has nothing in it.
 pub fn read(path: &Path) -> Result<Option<Kubeconfig>, KubeconfigError> {
@@ -16,7 +21,10 @@ pub fn read(path: &Path) -> Result<Option<Kubeconfig>, KubeconfigError> {
         return Ok(None);
     }
     let origin = path.display().to_string();
-    let text = read_text(path).map_err(|why| KubeconfigError::Unreadable { origin: origin.clone(), why })?;
+    let text = read_text(path).map_err(|why| KubeconfigError::Unreadable {
+        origin: origin.clone(),
+        why,
+    })?;
     parse(&origin, &text, path.parent())
 }
 
@@ -28,11 +36,15 @@ pub fn read_text(path: &Path) -> Result<String, String> {
 
 /// `None` for a kubeconfig with nothing in it.
 pub fn parse(origin: &str, text: &str, folder: Option<&Path>) -> Result<Option<Kubeconfig>, KubeconfigError> {
-    let malformed = |why: String| KubeconfigError::Malformed { origin: origin.to_owned(), why };
+    let malformed = |why: String| KubeconfigError::Malformed {
+        origin: origin.to_owned(),
+        why,
+    };
     let file = Kubeconfig::from_yaml(text).map_err(|error| match error {
-        config::KubeconfigError::Parse(why) => {
-            malformed(format!("cannot parse line {}", why.location().map_or(1, |at| at.line())))
-        }
+        config::KubeconfigError::Parse(why) => malformed(format!(
+            "cannot parse line {}",
+            why.location().map_or(1, |at| at.line())
+        )),
         other => malformed(other.to_string()),
     })?;
     let mut file =
@@ -47,8 +59,16 @@ pub fn parse(origin: &str, text: &str, folder: Option<&Path>) -> Result<Option<K
 
 fn normalized(file: &Kubeconfig, folder: Option<&Path>) -> Option<Kubeconfig> {
     let mut json = serde_json::to_value(file).ok()?;
-    for (list, entry) in [("clusters", "cluster"), ("users", "user"), ("contexts", "context")] {
-        let entries = json.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
+    for (list, entry) in [
+        ("clusters", "cluster"),
+        ("users", "user"),
+        ("contexts", "context"),
+    ] {
+        let entries = json
+            .get_mut(list)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten();
         entries
             .filter_map(|named| named.get_mut(entry)?.as_object_mut())
             .for_each(|fields| normalize(fields, folder));

@@ -28,7 +28,10 @@ struct NewSeries {
 
 impl<Labels: Clone + Hash + Eq + EncodeLabelSet + std::fmt::Debug + Send + Sync + 'static> Counters<Labels> {
     pub fn register(registry: &mut Registry, name: &str, help: &str) -> Self {
-        Self { family: super::add(registry, name, help), new_series: Mutex::default() }
+        Self {
+            family: super::add(registry, name, help),
+            new_series: Mutex::default(),
+        }
     }
 
     pub fn register_series(&self, labels: &Labels) {
@@ -65,7 +68,8 @@ mod tests {
     #[test]
     fn a_series_that_was_not_registered_shows_zero_twice_and_loses_no_count() {
         let counters = Counters::register(&mut Registry::default(), "name", "help");
-        let (registered, surprising) = ([("code", "Timeout")], [("code", "OfAPlugin")]);
+        let registered = [("code", "Timeout")];
+        let surprising = [("code", "OfAPlugin")];
         counters.register_series(&registered);
         let scrapes = [(); 4].map(|()| {
             counters.count(registered);

@@ -21,7 +21,10 @@ impl Namespaces {
         if named.len() < MOST_NAMED {
             named.insert(namespace.clone());
         }
-        named.get(namespace).cloned().unwrap_or(SmolStr::new_static(OTHERS))
+        named
+            .get(namespace)
+            .cloned()
+            .unwrap_or(SmolStr::new_static(OTHERS))
     }
 }
 

@@ -39,7 +39,10 @@ struct Lane {
 
 impl Launches {
     pub fn new(limit: usize) -> Self {
-        Self { limit, ..Self::default() }
+        Self {
+            limit,
+            ..Self::default()
+        }
     }
 
     /// Whether the action may launch now. If not, [`Self::next`] returns it when it may.
@@ -86,7 +89,10 @@ impl Launches {
         };
         let id = self.rotation.remove(self.rotation.iter().position(may_launch)?)?;
         let lane = self.lanes.get_mut(&id)?;
-        let key = Key { name: lane.waiting.pop_first()?.1, namespace: id.namespace.clone() };
+        let key = Key {
+            name: lane.waiting.pop_first()?.1,
+            namespace: id.namespace.clone(),
+        };
         lane.granted += 1;
         if !lane.waiting.is_empty() {
             self.rotation.push_back(id.clone());
@@ -97,7 +103,9 @@ impl Launches {
     }
 
     fn withdraw(&mut self, key: &Key) {
-        let Some((id, rank)) = self.waiting.remove(key) else { return };
+        let Some((id, rank)) = self.waiting.remove(key) else {
+            return;
+        };
         self.edit_lane(&id, |lane| drop(lane.waiting.take(&(rank, key.name.clone()))));
         if self.lanes.get(&id).is_none_or(|lane| lane.waiting.is_empty()) {
             self.rotation.retain(|other| *other != id);
@@ -105,7 +113,9 @@ impl Launches {
     }
 
     fn edit_lane(&mut self, id: &LaneId, edit: impl FnOnce(&mut Lane)) {
-        let Some(lane) = self.lanes.get_mut(id) else { return };
+        let Some(lane) = self.lanes.get_mut(id) else {
+            return;
+        };
         edit(lane);
         if lane.granted == 0 && lane.waiting.is_empty() {
             self.lanes.remove(id);
@@ -134,7 +144,11 @@ mod tests {
     }
 
     fn lane(namespace: &str, is_for_large_specs: bool) -> LaneId {
-        LaneId { namespace: namespace.into(), target: "local".into(), is_for_large_specs }
+        LaneId {
+            namespace: namespace.into(),
+            target: "local".into(),
+            is_for_large_specs,
+        }
     }
 
     #[test]
@@ -173,14 +187,20 @@ mod tests {
             ("urgent", rank(0, 7)),
             ("urgent", rank(1, 7)),
         ] {
-            assert_eq!(launches.request(&Key::new("a", name), lane("a", false), rank), name == "first");
+            assert_eq!(
+                launches.request(&Key::new("a", name), lane("a", false), rank),
+                name == "first"
+            );
         }
         let order = std::iter::successors(Some(Key::new("a", "first")), |done| {
             assert_eq!(launches.next(), None);
             launches.release(done);
             launches.next()
         });
-        assert_eq!(order.map(|key| key.name).collect::<Vec<_>>(), ["first", "urgent", "old", "young"]);
+        assert_eq!(
+            order.map(|key| key.name).collect::<Vec<_>>(),
+            ["first", "urgent", "old", "young"]
+        );
         assert!(launches.lanes.is_empty() && launches.waiting() == 0);
     }
 }

@@ -40,6 +40,10 @@ impl Postponed {
     }
 
     pub fn pop_overdue(&mut self, now: Instant) -> Option<Key> {
-        if self.next_deadline()? <= now { self.pop() } else { None }
+        if self.next_deadline()? <= now {
+            self.pop()
+        } else {
+            None
+        }
     }
 }

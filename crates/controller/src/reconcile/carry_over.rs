@@ -26,7 +26,9 @@ pub struct CarryOver {
 
 impl CarryOver {
     pub fn pause_for(&mut self, retry_after: Option<Duration>) {
-        self.paused_until = self.paused_until.max(retry_after.map(|pause| Instant::now() + pause));
+        self.paused_until = self
+            .paused_until
+            .max(retry_after.map(|pause| Instant::now() + pause));
     }
 
     pub fn pause_left(&mut self) -> Option<Duration> {

@@ -28,9 +28,13 @@ impl Reconcile<'_> {
             }
             Effect::DeleteAction => (self.delete_action().await, Flow::Continue),
             Effect::DeleteChildren => (self.delete_children().await, Flow::Continue),
-            Effect::FollowUp { deletion_deadline, awaits_workloads } => {
-                (self.follow_up(deletion_deadline, awaits_workloads).await, Flow::Continue)
-            }
+            Effect::FollowUp {
+                deletion_deadline,
+                awaits_workloads,
+            } => (
+                self.follow_up(deletion_deadline, awaits_workloads).await,
+                Flow::Continue,
+            ),
         };
         result.unwrap_or_else(|fault| {
             self.note_error(fault);
@@ -40,7 +44,11 @@ impl Reconcile<'_> {
     }
 
     async fn add_finalizers(&mut self, names: &[&str]) -> Result<Flow, Fault> {
-        Ok(if self.edit_metadata(names, &[], Vec::new()).await? { Flow::DecideAgain } else { Flow::Stop })
+        Ok(if self.edit_metadata(names, &[], Vec::new()).await? {
+            Flow::DecideAgain
+        } else {
+            Flow::Stop
+        })
     }
 
     /// Puts the plugin's answer into the snapshot.
@@ -65,8 +73,15 @@ impl Reconcile<'_> {
                     target: run.target.as_str().into(),
                     is_for_large_specs: self.version.as_ref().is_some_and(|action| action.is_large),
                 };
-                if self.reconciler.queue.may_launch(self.key, lane, task.action.rank()) {
-                    plugin.launch(task, run).await.map_or_else(Observation::Refused, Observation::Seen)
+                if self
+                    .reconciler
+                    .queue
+                    .may_launch(self.key, lane, task.action.rank())
+                {
+                    plugin
+                        .launch(task, run)
+                        .await
+                        .map_or_else(Observation::Refused, Observation::Seen)
                 } else {
                     Observation::NoTurn
                 }
@@ -78,7 +93,12 @@ impl Reconcile<'_> {
     }
 
     async fn store(&mut self, write: StatusWrite) -> Result<Flow, Fault> {
-        let StatusWrite { mut status, notes, finalizers, wait_for_sinks } = write;
+        let StatusWrite {
+            mut status,
+            notes,
+            finalizers,
+            wait_for_sinks,
+        } = write;
         if let Some((action, spec)) = self.snapshot.action.as_ref().zip(self.loaded_spec())
             && let Some(translator) = self.reconciler.actions.translators.of(spec)
         {
@@ -87,8 +107,16 @@ impl Reconcile<'_> {
         let Some(stored) = self.snapshot.status.clone().filter(|stored| *stored != status) else {
             return Ok(Flow::Continue);
         };
-        if let Some(notice) = self.notice(&status).filter(|_| status.is_final() && !stored.is_final()) {
-            let behind = self.reconciler.sinks.iter().filter(|sink| !sink.announce_end(notice)).count();
+        if let Some(notice) = self
+            .notice(&status)
+            .filter(|_| status.is_final() && !stored.is_final())
+        {
+            let behind = self
+                .reconciler
+                .sinks
+                .iter()
+                .filter(|sink| !sink.announce_end(notice))
+                .count();
             if behind > 0 && !wait_for_sinks.is_zero() {
                 self.wake_in(wait_for_sinks);
                 return Ok(Flow::DecideAgain);
@@ -103,8 +131,12 @@ impl Reconcile<'_> {
     }
 
     async fn cancel(&mut self, record: &AttemptRecord) -> Result<Flow, Fault> {
-        let Some(task) = &self.task else { return Ok(Flow::Continue) };
-        let (task, plugin) = task.as_ref().map_err(|failure| Fault::invalid_spec(&failure.message))?;
+        let Some(task) = &self.task else {
+            return Ok(Flow::Continue);
+        };
+        let (task, plugin) = task
+            .as_ref()
+            .map_err(|failure| Fault::invalid_spec(&failure.message))?;
         if let Some((jobs, handle)) = plugin.external_jobs(task).zip(record.handle.as_deref()) {
             let cancelled = jobs.cancel(task, handle).await;
             cancelled.inspect_err(|refusal| self.report_refused_cleanup(&record.workload, refusal))?;
@@ -125,9 +157,21 @@ impl Reconcile<'_> {
             let Some((watches, workload)) = self.watches.get(*index).zip(before.get(*index)) else {
                 continue;
             };
-            let stopped = if steps.stop { watches.abort(workload).await } else { Ok(()) };
-            let released = if steps.release { watches.finalize(workload).await } else { Ok(()) };
-            let removed = if steps.remove { watches.remove(workload).await } else { Ok(()) };
+            let stopped = if steps.stop {
+                watches.abort(workload).await
+            } else {
+                Ok(())
+            };
+            let released = if steps.release {
+                watches.finalize(workload).await
+            } else {
+                Ok(())
+            };
+            let removed = if steps.remove {
+                watches.remove(workload).await
+            } else {
+                Ok(())
+            };
             if let Err(refusal) = stopped.and(released).and(removed) {
                 self.report_refused_cleanup(&workload.key.name, &refusal);
                 result = Err(refusal);
@@ -136,7 +180,11 @@ impl Reconcile<'_> {
         self.take_workloads();
         // No watch event reports our own writes, and the action may be waiting for exactly those.
         let awaits_them = self.snapshot.active().is_some()
-            || self.snapshot.action.as_ref().is_some_and(|action| action.has_finalizer(WORKLOADS_FINALIZER));
+            || self
+                .snapshot
+                .action
+                .as_ref()
+                .is_some_and(|action| action.has_finalizer(WORKLOADS_FINALIZER));
         if awaits_them && result.is_ok() && before.iter().any(|it| !self.snapshot.workloads.contains(it)) {
             self.wake_in(Duration::ZERO);
         }
@@ -145,20 +193,31 @@ impl Reconcile<'_> {
 
     /// Wakes the action when a workload that was asked to stop has ignored that for too long.
     pub fn wake_for_overdue_stops(&mut self) {
-        let stopping =
-            self.snapshot.workloads.iter().filter(|workload| !workload.stopped && !workload.needs_abort);
+        let stopping = self
+            .snapshot
+            .workloads
+            .iter()
+            .filter(|workload| !workload.stopped && !workload.needs_abort);
         let times = stopping.filter_map(|workload| workload.abort_again_at);
-        let pause = times.filter_map(|time| Instant::from(time).checked_duration_since(Instant::now())).min();
-        pause.filter(|pause| !pause.is_zero()).inspect(|pause| self.wake_in(*pause));
+        let pause = times
+            .filter_map(|time| Instant::from(time).checked_duration_since(Instant::now()))
+            .min();
+        pause
+            .filter(|pause| !pause.is_zero())
+            .inspect(|pause| self.wake_in(*pause));
     }
 
     async fn delete_action(&self) -> Result<Flow, Fault> {
-        let Some(action) = &self.version else { return Ok(Flow::Continue) };
+        let Some(action) = &self.version else {
+            return Ok(Flow::Continue);
+        };
         self.delete(self.key, &action.uid).await
     }
 
     async fn delete_children(&self) -> Result<Flow, Fault> {
-        let Some(parent) = &self.version else { return Ok(Flow::Continue) };
+        let Some(parent) = &self.version else {
+            return Ok(Flow::Continue);
+        };
         for (key, child) in self.reconciler.actions.cache.owned_by(self.key) {
             if child.is_active() && child.parent().is_some_and(|(_, uid)| **uid == *parent.uid) {
                 self.delete(&key, &child.uid).await?;
@@ -185,10 +244,17 @@ impl Reconcile<'_> {
             }
             return Ok(Flow::Continue);
         };
-        let wishes: Vec<_> =
-            sinks.iter().map(|sink| (sink.finalizer(), sink.follow_up(notice, deadline))).collect();
-        let released = wishes.iter().filter(|(_, wish)| wish.release).map(|(finalizer, _)| *finalizer);
-        let released: Vec<_> = released.chain((!awaits_workloads).then_some(WORKLOADS_FINALIZER)).collect();
+        let wishes: Vec<_> = sinks
+            .iter()
+            .map(|sink| (sink.finalizer(), sink.follow_up(notice, deadline)))
+            .collect();
+        let released = wishes
+            .iter()
+            .filter(|(_, wish)| wish.release)
+            .map(|(finalizer, _)| *finalizer);
+        let released: Vec<_> = released
+            .chain((!awaits_workloads).then_some(WORKLOADS_FINALIZER))
+            .collect();
         let labels = wishes.iter().flat_map(|(_, wish)| wish.labels.clone()).collect();
         if !self.edit_metadata(&[], &released, labels).await? {
             return Ok(Flow::Stop);

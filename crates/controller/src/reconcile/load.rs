@@ -25,8 +25,13 @@ pub enum ActionSpec {
 impl<'a> Reconcile<'a> {
     /// Makes no request.
     pub fn from_caches(reconciler: &'a Reconciler, key: &'a Key, mut carried: CarryOver) -> Self {
-        let elsewhere =
-            reconciler.actions.translators.targets.all().iter().filter(|it| !it.is_beside_actions());
+        let elsewhere = reconciler
+            .actions
+            .translators
+            .targets
+            .all()
+            .iter()
+            .filter(|it| !it.is_beside_actions());
         let is_watched = |target| reconciler.is_synced(target) && reconciler.watch_error(target).is_none();
         let snapshot = Snapshot {
             policy: reconciler.policy.clone(),
@@ -81,7 +86,11 @@ impl<'a> Reconcile<'a> {
         }
         if let Some(Ok((task, _))) = &self.task {
             self.snapshot.action = Some(task.action.clone());
-            let has_strangers = self.snapshot.workloads.iter().any(|it| !it.belongs_to(&task.action));
+            let has_strangers = self
+                .snapshot
+                .workloads
+                .iter()
+                .any(|it| !it.belongs_to(&task.action));
             if has_strangers && self.snapshot.active().is_some() {
                 for watches in plugins.watches() {
                     watches.adopt(task).await?;
@@ -103,7 +112,9 @@ impl<'a> Reconcile<'a> {
     }
 
     fn take_action(&mut self, version: Option<Arc<CachedAction>>) {
-        (self.snapshot.action, self.snapshot.status, self.spec) = (None, None, None);
+        self.snapshot.action = None;
+        self.snapshot.status = None;
+        self.spec = None;
         if let Some(cached) = &version {
             let (CachedSpec::Whole(json) | CachedSpec::Outline(json, _)) = &cached.spec;
             let spec = Spec::decode(json);
@@ -121,19 +132,31 @@ impl<'a> Reconcile<'a> {
     /// Also called after our own requests, whose replies the plugins' caches have taken in.
     pub fn take_workloads(&mut self) {
         let of_each = self.reconciler.plugins.watches();
-        let all =
-            of_each.flat_map(|watches| watches.workloads(self.key).into_iter().map(move |it| (watches, it)));
+        let all = of_each.flat_map(|watches| {
+            watches
+                .workloads(self.key)
+                .into_iter()
+                .map(move |it| (watches, it))
+        });
         (self.watches, self.snapshot.workloads) = all.unzip();
     }
 
     pub fn loaded_spec(&self) -> Option<&TaskActionSpec> {
-        if let Some(ActionSpec::Loaded(spec)) = &self.spec { Some(&spec.fields) } else { None }
+        if let Some(ActionSpec::Loaded(spec)) = &self.spec {
+            Some(&spec.fields)
+        } else {
+            None
+        }
     }
 
     /// Whether there may be something to run, or a job to cancel.
     fn needs_task(&self) -> bool {
         let has_job = self.snapshot.status.as_ref().is_some_and(|status| {
-            status.creating.is_some() || status.attempt_history.iter().any(|record| record.handle.is_some())
+            status.creating.is_some()
+                || status
+                    .attempt_history
+                    .iter()
+                    .any(|record| record.handle.is_some())
         });
         has_job || self.snapshot.active().is_some()
     }
@@ -154,7 +177,12 @@ impl<'a> Reconcile<'a> {
                     fingerprint,
                 };
                 let checked = actions.translators.check(&action, is_accepted);
-                checked.map(|()| Task { action, work: Work::Pod(Arc::new(template)) }).map_err(Failure::from)
+                checked
+                    .map(|()| Task {
+                        action,
+                        work: Work::Pod(Arc::new(template)),
+                    })
+                    .map_err(Failure::from)
             }
             ActionSpec::Omitted(OmittedWork::Other) => return None,
         })
@@ -163,15 +191,29 @@ impl<'a> Reconcile<'a> {
     /// Its group is the namespace with the concurrency key.
     pub fn claim(&self) -> Option<Claim<Key>> {
         let Snapshot { action, status, .. } = &self.snapshot;
-        let live_work = || self.reconciler.plugins.watches().find_map(|watches| watches.live_work(self.key));
-        claim(&self.key.namespace, action.as_ref(), status.as_ref(), live_work, now())
+        let live_work = || {
+            self.reconciler
+                .plugins
+                .watches()
+                .find_map(|watches| watches.live_work(self.key))
+        };
+        claim(
+            &self.key.namespace,
+            action.as_ref(),
+            status.as_ref(),
+            live_work,
+            now(),
+        )
     }
 
     /// Also wakes the actions that get a slot as a result.
     pub fn update_slot(&mut self) {
         let claim = self.claim();
         let mut slots = self.reconciler.slots.lock();
-        slots.update(self.key, claim).iter().for_each(|granted| self.reconciler.queue.add(granted));
+        slots
+            .update(self.key, claim)
+            .iter()
+            .for_each(|granted| self.reconciler.queue.add(granted));
         self.snapshot.has_slot = slots.has_slot(self.key);
     }
 }

@@ -12,14 +12,23 @@ const NO_PLUGIN: &str = "none";
 impl Reconcile<'_> {
     /// `new` has been stored in place of `old`.
     pub fn report_change(&self, old: &TaskActionStatus, new: &TaskActionStatus, notes: &[Note]) {
-        let [ignored_before, ignored] =
-            [old, new].map(|status| status.true_condition(condition::FIELD_IGNORED).map(|it| &it.message));
+        let [ignored_before, ignored] = [old, new].map(|status| {
+            status
+                .true_condition(condition::FIELD_IGNORED)
+                .map(|it| &it.message)
+        });
         if let Some(message) = ignored.filter(|_| ignored != ignored_before) {
             self.warn(condition::FIELD_IGNORED, message);
         }
-        let last = new.attempt_history.last().filter(|_| new.is_final() && !old.is_final());
+        let last = new
+            .attempt_history
+            .last()
+            .filter(|_| new.is_final() && !old.is_final());
         if let Some((start, end)) = last.and_then(|it| it.started_at.as_ref().zip(it.finished_at.as_ref())) {
-            self.reconciler.metrics.run_seconds.observe(end.0.duration_since(start.0).as_secs_f64().max(0.0));
+            self.reconciler
+                .metrics
+                .run_seconds
+                .observe(end.0.duration_since(start.0).as_secs_f64().max(0.0));
         }
         for note in notes {
             self.report(note);
@@ -28,7 +37,12 @@ impl Reconcile<'_> {
 
     fn report(&self, note: &Note) {
         let metrics = &self.reconciler.metrics;
-        let plugin = self.task.iter().flatten().next().map_or(NO_PLUGIN, |(_, plugin)| plugin.name());
+        let plugin = self
+            .task
+            .iter()
+            .flatten()
+            .next()
+            .map_or(NO_PLUGIN, |(_, plugin)| plugin.name());
         match note {
             Note::Waiting { cause, message } => {
                 tracing::info!(%cause, why = message, "waiting");
@@ -39,12 +53,20 @@ impl Reconcile<'_> {
             Note::Started { queued_for } => metrics.start_seconds.observe(queued_for.as_secs_f64()),
             Note::SystemFailure { cause, message } => {
                 tracing::warn!(%cause, error = message, "system failure");
-                metrics.system_failures.count([("plugin", plugin), ("cause", cause.name())]);
+                metrics
+                    .system_failures
+                    .count([("plugin", plugin), ("cause", cause.name())]);
                 self.warn("SystemFailure", message);
             }
-            Note::FailedOver { target, cause, message } => {
+            Note::FailedOver {
+                target,
+                cause,
+                message,
+            } => {
                 tracing::info!(from = target, %cause, why = message, "trying the next target");
-                metrics.failovers.count([("target", target.clone()), ("cause", cause.to_string())]);
+                metrics
+                    .failovers
+                    .count([("target", target.clone()), ("cause", cause.to_string())]);
                 self.warn("FailedOver", &format!("{target}: {message}"));
             }
             Note::CounterReset => {
@@ -62,9 +84,19 @@ impl Reconcile<'_> {
             }
             Note::Failed(failure) => {
                 // The message may hold a task's output, which is not for the operator's log.
-                tracing::info!(code = &*failure.code, cause = failure.cause.map(Cause::name), "failed");
-                let outcome = if failure.reason == reason::ABORTED { "aborted" } else { "failed" };
-                metrics.finished.count([("outcome", outcome), ("code", failure.fixed_code())]);
+                tracing::info!(
+                    code = &*failure.code,
+                    cause = failure.cause.map(Cause::name),
+                    "failed"
+                );
+                let outcome = if failure.reason == reason::ABORTED {
+                    "aborted"
+                } else {
+                    "failed"
+                };
+                metrics
+                    .finished
+                    .count([("outcome", outcome), ("code", failure.fixed_code())]);
                 metrics.count_end_in(&self.key.namespace, failure.reason, failure.fixed_code());
                 if let Some(check) = failure.cause.filter(|_| failure.code == code::ADMISSION_DENIED) {
                     metrics.denials.count([("cause", check.name())]);
@@ -78,19 +110,31 @@ impl Reconcile<'_> {
 
     /// Reports a status that cannot be decoded, or that the action's translator warns of.
     pub fn report_stored_status(&self) {
-        let Some(action) = self.snapshot.action.as_ref().filter(|action| action.deleted_at.is_none()) else {
+        let Some(action) = self
+            .snapshot
+            .action
+            .as_ref()
+            .filter(|action| action.deleted_at.is_none())
+        else {
             return;
         };
         if let Some(status) = &self.snapshot.status {
-            let translator = self.loaded_spec().and_then(|spec| self.reconciler.actions.translators.of(spec));
+            let translator = self
+                .loaded_spec()
+                .and_then(|spec| self.reconciler.actions.translators.of(spec));
             if let Some((reason, message)) = translator.and_then(|it| it.warning(action, status)) {
                 tracing::warn!(reason, "{message}");
                 self.warn(reason, &message);
             }
-        } else if let Some(Err(problem)) =
-            self.version.as_ref().map(|it| decode_part::<TaskActionStatus>("status", &it.status))
+        } else if let Some(Err(problem)) = self
+            .version
+            .as_ref()
+            .map(|it| decode_part::<TaskActionStatus>("status", &it.status))
         {
-            tracing::error!(error = problem, "cannot decode the action; delete it or mend its status");
+            tracing::error!(
+                error = problem,
+                "cannot decode the action; delete it or mend its status"
+            );
             self.warn("Undecodable", &problem);
         }
     }
@@ -100,12 +144,18 @@ impl Reconcile<'_> {
         // An Event would only add to the load of a server that is struggling.
         let is_overload = [Cause::Throttled, Cause::ServerError].contains(&refusal.cause);
         if !is_overload && self.error_deserves_an_event() {
-            self.warn(UPDATE_REFUSED, &format!("cannot update the action, and will try again: {refusal}"));
+            self.warn(
+                UPDATE_REFUSED,
+                &format!("cannot update the action, and will try again: {refusal}"),
+            );
         }
     }
 
     pub fn report_refused_cleanup(&self, workload: &str, refusal: &Fault) {
-        self.reconciler.metrics.cleanup_failures.count([("cause", refusal.cause.name())]);
+        self.reconciler
+            .metrics
+            .cleanup_failures
+            .count([("cause", refusal.cause.name())]);
         if self.error_deserves_an_event() {
             self.warn(
                 "CleanupFailed",

@@ -14,11 +14,14 @@ use super::Reconcile;
 
 impl Reconcile<'_> {
     pub async fn write_status(&mut self, status: &TaskActionStatus) -> Result<bool, Fault> {
-        let Some(action) = self.version.clone() else { return Ok(false) };
+        let Some(action) = self.version.clone() else {
+            return Ok(false);
+        };
         let api = &self.reconciler.actions.api;
         let response = match api.put_status(self.key, &action.resource_version, status).await {
             Err(error) if fault(&error).cause == Cause::TooLarge => {
-                api.put_status(self.key, &action.resource_version, &abridged(status)).await
+                api.put_status(self.key, &action.resource_version, &abridged(status))
+                    .await
             }
             response => response,
         };
@@ -32,11 +35,17 @@ impl Reconcile<'_> {
         remove: &[&str],
         labels: Vec<(&str, Option<String>)>,
     ) -> Result<bool, Fault> {
-        let Some(action) = self.version.clone() else { return Ok(false) };
+        let Some(action) = self.version.clone() else {
+            return Ok(false);
+        };
         let actions = &self.reconciler.actions;
         let is_kept = |name: &&str| !remove.contains(name);
-        let keeps_finalizers =
-            add.is_empty() && action.finalizers.iter().map(String::as_str).all(|name| is_kept(&name));
+        let keeps_finalizers = add.is_empty()
+            && action
+                .finalizers
+                .iter()
+                .map(String::as_str)
+                .all(|name| is_kept(&name));
         if keeps_finalizers && labels.is_empty() {
             return Ok(true);
         }
@@ -45,8 +54,17 @@ impl Reconcile<'_> {
             json!({"uid": action.uid, "labels": labels})
         } else {
             // The write names our version, so it fails if this list is from a newer one.
-            let whole = if action.has_more_finalizers { actions.load(self.key).await? } else { None };
-            let present = whole.as_ref().unwrap_or(&action).finalizers.iter().map(String::as_str);
+            let whole = if action.has_more_finalizers {
+                actions.load(self.key).await?
+            } else {
+                None
+            };
+            let present = whole
+                .as_ref()
+                .unwrap_or(&action)
+                .finalizers
+                .iter()
+                .map(String::as_str);
             let finalizers: Vec<_> = present.filter(is_kept).chain(add.iter().copied()).collect();
             json!({"resourceVersion": action.resource_version, "finalizers": finalizers, "labels": labels})
         };

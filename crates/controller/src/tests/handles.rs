@@ -20,7 +20,9 @@ struct Service {
 }
 
 fn running() -> Report {
-    Report::new(State::Running { since: Timestamp::now() })
+    Report::new(State::Running {
+        since: Timestamp::now(),
+    })
 }
 
 #[async_trait]
@@ -39,7 +41,10 @@ impl Plugin for Service {
 
     async fn launch(&self, _: &Task, _: &Run) -> Result<Report, Fault> {
         self.calls.lock().push("create".to_owned());
-        Ok(Report { handle: Some("job-7".to_owned()), ..running() })
+        Ok(Report {
+            handle: Some("job-7".to_owned()),
+            ..running()
+        })
     }
 
     async fn observe(&self, _: &Task, run: &Run) -> Result<Option<Report>, Fault> {
@@ -52,7 +57,9 @@ impl ExternalJobs for Service {
     async fn cancel(&self, _: &Task, handle: &str) -> Result<(), Fault> {
         self.calls.lock().push(format!("cancel {handle}"));
         let mut refusals = self.refusals.lock();
-        let Some(left) = refusals.checked_sub(1) else { return Ok(()) };
+        let Some(left) = refusals.checked_sub(1) else {
+            return Ok(());
+        };
         *refusals = left;
         Err(Fault::system(Cause::Connector, "unavailable"))
     }
@@ -60,10 +67,17 @@ impl ExternalJobs for Service {
 
 /// A rig in which the first write of the handle gets `fault`.
 fn rig(fault: proxy::Fault) -> (Rig, Arc<Service>) {
-    let (service, mut fault) = (Arc::new(Service::default()), Some(fault));
-    let rig = Rig { plugin: Some(service.clone()), ..Rig::default() }.with_action(&json!({"sleep": "1h"}));
+    let service = Arc::new(Service::default());
+    let mut fault = Some(fault);
+    let rig = Rig {
+        plugin: Some(service.clone()),
+        ..Rig::default()
+    }
+    .with_action(&json!({"sleep": "1h"}));
     rig.api.fail_while(move |_, body| {
-        fault.take_if(|_| body.to_string().contains("job-7")).unwrap_or(proxy::Fault::None)
+        fault
+            .take_if(|_| body.to_string().contains("job-7"))
+            .unwrap_or(proxy::Fault::None)
     });
     (rig, service)
 }
@@ -79,7 +93,9 @@ async fn a_handle_survives_a_failed_write_and_is_cancelled_when_its_action_is_de
             "a",
             &json!({"metadata": {"deletionTimestamp": Timestamp::now().to_string()}}),
         );
-        until("the action is gone", || rig.api.list("taskactions").is_empty()).await.unwrap();
+        until("the action is gone", || rig.api.list("taskactions").is_empty())
+            .await
+            .unwrap();
         assert_eq!(*service.calls.lock(), ["create", "cancel job-7"]);
     }
 }
@@ -87,20 +103,32 @@ async fn a_handle_survives_a_failed_write_and_is_cancelled_when_its_action_is_de
 #[tokio::test(start_paused = true)]
 async fn a_crash_between_the_create_and_its_write_is_reported_and_creates_nothing_more() {
     let (mut rig, service) = rig(proxy::Fault::Hang);
-    until("it has been created", || !service.calls.lock().is_empty()).await.unwrap();
+    until("it has been created", || !service.calls.lock().is_empty())
+        .await
+        .unwrap();
     rig.restart();
-    assert_eq!(rig.reaches("PermanentFailure").await.error_state.unwrap().code, "WorkloadUnconfirmed");
+    assert_eq!(
+        rig.reaches("PermanentFailure").await.error_state.unwrap().code,
+        "WorkloadUnconfirmed"
+    );
     assert_eq!(*service.calls.lock(), ["create"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_cancel_that_fails_is_repeated_with_the_whole_spec_however_large_that_is() {
-    let service = Arc::new(Service { refusals: Mutex::new(1), ..Service::default() });
+    let service = Arc::new(Service {
+        refusals: Mutex::new(1),
+        ..Service::default()
+    });
     let manifest = json!({"apiVersion": "example.com/v1", "kind": "Query", "sql": "x".repeat(20_000)});
-    let rig = Rig { plugin: Some(service.clone()), ..Rig::default() };
+    let rig = Rig {
+        plugin: Some(service.clone()),
+        ..Rig::default()
+    };
     let rig = rig.with_action(&json!({"resource": {"manifest": manifest}}));
     rig.reaches("Executing").await;
     rig.edit(&json!({"abort": true}));
-    rig.until(|status| status.is_final() && status.attempt_history[0].handle.is_none()).await;
+    rig.until(|status| status.is_final() && status.attempt_history[0].handle.is_none())
+        .await;
     assert_eq!(*service.calls.lock(), ["create", "cancel job-7", "cancel job-7"]);
 }

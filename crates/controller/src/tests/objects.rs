@@ -23,27 +23,66 @@ async fn refused_pods_are_found_wherever_a_kinds_controller_reports_them() {
         json!({"replicatedJobs": [{"name": "workers", "template": {"spec": {"template": template}}}]});
     let pytorch = json!({"pytorchReplicaSpecs": {"Master": {"template": template}}});
     for (api_version, kind, spec, (event_kind, event_name, reason)) in [
-        ("jobset.x-k8s.io/v1alpha2", "JobSet", job_set, ("Job", "a-0-workers-0", "FailedCreate")),
-        ("kubeflow.org/v1", "PyTorchJob", pytorch, ("PyTorchJob", "a-0", "FailedCreatePod")),
+        (
+            "jobset.x-k8s.io/v1alpha2",
+            "JobSet",
+            job_set,
+            ("Job", "a-0-workers-0", "FailedCreate"),
+        ),
+        (
+            "kubeflow.org/v1",
+            "PyTorchJob",
+            pytorch,
+            ("PyTorchJob", "a-0", "FailedCreatePod"),
+        ),
     ] {
         let rig = Rig::running(
             &json!({"resource": {"manifest": {"apiVersion": api_version, "kind": kind, "spec": spec}}}),
         );
         rig.reaches("Queued").await;
         report_refusal(&rig, event_kind, event_name, reason);
-        assert_eq!(rig.reaches("PermanentFailure").await.error_state.unwrap().cause.unwrap(), "PodSecurity");
+        assert_eq!(
+            rig.reaches("PermanentFailure")
+                .await
+                .error_state
+                .unwrap()
+                .cause
+                .unwrap(),
+            "PodSecurity"
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_next_target_follows_at_once_although_the_first_delete_of_a_job_fails() {
     let spec = as_job(shell("true")).with("targets", ["east", "local"]);
-    let rig = Rig { targets: vec!["east"], ..Rig::default() }.with_action(&spec);
-    let first = rig.until(|status| !status.attempt_history.is_empty()).await.attempt_history.remove(0);
+    let rig = Rig {
+        targets: vec!["east"],
+        ..Rig::default()
+    }
+    .with_action(&spec);
+    let first = rig
+        .until(|status| !status.attempt_history.is_empty())
+        .await
+        .attempt_history
+        .remove(0);
     rig.api.fail_once("DELETE jobs", Fault::Refuse(500));
     report_refusal(&rig, "Job", &first.workload, "FailedCreate");
-    rig.until(|status| status.attempt_history.last().is_some_and(|record| record.target == "local")).await;
-    assert_eq!(rig.api.take_requests().iter().filter(|request| *request == "DELETE jobs").count(), 2);
+    rig.until(|status| {
+        status
+            .attempt_history
+            .last()
+            .is_some_and(|record| record.target == "local")
+    })
+    .await;
+    assert_eq!(
+        rig.api
+            .take_requests()
+            .iter()
+            .filter(|request| *request == "DELETE jobs")
+            .count(),
+        2
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -54,7 +93,11 @@ async fn a_pod_that_has_a_copy_of_the_workloads_metadata_is_never_written_to() {
     let owner = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": "a-0", "uid": job["uid"], "controller": true}]);
     let metadata =
         json!({"labels": job["labels"], "annotations": job["annotations"], "ownerReferences": owner});
-    rig.api.apply("pods", "a-0-runner", &shell("true")["template"].take().with("metadata", metadata));
+    rig.api.apply(
+        "pods",
+        "a-0-runner",
+        &shell("true")["template"].take().with("metadata", metadata),
+    );
     rig.set_pod("a-0-runner", None).await;
     rig.reaches("Initializing").await;
     rig.edit(&json!({"abort": true}));
@@ -62,5 +105,10 @@ async fn a_pod_that_has_a_copy_of_the_workloads_metadata_is_never_written_to() {
     taskaction_testbed::wait::until("the Job is gone", || rig.api.get("jobs", "a-0") == Value::Null)
         .await
         .unwrap();
-    assert!(rig.api.take_requests().iter().all(|request| !request.ends_with("pods")));
+    assert!(
+        rig.api
+            .take_requests()
+            .iter()
+            .all(|request| !request.ends_with("pods"))
+    );
 }

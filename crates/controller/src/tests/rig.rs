@@ -49,10 +49,17 @@ impl Rig {
             fence: None,
             wake: queue.waker(),
         };
-        let targets =
-            Targets::new(self.targets.iter().map(|name| Target::named(name)).collect(), Vec::new()).unwrap();
+        let targets = Targets::new(
+            self.targets.iter().map(|name| Target::named(name)).collect(),
+            Vec::new(),
+        )
+        .unwrap();
         let connect = |target: &Target| {
-            Arc::new(TargetClient::with_client(target.clone(), self.api.client(), shared.clone()))
+            Arc::new(TargetClient::with_client(
+                target.clone(),
+                self.api.client(),
+                shared.clone(),
+            ))
         };
         let kinds = json!([
             {"apiVersion": "batch/v1", "kind": "Job"},
@@ -60,7 +67,9 @@ impl Rig {
             {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"},
         ]);
         let kinds: Vec<_> = serde_json::from_value(kinds).unwrap();
-        let environment = Environment { sites: targets.all().iter().map(connect).collect() };
+        let environment = Environment {
+            sites: targets.all().iter().map(connect).collect(),
+        };
         let mut plugins = taskaction_workloads::start(&environment, StartGrace::default(), &kinds);
         self.plugin.iter().for_each(|plugin| plugins.add(plugin.clone()));
         let controller = Controller::start(Components {
@@ -69,9 +78,15 @@ impl Rig {
             queue,
             plugins,
             sinks: Vec::new(),
-            translators: Translators { all: Vec::new(), targets: Arc::new(targets) },
+            translators: Translators {
+                all: Vec::new(),
+                targets: Arc::new(targets),
+            },
             // Pauses that are stored in status follow the wall clock, which cannot be paused.
-            policy: Policy { system_failure_backoff: Duration::ZERO, ..Policy::default() },
+            policy: Policy {
+                system_failure_backoff: Duration::ZERO,
+                ..Policy::default()
+            },
             metrics: Arc::new(Metrics::new(&[])),
         });
         let task = tokio::spawn(async move { controller.run(&CancellationToken::new()).await });
@@ -98,9 +113,10 @@ impl Rig {
 
     /// Waits until an object exists and is as wanted.
     pub async fn object(&self, resource: &str, name: &str, holds: impl Fn(&Value) -> bool) {
-        let waited =
-            until("", || Some(self.api.get(resource, name)).is_some_and(|it| it.is_object() && holds(&it)))
-                .await;
+        let waited = until("", || {
+            Some(self.api.get(resource, name)).is_some_and(|it| it.is_object() && holds(&it))
+        })
+        .await;
         assert!(waited.is_ok(), "{}", self.api.get(resource, name));
     }
 
@@ -110,7 +126,10 @@ impl Rig {
         let now = Timestamp::now().to_string();
         let (phase, state) = match exit_code {
             None => ("Running", json!({"running": {"startedAt": now}})),
-            Some(code) => ("Succeeded", json!({"terminated": {"exitCode": code, "finishedAt": now}})),
+            Some(code) => (
+                "Succeeded",
+                json!({"terminated": {"exitCode": code, "finishedAt": now}}),
+            ),
         };
         let status = json!({"phase": phase, "containerStatuses": [{"name": "main", "state": state}]});
         self.api.apply("pods", name, &json!({"status": status}));

@@ -11,17 +11,29 @@ use crate::messages::{
 };
 
 pub fn compute(template: &TaskTemplate, mut inputs: LiteralMap, suffix: &str) -> Result<String, String> {
-    let id = Identifier { version: String::new(), ..template.id.clone().unwrap_or_default() };
+    let id = Identifier {
+        version: String::new(),
+        ..template.id.clone().unwrap_or_default()
+    };
     let interface = template.interface.clone().unwrap_or_default();
     let short = |variables: Option<VariableMap>| {
         Ok::<_, String>(BASE64URL_NOPAD.encode(&hash(&variables.unwrap_or_default())?[..6]))
     };
-    for ignored in template.metadata.iter().flat_map(|metadata| &metadata.cache_ignore_input_vars) {
+    for ignored in template
+        .metadata
+        .iter()
+        .flat_map(|metadata| &metadata.cache_ignore_input_vars)
+    {
         inputs.literals.remove(ignored);
     }
     inputs.literals.values_mut().for_each(reduce);
-    let (id, inputs) = (BASE64.encode(&hash(&id)?), BASE64URL_NOPAD.encode(&hash(&inputs)?));
-    Ok(format!("{id}-{}-{}-{inputs}-{suffix}", short(interface.inputs)?, short(interface.outputs)?))
+    let id = BASE64.encode(&hash(&id)?);
+    let inputs = BASE64URL_NOPAD.encode(&hash(&inputs)?);
+    Ok(format!(
+        "{id}-{}-{}-{inputs}-{suffix}",
+        short(interface.inputs)?,
+        short(interface.outputs)?
+    ))
 }
 
 /// A literal that has a `hash` field is hashed by that field alone, and not by its value.
@@ -56,7 +68,11 @@ fn object_hash(value: &Value) -> [u8; 32] {
             (b'd', pairs.into_iter().flatten().flatten().collect())
         }
     };
-    Sha256::new().chain_update([tag]).chain_update(body).finalize().into()
+    Sha256::new()
+        .chain_update([tag])
+        .chain_update(body)
+        .finalize()
+        .into()
 }
 
 /// Sign, exponent, and the bits of a mantissa in (0.5, 1] from its units digit on.
@@ -64,12 +80,15 @@ fn normalised(number: f64) -> String {
     if number == 0.0 {
         return "+0:".to_owned();
     }
-    let (mut mantissa, mut exponent) = (number.abs(), 0);
+    let mut mantissa = number.abs();
+    let mut exponent = 0;
     while mantissa > 1.0 {
-        (mantissa, exponent) = (mantissa / 2.0, exponent + 1);
+        mantissa /= 2.0;
+        exponent += 1;
     }
     while mantissa <= 0.5 {
-        (mantissa, exponent) = (mantissa * 2.0, exponent - 1);
+        mantissa *= 2.0;
+        exponent -= 1;
     }
     let mut text = format!("{}{exponent}:", if number < 0.0 { '-' } else { '+' });
     while mantissa > 0.0 {
@@ -101,8 +120,14 @@ mod tests {
                 .ends_with("=-GKw-c0Pw-GKw-c0Pw-GKw-c0PwFokMUQ6T-TUmEWnZ4_VlQ2Qpgw-vCTT0-OQ-v1")
         );
         let two = key(json!({}), &json!({"1": integer(1), "2": integer(2)}));
-        assert!(two.ends_with("-GQid5LjHbakcW68DS3P2jp80QLbiF0olFHF2hTh5bg8-v1"), "{two}");
-        assert_eq!([1.0, 1.5, -0.25, 0.0].map(normalised), ["+0:1", "+1:011", "--2:1", "+0:"]);
+        assert!(
+            two.ends_with("-GQid5LjHbakcW68DS3P2jp80QLbiF0olFHF2hTh5bg8-v1"),
+            "{two}"
+        );
+        assert_eq!(
+            [1.0, 1.5, -0.25, 0.0].map(normalised),
+            ["+0:1", "+1:011", "--2:1", "+0:"]
+        );
     }
 
     #[test]
@@ -112,7 +137,13 @@ mod tests {
             let hashed = json!({"hash": hash, "scalar": integer(n)["scalar"]});
             json!({"seed": integer(n), "list": {"metadata": {"n": n.to_string()}, "collection": {"literals": [hashed]}}})
         };
-        assert_eq!(key(template("1"), &inputs(1, "h")), key(template("2"), &inputs(2, "h")));
-        assert_ne!(key(template("1"), &inputs(1, "h")), key(template("1"), &inputs(1, "other")));
+        assert_eq!(
+            key(template("1"), &inputs(1, "h")),
+            key(template("2"), &inputs(2, "h"))
+        );
+        assert_ne!(
+            key(template("1"), &inputs(1, "h")),
+            key(template("1"), &inputs(1, "other"))
+        );
     }
 }

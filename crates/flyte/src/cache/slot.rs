@@ -25,13 +25,23 @@ pub struct Slot {
 
 impl Slot {
     pub async fn get(&self) -> Result<Option<CachedOutput>, RpcError> {
-        let base_request = Some(v1::GetCacheRequest { key: self.key.clone() });
-        let request = v2::GetCacheRequest { base_request, identifier: Some(self.scope.clone()) };
-        Ok(self.service.call::<v1::GetCacheResponse>("Get", &request).await?.output)
+        let base_request = Some(v1::GetCacheRequest {
+            key: self.key.clone(),
+        });
+        let request = v2::GetCacheRequest {
+            base_request,
+            identifier: Some(self.scope.clone()),
+        };
+        Ok(self
+            .service
+            .call::<v1::GetCacheResponse>("Get", &request)
+            .await?
+            .output)
     }
 
     pub async fn put(&self, task: &FlyteTask, attempt: i32, overwrite: bool) -> Result<(), RpcError> {
-        let (names, id) = (&task.names, task.template.id.clone().unwrap_or_default());
+        let names = &task.names;
+        let id = task.template.id.clone().unwrap_or_default();
         let provenance = [
             ("task-version", id.version.clone()),
             ("exec-project", names.project.clone()),
@@ -49,33 +59,56 @@ impl Slot {
             created_at: Some(timestamp(Timestamp::now())),
             last_updated_at: None,
         };
-        let output = Some(Output::OutputUri(task.directory(attempt).join("outputs.pb").to_string()));
+        let output = Some(Output::OutputUri(
+            task.directory(attempt).join("outputs.pb").to_string(),
+        ));
         let base_request = Some(v1::PutCacheRequest {
             key: self.key.clone(),
-            output: Some(CachedOutput { output, metadata: Some(metadata) }),
+            output: Some(CachedOutput {
+                output,
+                metadata: Some(metadata),
+            }),
             overwrite: Some(v1::OverwriteOutput { overwrite }),
         });
         self.service
-            .call("Put", &v2::PutCacheRequest { base_request, identifier: Some(self.scope.clone()) })
+            .call(
+                "Put",
+                &v2::PutCacheRequest {
+                    base_request,
+                    identifier: Some(self.scope.clone()),
+                },
+            )
             .await
     }
 
     /// Returns who holds the reservation.
     pub async fn reserve(&self) -> Result<String, RpcError> {
-        let (key, owner_id, heartbeat_interval) =
-            (self.key.clone(), self.owner.clone(), self.interval.try_into().ok());
-        let base_request = Some(v1::GetOrExtendReservationRequest { key, owner_id, heartbeat_interval });
-        let request =
-            v2::GetOrExtendReservationRequest { base_request, identifier: Some(self.scope.clone()) };
+        let key = self.key.clone();
+        let owner_id = self.owner.clone();
+        let heartbeat_interval = self.interval.try_into().ok();
+        let base_request = Some(v1::GetOrExtendReservationRequest {
+            key,
+            owner_id,
+            heartbeat_interval,
+        });
+        let request = v2::GetOrExtendReservationRequest {
+            base_request,
+            identifier: Some(self.scope.clone()),
+        };
         let reply: v1::GetOrExtendReservationResponse =
             self.service.call("GetOrExtendReservation", &request).await?;
         Ok(reply.reservation.unwrap_or_default().owner_id)
     }
 
     pub async fn release(&self) -> Result<(), RpcError> {
-        let base_request =
-            Some(v1::ReleaseReservationRequest { key: self.key.clone(), owner_id: self.owner.clone() });
-        let request = v2::ReleaseReservationRequest { base_request, identifier: Some(self.scope.clone()) };
+        let base_request = Some(v1::ReleaseReservationRequest {
+            key: self.key.clone(),
+            owner_id: self.owner.clone(),
+        });
+        let request = v2::ReleaseReservationRequest {
+            base_request,
+            identifier: Some(self.scope.clone()),
+        };
         self.service.call("ReleaseReservation", &request).await
     }
 }

@@ -42,8 +42,10 @@ impl Endpoint {
         let channel = || {
             // gRPC's own forms, such as dns:///host:8000, end in the address.
             let address = settings.endpoint.rsplit('/').next().unwrap_or_default();
-            let endpoint =
-                Channel::from_shared(format!("{}://{address}", if is_insecure { "http" } else { "https" }))?;
+            let endpoint = Channel::from_shared(format!(
+                "{}://{address}",
+                if is_insecure { "http" } else { "https" }
+            ))?;
             let endpoint = if is_insecure {
                 endpoint
             } else {
@@ -85,13 +87,22 @@ impl Endpoint {
 
     pub async fn categories(&self) -> Result<Vec<Category>, Fault> {
         let listed: ListResponse = self.list().await.map_err(|status| self.outage(&status, None))?;
-        Ok(listed.connectors.into_iter().flat_map(|connector| connector.categories).collect())
+        Ok(listed
+            .connectors
+            .into_iter()
+            .flat_map(|connector| connector.categories)
+            .collect())
     }
 
     /// Returns the connector's reference to the job.
     pub async fn create(&self, request: CreateRequest) -> Result<Vec<u8>, Fault> {
         // An outage that shows in this call cannot have hidden a job. One that showed in the create could.
-        if let Some(status) = self.list().await.err().filter(|status| status.code() != Code::Unimplemented) {
+        if let Some(status) = self
+            .list()
+            .await
+            .err()
+            .filter(|status| status.code() != Code::Unimplemented)
+        {
             return Err(self.outage(&status, None).with_nothing_created());
         }
         let connection = request.connection.clone();
@@ -104,8 +115,10 @@ impl Endpoint {
     pub async fn get(&self, request: JobRequest) -> Result<Resource, Fault> {
         let connection = request.connection.clone();
         let answer = self.call::<GetResponse>("GetTask", request).await;
-        let mut resource =
-            answer.map_err(|status| self.outage(&status, connection.as_ref()))?.resource.unwrap_or_default();
+        let mut resource = answer
+            .map_err(|status| self.outage(&status, connection.as_ref()))?
+            .resource
+            .unwrap_or_default();
         resource.message = text::capped(&without_secrets(&resource.message, connection.as_ref()), 8192);
         resource.log_links.truncate(16);
         resource
@@ -117,7 +130,9 @@ impl Endpoint {
 
     pub async fn delete(&self, request: JobRequest) -> Result<(), Fault> {
         let connection = request.connection.clone();
-        self.call("DeleteTask", request).await.map_err(|status| self.outage(&status, connection.as_ref()))
+        self.call("DeleteTask", request)
+            .await
+            .map_err(|status| self.outage(&status, connection.as_ref()))
     }
 
     async fn list(&self) -> Result<ListResponse, Status> {
@@ -129,53 +144,83 @@ impl Endpoint {
         method: &str,
         request: impl Message + 'static,
     ) -> Result<Reply, Status> {
-        let service =
-            if method == "ListConnectors" { "ConnectorMetadataService" } else { "AsyncConnectorService" };
+        let service = if method == "ListConnectors" {
+            "ConnectorMetadataService"
+        } else {
+            "AsyncConnectorService"
+        };
         let mut grpc = Grpc::new(self.channel.clone().map_err(Status::unavailable)?)
             .max_decoding_message_size(REPLY_LIMIT);
         let path = format!("/flyteidl2.connector.{service}/{method}")
             .parse()
             .map_err(|_| Status::unimplemented(method))?;
         let call = async {
-            grpc.ready().await.map_err(|error| Status::unavailable(text::error_chain(&error)))?;
-            Ok(grpc.unary(tonic::Request::new(request), path, ProstCodec::default()).await?.into_inner())
+            grpc.ready()
+                .await
+                .map_err(|error| Status::unavailable(text::error_chain(&error)))?;
+            Ok(grpc
+                .unary(tonic::Request::new(request), path, ProstCodec::default())
+                .await?
+                .into_inner())
         };
         let limit = self.settings.timeout(method);
         timeout(limit, call).await.unwrap_or_else(|_| {
-            Err(Status::deadline_exceeded(format!("no answer to {method} within {limit:?}")))
+            Err(Status::deadline_exceeded(format!(
+                "no answer to {method} within {limit:?}"
+            )))
         })
     }
 
     fn outage(&self, status: &Status, connection: Option<&Connection>) -> Fault {
-        let words = status.source().map_or(status.message().to_owned(), text::error_chain);
+        let words = status
+            .source()
+            .map_or(status.message().to_owned(), text::error_chain);
         Fault::system(
             Cause::Connector,
-            format!("the connector {}: {}", self.address(), without_secrets(&words, connection)),
+            format!(
+                "the connector {}: {}",
+                self.address(),
+                without_secrets(&words, connection)
+            ),
         )
     }
 }
 
 /// The SDK's server answers `INTERNAL` for whatever a connector raises, so that too is a refusal.
 fn verdict_on_create(status: &Status, fault: Fault) -> Fault {
-    let is_unanswered = matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled);
+    let is_unanswered = matches!(
+        status.code(),
+        Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled
+    );
     let (verdict, cause) = match status.code() {
         // An error with a source comes from the transport, and not from the connector.
         _ if is_unanswered || status.source().is_some() => {
-            return Fault { create_outcome: CreateOutcome::Unknown, ..fault };
+            return Fault {
+                create_outcome: CreateOutcome::Unknown,
+                ..fault
+            };
         }
         Code::ResourceExhausted => (Verdict::Wait, Cause::Throttled),
         _ => (Verdict::Invalid, Cause::Code("ConnectorRefused")),
     };
-    Fault { verdict, cause, ..fault.with_nothing_created() }
+    Fault {
+        verdict,
+        cause,
+        ..fault.with_nothing_created()
+    }
 }
 
 /// A connector may quote what it was given.
 fn without_secrets(words: &str, connection: Option<&Connection>) -> String {
-    let secrets =
-        connection.iter().flat_map(|connection| connection.secrets.values()).map(|secret| secret.trim());
+    let secrets = connection
+        .iter()
+        .flat_map(|connection| connection.secrets.values())
+        .map(|secret| secret.trim());
     secrets
         .filter(|secret| !secret.is_empty())
-        .fold(words.to_owned(), |words, secret| words.replace(secret, "[secret]"))
+        .fold(words.to_owned(), |words, secret| {
+            words.replace(secret, "[secret]")
+        })
 }
 
 #[cfg(test)]
@@ -186,15 +231,39 @@ mod tests {
     fn only_an_answer_of_the_connectors_own_proves_that_no_job_exists() {
         let broken = Status::from_error(Box::new(std::io::Error::other("connection reset")));
         for (status, verdict, create_outcome) in [
-            (Status::internal("no such table"), Verdict::Invalid, CreateOutcome::NotCreated),
-            (Status::not_found("no connector for it"), Verdict::Invalid, CreateOutcome::NotCreated),
-            (Status::resource_exhausted("slow down"), Verdict::Wait, CreateOutcome::NotCreated),
-            (Status::unavailable("upstream reset"), Verdict::System, CreateOutcome::Unknown),
-            (Status::deadline_exceeded(""), Verdict::System, CreateOutcome::Unknown),
+            (
+                Status::internal("no such table"),
+                Verdict::Invalid,
+                CreateOutcome::NotCreated,
+            ),
+            (
+                Status::not_found("no connector for it"),
+                Verdict::Invalid,
+                CreateOutcome::NotCreated,
+            ),
+            (
+                Status::resource_exhausted("slow down"),
+                Verdict::Wait,
+                CreateOutcome::NotCreated,
+            ),
+            (
+                Status::unavailable("upstream reset"),
+                Verdict::System,
+                CreateOutcome::Unknown,
+            ),
+            (
+                Status::deadline_exceeded(""),
+                Verdict::System,
+                CreateOutcome::Unknown,
+            ),
             (broken, Verdict::System, CreateOutcome::Unknown),
         ] {
             let fault = verdict_on_create(&status, Fault::system(Cause::Connector, ""));
-            assert_eq!((fault.verdict, fault.create_outcome), (verdict, create_outcome), "{status}");
+            assert_eq!(
+                (fault.verdict, fault.create_outcome),
+                (verdict, create_outcome),
+                "{status}"
+            );
         }
     }
 }

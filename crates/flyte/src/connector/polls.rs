@@ -28,7 +28,11 @@ struct Poll {
 
 impl Polls {
     pub fn new(wake: Waker, interval: Duration) -> Self {
-        Self { by_action: Mutex::default(), wake, interval }
+        Self {
+            by_action: Mutex::default(),
+            wake,
+            interval,
+        }
     }
 
     /// Starts `poll` if one is due, and wakes the action when that has its answer. If none is in flight, this
@@ -39,23 +43,35 @@ impl Polls {
         handle: &str,
         poll: impl Future<Output = Answer> + Send + 'static,
     ) -> (Option<Answer>, Option<Duration>) {
-        let (mut by_action, now) = (self.by_action.lock(), Instant::now());
-        if by_action.get(action).is_some_and(|earlier| earlier.handle != handle) {
+        let mut by_action = self.by_action.lock();
+        let now = Instant::now();
+        if by_action
+            .get(action)
+            .is_some_and(|earlier| earlier.handle != handle)
+        {
             by_action.remove(action);
         }
-        let new = || Poll { handle: handle.to_owned(), latest: Arc::default(), in_flight: None, began: now };
+        let new = || Poll {
+            handle: handle.to_owned(),
+            latest: Arc::default(),
+            in_flight: None,
+            began: now,
+        };
         let state = by_action.entry(action.clone()).or_insert_with(new);
         let (answer, answered_at) = state.latest.lock().clone().unzip();
         state.in_flight.take_if(|_| answered_at >= Some(state.began));
         let due_in = answered_at.and_then(|at| (at + self.interval).checked_duration_since(now));
         if state.in_flight.is_none() && due_in.is_none() && !is_final(answer.as_ref()) {
-            let (latest, wake, action) = (state.latest.clone(), self.wake.clone(), action.clone());
+            let latest = state.latest.clone();
+            let wake = self.wake.clone();
+            let action = action.clone();
             let task = tokio::spawn(async move {
                 let answer = poll.await;
                 *latest.lock() = Some((answer, Instant::now()));
                 wake(&action);
             });
-            (state.in_flight, state.began) = (Some(AbortOnDropHandle::new(task)), now);
+            state.in_flight = Some(AbortOnDropHandle::new(task));
+            state.began = now;
         }
         (answer, due_in)
     }
@@ -76,8 +92,14 @@ impl Polls {
     }
 
     fn answer(&self, action: &Key, handle: &str) -> Option<Answer> {
-        let latest =
-            self.by_action.lock().get(action).filter(|poll| poll.handle == handle)?.latest.lock().clone();
+        let latest = self
+            .by_action
+            .lock()
+            .get(action)
+            .filter(|poll| poll.handle == handle)?
+            .latest
+            .lock()
+            .clone();
         latest.map(|(answer, _)| answer)
     }
 }

@@ -18,17 +18,33 @@ use crate::{
 };
 
 pub async fn create(task: &FlyteTask, attempt: i32, cluster: &Client) -> Result<CreateRequest, Fault> {
-    let inputs =
-        if task.input_variables().is_empty() { bytes::Bytes::new() } else { task.input_bytes().await? };
-    let (names, identity) =
-        (task.names.clone(), task.template.security_context.clone().and_then(|context| context.run_as));
-    let own_account =
-        identity.as_ref().map(|it| it.k8s_service_account.clone()).filter(|name| !name.is_empty());
-    let run = RunIdentifier { project: names.project, domain: names.domain, name: names.run };
+    let inputs = if task.input_variables().is_empty() {
+        bytes::Bytes::new()
+    } else {
+        task.input_bytes().await?
+    };
+    let names = task.names.clone();
+    let identity = task
+        .template
+        .security_context
+        .clone()
+        .and_then(|context| context.run_as);
+    let own_account = identity
+        .as_ref()
+        .map(|it| it.k8s_service_account.clone())
+        .filter(|name| !name.is_empty());
+    let run = RunIdentifier {
+        project: names.project,
+        domain: names.domain,
+        name: names.run,
+    };
     let metadata = ExecutionMetadata {
         id: Some(ExecutionId {
             task: task.template.id.clone(),
-            node: Some(NodeId { action: names.action, run: Some(run) }),
+            node: Some(NodeId {
+                action: names.action,
+                run: Some(run),
+            }),
             retry: attempt.saturating_sub(1).try_into().unwrap_or(0),
         }),
         namespace: task.action.namespace.clone(),
@@ -64,12 +80,12 @@ pub async fn about(
 
 /// The template with its container's arguments filled in. Reflection keeps the fields that we do not know.
 fn rendered_template(task: &FlyteTask, attempt: i32, inputs: Option<&LiteralMap>) -> Result<Vec<u8>, Fault> {
-    let (mut template, variables) = (
-        reflect::<TaskTemplate>(&task.encoded_template).map_err(bad_task)?,
-        Variables::new(task, attempt, inputs),
-    );
+    let mut template = reflect::<TaskTemplate>(&task.encoded_template).map_err(bad_task)?;
+    let variables = Variables::new(task, attempt, inputs);
     if template.has_field_by_name("container") {
-        let container = template.get_field_by_name_mut("container").and_then(Value::as_message_mut);
+        let container = template
+            .get_field_by_name_mut("container")
+            .and_then(Value::as_message_mut);
         let arguments = container
             .and_then(|container| container.get_field_by_name_mut("args"))
             .and_then(Value::as_list_mut);
@@ -83,8 +99,9 @@ fn rendered_template(task: &FlyteTask, attempt: i32, inputs: Option<&LiteralMap>
 async fn connection(task: &FlyteTask, cluster: &Client) -> Result<Connection, Fault> {
     let custom = task.template.custom.as_ref().map(struct_to_json);
     let connection = custom.map(from_json::<Connection>).transpose();
-    let mut connection =
-        connection.map_err(|error| bad_task(format!("custom: {error}")))?.unwrap_or_default();
+    let mut connection = connection
+        .map_err(|error| bad_task(format!("custom: {error}")))?
+        .unwrap_or_default();
     for secret in connection.secrets.values_mut() {
         *secret = secrets::value(task, secret, cluster).await?;
     }

@@ -28,21 +28,38 @@ type Listings = BTreeMap<String, Vec<Category>>;
 impl Routes {
     pub fn new(settings: Arc<Settings>) -> Self {
         let config = &settings.files.plugins.connectors;
-        let named = config.connectors.values().chain(config.connector_apps.values()).map(|it| (it, false));
-        let deployments =
-            named.chain([(&config.default_connector, true)]).filter(|(it, _)| !it.endpoint.is_empty());
+        let named = config
+            .connectors
+            .values()
+            .chain(config.connector_apps.values())
+            .map(|it| (it, false));
+        let deployments = named
+            .chain([(&config.default_connector, true)])
+            .filter(|(it, _)| !it.endpoint.is_empty());
         let connect = |(it, is_default): (&Deployment, bool)| {
             (
                 it.endpoint.clone(),
-                Arc::new(Endpoint::new(it.clone(), it.insecure.unwrap_or(is_default), config.poll_limits())),
+                Arc::new(Endpoint::new(
+                    it.clone(),
+                    it.insecure.unwrap_or(is_default),
+                    config.poll_limits(),
+                )),
             )
         };
-        Self { endpoints: deployments.map(connect).collect(), listings: Mutex::default(), settings }
+        Self {
+            endpoints: deployments.map(connect).collect(),
+            listings: Mutex::default(),
+            settings,
+        }
     }
 
     pub async fn keep_discovering(self: Arc<Self>, has_discovered: watch::Sender<bool>) {
         let list = async |endpoint: &Endpoint| match endpoint.categories().await {
-            Ok(categories) => drop(self.listings.lock().insert(endpoint.address().to_owned(), categories)),
+            Ok(categories) => drop(
+                self.listings
+                    .lock()
+                    .insert(endpoint.address().to_owned(), categories),
+            ),
             Err(fault) => tracing::debug!(error = fault.message, "cannot list a connector's task types"),
         };
         loop {
@@ -65,22 +82,30 @@ impl Routes {
 
     /// Whether a connector has said that it takes this task.
     pub fn is_listed(&self, task: &FlyteTask) -> bool {
-        self.listings.lock().values().flatten().any(|category| *category == category_of(task))
+        self.listings
+            .lock()
+            .values()
+            .flatten()
+            .any(|category| *category == category_of(task))
     }
 
     pub fn endpoint_for(&self, task: &FlyteTask) -> Result<Arc<Endpoint>, Fault> {
-        let (config, listings) = (&self.settings.files.plugins.connectors, self.listings.lock());
+        let config = &self.settings.files.plugins.connectors;
+        let listings = self.listings.lock();
         let id = task.template.id.clone().unwrap_or_default();
         let chosen = choose(config, &listings, &category_of(task), (&id.project, &id.domain));
-        if let Some(silent) =
-            self.endpoints.keys().find(|address| chosen.is_none() && !listings.contains_key(*address))
+        if let Some(silent) = self
+            .endpoints
+            .keys()
+            .find(|address| chosen.is_none() && !listings.contains_key(*address))
         {
             return Err(Fault::system(
                 Cause::Connector,
                 format!("the connector {silent} has not said which task types it takes"),
             ));
         }
-        self.at(&chosen.unwrap_or(&config.default_connector).endpoint).ok_or_else(|| no_connector(task))
+        self.at(&chosen.unwrap_or(&config.default_connector).endpoint)
+            .ok_or_else(|| no_connector(task))
     }
 }
 
@@ -93,7 +118,10 @@ pub fn no_connector(task: &FlyteTask) -> Fault {
 }
 
 pub(super) fn category_of(task: &FlyteTask) -> Category {
-    Category { name: task.template.r#type.clone(), version: task.template.task_type_version }
+    Category {
+        name: task.template.r#type.clone(),
+        version: task.template.task_type_version,
+    }
 }
 
 /// The one that is most particular to the task's project and domain. Among equals, an app goes before
@@ -104,10 +132,15 @@ fn choose<'a>(
     category: &Category,
     (project, domain): (&str, &str),
 ) -> Option<&'a Deployment> {
-    let lists_it =
-        |it: &&Deployment| listings.get(&it.endpoint).is_some_and(|listed| listed.contains(category));
-    let assigned =
-        config.connector_for_task_types.get(&category.name).and_then(|name| config.connectors.get(name));
+    let lists_it = |it: &&Deployment| {
+        listings
+            .get(&it.endpoint)
+            .is_some_and(|listed| listed.contains(category))
+    };
+    let assigned = config
+        .connector_for_task_types
+        .get(&category.name)
+        .and_then(|name| config.connectors.get(name));
     let default = Some(&config.default_connector)
         .filter(|it| lists_it(it) || config.supported_task_types.contains(&category.name));
     let weakest_first = (default.into_iter())
@@ -136,9 +169,15 @@ mod tests {
             "supportedTaskTypes": ["legacy"],
         }))
         .unwrap();
-        let category = |name: &str, version| Category { name: name.to_owned(), version };
+        let category = |name: &str, version| Category {
+            name: name.to_owned(),
+            version,
+        };
         let listing = |(address, types): (&str, &[&str])| {
-            (address.to_owned(), types.iter().map(|name| category(name, 0)).collect())
+            (
+                address.to_owned(),
+                types.iter().map(|name| category(name, 0)).collect(),
+            )
         };
         let listings = [
             ("default", &["query"][..]),
@@ -157,7 +196,11 @@ mod tests {
             ("legacy", 0, "ml", Some("default")),
         ] {
             let chosen = choose(&config, &listings, &category(name, version), (project, "dev"));
-            assert_eq!(chosen.map(|it| it.endpoint.as_str()), expected, "{name} {version} {project}");
+            assert_eq!(
+                chosen.map(|it| it.endpoint.as_str()),
+                expected,
+                "{name} {version} {project}"
+            );
         }
     }
 }

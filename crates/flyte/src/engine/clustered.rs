@@ -60,7 +60,8 @@ fn rank(suffix: &str) -> Option<&str> {
 
 fn manifest(parts: &Parts<'_>) -> Result<Value, Fault> {
     let spec: Spec = parts.custom()?;
-    let (replicas, restarts) = (spec.replicas, spec.failure_policy.max_restarts);
+    let replicas = spec.replicas;
+    let restarts = spec.failure_policy.max_restarts;
     if !(1..=MOST_REPLICAS).contains(&replicas) || spec.nproc_per_node == 0 {
         return Err(bad_task(format!(
             "a clustered task needs 1 to {MOST_REPLICAS} replicas, and an nproc_per_node of at least 1"

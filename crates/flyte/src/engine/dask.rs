@@ -60,11 +60,14 @@ impl Group {
 }
 
 fn manifest(parts: &Parts<'_>) -> Result<Value, Fault> {
-    let (job, steady) = (parts.custom::<Job>()?, parts.uninterruptible());
+    let job = parts.custom::<Job>()?;
+    let steady = parts.uninterruptible();
     let mut runner = steady.pod()?;
     primary(&mut runner)["name"] = RUNNER.into();
-    let scheduler =
-        scheduler(steady.pod_with(|container| job.scheduler.apply(container))?, dashboard_prefix(parts));
+    let scheduler = scheduler(
+        steady.pod_with(|container| job.scheduler.apply(container))?,
+        dashboard_prefix(parts),
+    );
     let worker = worker(parts.pod_with(|container| job.workers.apply(container))?);
     let port =
         |name: &str, port: u16| json!({"name": name, "protocol": "TCP", "port": port, "targetPort": name});
@@ -85,11 +88,19 @@ fn manifest(parts: &Parts<'_>) -> Result<Value, Fault> {
 /// The path under which a proxy shows the dashboard, according to the first such link in Flyte's config.
 fn dashboard_prefix(parts: &Parts<'_>) -> Option<String> {
     let templates = parts.task.settings.files.plugins.dask.logs.templates();
-    let dashboard = templates.iter().find(|template| template.link_type.eq_ignore_ascii_case("dashboard"))?;
+    let dashboard = templates
+        .iter()
+        .find(|template| template.link_type.eq_ignore_ascii_case("dashboard"))?;
     let link = filled_for_the_task(dashboard.template_uris.first()?, &parts.task, parts.run.attempt);
     let address = reqwest::Url::parse("http://host").ok()?.join(&link).ok()?;
-    Some(address.path().trim_end_matches("/status").trim_end_matches('/').to_owned())
-        .filter(|path| !path.is_empty())
+    Some(
+        address
+            .path()
+            .trim_end_matches("/status")
+            .trim_end_matches('/')
+            .to_owned(),
+    )
+    .filter(|path| !path.is_empty())
 }
 
 fn scheduler(pod: Value, dashboard_prefix: Option<String>) -> Value {
@@ -112,11 +123,19 @@ fn scheduler(pod: Value, dashboard_prefix: Option<String>) -> Value {
 fn worker(pod: Value) -> Value {
     let mut spec = as_service(pod, "dask-worker");
     let container = &mut spec["containers"][0];
-    let limit = |resource: &str| container["resources"]["limits"][resource].as_str().map(str::to_owned);
-    let threads =
-        limit("cpu").and_then(|cpu| quantity::nanos(&cpu)).map(|nanos| nanos.div_ceil(ONE_CPU).to_string());
+    let limit = |resource: &str| {
+        container["resources"]["limits"][resource]
+            .as_str()
+            .map(str::to_owned)
+    };
+    let threads = limit("cpu")
+        .and_then(|cpu| quantity::nanos(&cpu))
+        .map(|nanos| nanos.div_ceil(ONE_CPU).to_string());
     let options = [("--nthreads", threads), ("--memory-limit", limit("memory"))];
-    let options = options.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten();
+    let options = options
+        .into_iter()
+        .filter_map(|(flag, value)| Some([flag.to_owned(), value?]))
+        .flatten();
     container["args"] = ["dask", "worker", "--name", "$(DASK_WORKER_NAME)"]
         .map(str::to_owned)
         .into_iter()
@@ -128,6 +147,7 @@ fn worker(pod: Value) -> Value {
 /// The spec of a Pod that a Deployment keeps running.
 fn as_service(mut pod: Value, container: &str) -> Value {
     let mut spec = pod["spec"].take();
-    (spec["restartPolicy"], spec["containers"][0]["name"]) = ("Always".into(), container.into());
+    spec["restartPolicy"] = "Always".into();
+    spec["containers"][0]["name"] = container.into();
     spec
 }

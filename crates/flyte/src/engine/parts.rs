@@ -66,7 +66,10 @@ impl Parts<'_> {
     /// `edit` changes the primary container before default resources and PodTemplates are applied.
     pub fn pod_with(&self, edit: impl FnOnce(&mut Container)) -> Result<Value, Fault> {
         let mut draft = Draft::new(&self.task, self.run.attempt)?;
-        draft.spec.containers.sort_by_key(|container| container.name != draft.primary);
+        draft
+            .spec
+            .containers
+            .sort_by_key(|container| container.name != draft.primary);
         if let Some(primary) = draft.primary_container() {
             edit(primary);
         }
@@ -89,9 +92,10 @@ impl Parts<'_> {
             )?;
             keep_last_of_each_variable(pod);
         }
-        for (field, entries) in
-            [("labels", &group.metadata.labels), ("annotations", &group.metadata.annotations)]
-        {
+        for (field, entries) in [
+            ("labels", &group.metadata.labels),
+            ("annotations", &group.metadata.annotations),
+        ] {
             for (key, value) in entries {
                 pod["metadata"][field][key] = value.as_str().into();
             }
@@ -101,12 +105,21 @@ impl Parts<'_> {
 
     /// The task's own service account, or else the platform's, or else `fallback`.
     pub fn service_account<'a>(&'a self, fallback: &'a str) -> &'a str {
-        let run_as = self.task.template.security_context.as_ref().and_then(|context| context.run_as.as_ref());
+        let run_as = self
+            .task
+            .template
+            .security_context
+            .as_ref()
+            .and_then(|context| context.run_as.as_ref());
         let accounts = [
             run_as.map(|it| &it.k8s_service_account),
             Some(&self.task.settings.files.executor.default_k8s_service_account),
         ];
-        accounts.into_iter().flatten().find(|name| !name.is_empty()).map_or(fallback, String::as_str)
+        accounts
+            .into_iter()
+            .flatten()
+            .find(|name| !name.is_empty())
+            .map_or(fallback, String::as_str)
     }
 }
 
@@ -117,7 +130,13 @@ pub fn primary(pod: &mut Value) -> &mut Value {
 
 /// Appends to a list that may be absent.
 pub fn append(list: &mut Value, items: impl IntoIterator<Item = Value>) {
-    *list = list.as_array().into_iter().flatten().cloned().chain(items).collect();
+    *list = list
+        .as_array()
+        .into_iter()
+        .flatten()
+        .cloned()
+        .chain(items)
+        .collect();
 }
 
 /// Gives the primary container these variables, in place of any with the same names.
@@ -138,7 +157,11 @@ pub fn variable_from_field(name: &str, path: &str) -> Value {
 /// `words` are in the order of those numbers, and each name ends with its word, in capitals.
 pub fn word_for<'a>(given: &str, words: &[&'a str]) -> Option<&'a str> {
     let name = given.replace('_', "");
-    let by_name = || words.iter().find(|word| !word.is_empty() && name.ends_with(&word.to_uppercase()));
+    let by_name = || {
+        words
+            .iter()
+            .find(|word| !word.is_empty() && name.ends_with(&word.to_uppercase()))
+    };
     given
         .parse()
         .ok()
@@ -151,7 +174,9 @@ pub fn word_for<'a>(given: &str, words: &[&'a str]) -> Option<&'a str> {
 /// A Pod may set a variable twice, and the later wins. Some operators' CRDs refuse that.
 fn keep_last_of_each_variable(pod: &mut Value) {
     for container in pod["spec"]["containers"].as_array_mut().into_iter().flatten() {
-        let Some(env) = container.get_mut("env").and_then(Value::as_array_mut) else { continue };
+        let Some(env) = container.get_mut("env").and_then(Value::as_array_mut) else {
+            continue;
+        };
         let mut seen = HashSet::new();
         env.reverse();
         env.retain(|variable| seen.insert(variable["name"].to_string()));

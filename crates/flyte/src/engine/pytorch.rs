@@ -26,7 +26,13 @@ pub const ENGINE: Engine = Engine {
     main_container: Some(CONTAINER),
     logs: |plugins| &plugins.logs,
     links: |sources| {
-        sources.of_each_pod(|suffix| if suffix == "-master-0" { "master".to_owned() } else { String::new() })
+        sources.of_each_pod(|suffix| {
+            if suffix == "-master-0" {
+                "master".to_owned()
+            } else {
+                String::new()
+            }
+        })
     },
 };
 
@@ -85,12 +91,18 @@ impl Replicas {
                 container.image = Some(self.image.clone());
             }
             // A resource that the group names replaces both the task's request and its limit.
-            let (own, resources) =
-                (requirements(&self.resources.0), container.resources.get_or_insert_default());
-            let named: Vec<_> =
-                own.requests.iter().chain(&own.limits).flat_map(|side| side.keys().cloned()).collect();
-            for (side, own) in [(&mut resources.requests, own.requests), (&mut resources.limits, own.limits)]
-            {
+            let own = requirements(&self.resources.0);
+            let resources = container.resources.get_or_insert_default();
+            let named: Vec<_> = own
+                .requests
+                .iter()
+                .chain(&own.limits)
+                .flat_map(|side| side.keys().cloned())
+                .collect();
+            for (side, own) in [
+                (&mut resources.requests, own.requests),
+                (&mut resources.limits, own.limits),
+            ] {
                 let side = side.get_or_insert_default();
                 side.retain(|name, _| !named.contains(name));
                 side.extend(own.unwrap_or_default());
@@ -109,14 +121,20 @@ fn manifest(parts: &Parts<'_>) -> Result<Value, Fault> {
     let count = match parts.task.template.task_type_version {
         0 => training.workers,
         1 => workers.count,
-        other => return Err(bad_task(format!("a pytorch task has the version 0 or 1, not {other}"))),
+        other => {
+            return Err(bad_task(format!(
+                "a pytorch task has the version 0 or 1, not {other}"
+            )));
+        }
     };
     if count == 0 {
         return Err(bad_task("a pytorch task needs at least one worker"));
     }
     let workers = workers.spec(parts, count)?;
-    let master =
-        training.elastic_config.is_none().then(|| training.master_replicas.effective().spec(parts, 1));
+    let master = training
+        .elastic_config
+        .is_none()
+        .then(|| training.master_replicas.effective().spec(parts, 1));
     let unless_zero = |number: u32| (number > 0).then_some(number);
     let run_policy = training.run_policy.map(|policy| {
         json!({

@@ -67,9 +67,17 @@ struct Autoscaler {
 }
 
 fn manifest(parts: &Parts<'_>) -> Result<Value, Fault> {
-    let (job, config) = (parts.custom::<Job>()?, &parts.task.settings.files.plugins.ray);
-    let cluster = job.ray_cluster.as_ref().ok_or_else(|| bad_task("a ray task needs a ray_cluster"))?;
-    let mode = config.submission_mode.as_deref().filter(|mode| !mode.is_empty()).unwrap_or("K8sJobMode");
+    let job = parts.custom::<Job>()?;
+    let config = &parts.task.settings.files.plugins.ray;
+    let cluster = job
+        .ray_cluster
+        .as_ref()
+        .ok_or_else(|| bad_task("a ray task needs a ray_cluster"))?;
+    let mode = config
+        .submission_mode
+        .as_deref()
+        .filter(|mode| !mode.is_empty())
+        .unwrap_or("K8sJobMode");
     if !SUBMISSION_MODES.contains(&mode) {
         return Err(bad_task(format!(
             "plugins.ray.submissionMode in Flyte's config is \"{mode}\", and not one of {}",
@@ -87,7 +95,11 @@ fn manifest(parts: &Parts<'_>) -> Result<Value, Fault> {
             "template": group.template(parts, Role::Worker)?,
         }))
     };
-    let workers = cluster.worker_group_spec.iter().map(worker_group).collect::<Result<Vec<_>, Fault>>()?;
+    let workers = cluster
+        .worker_group_spec
+        .iter()
+        .map(worker_group)
+        .collect::<Result<Vec<_>, Fault>>()?;
     let mut own_pod = parts.pod()?;
     Ok(json!({
         "metadata": own_pod["metadata"].take(),
@@ -115,7 +127,11 @@ fn manifest(parts: &Parts<'_>) -> Result<Value, Fault> {
 
 /// Ray gives the entrypoint to a shell.
 fn entrypoint(arguments: &Value) -> Result<String, Fault> {
-    let words = arguments.as_array().into_iter().flatten().filter_map(Value::as_str);
+    let words = arguments
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str);
     shlex::try_join(words).map_err(|error| bad_task(format!("the task's arguments: {error}")))
 }
 
@@ -129,15 +145,19 @@ impl Job {
             .decode(self.runtime_env.as_bytes())
             .ok()
             .and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
-        json.map(|it| Some(it.to_string())).ok_or_else(|| bad_task("runtime_env is not JSON in base64"))
+        json.map(|it| Some(it.to_string()))
+            .ok_or_else(|| bad_task("runtime_env is not JSON in base64"))
     }
 }
 
 impl Autoscaler {
     fn options(&self) -> Value {
         let text = |pair: &BTreeMap<String, String>, field| pair.get(field).cloned().unwrap_or_default();
-        let env: Vec<_> =
-            self.env.iter().map(|pair| variable(&text(pair, "key"), text(pair, "value"))).collect();
+        let env: Vec<_> = self
+            .env
+            .iter()
+            .map(|pair| variable(&text(pair, "key"), text(pair, "value")))
+            .collect();
         json!({
             "upscalingMode": word_for(&self.upscaling_mode, &["", "Default", "Aggressive", "Conservative"]),
             "idleTimeoutSeconds": Some(self.idle_timeout_seconds).filter(|seconds| *seconds > 0),
@@ -154,7 +174,18 @@ fn links(sources: &LinkSources<'_>) -> Vec<LinkSet> {
         && sources.status("/jobStatus") == Some("RUNNING")
         && !sources.has_ended;
     let dashboard = config.dashboard_url_template.iter().filter(|_| is_up);
-    let dashboard =
-        dashboard.map(|template| LinkTemplate { link_type: "dashboard".to_owned(), ..template.clone() });
-    vec![sources.of_the_main_pod(config.logs.explicit_templates().into_iter().chain(dashboard).collect())]
+    let dashboard = dashboard.map(|template| LinkTemplate {
+        link_type: "dashboard".to_owned(),
+        ..template.clone()
+    });
+    vec![
+        sources.of_the_main_pod(
+            config
+                .logs
+                .explicit_templates()
+                .into_iter()
+                .chain(dashboard)
+                .collect(),
+        ),
+    ]
 }

@@ -44,7 +44,9 @@ struct Job {
 fn manifest(parts: &Parts<'_>) -> Result<Value, Fault> {
     let job: Job = parts.custom()?;
     if job.main_application_file.is_empty() && job.main_class.is_empty() {
-        return Err(bad_task("a spark task needs a mainApplicationFile or a mainClass"));
+        return Err(bad_task(
+            "a spark task needs a mainApplicationFile or a mainClass",
+        ));
     }
     let conf = job.conf(parts);
     let driver = role(&parts.uninterruptible(), "driver", &job.driver_pod, &conf)?;
@@ -74,7 +76,14 @@ fn manifest(parts: &Parts<'_>) -> Result<Value, Fault> {
 }
 
 fn uses_templates(parts: &Parts<'_>) -> bool {
-    parts.task.settings.files.plugins.spark.enable_pod_template.unwrap_or(true)
+    parts
+        .task
+        .settings
+        .files
+        .plugins
+        .spark
+        .enable_pod_template
+        .unwrap_or(true)
 }
 
 fn count(conf: &Conf, key: &str) -> Option<u32> {
@@ -95,7 +104,10 @@ impl Job {
             let name = ["spark.flyte.", "spark.flyteorg."]
                 .iter()
                 .find_map(|prefix| key.strip_prefix(prefix)?.strip_suffix(".enabled"));
-            let feature = config.features.iter().find(|feature| Some(feature.name.as_str()) == name);
+            let feature = config
+                .features
+                .iter()
+                .find(|feature| Some(feature.name.as_str()) == name);
             match feature.filter(|_| value.eq_ignore_ascii_case("true")) {
                 Some(feature) => conf.extend(feature.spark_config.clone()),
                 None => drop(conf.insert(key.clone(), value.clone())),
@@ -107,7 +119,10 @@ impl Job {
                 format!("spark.kubernetes.{role}.request.cores"),
                 format!("spark.{role}.cores"),
             ];
-            let cores = keys.iter().find_map(|key| conf.get(key).filter(|cores| !cores.is_empty())).cloned();
+            let cores = keys
+                .iter()
+                .find_map(|key| conf.get(key).filter(|cores| !cores.is_empty()))
+                .cloned();
             let [limit, ..] = keys;
             conf.extend(cores.map(|cores| (limit, cores)));
             if uses_templates(parts) {
@@ -117,7 +132,10 @@ impl Job {
                 );
             }
         }
-        conf.insert("spark.kubernetes.executor.podNamePrefix".to_owned(), parts.run.name.clone());
+        conf.insert(
+            "spark.kubernetes.executor.podNamePrefix".to_owned(),
+            parts.run.name.clone(),
+        );
         conf.insert(
             "spark.kubernetes.driverEnv.FLYTE_START_TIME".to_owned(),
             parts.now.as_millisecond().to_string(),
@@ -132,13 +150,15 @@ fn role(parts: &Parts<'_>, role: &str, own: &GroupPod, conf: &Conf) -> Result<Va
     let mut pod = parts.pod()?;
     let container = primary(&mut pod);
     container["name"] = format!("spark-kubernetes-{role}").into();
-    (container["command"], container["args"]) = (Value::Null, Value::Null);
+    container["command"] = Value::Null;
+    container["args"] = Value::Null;
     let attempts = i64::from(parts.task.limits().retries) + 1;
     set_variables(&mut pod, [variable("FLYTE_MAX_ATTEMPTS", attempts.to_string())]);
     if uses_templates(parts) {
         parts.lay_group_over(&mut pod, own)?;
     }
-    let (spec, container) = (&pod["spec"], &pod["spec"]["containers"][0]);
+    let spec = &pod["spec"];
+    let container = &pod["spec"]["containers"][0];
     Ok(json!({
         "labels": pod["metadata"]["labels"],
         "annotations": pod["metadata"]["annotations"],
@@ -168,12 +188,19 @@ fn links(sources: &LinkSources<'_>) -> Vec<LinkSet> {
         ("Spark History UI", address)
     } else {
         let with_scheme = |address: &str| {
-            if address.contains("://") { address.to_owned() } else { format!("https://{address}") }
+            if address.contains("://") {
+                address.to_owned()
+            } else {
+                format!("https://{address}")
+            }
         };
         let is_running = sources.status("/applicationState/state") == Some("RUNNING");
         (
             "Spark Driver UI",
-            sources.status("/driverInfo/webUIIngressAddress").filter(|_| is_running).map(with_scheme),
+            sources
+                .status("/driverInfo/webUIIngressAddress")
+                .filter(|_| is_running)
+                .map(with_scheme),
         )
     };
     let dashboard = address.map(|address| LinkTemplate {
@@ -188,11 +215,23 @@ fn links(sources: &LinkSources<'_>) -> Vec<LinkSet> {
         .all_user
         .explicit_templates()
         .into_iter()
-        .map(|template| LinkTemplate { show_while_pending: true, ..template });
-    let of_the_application =
-        logs.system.explicit_templates().into_iter().chain(of_all).chain(dashboard).collect();
+        .map(|template| LinkTemplate {
+            show_while_pending: true,
+            ..template
+        });
+    let of_the_application = logs
+        .system
+        .explicit_templates()
+        .into_iter()
+        .chain(of_all)
+        .chain(dashboard)
+        .collect();
     vec![
         sources.of_the_main_pod([logs.mixed.templates(), logs.user.explicit_templates()].concat()),
-        LinkSet { templates: of_the_application, pod: sources.workload.to_owned(), label: String::new() },
+        LinkSet {
+            templates: of_the_application,
+            pod: sources.workload.to_owned(),
+            label: String::new(),
+        },
     ]
 }

@@ -17,8 +17,13 @@ use crate::{
 
 impl TaskPod<'_> {
     pub fn links(&self, now: Timestamp) -> Vec<TaskLog> {
-        let (plugins, main_pod) = (&self.task.settings.files.plugins, self.name());
-        let of_the_main_pod = |templates| LinkSet { templates, pod: main_pod.clone(), label: String::new() };
+        let plugins = &self.task.settings.files.plugins;
+        let main_pod = self.name();
+        let of_the_main_pod = |templates| LinkSet {
+            templates,
+            pod: main_pod.clone(),
+            label: String::new(),
+        };
         let (logs, mut sets) = if let Runner::Engine(engine) = self.runner {
             let sources = LinkSources {
                 plugins,
@@ -32,21 +37,38 @@ impl TaskPod<'_> {
         } else {
             (&plugins.logs, vec![of_the_main_pod(plugins.logs.templates())])
         };
-        let asked =
-            self.task.template.config.get("link_type").map_or("", String::as_str).split(',').map(str::trim);
-        let dynamic = asked.chain(self.debuggable.then_some("vscode")).filter_map(|key| {
-            let template = logs.dynamic_log_links.get(key)?.clone();
-            Some(if key == "vscode" {
-                LinkTemplate { link_type: "ide".to_owned(), ..template }
-            } else {
-                template
-            })
-        });
+        let asked = self
+            .task
+            .template
+            .config
+            .get("link_type")
+            .map_or("", String::as_str)
+            .split(',')
+            .map(str::trim);
+        let dynamic = asked
+            .chain(self.debuggable.then_some("vscode"))
+            .filter_map(|key| {
+                let template = logs.dynamic_log_links.get(key)?.clone();
+                Some(if key == "vscode" {
+                    LinkTemplate {
+                        link_type: "ide".to_owned(),
+                        ..template
+                    }
+                } else {
+                    template
+                })
+            });
         sets.push(of_the_main_pod(dynamic.collect()));
 
         let own = self.task.options.log_links.iter();
         let own = own.map(|link| {
-            (TaskLog { link_type: LinkType::Dashboard.into(), ..link.clone() }, main_pod.as_str())
+            (
+                TaskLog {
+                    link_type: LinkType::Dashboard.into(),
+                    ..link.clone()
+                },
+                main_pod.as_str(),
+            )
         });
         let configured = sets.iter().flat_map(|set| {
             set.templates
@@ -57,7 +79,9 @@ impl TaskPod<'_> {
         let finish = |(link, pod): (TaskLog, &str)| TaskLog {
             uri: filled(&link.uri, |name| self.variable(name, pod, now)),
             ready: link.link_type() != LinkType::Ide
-                || self.workload.is_some_and(|it| it.pods.iter().any(|pod| pod.is_ready)),
+                || self
+                    .workload
+                    .is_some_and(|it| it.pods.iter().any(|pod| pod.is_ready)),
             ..link
         };
         own.chain(configured).map(finish).collect()
@@ -72,7 +96,8 @@ impl TaskPod<'_> {
     }
 
     fn variable(&self, name: &str, pod_name: &str, now: Timestamp) -> Option<String> {
-        let (record, pod) = (self.record, self.pods().find(|pod| pod.key.name == pod_name));
+        let record = self.record;
+        let pod = self.pods().find(|pod| pod.key.name == pod_name);
         let [start, end] =
             [&record.launched_at, &record.finished_at].map(|time| time.as_ref().map_or(now, |time| time.0));
         let status = |pointer| status_field(self.status_fields(), pointer).map(str::to_owned);
@@ -81,16 +106,24 @@ impl TaskPod<'_> {
             "poduid" => pod?.uid.clone(),
             "namespace" => self.namespace().to_owned(),
             "containername" => self.primary.clone(),
-            "containerid" => {
-                pod?.containers.iter().find(|it| it.name == self.primary)?.id.rsplit("://").next()?.to_owned()
-            }
+            "containerid" => pod?
+                .containers
+                .iter()
+                .find(|it| it.name == self.primary)?
+                .id
+                .rsplit("://")
+                .next()?
+                .to_owned(),
             "podrfc3339starttime" => format!("{start:.0}"),
             "podrfc3339finishtime" => format!("{end:.0}"),
             "podunixstarttime" => start.as_second().to_string(),
             "podunixfinishtime" => end.as_second().to_string(),
-            "daskschedulername" => {
-                self.pods().find(|pod| pod.key.name.contains("-scheduler-"))?.key.name.to_string()
-            }
+            "daskschedulername" => self
+                .pods()
+                .find(|pod| pod.key.name.contains("-scheduler-"))?
+                .key
+                .name
+                .to_string(),
             "rayclustername" => status("/rayClusterName")?,
             "rayjobid" => status("/jobId")?,
             _ => variable_of_the_task(self.task, record.attempt, name)?,
@@ -104,10 +137,19 @@ fn unfilled(template: &LinkTemplate, label: &str) -> Vec<TaskLog> {
         message_format: MessageFormat::from_str_name(&template.message_format.to_uppercase())
             .unwrap_or_default()
             .into(),
-        link_type: LinkType::from_str_name(&template.link_type.to_uppercase()).unwrap_or_default().into(),
+        link_type: LinkType::from_str_name(&template.link_type.to_uppercase())
+            .unwrap_or_default()
+            .into(),
         show_while_pending: template.show_while_pending,
         hide_once_finished: template.hide_once_finished,
         ..TaskLog::default()
     };
-    template.template_uris.iter().map(|uri| TaskLog { uri: uri.clone(), ..link.clone() }).collect()
+    template
+        .template_uris
+        .iter()
+        .map(|uri| TaskLog {
+            uri: uri.clone(),
+            ..link.clone()
+        })
+        .collect()
 }

@@ -38,8 +38,9 @@ impl<'a> TaskPod<'a> {
         workloads: &'a [Workload],
     ) -> Option<Self> {
         let draft = Draft::new(task, record.attempt).ok()?;
-        let workload =
-            workloads.iter().find(|it| it.run.name == record.workload && it.belongs_to(&task.action));
+        let workload = workloads
+            .iter()
+            .find(|it| it.run.name == record.workload && it.belongs_to(&task.action));
         let mut primary = draft.primary.clone();
         let mut others = Vec::new();
         let live = match runner {
@@ -48,7 +49,10 @@ impl<'a> TaskPod<'a> {
             Runner::Engine(engine) => {
                 others.extend(&workload?.pods);
                 let mains = others.iter().filter(|pod| {
-                    pod.key.name.strip_prefix(&record.workload).is_some_and(engine.is_main_pod)
+                    pod.key
+                        .name
+                        .strip_prefix(&record.workload)
+                        .is_some_and(engine.is_main_pod)
                 });
                 let main = *mains.min_by_key(|pod| pod.stopped)?;
                 others.retain(|pod| {
@@ -72,7 +76,8 @@ impl<'a> TaskPod<'a> {
     }
 
     pub(super) fn name(&self) -> String {
-        self.live.map_or(self.record.workload.clone(), |pod| pod.key.name.to_string())
+        self.live
+            .map_or(self.record.workload.clone(), |pod| pod.key.name.to_string())
     }
 
     /// The SDK takes a context to mean that logs are ready, so there is none until a container has started.
@@ -87,7 +92,9 @@ impl<'a> TaskPod<'a> {
         };
         let listed = |containers: &[Container], is_init: bool| {
             let containers = containers.iter().filter(|container| container.is_init == is_init);
-            containers.map(|it| describe(&it.name, it.started_at, it.finished_at)).collect::<Vec<_>>()
+            containers
+                .map(|it| describe(&it.name, it.started_at, it.finished_at))
+                .collect::<Vec<_>>()
         };
         let mut pod = PodLogContext {
             namespace: self.namespace().to_owned(),
@@ -119,7 +126,8 @@ impl<'a> TaskPod<'a> {
     }
 
     pub(super) fn namespace(&self) -> &str {
-        self.live.map_or(&self.task.action.namespace, |pod| &pod.key.namespace)
+        self.live
+            .map_or(&self.task.action.namespace, |pod| &pod.key.namespace)
     }
 
     pub(super) fn containers(&self) -> &[Container] {

@@ -62,9 +62,12 @@ struct Ledger {
 
 impl Outbox {
     pub fn start(url: &str, wake: Waker) -> Self {
-        let (sender, service) =
-            (Arc::<Sender>::default(), Service::new(url, "flyteidl2.workflow.EventsProxyService"));
-        Self { _task: AbortOnDropHandle::new(tokio::spawn(sender.clone().send(service, wake))), sender }
+        let sender = Arc::<Sender>::default();
+        let service = Service::new(url, "flyteidl2.workflow.EventsProxyService");
+        Self {
+            _task: AbortOnDropHandle::new(tokio::spawn(sender.clone().send(service, wake))),
+            sender,
+        }
     }
 
     /// Takes those of `events` that are new, and returns whether the service has all of them. The
@@ -78,7 +81,11 @@ impl Outbox {
         events.retain(|event| ledger.posted.insert((event.attempt, event.phase, event.version)));
         if !events.is_empty() {
             ledger.unsent += 1;
-            parcels.push_back(Parcel { action, uid: uid.to_owned(), events });
+            parcels.push_back(Parcel {
+                action,
+                uid: uid.to_owned(),
+                events,
+            });
             self.sender.posted.notify_one();
         }
         ledger.unsent == 0
@@ -92,7 +99,9 @@ impl Outbox {
 
 impl Sender {
     async fn send(self: Arc<Self>, service: Service, wake: Waker) {
-        let (mut size, mut pause, mut retries) = (BATCH_PARCELS, BATCH_WINDOW, RETRY.build());
+        let mut size = BATCH_PARCELS;
+        let mut pause = BATCH_WINDOW;
+        let mut retries = RETRY.build();
         loop {
             if self.backlog.lock().parcels.is_empty() {
                 self.posted.notified().await;
@@ -105,19 +114,23 @@ impl Sender {
             if batch.is_empty() {
                 continue;
             }
-            let request =
-                RecordRequest { events: batch.iter().flat_map(|parcel| parcel.events.clone()).collect() };
+            let request = RecordRequest {
+                events: batch.iter().flat_map(|parcel| parcel.events.clone()).collect(),
+            };
             let sent = service.call::<()>("Record", &request).await;
             if let Err(error) = &sent {
                 tracing::warn!(error = error.to_string(), "cannot send events to Flyte");
             }
             // Smaller batches and a new order keep one bad event from blocking all the others.
             if sent.is_err_and(|error| batch.len() > 1 || error.code != "invalid_argument") {
-                (size, pause) = (batch.len().div_ceil(2), retries.next().unwrap_or(pause));
+                size = batch.len().div_ceil(2);
+                pause = retries.next().unwrap_or(pause);
                 self.backlog.lock().parcels.extend(batch);
                 continue;
             }
-            (size, pause, retries) = (BATCH_PARCELS.min(size * 2), BATCH_WINDOW, RETRY.build());
+            size = BATCH_PARCELS.min(size * 2);
+            pause = BATCH_WINDOW;
+            retries = RETRY.build();
             for Parcel { action, uid, .. } in batch {
                 if let Some(ledger) = self.backlog.lock().ledgers.get_mut(&uid) {
                     ledger.unsent = ledger.unsent.saturating_sub(1);

@@ -16,10 +16,23 @@ use crate::{
 
 /// Devices whose node label is this prefix and their name in lower case.
 const DEVICE_FAMILIES: [(&str, &[&str]); 4] = [
-    ("nvidia-", &["A10", "A10G", "A100G", "B200", "GB200", "H100", "H200", "L4", "L40S"]),
-    ("nvidia-tesla-", &["A100", "K80", "M60", "P4", "P100", "T4", "V100"]),
+    (
+        "nvidia-",
+        &[
+            "A10", "A10G", "A100G", "B200", "GB200", "H100", "H200", "L4", "L40S",
+        ],
+    ),
+    (
+        "nvidia-tesla-",
+        &["A100", "K80", "M60", "P4", "P100", "T4", "V100"],
+    ),
     ("aws-neuron-", &["INF1", "INF2", "TRN1", "TRN1N", "TRN2", "TRN2U"]),
-    ("amd-", &["MI100", "MI210", "MI250", "MI250X", "MI300A", "MI300X", "MI325X", "MI350X", "MI355X"]),
+    (
+        "amd-",
+        &[
+            "MI100", "MI210", "MI250", "MI250X", "MI300A", "MI300X", "MI325X", "MI350X", "MI355X",
+        ],
+    ),
 ];
 
 const OTHER_DEVICES: [(&str, &str); 9] = [
@@ -45,7 +58,10 @@ impl<'a> Accelerator<'a> {
     pub fn new(config: &'a K8s, wanted: Option<GpuAccelerator>) -> Self {
         let kind = wanted.as_ref().map(GpuAccelerator::device_class);
         let is_wanted = |name: &str| kind.is_some_and(|kind| kind.as_str_name().eq_ignore_ascii_case(name));
-        let class = config.accelerator_device_classes.iter().find(|(name, _)| is_wanted(name));
+        let class = config
+            .accelerator_device_classes
+            .iter()
+            .find(|(name, _)| is_wanted(name));
         let class = class.map(|(_, class)| class.clone()).unwrap_or_default();
         let usual = match kind {
             None => config.gpu_resource_name.as_deref().unwrap_or("nvidia.com/gpu"),
@@ -55,7 +71,12 @@ impl<'a> Accelerator<'a> {
             Some(Class::HabanaGaudi) => "habana.ai/gaudi",
             Some(Class::GoogleTpu) => "google.com/tpu",
         };
-        Self { resource_name: class.resource_name.clone().unwrap_or(usual.to_owned()), config, wanted, class }
+        Self {
+            resource_name: class.resource_name.clone().unwrap_or(usual.to_owned()),
+            config,
+            wanted,
+            class,
+        }
     }
 
     pub fn pod_template(&self) -> Option<&PodTemplateSpec> {
@@ -69,7 +90,10 @@ impl<'a> Accelerator<'a> {
                 .split_once("g.")
                 .filter(|(count, rest)| count.parse::<u32>().is_ok() && rest.ends_with("gb"))
         {
-            draft.labels.insert("platform.union.ai/gpu-partition-slices".to_owned(), slices.to_owned());
+            draft.labels.insert(
+                "platform.union.ai/gpu-partition-slices".to_owned(),
+                slices.to_owned(),
+            );
         }
         if resource_names(&draft.spec).contains(&self.resource_name) {
             self.choose_nodes(wanted, &mut draft.spec);
@@ -77,18 +101,28 @@ impl<'a> Accelerator<'a> {
     }
 
     fn choose_nodes(&self, wanted: &GpuAccelerator, spec: &mut PodSpec) {
-        let (config, class) = (self.config, &self.class);
+        let config = self.config;
+        let class = &self.class;
         let (device_label, partition_label) = match wanted.device_class() {
-            Class::GoogleTpu => ("cloud.google.com/gke-tpu-accelerator", "cloud.google.com/gke-tpu-topology"),
+            Class::GoogleTpu => (
+                "cloud.google.com/gke-tpu-accelerator",
+                "cloud.google.com/gke-tpu-topology",
+            ),
             _ => (
-                config.gpu_device_node_label.as_deref().unwrap_or("k8s.amazonaws.com/accelerator"),
+                config
+                    .gpu_device_node_label
+                    .as_deref()
+                    .unwrap_or("k8s.amazonaws.com/accelerator"),
                 config
                     .gpu_partition_size_node_label
                     .as_deref()
                     .unwrap_or("k8s.amazonaws.com/gpu-partition-size"),
             ),
         };
-        let partition_label = class.partition_size_node_label.as_deref().unwrap_or(partition_label);
+        let partition_label = class
+            .partition_size_node_label
+            .as_deref()
+            .unwrap_or(partition_label);
         if !wanted.device.is_empty() {
             pin(
                 spec,
@@ -111,8 +145,10 @@ impl<'a> Accelerator<'a> {
                         .or(config.gpu_unpartitioned_node_selector_requirement.as_ref())
                         .unwrap_or(&unlabelled),
                 );
-                if let Some(toleration) =
-                    class.unpartitioned_toleration.as_ref().or(config.gpu_unpartitioned_toleration.as_ref())
+                if let Some(toleration) = class
+                    .unpartitioned_toleration
+                    .as_ref()
+                    .or(config.gpu_unpartitioned_toleration.as_ref())
                 {
                     spec.tolerations.get_or_insert_default().push(toleration.clone());
                 }
@@ -122,16 +158,23 @@ impl<'a> Accelerator<'a> {
     }
 
     fn label_of(&self, device: &str) -> String {
-        let configured =
-            self.config.accelerator_devices.iter().map(|(name, label)| (name.as_str(), label.as_str()));
-        if let Some((_, label)) =
-            configured.chain(OTHER_DEVICES).find(|(name, _)| name.eq_ignore_ascii_case(device))
+        let configured = self
+            .config
+            .accelerator_devices
+            .iter()
+            .map(|(name, label)| (name.as_str(), label.as_str()));
+        if let Some((_, label)) = configured
+            .chain(OTHER_DEVICES)
+            .find(|(name, _)| name.eq_ignore_ascii_case(device))
         {
             return label.to_owned();
         }
-        let family =
-            DEVICE_FAMILIES.iter().find(|(_, names)| names.contains(&device.to_uppercase().as_str()));
-        family.map_or(device.to_owned(), |(prefix, _)| format!("{prefix}{}", device.to_lowercase()))
+        let family = DEVICE_FAMILIES
+            .iter()
+            .find(|(_, names)| names.contains(&device.to_uppercase().as_str()));
+        family.map_or(device.to_owned(), |(prefix, _)| {
+            format!("{prefix}{}", device.to_lowercase())
+        })
     }
 }
 
@@ -145,5 +188,7 @@ fn pin(spec: &mut PodSpec, label: &str, value: &str) {
             values: Some(vec![value.to_owned()]),
         },
     );
-    spec.tolerations.get_or_insert_default().push(toleration(label, Some(value)));
+    spec.tolerations
+        .get_or_insert_default()
+        .push(toleration(label, Some(value)));
 }

@@ -36,11 +36,19 @@ impl Draft {
         let template = &task.template;
         let named_primary = template.config.get("primary_container_name").cloned();
         let custom = || template.custom.as_ref().map(struct_to_json).unwrap_or_default();
-        let mut draft = match (&template.target, task.task_type.as_str(), template.task_type_version) {
+        let mut draft = match (
+            &template.target,
+            task.task_type.as_str(),
+            template.task_type_version,
+        ) {
             (_, "sidecar", 0) => {
                 let custom = custom();
                 let field = |camel: &str, snake: &str| {
-                    custom.get(camel).or(custom.get(snake)).cloned().unwrap_or_default()
+                    custom
+                        .get(camel)
+                        .or(custom.get(snake))
+                        .cloned()
+                        .unwrap_or_default()
                 };
                 let [labels, annotations] =
                     ["labels", "annotations"].map(|name| parse::<Option<_>>(name, custom[name].clone()));
@@ -48,13 +56,18 @@ impl Draft {
                     labels: labels?.unwrap_or_default(),
                     annotations: annotations?.unwrap_or_default(),
                 };
-                let primary =
-                    parse("primaryContainerName", field("primaryContainerName", "primary_container_name"))?;
+                let primary = parse(
+                    "primaryContainerName",
+                    field("primaryContainerName", "primary_container_name"),
+                )?;
                 Self::of_spec(field("podSpec", "pod_spec"), primary, Some(metadata))?
             }
             (target, "sidecar", 1) => {
-                let metadata =
-                    if let Some(Target::K8sPod(pod)) = target { pod.metadata.clone() } else { None };
+                let metadata = if let Some(Target::K8sPod(pod)) = target {
+                    pod.metadata.clone()
+                } else {
+                    None
+                };
                 Self::of_spec(custom(), named_primary, metadata)?
             }
             (Some(Target::Container(container)), ..) => Self::of_container(task, attempt, container),
@@ -79,7 +92,9 @@ impl Draft {
             draft.spec.enable_service_links = Some(false);
         }
         for container in draft.containers() {
-            container.termination_message_policy.get_or_insert_with(|| "FallbackToLogsOnError".to_owned());
+            container
+                .termination_message_policy
+                .get_or_insert_with(|| "FallbackToLogsOnError".to_owned());
         }
         Ok(draft)
     }
@@ -97,34 +112,64 @@ impl Draft {
             )));
         }
         let K8sObjectMetadata { labels, annotations } = metadata.unwrap_or_default();
-        Ok(Self { spec, primary, labels, annotations, copilot: None })
+        Ok(Self {
+            spec,
+            primary,
+            labels,
+            annotations,
+            copilot: None,
+        })
     }
 
     fn of_container(task: &FlyteTask, attempt: i32, source: &core::Container) -> Self {
         let generated = task.generated_name(attempt);
-        let primary =
-            if generated.len() <= 63 && !generated.contains('.') { generated } else { "primary".to_owned() };
+        let primary = if generated.len() <= 63 && !generated.contains('.') {
+            generated
+        } else {
+            "primary".to_owned()
+        };
         let container = Container {
             name: primary.clone(),
             image: Some(source.image.clone()),
             image_pull_policy: task.settings.k8s().image_pull_policy.clone(),
             command: Some(source.command.clone()).filter(|words| !words.is_empty()),
             args: Some(source.args.clone()).filter(|words| !words.is_empty()),
-            env: Some(source.env.iter().map(|pair| variable(&pair.key, &pair.value)).collect()),
+            env: Some(
+                source
+                    .env
+                    .iter()
+                    .map(|pair| variable(&pair.key, &pair.value))
+                    .collect(),
+            ),
             resources: Some(requirements(&source.resources.clone().unwrap_or_default())),
             ..Container::default()
         };
-        let spec = PodSpec { containers: vec![container], ..PodSpec::default() };
-        Self { spec, primary, copilot: source.data_config.clone(), ..Self::default() }
+        let spec = PodSpec {
+            containers: vec![container],
+            ..PodSpec::default()
+        };
+        Self {
+            spec,
+            primary,
+            copilot: source.data_config.clone(),
+            ..Self::default()
+        }
     }
 
     /// Init containers and regular ones.
     pub fn containers(&mut self) -> impl Iterator<Item = &mut Container> {
-        self.spec.init_containers.iter_mut().flatten().chain(&mut self.spec.containers)
+        self.spec
+            .init_containers
+            .iter_mut()
+            .flatten()
+            .chain(&mut self.spec.containers)
     }
 
     pub fn primary_container(&mut self) -> Option<&mut Container> {
-        self.spec.containers.iter_mut().find(|container| container.name == self.primary)
+        self.spec
+            .containers
+            .iter_mut()
+            .find(|container| container.name == self.primary)
     }
 
     pub fn mount_in_primary(&mut self, volume: Volume, mount: VolumeMount) {
@@ -159,15 +204,18 @@ pub fn requirements(resources: &core::Resources) -> ResourceRequirements {
 
 fn quantities(entries: &[ResourceEntry]) -> BTreeMap<String, Quantity> {
     use core::resources::ResourceName::{Cpu, EphemeralStorage, Gpu, Memory, Storage, Unknown};
-    let named = entries.iter().filter(|entry| quantity::nanos(&entry.value) != Some(0)).filter_map(|entry| {
-        let name = match entry.name() {
-            Cpu => "cpu",
-            Memory => "memory",
-            EphemeralStorage => "ephemeral-storage",
-            Gpu => "gpu",
-            Storage | Unknown => return None,
-        };
-        Some((name.to_owned(), Quantity(entry.value.clone())))
-    });
+    let named = entries
+        .iter()
+        .filter(|entry| quantity::nanos(&entry.value) != Some(0))
+        .filter_map(|entry| {
+            let name = match entry.name() {
+                Cpu => "cpu",
+                Memory => "memory",
+                EphemeralStorage => "ephemeral-storage",
+                Gpu => "gpu",
+                Storage | Unknown => return None,
+            };
+            Some((name.to_owned(), Quantity(entry.value.clone())))
+        });
     named.collect()
 }

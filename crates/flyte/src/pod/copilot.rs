@@ -21,9 +21,20 @@ pub fn add(draft: &mut Draft, task: &FlyteTask, attempt: i32) -> Result<(), Faul
     let (Some(data), Some(interface)) = (draft.copilot.clone(), &task.template.interface) else {
         return Ok(());
     };
-    let (config, outputs) = (&task.settings.k8s().co_pilot, task.directory(attempt).to_string());
-    let or = |own: &String, default: &String| if own.is_empty() { default.clone() } else { own.clone() };
-    if let Some(inputs) = interface.inputs.as_ref().filter(|inputs| !inputs.variables.is_empty()) {
+    let config = &task.settings.k8s().co_pilot;
+    let outputs = task.directory(attempt).to_string();
+    let or = |own: &String, default: &String| {
+        if own.is_empty() {
+            default.clone()
+        } else {
+            own.clone()
+        }
+    };
+    if let Some(inputs) = interface
+        .inputs
+        .as_ref()
+        .filter(|inputs| !inputs.variables.is_empty())
+    {
         let folder = or(&data.input_path, &config.default_input_path);
         let args = [
             ["--from-remote", &task.input_prefix.join("inputs.pb").to_string()],
@@ -34,9 +45,17 @@ pub fn add(draft: &mut Draft, task: &FlyteTask, attempt: i32) -> Result<(), Faul
             ["--input-interface", &BASE64.encode(&inputs.encode_to_vec())],
         ];
         let mount = share(draft, &config.input_vol_name, &folder);
-        let downloader =
-            container(task, "downloader", &[&["download"], args.as_flattened()].concat(), &mount)?;
-        draft.spec.init_containers.get_or_insert_default().push(downloader);
+        let downloader = container(
+            task,
+            "downloader",
+            &[&["download"], args.as_flattened()].concat(),
+            &mount,
+        )?;
+        draft
+            .spec
+            .init_containers
+            .get_or_insert_default()
+            .push(downloader);
     }
     if !task.output_variables().is_empty() {
         let folder = or(&data.output_path, &config.default_output_path);
@@ -48,25 +67,39 @@ pub fn add(draft: &mut Draft, task: &FlyteTask, attempt: i32) -> Result<(), Faul
             ["--interface", &BASE64.encode(&interface.encode_to_vec())],
         ];
         let mount = share(draft, &config.output_vol_name, &folder);
-        let uploader = container(task, "uploader", &[&["sidecar"], args.as_flattened()].concat(), &mount)?;
-        draft
-            .spec
-            .init_containers
-            .get_or_insert_default()
-            .insert(0, Container { restart_policy: Some("Always".to_owned()), ..uploader });
+        let uploader = container(
+            task,
+            "uploader",
+            &[&["sidecar"], args.as_flattened()].concat(),
+            &mount,
+        )?;
+        draft.spec.init_containers.get_or_insert_default().insert(
+            0,
+            Container {
+                restart_policy: Some("Always".to_owned()),
+                ..uploader
+            },
+        );
         draft.spec.termination_grace_period_seconds = config.timeout.0.as_secs().try_into().ok();
     }
     if !config.storage_config_secret_name.is_empty() {
         let sources = json!([{"secret": {"name": config.storage_config_secret_name}}]);
         let volume = json!({"name": CONFIG_VOLUME, "projected": {"defaultMode": 0o444, "sources": sources}});
-        draft.spec.volumes.get_or_insert_default().extend(serde_json::from_value::<Volume>(volume));
+        draft
+            .spec
+            .volumes
+            .get_or_insert_default()
+            .extend(serde_json::from_value::<Volume>(volume));
     }
     Ok(())
 }
 
 fn share(draft: &mut Draft, name: &str, folder: &str) -> VolumeMount {
-    let mount =
-        VolumeMount { name: name.to_owned(), mount_path: folder.to_owned(), ..VolumeMount::default() };
+    let mount = VolumeMount {
+        name: name.to_owned(),
+        mount_path: folder.to_owned(),
+        ..VolumeMount::default()
+    };
     let volume = Volume {
         name: name.to_owned(),
         empty_dir: Some(EmptyDirVolumeSource::default()),
@@ -105,9 +138,16 @@ fn command(task: &FlyteTask, config: &Copilot) -> Result<Vec<String>, Fault> {
         "--storage.limits.maxDownloadMBs=0".to_owned(),
         format!("--logger.level={}", files.logger.level.unwrap_or(3)),
     ];
-    command.extend(store.enable_multicontainer.then(|| "--storage.enable-multicontainer".to_owned()));
+    command.extend(
+        store
+            .enable_multicontainer
+            .then(|| "--storage.enable-multicontainer".to_owned()),
+    );
     command.extend((!store.container.is_empty()).then(|| format!("--storage.container={}", store.container)));
-    command.push(format!("--storage.type={}", store.r#type.as_deref().unwrap_or("stow")));
+    command.push(format!(
+        "--storage.type={}",
+        store.r#type.as_deref().unwrap_or("stow")
+    ));
     let has_secret = !config.storage_config_secret_name.is_empty();
     if has_secret {
         command.extend(["--config".to_owned(), format!("{CONFIG_PATH}/*.yaml")]);

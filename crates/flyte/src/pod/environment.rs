@@ -9,13 +9,22 @@ use k8s_openapi::api::core::v1::{
 use crate::task::FlyteTask;
 
 pub fn variable(name: &str, value: &str) -> EnvVar {
-    EnvVar { name: name.to_owned(), value: Some(value.to_owned()), value_from: None }
+    EnvVar {
+        name: name.to_owned(),
+        value: Some(value.to_owned()),
+        value_from: None,
+    }
 }
 
 /// Nothing is removed: of two variables with one name, the later wins.
 pub fn append(container: &mut Container, task: &FlyteTask, attempt: i32) {
-    let (names, config, env) = (&task.names, task.settings.k8s(), container.env.get_or_insert_default());
-    let field_ref = Some(ObjectFieldSelector { field_path: "metadata.name".to_owned(), api_version: None });
+    let names = &task.names;
+    let config = task.settings.k8s();
+    let env = container.env.get_or_insert_default();
+    let field_ref = Some(ObjectFieldSelector {
+        field_path: "metadata.name".to_owned(),
+        api_version: None,
+    });
     env.extend([
         variable("FLYTE_INTERNAL_EXECUTION_ID", &names.run),
         variable("FLYTE_INTERNAL_EXECUTION_PROJECT", &names.project),
@@ -23,7 +32,10 @@ pub fn append(container: &mut Container, task: &FlyteTask, attempt: i32) {
         EnvVar {
             name: "_F_PN".to_owned(),
             value: None,
-            value_from: Some(EnvVarSource { field_ref, ..Default::default() }),
+            value_from: Some(EnvVarSource {
+                field_ref,
+                ..Default::default()
+            }),
         },
         variable("FLYTE_ATTEMPT_NUMBER", &attempt.saturating_sub(1).to_string()),
     ]);
@@ -39,20 +51,32 @@ pub fn append(container: &mut Container, task: &FlyteTask, attempt: i32) {
         }
     }
     env.extend(
-        of_the_run(task).iter().chain(&config.default_env_vars).map(|(name, value)| variable(name, value)),
+        of_the_run(task)
+            .iter()
+            .chain(&config.default_env_vars)
+            .map(|(name, value)| variable(name, value)),
     );
     let from_ours =
         |(name, ours): (&String, &String)| variable(name, &std::env::var(ours).unwrap_or_default());
     env.extend(config.default_env_vars_from_env.iter().map(from_ours));
 
     let secrets = config.default_env_from_secrets.iter().map(|name| EnvFromSource {
-        secret_ref: Some(SecretEnvSource { name: name.clone(), optional: Some(true) }),
+        secret_ref: Some(SecretEnvSource {
+            name: name.clone(),
+            optional: Some(true),
+        }),
         ..EnvFromSource::default()
     });
-    let config_maps = config.default_env_from_configmaps.iter().map(|name| EnvFromSource {
-        config_map_ref: Some(ConfigMapEnvSource { name: name.clone(), optional: Some(true) }),
-        ..EnvFromSource::default()
-    });
+    let config_maps = config
+        .default_env_from_configmaps
+        .iter()
+        .map(|name| EnvFromSource {
+            config_map_ref: Some(ConfigMapEnvSource {
+                name: name.clone(),
+                optional: Some(true),
+            }),
+            ..EnvFromSource::default()
+        });
     for source in secrets.chain(config_maps) {
         container.env_from.get_or_insert_default().push(source);
     }

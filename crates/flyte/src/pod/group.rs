@@ -15,13 +15,17 @@ pub fn with_group_spec(
     primary: &str,
 ) -> Result<Value, Fault> {
     let group: PodSpec = parse("a group's Pod spec", group)?;
-    let (has_own_affinity, mut group) = (group.affinity.is_some(), json!(group));
+    let has_own_affinity = group.affinity.is_some();
+    let mut group = json!(group);
     for list in ["containers", "initContainers"] {
         let mut containers = spec[list].as_array().cloned().unwrap_or_default();
         for mut container in group[list].as_array().cloned().unwrap_or_default() {
             let same_name = containers.iter().position(|it| it["name"] == container["name"]);
             let is_primary = list == "containers" && container["name"] == primary;
-            match same_name.or(is_primary.then_some(0)).and_then(|index| containers.get_mut(index)) {
+            match same_name
+                .or(is_primary.then_some(0))
+                .and_then(|index| containers.get_mut(index))
+            {
                 Some(same) => {
                     container["name"] = Value::Null;
                     merge(same, container);
@@ -29,13 +33,22 @@ pub fn with_group_spec(
                 None => containers.push(container),
             }
         }
-        (spec[list], group[list]) = (Some(containers).filter(|it| !it.is_empty()).into(), Value::Null);
+        spec[list] = Some(containers).filter(|it| !it.is_empty()).into();
+        group[list] = Value::Null;
     }
     merge(&mut spec, group);
 
     // The group may have brought a GPU, or node selector terms that lack what the platform requires.
-    let mut draft = Draft { spec: parse("a group's Pod spec", spec)?, ..Draft::default() };
-    let wanted = task.template.extended_resources.clone().unwrap_or_default().gpu_accelerator;
+    let mut draft = Draft {
+        spec: parse("a group's Pod spec", spec)?,
+        ..Draft::default()
+    };
+    let wanted = task
+        .template
+        .extended_resources
+        .clone()
+        .unwrap_or_default()
+        .gpu_accelerator;
     Accelerator::new(task.settings.k8s(), wanted).apply(&mut draft);
     placement::restore(&mut draft.spec, task, has_own_affinity);
     Ok(json!(draft.spec))

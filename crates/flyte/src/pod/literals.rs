@@ -12,7 +12,11 @@ pub fn text_of(literal: &Literal) -> Option<String> {
         literal::Value::Collection(list) => {
             return Some(format!(
                 "[{}]",
-                list.literals.iter().map(text_of).collect::<Option<Vec<_>>>()?.join(",")
+                list.literals
+                    .iter()
+                    .map(text_of)
+                    .collect::<Option<Vec<_>>>()?
+                    .join(",")
             ));
         }
         _ => return None,
@@ -39,7 +43,10 @@ fn primitive_text(value: &primitive::Value) -> Option<String> {
             let parts = [("seconds", length.seconds), ("nanos", length.nanos.into())]
                 .into_iter()
                 .filter(|(_, count)| *count != 0);
-            parts.map(|(unit, count)| format!("{unit}:{count}")).collect::<Vec<_>>().join(" ")
+            parts
+                .map(|(unit, count)| format!("{unit}:{count}"))
+                .collect::<Vec<_>>()
+                .join(" ")
         }
     })
 }
@@ -54,11 +61,17 @@ fn go_text(value: &rmpv::Value) -> String {
         String(text) => std::string::String::from_utf8_lossy(text.as_bytes()).into_owned(),
         Array(items) => format!("[{}]", items.iter().map(go_text).collect::<Vec<_>>().join(" ")),
         Map(entries) => {
-            let sorted: std::collections::BTreeMap<_, _> =
-                entries.iter().map(|(key, value)| (go_text(key), go_text(value))).collect();
+            let sorted: std::collections::BTreeMap<_, _> = entries
+                .iter()
+                .map(|(key, value)| (go_text(key), go_text(value)))
+                .collect();
             format!(
                 "map[{}]",
-                sorted.iter().map(|(key, value)| format!("{key}:{value}")).collect::<Vec<_>>().join(" ")
+                sorted
+                    .iter()
+                    .map(|(key, value)| format!("{key}:{value}"))
+                    .collect::<Vec<_>>()
+                    .join(" ")
             )
         }
         other => other.to_string(),

@@ -76,9 +76,12 @@ impl FlyteTask {
     }
 
     fn pod_template_name(&self) -> Option<&String> {
-        [&self.options.pod_template_name, &self.settings.k8s().default_pod_template_name]
-            .into_iter()
-            .find(|name| !name.is_empty())
+        [
+            &self.options.pod_template_name,
+            &self.settings.k8s().default_pod_template_name,
+        ]
+        .into_iter()
+        .find(|name| !name.is_empty())
     }
 
     async fn pod_template(
@@ -87,8 +90,10 @@ impl FlyteTask {
         run: &Run,
         context: &LaunchContext,
     ) -> Result<Option<PodTemplateSpec>, Fault> {
-        let mut namespaces: Vec<_> =
-            [&context.namespace].into_iter().chain(self.settings.namespaces.first()).collect();
+        let mut namespaces: Vec<_> = [&context.namespace]
+            .into_iter()
+            .chain(self.settings.namespaces.first())
+            .collect();
         namespaces.dedup();
         for namespace in &namespaces {
             let key = Key::new(*namespace, name);
@@ -110,7 +115,9 @@ impl FlyteTask {
         if self.options.pod_template_name.is_empty() {
             Ok(None)
         } else {
-            Err(bad_task(format!("there is no PodTemplate \"{name}\" in {namespaces:?}")))
+            Err(bad_task(format!(
+                "there is no PodTemplate \"{name}\" in {namespaces:?}"
+            )))
         }
     }
 
@@ -136,7 +143,9 @@ fn unless_skipped<T>(
     looked_up: Option<Result<T, Fault>>,
     purpose: &mut Purpose<'_>,
 ) -> Result<Option<T>, Fault> {
-    let Purpose::Preview { skipped, .. } = purpose else { return looked_up.transpose() };
+    let Purpose::Preview { skipped, .. } = purpose else {
+        return looked_up.transpose();
+    };
     match looked_up {
         None => skipped.push(format!("{what}: there is no cluster to ask")),
         Some(Err(fault)) if fault.verdict == Verdict::System => skipped.push(format!("{what}: {fault}")),

@@ -11,15 +11,27 @@ use crate::task::FlyteTask;
 
 pub fn metadata(task: &FlyteTask, attempt: i32, draft: &Draft, template: Option<&PodTemplateSpec>) -> Value {
     let config = task.settings.k8s();
-    let template = template.and_then(|template| template.metadata.clone()).unwrap_or_default();
+    let template = template
+        .and_then(|template| template.metadata.clone())
+        .unwrap_or_default();
     let mut labels = config.default_labels.clone();
     labels.extend(template.labels.into_iter().flatten().chain(draft.labels.clone()));
     labels.extend(execution_labels(task, attempt));
 
-    let not_evictable =
-        || BTreeMap::from([("cluster-autoscaler.kubernetes.io/safe-to-evict".into(), "false".into())]);
+    let not_evictable = || {
+        BTreeMap::from([(
+            "cluster-autoscaler.kubernetes.io/safe-to-evict".into(),
+            "false".into(),
+        )])
+    };
     let mut annotations = config.default_annotations.clone().unwrap_or_else(not_evictable);
-    annotations.extend(template.annotations.into_iter().flatten().chain(draft.annotations.clone()));
+    annotations.extend(
+        template
+            .annotations
+            .into_iter()
+            .flatten()
+            .chain(draft.annotations.clone()),
+    );
     annotations.extend(task.action.annotations.clone());
     annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
     annotations.insert(PRIMARY_ANNOTATION.to_owned(), draft.primary.clone());
@@ -29,7 +41,8 @@ pub fn metadata(task: &FlyteTask, attempt: i32, draft: &Draft, template: Option<
 
 /// The action's own labels, and those that say whose Pod it is.
 pub fn execution_labels(task: &FlyteTask, attempt: i32) -> BTreeMap<String, String> {
-    let (names, mut labels) = (&task.names, task.action.labels.clone());
+    let names = &task.names;
+    let mut labels = task.action.labels.clone();
     let task_name = task.template.id.as_ref().map_or("", |id| &id.name);
     let injected = [
         ("organization", "flyte"),

@@ -4,8 +4,11 @@ use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::{Value, json};
 
 pub fn lay_over(template: Option<&PodSpec>, own: &PodSpec, primary: &str) -> serde_json::Result<PodSpec> {
-    let Some(template) = template else { return Ok(own.clone()) };
-    let (mut lower, mut upper) = (json!(template), json!(own));
+    let Some(template) = template else {
+        return Ok(own.clone());
+    };
+    let mut lower = json!(template);
+    let mut upper = json!(own);
     // The result has only the task's containers. The template's containers only supply their defaults.
     for (list, base) in [("containers", "default"), ("initContainers", "default-init")] {
         let layers = lower[list].take();
@@ -15,7 +18,11 @@ pub fn lay_over(template: Option<&PodSpec>, own: &PodSpec, primary: &str) -> ser
             names.dedup();
             let mut built = Value::Null;
             for wanted in names {
-                let layer = layers.as_array().into_iter().flatten().find(|layer| layer["name"] == wanted);
+                let layer = layers
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .find(|layer| layer["name"] == wanted);
                 merge(&mut built, layer.cloned().unwrap_or_default());
             }
             merge(&mut built, container.take());

@@ -10,8 +10,10 @@ use crate::task::FlyteTask;
 pub fn apply_defaults(draft: &mut Draft, task: &FlyteTask) {
     let config = task.settings.k8s();
     if let Some(primary) = draft.primary_container() {
-        primary.security_context =
-            primary.security_context.take().or(config.default_security_context.clone());
+        primary.security_context = primary
+            .security_context
+            .take()
+            .or(config.default_security_context.clone());
     }
     let spec = &mut draft.spec;
     spec.restart_policy.get_or_insert_with(|| "Never".to_owned());
@@ -23,30 +25,62 @@ pub fn apply_defaults(draft: &mut Draft, task: &FlyteTask) {
         .flatten()
         .cloned()
         .collect();
-    tolerations.extend(config.interruptible_tolerations.iter().filter(|_| task.interruptible).cloned());
     tolerations.extend(
-        config.default_tolerations.iter().cloned().chain(spec.tolerations.take().unwrap_or_default()),
+        config
+            .interruptible_tolerations
+            .iter()
+            .filter(|_| task.interruptible)
+            .cloned(),
     );
-    let extended =
-        config.add_tolerations_for_extended_resources.iter().filter(|name| resources.contains(*name));
+    tolerations.extend(
+        config
+            .default_tolerations
+            .iter()
+            .cloned()
+            .chain(spec.tolerations.take().unwrap_or_default()),
+    );
+    let extended = config
+        .add_tolerations_for_extended_resources
+        .iter()
+        .filter(|name| resources.contains(*name));
     tolerations.extend(extended.map(|name| toleration(name, None)));
     spec.tolerations = Some(tolerations).filter(|list| !list.is_empty());
 
     let mut selector = config.default_node_selector.clone();
     selector.extend(spec.node_selector.take().unwrap_or_default());
-    selector.extend(config.interruptible_node_selector.clone().into_iter().filter(|_| task.interruptible));
+    selector.extend(
+        config
+            .interruptible_node_selector
+            .clone()
+            .into_iter()
+            .filter(|_| task.interruptible),
+    );
     spec.node_selector = Some(selector).filter(|map| !map.is_empty());
 
-    let run_as = task.template.security_context.as_ref().and_then(|context| context.run_as.as_ref());
+    let run_as = task
+        .template
+        .security_context
+        .as_ref()
+        .and_then(|context| context.run_as.as_ref());
     let default_account = &task.settings.files.executor.default_k8s_service_account;
-    let accounts =
-        [spec.service_account_name.as_ref(), run_as.map(|it| &it.k8s_service_account), Some(default_account)];
-    let account = accounts.into_iter().flatten().find(|name| !name.is_empty()).cloned();
+    let accounts = [
+        spec.service_account_name.as_ref(),
+        run_as.map(|it| &it.k8s_service_account),
+        Some(default_account),
+    ];
+    let account = accounts
+        .into_iter()
+        .flatten()
+        .find(|name| !name.is_empty())
+        .cloned();
     spec.service_account_name = account;
 
     spec.affinity = spec.affinity.take().or(config.default_affinity.clone());
     spec.scheduler_name = spec.scheduler_name.take().or(config.scheduler_name.clone());
-    spec.security_context = spec.security_context.take().or(config.default_pod_security_context.clone());
+    spec.security_context = spec
+        .security_context
+        .take()
+        .or(config.default_pod_security_context.clone());
     spec.dns_config = spec.dns_config.take().or(config.default_pod_dns_config.clone());
     spec.host_network = config.enable_host_networking_pod.or(spec.host_network);
 }
@@ -65,22 +99,35 @@ pub fn require_kind_of_node(spec: &mut PodSpec, task: &FlyteTask) {
 
 /// Gives a Pod again what the platform requires of it, after a user's own spec has been laid over it.
 pub fn restore(spec: &mut PodSpec, task: &FlyteTask, has_own_affinity: bool) {
-    let (config, resources) = (task.settings.k8s(), resource_names(spec));
-    let nodes = config.default_affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
+    let config = task.settings.k8s();
+    let resources = resource_names(spec);
+    let nodes = config
+        .default_affinity
+        .as_ref()
+        .and_then(|affinity| affinity.node_affinity.as_ref());
     let required = nodes.and_then(|nodes| nodes.required_during_scheduling_ignored_during_execution.as_ref());
-    let terms =
-        required.filter(|_| has_own_affinity).into_iter().flat_map(|selector| &selector.node_selector_terms);
+    let terms = required
+        .filter(|_| has_own_affinity)
+        .into_iter()
+        .flat_map(|selector| &selector.node_selector_terms);
     for requirement in terms.flat_map(|term| term.match_expressions.iter().flatten()) {
         require(spec, requirement);
     }
     require_kind_of_node(spec, task);
     if task.interruptible && !config.interruptible_node_selector.is_empty() {
-        spec.node_selector.get_or_insert_default().extend(config.interruptible_node_selector.clone());
+        spec.node_selector
+            .get_or_insert_default()
+            .extend(config.interruptible_node_selector.clone());
     }
-    let of_resources =
-        resources.iter().filter_map(|name| config.resource_tolerations.get(name)).flatten().cloned();
-    let extended =
-        config.add_tolerations_for_extended_resources.iter().filter(|name| resources.contains(*name));
+    let of_resources = resources
+        .iter()
+        .filter_map(|name| config.resource_tolerations.get(name))
+        .flatten()
+        .cloned();
+    let extended = config
+        .add_tolerations_for_extended_resources
+        .iter()
+        .filter(|name| resources.contains(*name));
     let all = spec
         .tolerations
         .take()
@@ -98,7 +145,11 @@ pub fn restore(spec: &mut PodSpec, task: &FlyteTask, has_own_affinity: bool) {
 
 /// A node needs to match only one node selector term, so a requirement is added to every term.
 pub fn require(spec: &mut PodSpec, requirement: &NodeSelectorRequirement) {
-    let nodes = spec.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
+    let nodes = spec
+        .affinity
+        .get_or_insert_default()
+        .node_affinity
+        .get_or_insert_default();
     let terms = &mut nodes
         .required_during_scheduling_ignored_during_execution
         .get_or_insert_default()
@@ -106,7 +157,10 @@ pub fn require(spec: &mut PodSpec, requirement: &NodeSelectorRequirement) {
     if terms.is_empty() {
         terms.push(NodeSelectorTerm::default());
     }
-    for expressions in terms.iter_mut().map(|term| term.match_expressions.get_or_insert_default()) {
+    for expressions in terms
+        .iter_mut()
+        .map(|term| term.match_expressions.get_or_insert_default())
+    {
         if !expressions.contains(requirement) {
             expressions.push(requirement.clone());
         }
@@ -125,7 +179,10 @@ pub fn toleration(key: &str, value: Option<&str>) -> Toleration {
 
 /// The resources that any regular container asks for or is limited in.
 pub fn resource_names(spec: &PodSpec) -> BTreeSet<String> {
-    let resources = spec.containers.iter().filter_map(|container| container.resources.as_ref());
+    let resources = spec
+        .containers
+        .iter()
+        .filter_map(|container| container.resources.as_ref());
     resources
         .flat_map(|it| it.requests.iter().chain(&it.limits))
         .flat_map(|side| side.keys().cloned())

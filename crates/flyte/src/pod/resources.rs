@@ -15,8 +15,8 @@ pub fn settle(
     config: &K8s,
 ) -> Result<(), Fault> {
     let resources = container.resources.get_or_insert_default();
-    let (requests, limits) =
-        (resources.requests.get_or_insert_default(), resources.limits.get_or_insert_default());
+    let requests = resources.requests.get_or_insert_default();
+    let limits = resources.limits.get_or_insert_default();
     for side in [&mut *requests, &mut *limits] {
         if let Some(count) = side.remove("gpu") {
             side.insert(accelerator.to_owned(), count);
@@ -24,7 +24,10 @@ pub fn settle(
     }
     let managed = [
         ("cpu", Some(config.default_cpus.as_deref().unwrap_or("1000m"))),
-        ("memory", Some(config.default_memory.as_deref().unwrap_or("1024Mi"))),
+        (
+            "memory",
+            Some(config.default_memory.as_deref().unwrap_or("1024Mi")),
+        ),
         ("ephemeral-storage", None),
         (accelerator, None),
     ];

@@ -34,7 +34,10 @@ pub struct Located {
 }
 
 pub fn wanted(task: &FlyteTask) -> &[Secret] {
-    task.template.security_context.as_ref().map_or(&[], |context| &context.secrets)
+    task.template
+        .security_context
+        .as_ref()
+        .map_or(&[], |context| &context.secrets)
 }
 
 pub async fn locate(task: &FlyteTask, context: &LaunchContext) -> Result<Vec<Located>, Fault> {
@@ -45,12 +48,15 @@ pub async fn locate(task: &FlyteTask, context: &LaunchContext) -> Result<Vec<Loc
         data: BTreeMap<String, Option<IgnoredAny>>,
     }
 
-    let (objects, mut located) = (Collection::of::<k8s::Secret>(context.client.clone()), Vec::new());
+    let objects = Collection::of::<k8s::Secret>(context.client.clone());
+    let mut located = Vec::new();
     'secrets: for secret in wanted(task) {
         let candidates = candidates(task, secret)?;
         for candidate in &candidates {
-            let object =
-                objects.get(&Key::new(&context.namespace, &candidate.object)).await.map_err(|error| {
+            let object = objects
+                .get(&Key::new(&context.namespace, &candidate.object))
+                .await
+                .map_err(|error| {
                     let fault = fault(&error);
                     Fault::system(
                         fault.cause,
@@ -58,14 +64,20 @@ pub async fn locate(task: &FlyteTask, context: &LaunchContext) -> Result<Vec<Loc
                     )
                 })?;
             if object.is_some_and(|object| {
-                object.parse::<Entries>().unwrap_or_default().data.contains_key(&candidate.entry)
+                object
+                    .parse::<Entries>()
+                    .unwrap_or_default()
+                    .data
+                    .contains_key(&candidate.entry)
             }) {
                 located.push(candidate.clone());
                 continue 'secrets;
             }
         }
-        let tried: Vec<_> =
-            candidates.iter().map(|it| format!("{} ({})", it.object, it.description)).collect();
+        let tried: Vec<_> = candidates
+            .iter()
+            .map(|it| format!("{} ({})", it.object, it.description))
+            .collect();
         let message = format!(
             "the secret \"{}\" does not exist; looked in namespace {} for the Secrets {}. For a secret kept \
              anywhere else, set flyte.secrets to webhook",
@@ -81,15 +93,24 @@ pub async fn locate(task: &FlyteTask, context: &LaunchContext) -> Result<Vec<Loc
 /// The value of a secret that a connector needs. Unlike a Pod, it cannot be given a reference.
 pub async fn value(task: &FlyteTask, name: &str, cluster: &kube::Client) -> Result<String, Fault> {
     let objects = Collection::of::<k8s::Secret>(cluster.clone());
-    for place in embedded(task, &Secret { key: name.to_owned(), ..Secret::default() }) {
-        let found = objects.get(&Key::new(&task.action.namespace, &place.object)).await.map_err(|error| {
-            let (fault, remedy) =
-                (fault(&error), "the chart's value flyte.secrets=native lets the operator read Secrets");
-            Fault::system(
-                fault.cause,
-                format!("cannot read the connector's secret \"{name}\": {fault}; {remedy}"),
-            )
-        })?;
+    for place in embedded(
+        task,
+        &Secret {
+            key: name.to_owned(),
+            ..Secret::default()
+        },
+    ) {
+        let found = objects
+            .get(&Key::new(&task.action.namespace, &place.object))
+            .await
+            .map_err(|error| {
+                let fault = fault(&error);
+                let remedy = "the chart's value flyte.secrets=native lets the operator read Secrets";
+                Fault::system(
+                    fault.cause,
+                    format!("cannot read the connector's secret \"{name}\": {fault}; {remedy}"),
+                )
+            })?;
         if let Some(bytes) =
             found.and_then(|object| object.parse::<k8s::Secret>().ok()?.data?.remove(&place.entry))
         {
@@ -104,16 +125,29 @@ pub async fn value(task: &FlyteTask, name: &str, cluster: &kube::Client) -> Resu
 
 /// For each secret, the first place to look.
 pub fn likeliest(task: &FlyteTask) -> Result<Vec<Located>, Fault> {
-    wanted(task).iter().map(|secret| Ok(candidates(task, secret)?.swap_remove(0))).collect()
+    wanted(task)
+        .iter()
+        .map(|secret| Ok(candidates(task, secret)?.swap_remove(0)))
+        .collect()
 }
 
 /// In the order in which Flyte's webhook would look; never empty.
 fn candidates(task: &FlyteTask, secret: &Secret) -> Result<Vec<Located>, Fault> {
     let webhook = &task.settings.files.webhook;
-    let only = [webhook.secret_manager_type.clone().unwrap_or("Embedded".to_owned())];
-    let managers =
-        if webhook.secret_manager_types.is_empty() { &only[..] } else { &webhook.secret_manager_types };
-    let backend = webhook.embedded_secret_manager_config.r#type.as_deref().unwrap_or("K8s");
+    let only = [webhook
+        .secret_manager_type
+        .clone()
+        .unwrap_or("Embedded".to_owned())];
+    let managers = if webhook.secret_manager_types.is_empty() {
+        &only[..]
+    } else {
+        &webhook.secret_manager_types
+    };
+    let backend = webhook
+        .embedded_secret_manager_config
+        .r#type
+        .as_deref()
+        .unwrap_or("K8s");
     let mut candidates = Vec::new();
     for manager in managers.iter().map(|manager| manager.to_lowercase()) {
         match manager.as_str() {
@@ -131,7 +165,9 @@ fn candidates(task: &FlyteTask, secret: &Secret) -> Result<Vec<Located>, Fault> 
 }
 
 fn embedded(task: &FlyteTask, secret: &Secret) -> [Located; 3] {
-    let (domain, project, key) = (task.names.domain.as_str(), task.names.project.as_str(), &secret.key);
+    let domain = task.names.domain.as_str();
+    let project = task.names.project.as_str();
+    let key = &secret.key;
     let file = (secret.mount_requirement() == MountType::File).then(|| key.clone());
     let variables = match (secret.env_var.as_str(), &file) {
         ("", Some(_)) => Vec::new(),
@@ -156,33 +192,68 @@ fn embedded(task: &FlyteTask, secret: &Secret) -> [Located; 3] {
 }
 
 fn grouped(task: &FlyteTask, secret: &Secret) -> Located {
-    let Secret { group, key, env_var, .. } = secret;
+    let Secret {
+        group, key, env_var, ..
+    } = secret;
     let is_file = secret.mount_requirement() != MountType::EnvVar;
     let usual = (!is_file).then(|| prefixed(task, format!("{group}_{key}").trim_start_matches('_')));
     Located {
-        object: if group.is_empty() { HEXLOWER.encode(&Md5::digest(key)) } else { group.clone() },
+        object: if group.is_empty() {
+            HEXLOWER.encode(&Md5::digest(key))
+        } else {
+            group.clone()
+        },
         entry: key.clone(),
         description: "its group".to_owned(),
-        variables: usual.into_iter().chain((!env_var.is_empty()).then(|| env_var.clone())).collect(),
+        variables: usual
+            .into_iter()
+            .chain((!env_var.is_empty()).then(|| env_var.clone()))
+            .collect(),
         file: is_file.then(|| format!("{group}/{key}").trim_start_matches('/').to_lowercase()),
     }
 }
 
 fn prefixed(task: &FlyteTask, name: &str) -> String {
-    format!("{}{name}", task.settings.files.webhook.secret_env_var_prefix.as_deref().unwrap_or("_UNION_"))
-        .to_uppercase()
+    format!(
+        "{}{name}",
+        task.settings
+            .files
+            .webhook
+            .secret_env_var_prefix
+            .as_deref()
+            .unwrap_or("_UNION_")
+    )
+    .to_uppercase()
 }
 
 pub fn inject(draft: &mut Draft, task: &FlyteTask, secrets: &[Located]) {
-    let (mut env, mut files) = (Vec::new(), Vec::new());
-    for Located { object, entry, variables, file, .. } in secrets {
+    let mut env = Vec::new();
+    let mut files = Vec::new();
+    for Located {
+        object,
+        entry,
+        variables,
+        file,
+        ..
+    } in secrets
+    {
         if let Some(path) = file {
             files.push(json!({"secret": {"name": object, "items": [{"key": entry, "path": path}]}}));
-            env.extend(variables.iter().map(|name| variable(name, &format!("{FOLDER}/{path}"))));
+            env.extend(
+                variables
+                    .iter()
+                    .map(|name| variable(name, &format!("{FOLDER}/{path}"))),
+            );
         } else {
-            let secret_key_ref =
-                Some(SecretKeySelector { name: object.clone(), key: entry.clone(), optional: None });
-            let value_from = Some(EnvVarSource { secret_key_ref, ..EnvVarSource::default() });
+            let secret_key_ref = Some(SecretKeySelector {
+                name: object.clone(),
+                key: entry.clone(),
+                optional: None,
+            });
+            let value_from = Some(EnvVarSource {
+                secret_key_ref,
+                ..EnvVarSource::default()
+            });
             env.extend(variables.iter().map(|name| EnvVar {
                 name: name.clone(),
                 value: None,
@@ -217,6 +288,9 @@ pub fn inject(draft: &mut Draft, task: &FlyteTask, secrets: &[Located]) {
             .flatten()
             .filter(|own| env.iter().all(|secret| secret.name != own.name));
         container.env = Some(env.iter().cloned().chain(own).collect());
-        container.volume_mounts.get_or_insert_default().extend(mount.clone());
+        container
+            .volume_mounts
+            .get_or_insert_default()
+            .extend(mount.clone());
     }
 }

@@ -33,14 +33,23 @@ fn annotation(secret: &Secret) -> String {
         ("group", quoted(&secret.group)),
         ("group_version", quoted(&secret.group_version)),
         ("key", quoted(&secret.key)),
-        ("mount_requirement", mount.map(|mount| mount.as_str_name().to_owned())),
+        (
+            "mount_requirement",
+            mount.map(|mount| mount.as_str_name().to_owned()),
+        ),
         ("env_var", quoted(&secret.env_var)),
     ];
     let mut text = String::new();
-    for (name, value) in fields.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+    for (name, value) in fields
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)))
+    {
         let _ = writeln!(text, "{name}: {value}");
     }
     let mut base32 = Specification::new();
     base32.symbols.push_str("abcdefghijklmnopqrstuvwxyz123456");
-    base32.encoding().map(|base32| base32.encode(text.as_bytes())).unwrap_or_default()
+    base32
+        .encoding()
+        .map(|base32| base32.encode(text.as_bytes()))
+        .unwrap_or_default()
 }

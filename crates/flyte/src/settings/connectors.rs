@@ -67,14 +67,23 @@ impl Connectors {
 
     /// How often each job is asked about.
     pub fn poll_interval(&self) -> Duration {
-        self.web_api.caching.resync_interval.positive().unwrap_or(Duration::from_secs(30))
+        self.web_api
+            .caching
+            .resync_interval
+            .positive()
+            .unwrap_or(Duration::from_secs(30))
     }
 
     /// How many polls of one connector may be in flight, and the least time between two.
     pub fn poll_limits(&self) -> (usize, Duration) {
         let or_ten = |number| if number == 0 { 10 } else { number };
-        let workers = or_ten(self.web_api.caching.workers.into()).try_into().unwrap_or(1);
-        (workers, Duration::from_secs(1) / or_ten(self.web_api.read_rate_limiter.qps))
+        let workers = or_ten(self.web_api.caching.workers.into())
+            .try_into()
+            .unwrap_or(1);
+        (
+            workers,
+            Duration::from_secs(1) / or_ten(self.web_api.read_rate_limiter.qps),
+        )
     }
 }
 

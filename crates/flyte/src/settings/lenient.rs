@@ -41,7 +41,10 @@ pub fn merge(lower: &mut Value, upper: Value) {
     match (lower, upper) {
         (Value::Object(lower), Value::Object(upper)) => {
             for (key, value) in upper {
-                let same = lower.keys().find(|known| known.eq_ignore_ascii_case(&key)).cloned();
+                let same = lower
+                    .keys()
+                    .find(|known| known.eq_ignore_ascii_case(&key))
+                    .cloned();
                 merge(lower.entry(same.unwrap_or(key)).or_insert(Value::Null), value);
             }
         }
@@ -80,7 +83,11 @@ struct Lenient<'a> {
 
 impl<'a> Lenient<'a> {
     fn child(&self, step: &str, value: &'a Value) -> Self {
-        Self { value, path: format!("{}.{step}", self.path), ..*self }
+        Self {
+            value,
+            path: format!("{}.{step}", self.path),
+            ..*self
+        }
     }
 
     fn entries(&self) -> Option<Vec<(&'a String, &'a Value)>> {
@@ -121,8 +128,10 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.value {
             Value::Array(items) => {
-                let items =
-                    items.iter().enumerate().map(|(index, item)| self.child(&index.to_string(), item));
+                let items = items
+                    .iter()
+                    .enumerate()
+                    .map(|(index, item)| self.child(&index.to_string(), item));
                 visitor.visit_seq(SeqDeserializer::new(items))
             }
             other => other.deserialize_any(visitor),
@@ -130,7 +139,11 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.value.is_null() {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Error> {
@@ -146,9 +159,13 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let Some(entries) = self.entries() else { return self.value.deserialize_map(visitor) };
+        let Some(entries) = self.entries() else {
+            return self.value.deserialize_map(visitor);
+        };
         visitor.visit_map(MapDeserializer::new(
-            entries.into_iter().map(|(key, value)| (key.as_str(), self.child(key, value))),
+            entries
+                .into_iter()
+                .map(|(key, value)| (key.as_str(), self.child(key, value))),
         ))
     }
 
@@ -158,16 +175,27 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let Some(entries) = self.entries() else { return self.value.deserialize_map(visitor) };
-        let known = entries.into_iter().filter(|(_, value)| !value.is_null()).filter_map(|(key, value)| {
-            let child = self.child(key, value);
-            let name = if self.is_message { &key.replace('_', "") } else { key };
-            let field = fields.iter().find(|field| field.eq_ignore_ascii_case(name));
-            if field.is_none() {
-                self.unused.borrow_mut().push(child.path.trim_start_matches('.').to_owned());
-            }
-            Some((*field?, child))
-        });
+        let Some(entries) = self.entries() else {
+            return self.value.deserialize_map(visitor);
+        };
+        let known = entries
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .filter_map(|(key, value)| {
+                let child = self.child(key, value);
+                let name = if self.is_message {
+                    &key.replace('_', "")
+                } else {
+                    key
+                };
+                let field = fields.iter().find(|field| field.eq_ignore_ascii_case(name));
+                if field.is_none() {
+                    self.unused
+                        .borrow_mut()
+                        .push(child.path.trim_start_matches('.').to_owned());
+                }
+                Some((*field?, child))
+            });
         visitor.visit_map(MapDeserializer::new(known))
     }
 

@@ -45,8 +45,11 @@ impl Logs {
     }
 
     fn templates_given(&self, kubernetes_enabled: bool) -> Vec<LinkTemplate> {
-        let dashboard =
-            if self.kubernetes_url.is_empty() { "http://localhost:30082" } else { &self.kubernetes_url };
+        let dashboard = if self.kubernetes_url.is_empty() {
+            "http://localhost:30082"
+        } else {
+            &self.kubernetes_url
+        };
         let kubernetes = format!(
             "{dashboard}/#!/log/{{{{.namespace}}}}/{{{{.podName}}}}/pod?namespace={{{{.namespace}}}}"
         );
@@ -67,18 +70,33 @@ impl Logs {
                 self.kubernetes_template_uri.as_deref().unwrap_or(""),
                 kubernetes,
             ),
-            (self.cloudwatch_enabled, "Cloudwatch Logs", &self.cloudwatch_template_uri, cloudwatch),
-            (self.stackdriver_enabled, "Google Cloud Logs", &self.stackdriver_template_uri, stackdriver),
+            (
+                self.cloudwatch_enabled,
+                "Cloudwatch Logs",
+                &self.cloudwatch_template_uri,
+                cloudwatch,
+            ),
+            (
+                self.stackdriver_enabled,
+                "Google Cloud Logs",
+                &self.stackdriver_template_uri,
+                stackdriver,
+            ),
         ];
         let enabled =
-            built_in.into_iter().filter(|(enabled, ..)| *enabled).map(|(_, name, given, default)| {
-                LinkTemplate {
+            built_in
+                .into_iter()
+                .filter(|(enabled, ..)| *enabled)
+                .map(|(_, name, given, default)| LinkTemplate {
                     display_name: name.to_owned(),
-                    template_uris: vec![if given.is_empty() { default } else { given.to_owned() }],
+                    template_uris: vec![if given.is_empty() {
+                        default
+                    } else {
+                        given.to_owned()
+                    }],
                     message_format: "JSON".to_owned(),
                     ..LinkTemplate::default()
-                }
-            });
+                });
         enabled.chain(self.templates.iter().cloned()).collect()
     }
 }

@@ -42,10 +42,12 @@ impl Store {
 
     /// `stow.config`, with lower-case keys and no empty values.
     pub fn config(&self) -> BTreeMap<String, String> {
-        let older = self
-            .connection
-            .iter()
-            .map(|(key, value)| (key.replace("access-key", "access_key_id").replace('-', "_"), value));
+        let older = self.connection.iter().map(|(key, value)| {
+            (
+                key.replace("access-key", "access_key_id").replace('-', "_"),
+                value,
+            )
+        });
         let entries = older.chain(self.stow.config.iter().map(|(key, value)| (key.clone(), value)));
         entries
             .filter(|(_, value)| !value.is_empty())
@@ -61,6 +63,9 @@ impl Store {
             "azure" => "abfs",
             _ => return None,
         };
-        format!("{scheme}://{}", self.container).parse().ok().filter(|_| !self.container.is_empty())
+        format!("{scheme}://{}", self.container)
+            .parse()
+            .ok()
+            .filter(|_| !self.container.is_empty())
     }
 }

@@ -58,7 +58,9 @@ pub fn about(files: &Files, unread: Vec<String>) -> Vec<String> {
         .into_iter()
         .filter(matters)
         .chain(of_the_store.map(|(key, _)| format!("storage.stow.config.{key}")));
-    let mut warnings: Vec<_> = keys.map(|key| format!("Flyte's config key {key} is not honoured")).collect();
+    let mut warnings: Vec<_> = keys
+        .map(|key| format!("Flyte's config key {key} is not honoured"))
+        .collect();
     if files.actions.kubernetes.namespace.is_some() && !files.executor.leader_elect {
         warnings.push("executor.leaderElect is not true in Flyte's config, so Flyte's own executor runs the same actions".to_owned());
     }

@@ -25,7 +25,11 @@ pub fn open(uri: &Uri, config: &Config) -> Result<Arc<dyn ObjectStore>, Box<dyn 
             .into_iter()
             .fold(client, ClientOptions::with_root_certificate);
     }
-    let retry = RetryConfig { max_retries: 1, retry_timeout: TIMEOUT, ..RetryConfig::default() };
+    let retry = RetryConfig {
+        max_retries: 1,
+        retry_timeout: TIMEOUT,
+        ..RetryConfig::default()
+    };
     macro_rules! build {
         ($builder:expr, $($value:expr => $setter:ident),*) => {{
             let mut builder = $builder.with_client_options(client).with_retry(retry);
@@ -37,8 +41,11 @@ pub fn open(uri: &Uri, config: &Config) -> Result<Arc<dyn ObjectStore>, Box<dyn 
     }
     Ok(match uri.scheme.as_str() {
         "s3" => {
-            let key =
-                |name| config.get(name).filter(|_| config.get("auth_type").is_none_or(|kind| kind != "iam"));
+            let key = |name| {
+                config
+                    .get(name)
+                    .filter(|_| config.get("auth_type").is_none_or(|kind| kind != "iam"))
+            };
             let from_file = key("secret_key_path").map(std::fs::read_to_string).transpose()?;
             build!(AmazonS3Builder::from_env().with_bucket_name(&uri.bucket),
                 config.get("region") => with_region,
@@ -51,8 +58,9 @@ pub fn open(uri: &Uri, config: &Config) -> Result<Arc<dyn ObjectStore>, Box<dyn 
             config.get("json") => with_service_account_key),
         "abfs" | "abfss" => {
             let container = uri.bucket.split('@').next().unwrap_or_default();
-            let endpoint =
-                config.get("account").zip(config.get("domain_suffix").or(config.get("configdomainsuffix")));
+            let endpoint = config
+                .get("account")
+                .zip(config.get("domain_suffix").or(config.get("configdomainsuffix")));
             build!(MicrosoftAzureBuilder::from_env().with_container_name(container),
                 config.get("account") => with_account,
                 config.get("key") => with_access_key,
@@ -67,16 +75,26 @@ pub fn open(uri: &Uri, config: &Config) -> Result<Arc<dyn ObjectStore>, Box<dyn 
 }
 
 fn s3_endpoint(config: &Config) -> Option<String> {
-    let protocol = if config.get("disable_ssl").is_some_and(|off| off == "true") { "http" } else { "https" };
-    config
-        .get("endpoint")
-        .map(|at| if at.contains("://") { at.clone() } else { format!("{protocol}://{at}") })
+    let protocol = if config.get("disable_ssl").is_some_and(|off| off == "true") {
+        "http"
+    } else {
+        "https"
+    };
+    config.get("endpoint").map(|at| {
+        if at.contains("://") {
+            at.clone()
+        } else {
+            format!("{protocol}://{at}")
+        }
+    })
 }
 
 /// The region of an S3 bucket, if `error` shows that we asked in another. S3 names it to anyone who asks.
 pub async fn true_region(uri: &Uri, config: &Config, error: &str) -> Option<String> {
     if uri.scheme != "s3"
-        || !["redirect", "AuthorizationHeaderMalformed"].iter().any(|sign| error.contains(sign))
+        || !["redirect", "AuthorizationHeaderMalformed"]
+            .iter()
+            .any(|sign| error.contains(sign))
     {
         return None;
     }
@@ -86,7 +104,17 @@ pub async fn true_region(uri: &Uri, config: &Config, error: &str) -> Option<Stri
         .redirect(reqwest::redirect::Policy::none())
         .build()
         .ok()?;
-    let response =
-        http.head(format!("{}/{}", endpoint.trim_end_matches('/'), uri.bucket)).send().await.ok()?;
-    Some(response.headers().get("x-amz-bucket-region")?.to_str().ok()?.to_owned())
+    let response = http
+        .head(format!("{}/{}", endpoint.trim_end_matches('/'), uri.bucket))
+        .send()
+        .await
+        .ok()?;
+    Some(
+        response
+            .headers()
+            .get("x-amz-bucket-region")?
+            .to_str()
+            .ok()?
+            .to_owned(),
+    )
 }

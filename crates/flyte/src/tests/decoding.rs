@@ -40,7 +40,8 @@ fn wrapped(field: u64, inner: &[u8]) -> Vec<u8> {
 
 /// Random bytes, or `valid` cut short or with bytes changed.
 fn damaged(valid: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
-    let (length, whole) = (valid.len(), valid.clone());
+    let length = valid.len();
+    let whole = valid.clone();
     let altered = vec((0..length, any::<u8>()), 1..4).prop_map(move |edits| {
         let mut bytes = whole.clone();
         for (index, byte) in edits {
@@ -48,7 +49,11 @@ fn damaged(valid: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
         }
         bytes
     });
-    prop_oneof![vec(any::<u8>(), 0..64), (0..length).prop_map(move |cut| valid[..cut].to_vec()), altered]
+    prop_oneof![
+        vec(any::<u8>(), 0..64),
+        (0..length).prop_map(move |cut| valid[..cut].to_vec()),
+        altered
+    ]
 }
 
 fn rich_template() -> Vec<u8> {
@@ -113,10 +118,15 @@ proptest! {
 fn nesting_and_size_have_limits() {
     // custom: Struct.fields -> entry's value -> Value.struct_value
     let deep = wrapped(5, &nested(&[1, 2, 5], 2000));
-    for (bytes, words) in
-        [(deep, "recursion limit"), (vec![0; TEMPLATE_LIMIT + 1], "limit of 2 MiB"), (vec![], "is empty")]
-    {
-        let message = task_of(bytes, json!({}), json!({}), json!({})).err().unwrap().message;
+    for (bytes, words) in [
+        (deep, "recursion limit"),
+        (vec![0; TEMPLATE_LIMIT + 1], "limit of 2 MiB"),
+        (vec![], "is empty"),
+    ] {
+        let message = task_of(bytes, json!({}), json!({}), json!({}))
+            .err()
+            .unwrap()
+            .message;
         assert!(
             message.starts_with("spec.taskTemplate: ") && message.contains(words) && message.len() < 200,
             "{message}"
@@ -131,7 +141,10 @@ fn nesting_and_size_have_limits() {
     assert!(key::compute(&message(json!({})), deepest, "").is_ok());
     let groups = Content::Bytes(vec![9 << 3 | 3; 100_000].into());
     assert_eq!(failure_from(&groups).unwrap().code, "ErrorFileBadFormat");
-    assert_eq!(failure_from(&Content::TooLarge { limit_mib: 10 }).unwrap().code, "ErrorFileTooLarge");
+    assert_eq!(
+        failure_from(&Content::TooLarge { limit_mib: 10 }).unwrap().code,
+        "ErrorFileTooLarge"
+    );
 }
 
 #[test]
@@ -144,7 +157,11 @@ fn an_error_file_says_who_is_to_blame_and_whether_to_retry() {
         ("RECOVERABLE", "SYSTEM", None),
     ] {
         let failure = failure_from(&Content::Bytes(error_file(kind, origin).into()));
-        assert_eq!(failure.map(|failure| (failure.retryable, failure.kind)), expected, "{kind} {origin}");
+        assert_eq!(
+            failure.map(|failure| (failure.retryable, failure.kind)),
+            expected,
+            "{kind} {origin}"
+        );
     }
 }
 
@@ -155,24 +172,31 @@ fn a_spec_that_we_may_not_or_cannot_run_is_refused() {
         "plugins": {"connector-service": {"supportedTaskTypes": ["mine"]}},
     });
     let lacking = ["tensorflow", "mpi", "snowflake", "sql", "mine"];
-    let cases = lacking.map(|name| (json!({"taskType": name}), "PluginNotFound", name)).into_iter().chain([
-        (
-            json!({"taskType": "", "inputUri": null}),
-            "InvalidSpec",
-            "required spec fields are empty: [taskType inputUri]",
-        ),
-        (
-            json!({"inputUri": "s3://other/in"}),
-            "InvalidSpec",
-            "spec.inputUri: s3://other/in is not under the operator's flyte.storagePrefixes",
-        ),
-        (
-            json!({"runOutputBase": "file:///etc"}),
-            "InvalidSpec",
-            "spec.runOutputBase: file:///etc is not under",
-        ),
-        (json!({"runOutputBase": "b/p"}), "InvalidSpec", "is not like s3://bucket/path"),
-    ]);
+    let cases = lacking
+        .map(|name| (json!({"taskType": name}), "PluginNotFound", name))
+        .into_iter()
+        .chain([
+            (
+                json!({"taskType": "", "inputUri": null}),
+                "InvalidSpec",
+                "required spec fields are empty: [taskType inputUri]",
+            ),
+            (
+                json!({"inputUri": "s3://other/in"}),
+                "InvalidSpec",
+                "spec.inputUri: s3://other/in is not under the operator's flyte.storagePrefixes",
+            ),
+            (
+                json!({"runOutputBase": "file:///etc"}),
+                "InvalidSpec",
+                "spec.runOutputBase: file:///etc is not under",
+            ),
+            (
+                json!({"runOutputBase": "b/p"}),
+                "InvalidSpec",
+                "is not like s3://bucket/path",
+            ),
+        ]);
     for (changes, code, words) in cases {
         let fault = task_of(rich_template(), routes.clone(), json!({}), changes)
             .and_then(|task| {
@@ -180,7 +204,10 @@ fn a_spec_that_we_may_not_or_cannot_run_is_refused() {
                     .check_type()
             })
             .unwrap_err();
-        assert!(fault.cause.name() == code && fault.message.contains(words), "{fault:?}");
+        assert!(
+            fault.cause.name() == code && fault.message.contains(words),
+            "{fault:?}"
+        );
     }
     let climbing = task_of(
         rich_template(),
@@ -198,7 +225,11 @@ fn the_limits_that_flyte_ignores_are_honoured() {
     let [first, timeout, queue_timeout, deadline, cap] = [2, 10, 20, 30, 60].map(Duration::from_secs);
     let expected = Limits {
         retries: 3,
-        retry_backoff: Backoff { first, factor: 1.5, cap },
+        retry_backoff: Backoff {
+            first,
+            factor: 1.5,
+            cap,
+        },
         timeout: Some(timeout),
         queue_timeout: Some(queue_timeout),
         deadline: Some(deadline),

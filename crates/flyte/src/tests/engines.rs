@@ -24,9 +24,17 @@ fn task(task_type: &str, template: Vec<u8>, plugins: &Value) -> FlyteTask {
 }
 
 fn build(task: &FlyteTask) -> Result<Value, String> {
-    let Runner::Engine(engine) = Runner::by_config(task) else { panic!("{} has no engine", task.task_type) };
-    let run = Run { attempt: 1, name: "r1-a0-0".to_owned(), ..Run::default() };
-    engine.build(task, &run, &Lookups::default(), Timestamp::UNIX_EPOCH).map_err(|fault| fault.message)
+    let Runner::Engine(engine) = Runner::by_config(task) else {
+        panic!("{} has no engine", task.task_type)
+    };
+    let run = Run {
+        attempt: 1,
+        name: "r1-a0-0".to_owned(),
+        ..Run::default()
+    };
+    engine
+        .build(task, &run, &Lookups::default(), Timestamp::UNIX_EPOCH)
+        .map_err(|fault| fault.message)
 }
 
 fn with_custom(task_type: &str, custom: &Value, plugins: &Value) -> Result<Value, String> {
@@ -42,7 +50,11 @@ fn with_custom(task_type: &str, custom: &Value, plugins: &Value) -> Result<Value
 #[track_caller]
 fn assert_has(object: &Value, expected: &Value) {
     for (pointer, value) in expected.as_object().unwrap() {
-        assert_eq!(object["spec"].pointer(pointer).unwrap_or(&Value::Null), value, "{pointer}");
+        assert_eq!(
+            object["spec"].pointer(pointer).unwrap_or(&Value::Null),
+            value,
+            "{pointer}"
+        );
     }
 }
 
@@ -79,13 +91,32 @@ fn each_template_of_the_sdk_becomes_its_engines_object() {
         "/sparkConf/spark.kubernetes.executor.podNamePrefix": "r1-a0-0",
     });
     for (task_type, kind, template, expected) in [
-        ("clustered-task", "JobSet", include_str!("captured/clustered.base64"), clustered),
-        ("pytorch", "PyTorchJob", include_str!("captured/pytorch.base64"), pytorch),
+        (
+            "clustered-task",
+            "JobSet",
+            include_str!("captured/clustered.base64"),
+            clustered,
+        ),
+        (
+            "pytorch",
+            "PyTorchJob",
+            include_str!("captured/pytorch.base64"),
+            pytorch,
+        ),
         ("ray", "RayJob", include_str!("captured/ray.base64"), ray),
-        ("spark", "SparkApplication", include_str!("captured/spark.base64"), spark),
+        (
+            "spark",
+            "SparkApplication",
+            include_str!("captured/spark.base64"),
+            spark,
+        ),
     ] {
-        let object =
-            build(&task(task_type, BASE64.decode(template.trim().as_bytes()).unwrap(), &json!({}))).unwrap();
+        let object = build(&task(
+            task_type,
+            BASE64.decode(template.trim().as_bytes()).unwrap(),
+            &json!({}),
+        ))
+        .unwrap();
         assert_eq!(object["kind"], kind);
         assert_has(&object, &expected);
     }
@@ -94,7 +125,11 @@ fn each_template_of_the_sdk_becomes_its_engines_object() {
 #[test]
 fn settings_that_cannot_work_are_refused_by_name() {
     for (task_type, custom, words) in [
-        ("clustered-task", json!({"replicas": 0, "nprocPerNode": 1}), "1 to 100000 replicas"),
+        (
+            "clustered-task",
+            json!({"replicas": 0, "nprocPerNode": 1}),
+            "1 to 100000 replicas",
+        ),
         (
             "clustered-task",
             json!({"replicas": 1, "nprocPerNode": 1, "failurePolicy": {"maxRestarts": -1}}),
@@ -109,13 +144,20 @@ fn settings_that_cannot_work_are_refused_by_name() {
             "a group's Pod spec",
         ),
         ("spark", json!({"sparkConf": {}}), "mainApplicationFile"),
-        ("dask", json!({"workers": {"numberOfWorkers": "many"}}), "workers.numberOfWorkers"),
+        (
+            "dask",
+            json!({"workers": {"numberOfWorkers": "many"}}),
+            "workers.numberOfWorkers",
+        ),
     ] {
         let refusal = with_custom(task_type, &custom, &json!({})).unwrap_err();
         assert!(refusal.contains(words), "{refusal}");
     }
-    let refusal =
-        with_custom("ray", &json!({"rayCluster": {}}), &json!({"ray": {"submissionMode": "Interactive"}}));
+    let refusal = with_custom(
+        "ray",
+        &json!({"rayCluster": {}}),
+        &json!({"ray": {"submissionMode": "Interactive"}}),
+    );
     assert!(refusal.unwrap_err().contains("plugins.ray.submissionMode"));
 }
 
@@ -216,9 +258,12 @@ fn a_pytorch_job_that_is_not_elastic_has_a_master() {
 #[test]
 fn dasks_scheduler_serves_its_dashboard_under_the_path_of_the_configured_link() {
     let link = json!({"linkType": "dashboard", "templateUris": ["https://host/dask/{{.namespace}}/{{.generatedName}}/status"]});
-    let object =
-        with_custom("dask", &json!({"workers": {}}), &json!({"dask": {"logs": {"templates": [link]}}}))
-            .unwrap();
+    let object = with_custom(
+        "dask",
+        &json!({"workers": {}}),
+        &json!({"dask": {"logs": {"templates": [link]}}}),
+    )
+    .unwrap();
     assert_has(
         &object,
         &json!({"/cluster/spec/scheduler/spec/containers/0/args": ["dask", "scheduler", "--dashboard-prefix", "/dask/flyte/r1-a0-0"]}),
@@ -246,7 +291,10 @@ fn dashboards_are_linked_only_while_they_exist() {
         ("spark", &of_spark[..], false, "https://ui"),
         ("spark", &of_spark[..], true, "https://history/history/s1"),
     ] {
-        let status: Vec<_> = status.iter().map(|(pointer, value)| (*pointer, (*value).to_owned())).collect();
+        let status: Vec<_> = status
+            .iter()
+            .map(|(pointer, value)| (*pointer, (*value).to_owned()))
+            .collect();
         let sources = LinkSources {
             plugins: &settings.files.plugins,
             workload: "w",
@@ -255,10 +303,13 @@ fn dashboards_are_linked_only_while_they_exist() {
             status: &status,
             has_ended,
         };
-        let templates =
-            (engine::named(plugin).unwrap().links)(&sources).into_iter().flat_map(|set| set.templates);
+        let templates = (engine::named(plugin).unwrap().links)(&sources)
+            .into_iter()
+            .flat_map(|set| set.templates);
         assert_eq!(
-            templates.flat_map(|template| template.template_uris).collect::<String>(),
+            templates
+                .flat_map(|template| template.template_uris)
+                .collect::<String>(),
             expected,
             "{plugin}"
         );

@@ -7,11 +7,17 @@ use crate::{
 };
 
 fn build(task: &FlyteTask, lookups: &Lookups) -> Result<Value, String> {
-    Draft::new(task, 2).and_then(|draft| pod::build(task, 2, draft, lookups)).map_err(|fault| fault.message)
+    Draft::new(task, 2)
+        .and_then(|draft| pod::build(task, 2, draft, lookups))
+        .map_err(|fault| fault.message)
 }
 
 fn pod_of(template: Value, k8s: &Value) -> Value {
-    build(&task(template, json!({"plugins": {"k8s": k8s}})), &Lookups::default()).unwrap()
+    build(
+        &task(template, json!({"plugins": {"k8s": k8s}})),
+        &Lookups::default(),
+    )
+    .unwrap()
 }
 
 fn k8s_pod(spec: &Value) -> Value {
@@ -19,8 +25,13 @@ fn k8s_pod(spec: &Value) -> Value {
 }
 
 fn env(container: &Value) -> Vec<String> {
-    let text =
-        |it: &Value| format!("{}={}", it["name"].as_str().unwrap(), it["value"].as_str().unwrap_or("<ref>"));
+    let text = |it: &Value| {
+        format!(
+            "{}={}",
+            it["name"].as_str().unwrap(),
+            it["value"].as_str().unwrap_or("<ref>")
+        )
+    };
     container["env"].as_array().unwrap().iter().map(text).collect()
 }
 
@@ -33,15 +44,21 @@ fn a_container_task_becomes_flytes_pod() {
     });
     let config = json!({"plugins": {"k8s": {"default-env-vars": [{"D": "1"}], "default-env-from-secrets": ["s"], "default-labels": {"team": "default"}}}});
     let changes = json!({"envVars": {"RUN_NAME": "forged", "E": "1"}});
-    let mut pod =
-        build(&task_of(encoded(template), config, json!({}), changes).unwrap(), &Lookups::default()).unwrap();
+    let mut pod = build(
+        &task_of(encoded(template), config, json!({}), changes).unwrap(),
+        &Lookups::default(),
+    )
+    .unwrap();
     let expected_env = "OWN={{.input}} FLYTE_INTERNAL_EXECUTION_ID=r1 FLYTE_INTERNAL_EXECUTION_PROJECT=p FLYTE_INTERNAL_EXECUTION_DOMAIN=d \
         _F_PN=<ref> FLYTE_ATTEMPT_NUMBER=1 FLYTE_INTERNAL_TASK_PROJECT=tp FLYTE_INTERNAL_TASK_DOMAIN=td \
         FLYTE_INTERNAL_TASK_NAME=_my env.task! FLYTE_INTERNAL_TASK_VERSION=v FLYTE_INTERNAL_PROJECT=tp FLYTE_INTERNAL_DOMAIN=td \
         FLYTE_INTERNAL_NAME=_my env.task! FLYTE_INTERNAL_VERSION=v ACTION_NAME=a0 E=1 RUN_NAME=r1 _U_ORG_NAME=local \
         _U_RUN_BASE=s3://b/p/d/r1/ D=1";
     assert_eq!(env(&pod["spec"]["containers"][0]).join(" "), expected_env);
-    pod["spec"]["containers"][0].as_object_mut().unwrap().remove("env");
+    pod["spec"]["containers"][0]
+        .as_object_mut()
+        .unwrap()
+        .remove("env");
     let size = json!({"cpu": "1000m", "memory": "1024Mi"});
     let container = json!({
         "name": "r1-a0-1", "image": "i", "args": ["s3://b/xt/p/d/r1/a0/2"], "resources": {"requests": size, "limits": size},
@@ -75,18 +92,41 @@ fn command_line_variables() {
         "none": {"scalar": {"noneType": {}}},
     }}));
     for (attempt, word, expected) in [
-        (1, "{{.input}} {{ $INPUTPREFIX }}", Some("s3://b/in/inputs.pb s3://b/in")),
+        (
+            1,
+            "{{.input}} {{ $INPUTPREFIX }}",
+            Some("s3://b/in/inputs.pb s3://b/in"),
+        ),
         (1, "{{.prevCheckpointPrefix}}", Some("\"\"")),
-        (2, "{{.prevCheckpointPrefix}}", Some("s3://b/xt/p/d/r1/a0/1/_flytecheckpoints")),
-        (2, "{{.perRetryUniqueKey}}/{{.namespace}}/{{.runName}}", Some("r1_a0_1/flyte/{{.runName}}")),
+        (
+            2,
+            "{{.prevCheckpointPrefix}}",
+            Some("s3://b/xt/p/d/r1/a0/1/_flytecheckpoints"),
+        ),
+        (
+            2,
+            "{{.perRetryUniqueKey}}/{{.namespace}}/{{.runName}}",
+            Some("r1_a0_1/flyte/{{.runName}}"),
+        ),
         (1, "{{.Inputs.Text}}", Some("$1 {{.input}}")),
-        (1, "{{.inputs.list}} {{.inputs.span}}", Some("[1e+21,0.5,true] seconds:5")),
-        (1, "{{.inputs.when}} {{.inputs.packed}}", Some("2030-01-01T00:00:00.5Z map[a:[1 2]]")),
+        (
+            1,
+            "{{.inputs.list}} {{.inputs.span}}",
+            Some("[1e+21,0.5,true] seconds:5"),
+        ),
+        (
+            1,
+            "{{.inputs.when}} {{.inputs.packed}}",
+            Some("2030-01-01T00:00:00.5Z map[a:[1 2]]"),
+        ),
         (1, "{{.inputs.text}}", None),
         (1, "{{.inputs.none}}", None),
     ] {
         assert_eq!(
-            Variables::new(&task, attempt, Some(&inputs)).render(word).ok().as_deref(),
+            Variables::new(&task, attempt, Some(&inputs))
+                .render(word)
+                .ok()
+                .as_deref(),
             expected,
             "{word}"
         );
@@ -97,17 +137,32 @@ fn command_line_variables() {
 fn only_the_primary_container_gets_default_resources() {
     let main = json!({"name": "main", "resources": {"requests": {"cpu": "4", "gpu": "1"}, "limits": {"cpu": "2"}}, "ports": [{"containerPort": 80}]});
     let side = json!({"name": "side", "resources": {"requests": {"cpu": "1"}}, "unknownField": 1});
-    let pod = pod_of(k8s_pod(&json!({"containers": [side, main]})), &json!({"default-memory": "1Gi"}));
-    let (containers, size) =
-        (&pod["spec"]["containers"], json!({"cpu": "2", "memory": "1Gi", "nvidia.com/gpu": "1"}));
-    assert_eq!(containers[1]["resources"], json!({"requests": size, "limits": size}));
-    assert_eq!(containers[0]["resources"], json!({"requests": {"cpu": "1"}, "limits": {}}));
+    let pod = pod_of(
+        k8s_pod(&json!({"containers": [side, main]})),
+        &json!({"default-memory": "1Gi"}),
+    );
+    let containers = &pod["spec"]["containers"];
+    let size = json!({"cpu": "2", "memory": "1Gi", "nvidia.com/gpu": "1"});
     assert_eq!(
-        (&containers[1]["ports"][0]["containerPort"], containers[0].get("unknownField")),
+        containers[1]["resources"],
+        json!({"requests": size, "limits": size})
+    );
+    assert_eq!(
+        containers[0]["resources"],
+        json!({"requests": {"cpu": "1"}, "limits": {}})
+    );
+    assert_eq!(
+        (
+            &containers[1]["ports"][0]["containerPort"],
+            containers[0].get("unknownField")
+        ),
         (&json!(80), None)
     );
     assert_eq!(
-        (&pod["metadata"]["labels"]["own"], &pod["metadata"]["labels"]["team"]),
+        (
+            &pod["metadata"]["labels"]["own"],
+            &pod["metadata"]["labels"]["team"]
+        ),
         (&json!("yes"), &json!("action"))
     );
     assert_eq!(pod["metadata"]["annotations"]["primary_container_name"], "main");
@@ -117,11 +172,18 @@ fn only_the_primary_container_gets_default_resources() {
 fn accelerators_choose_their_resource_and_nodes() {
     const NODES: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchExpressions";
     for (accelerator, resource, expected) in [
-        (json!({"device": "l40s"}), "nvidia.com/gpu", vec!["accelerator In nvidia-l40s"]),
+        (
+            json!({"device": "l40s"}),
+            "nvidia.com/gpu",
+            vec!["accelerator In nvidia-l40s"],
+        ),
         (
             json!({"device": "A100", "partitionSize": "2g.10gb"}),
             "nvidia.com/gpu",
-            vec!["accelerator In nvidia-tesla-a100", "gpu-partition-size In 2g.10gb"],
+            vec![
+                "accelerator In nvidia-tesla-a100",
+                "gpu-partition-size In 2g.10gb",
+            ],
         ),
         (
             json!({"device": "mine", "unpartitioned": true}),
@@ -133,7 +195,11 @@ fn accelerators_choose_their_resource_and_nodes() {
             "google.com/tpu",
             vec!["gke-tpu-accelerator In tpu-v5-lite-podslice"],
         ),
-        (json!({"device": "odd", "deviceClass": "AMD_GPU"}), "example.com/amd", vec!["accelerator In odd"]),
+        (
+            json!({"device": "odd", "deviceClass": "AMD_GPU"}),
+            "example.com/amd",
+            vec!["accelerator In odd"],
+        ),
     ] {
         let container = json!({"resources": {"requests": [{"name": "GPU", "value": "2"}, {"name": "CPU", "value": "0"}]}});
         let k8s = json!({"accelerator-devices": {"MINE": "my-label"}, "accelerator-device-classes": {"amd_gpu": {"resource-name": "example.com/amd"}}});
@@ -147,13 +213,21 @@ fn accelerators_choose_their_resource_and_nodes() {
             format!("{} {operator} {value}", key.rsplit('/').next().unwrap())
         };
         assert_eq!(
-            pod.pointer(NODES).unwrap().as_array().unwrap().iter().map(describe).collect::<Vec<_>>(),
+            pod.pointer(NODES)
+                .unwrap()
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(describe)
+                .collect::<Vec<_>>(),
             expected
         );
         assert_eq!(pod["spec"]["containers"][0]["resources"]["limits"][resource], "2");
         assert_eq!(pod["spec"]["tolerations"][0]["effect"], "NoSchedule");
         assert_eq!(
-            pod["metadata"]["labels"].get("platform.union.ai/gpu-partition-slices").is_some(),
+            pod["metadata"]["labels"]
+                .get("platform.union.ai/gpu-partition-slices")
+                .is_some(),
             accelerator.get("partitionSize").is_some()
         );
     }
@@ -168,13 +242,25 @@ fn the_runs_interruptible_wins_and_no_template_escapes_it() {
     }}});
     let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{}, {}]}}});
     let pod_template = Some(serde_json::from_value(json!({"spec": {"affinity": affinity}})).unwrap());
-    let lookups = Lookups { pod_template, ..Lookups::default() };
-    for (own, of_the_run, interruptible) in
-        [(false, Some(true), true), (true, Some(false), false), (true, None, true), (false, None, false)]
-    {
+    let lookups = Lookups {
+        pod_template,
+        ..Lookups::default()
+    };
+    for (own, of_the_run, interruptible) in [
+        (false, Some(true), true),
+        (true, Some(false), false),
+        (true, None, true),
+        (false, None, false),
+    ] {
         let template = encoded(json!({"container": {}, "metadata": {"interruptible": own}}));
         let pod = build(
-            &task_of(template, config.clone(), json!({}), json!({"interruptible": of_the_run})).unwrap(),
+            &task_of(
+                template,
+                config.clone(),
+                json!({}),
+                json!({"interruptible": of_the_run}),
+            )
+            .unwrap(),
             &lookups,
         )
         .unwrap();
@@ -199,8 +285,14 @@ fn a_pod_is_laid_over_its_template() {
             .unwrap(),
     );
     let own = json!({"nodeSelector": {"b": "2"}, "containers": [{"name": "main", "image": "own", "args": ["own"]}, {"name": "side"}]});
-    let pod =
-        build(&task(k8s_pod(&own), json!({})), &Lookups { pod_template, ..Lookups::default() }).unwrap();
+    let pod = build(
+        &task(k8s_pod(&own), json!({})),
+        &Lookups {
+            pod_template,
+            ..Lookups::default()
+        },
+    )
+    .unwrap();
     let summary: Vec<_> = pod["spec"]["containers"]
         .as_array()
         .unwrap()
@@ -232,7 +324,11 @@ fn copilot_surrounds_a_raw_container_and_gets_no_key_on_its_command_line() {
         let config = json!({"plugins": {"k8s": {"co-pilot": copilot}}, "storage": {"stow": {"config": {"secret_key": "hunter2"}}}});
         build(&task(template.clone(), config), &Lookups::default())
     };
-    assert!(with(json!({})).unwrap_err().contains("storage-config-secret-name"));
+    assert!(
+        with(json!({}))
+            .unwrap_err()
+            .contains("storage-config-secret-name")
+    );
     let pod = with(json!({"storage-config-secret-name": "store"})).unwrap();
     let [uploader, downloader] = [0, 1].map(|index| &pod["spec"]["initContainers"][index]);
     assert_eq!(
@@ -260,14 +356,26 @@ fn shared_memory_and_the_sidecar_types() {
         pod["spec"]["volumes"],
         json!([{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "1Gi"}}])
     );
-    assert_eq!(pod["spec"]["containers"][0]["readinessProbe"]["httpGet"]["port"], 6060);
+    assert_eq!(
+        pod["spec"]["containers"][0]["readinessProbe"]["httpGet"]["port"],
+        6060
+    );
     let spec = json!({"containers": [{"name": "main"}]});
     for template in [
         json!({"custom": {"podSpec": spec, "primaryContainerName": "main"}}),
         json!({"custom": spec, "taskTypeVersion": 1, "config": {"primary_container_name": "main"}}),
     ] {
-        let task = task_of(encoded(template), json!({}), json!({}), json!({"taskType": "sidecar"})).unwrap();
-        assert_eq!(build(&task, &Lookups::default()).unwrap()["spec"]["containers"][0]["name"], "main");
+        let task = task_of(
+            encoded(template),
+            json!({}),
+            json!({}),
+            json!({"taskType": "sidecar"}),
+        )
+        .unwrap();
+        assert_eq!(
+            build(&task, &Lookups::default()).unwrap()["spec"]["containers"][0]["name"],
+            "main"
+        );
     }
 }
 
@@ -275,9 +383,18 @@ fn shared_memory_and_the_sidecar_types() {
 fn a_template_that_cannot_be_a_pod_says_why() {
     for (template, words) in [
         (json!({"type": "sql"}), "no container or Pod"),
-        (k8s_pod(&json!({"containers": [{"name": "other"}]})), "no container named \"main\""),
-        (k8s_pod(&json!({"containers": "main"})), "containers: invalid type"),
-        (k8s_pod(&json!({"containers": [{"name": "main"}], "restartPolicy": "Always"})), "restartPolicy"),
+        (
+            k8s_pod(&json!({"containers": [{"name": "other"}]})),
+            "no container named \"main\"",
+        ),
+        (
+            k8s_pod(&json!({"containers": "main"})),
+            "containers: invalid type",
+        ),
+        (
+            k8s_pod(&json!({"containers": [{"name": "main"}], "restartPolicy": "Always"})),
+            "restartPolicy",
+        ),
         (
             json!({"container": {"resources": {"requests": [{"name": "CPU", "value": "lots"}]}}}),
             "\"lots\" is not a quantity of cpu",
@@ -309,17 +426,34 @@ fn native_secrets_are_references_by_flytes_names() {
     };
     let first_candidates = |task: &FlyteTask| secrets::likeliest(task).map_err(|fault| fault.message);
     let task = with(json!({}));
-    let pod =
-        build(&task, &Lookups { secrets: first_candidates(&task).unwrap(), ..Lookups::default() }).unwrap();
+    let pod = build(
+        &task,
+        &Lookups {
+            secrets: first_candidates(&task).unwrap(),
+            ..Lookups::default()
+        },
+    )
+    .unwrap();
     let container = &pod["spec"]["containers"][0];
     let reference = json!({"name": "2f4c61615bddaddf91f81891b7de6dfd", "key": "u__org__flyte__domain__development__project__p__key__k"});
-    assert_eq!(container["env"][0], json!({"name": "TOKEN", "valueFrom": {"secretKeyRef": reference}}));
+    assert_eq!(
+        container["env"][0],
+        json!({"name": "TOKEN", "valueFrom": {"secretKeyRef": reference}})
+    );
     assert!(
         env(container).contains(&"CERT=/etc/flyte/secrets/Cert".to_owned())
             && !env(container).contains(&"TOKEN=own".to_owned())
     );
-    assert_eq!(pod["spec"]["volumes"][0]["projected"]["sources"][0]["secret"]["items"][0]["path"], "Cert");
+    assert_eq!(
+        pod["spec"]["volumes"][0]["projected"]["sources"][0]["secret"]["items"][0]["path"],
+        "Cert"
+    );
     assert!(pod["metadata"]["labels"].get("inject-flyte-secrets").is_none());
     let elsewhere = with(json!({"embeddedSecretManagerConfig": {"type": "AWS"}}));
-    assert!(first_candidates(&elsewhere).err().unwrap().contains("set flyte.secrets to webhook"));
+    assert!(
+        first_candidates(&elsewhere)
+            .err()
+            .unwrap()
+            .contains("set flyte.secrets to webhook")
+    );
 }

@@ -23,7 +23,11 @@ pub fn set_flytes_fields(spec: &TaskActionSpec, status: &mut TaskActionStatus, n
     let summary =
         json!({"actionId": format!("{}/{}", names.run, names.action), "phase": status.plugin_phase});
     let summary = summary.to_string().trim_end_matches('}').to_owned();
-    if status.state_json.as_ref().is_none_or(|old| !old.starts_with(&summary)) {
+    if status
+        .state_json
+        .as_ref()
+        .is_none_or(|old| !old.starts_with(&summary))
+    {
         status.state_json = Some(format!("{summary},\"timestamp\":\"{now:.0}\"}}"));
     }
 }
@@ -61,9 +65,13 @@ impl OtherExecutor {
 /// Flyte gives a parent task the error of a child that failed, but not that of one that timed out. The SDK
 /// needs the code to choose its exception, so to Flyte a child's timeout reads as a failure with that code.
 fn pass_timeout_to_parent(status: &mut TaskActionStatus) {
-    let Some(error) = &mut status.error_state else { return };
-    let failures =
-        status.conditions.iter_mut().filter(|it| it.status == "True" && it.reason == reason::TIMED_OUT);
+    let Some(error) = &mut status.error_state else {
+        return;
+    };
+    let failures = status
+        .conditions
+        .iter_mut()
+        .filter(|it| it.status == "True" && it.reason == reason::TIMED_OUT);
     for condition in failures {
         reason::PERMANENT_FAILURE.clone_into(&mut condition.reason);
         error.code = sdk_code(&error.code).to_owned();

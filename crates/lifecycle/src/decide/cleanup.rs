@@ -6,14 +6,25 @@ use crate::{Cleanup, DeletionPolicy, Effect, Origin, Snapshot, Stage, Workload, 
 
 /// `status` is the stored one.
 pub fn effect(snapshot: &Snapshot, status: Option<&TaskActionStatus>) -> Option<Effect> {
-    let is_deleting = snapshot.action.as_ref().is_some_and(|action| action.deleted_at.is_some());
-    let mut jobs =
-        status.into_iter().flat_map(|status| &status.attempt_history).filter(|it| it.handle.is_some());
+    let is_deleting = snapshot
+        .action
+        .as_ref()
+        .is_some_and(|action| action.deleted_at.is_some());
+    let mut jobs = status
+        .into_iter()
+        .flat_map(|status| &status.attempt_history)
+        .filter(|it| it.handle.is_some());
     if let Some(record) = jobs.find(|record| is_deleting || record.finished_at.is_some()) {
         return Some(Effect::Cancel(Box::new(record.clone())));
     }
-    let all = snapshot.workloads.iter().map(|workload| steps_left(snapshot, status, workload));
-    let due: Vec<_> = all.enumerate().filter(|(_, steps)| *steps != Cleanup::default()).collect();
+    let all = snapshot
+        .workloads
+        .iter()
+        .map(|workload| steps_left(snapshot, status, workload));
+    let due: Vec<_> = all
+        .enumerate()
+        .filter(|(_, steps)| *steps != Cleanup::default())
+        .collect();
     let workloads = || due.iter().filter_map(|(index, _)| snapshot.workloads.get(*index));
     // In a burst, the results of other actions are more urgent than the finalizer of a Pod whose result is stored.
     let can_wait = snapshot.may_postpone
@@ -33,8 +44,13 @@ pub fn effect(snapshot: &Snapshot, status: Option<&TaskActionStatus>) -> Option<
 
 /// The steps that have not been done yet, and that the garbage collector will not do for us.
 fn steps_left(snapshot: &Snapshot, status: Option<&TaskActionStatus>, workload: &Workload) -> Cleanup {
-    let only_release = Cleanup { release: workload.needs_finalize, ..Cleanup::default() };
-    let Origin::Launched { deletion_policy, .. } = workload.origin else { return only_release };
+    let only_release = Cleanup {
+        release: workload.needs_finalize,
+        ..Cleanup::default()
+    };
+    let Origin::Launched { deletion_policy, .. } = workload.origin else {
+        return only_release;
+    };
     let action = snapshot.action.as_ref();
     let owner = action.filter(|action| workload.belongs_to(action) && action.deleted_at.is_none());
     let wanted = match (owner, status) {
@@ -74,13 +90,18 @@ fn steps_left(snapshot: &Snapshot, status: Option<&TaskActionStatus>, workload: 
 
 /// Whether `workload` has the name and labels of one that we created, but another UID.
 fn is_impostor(status: &TaskActionStatus, workload: &Workload) -> bool {
-    record_of(status, workload).and_then(|record| record.uid.as_ref()).is_some_and(|uid| *uid != workload.uid)
+    record_of(status, workload)
+        .and_then(|record| record.uid.as_ref())
+        .is_some_and(|uid| *uid != workload.uid)
 }
 
 /// Whether the action does not list this workload, which may mean that our copy of the action is stale.
 fn is_unexpected(snapshot: &Snapshot, status: Option<&TaskActionStatus>, workload: &Workload) -> bool {
     let is_listed = status.is_some_and(|status| status.is_final() || record_of(status, workload).is_some());
-    let owner = snapshot.action.as_ref().filter(|action| workload.belongs_to(action));
+    let owner = snapshot
+        .action
+        .as_ref()
+        .filter(|action| workload.belongs_to(action));
     workload.origin != Origin::Copied && owner.is_none_or(|action| action.deleted_at.is_none() && !is_listed)
 }
 

@@ -4,7 +4,7 @@
 
 use std::{mem, time::Duration};
 
-use taskaction_api::AttemptRecord;
+use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp};
 
 use super::finalizers;
 use crate::{
@@ -25,10 +25,17 @@ pub fn find(
     progress: &Progress,
     memory: &mut Memory,
 ) -> Result<Transition, Box<Effect>> {
-    let missing = finalizers::missing(snapshot, action, snapshot.status.as_ref().is_some_and(is_accepted));
+    let missing = finalizers::missing(
+        snapshot,
+        action,
+        snapshot.status.as_ref().is_some_and(is_accepted),
+    );
     let mut next = if progress.from.is_final() {
         // An end that waits for the sinks stands, whatever happens meanwhile.
-        Transition { status: progress.from.clone(), ..Transition::default() }
+        Transition {
+            status: progress.from.clone(),
+            ..Transition::default()
+        }
     } else if missing.is_empty() {
         follow_answers(snapshot, action, progress, memory)?
     } else {
@@ -45,7 +52,13 @@ fn follow_answers(
     memory: &mut Memory,
 ) -> Result<Transition, Box<Effect>> {
     let step = |earlier: Transition, answer| {
-        let mut next = transition(action, &snapshot.policy, snapshot.has_slot, &earlier.status, answer);
+        let mut next = transition(
+            action,
+            &snapshot.policy,
+            snapshot.has_slot,
+            &earlier.status,
+            answer,
+        );
         next.notes.splice(..0, earlier.notes);
         next
     };
@@ -53,13 +66,14 @@ fn follow_answers(
     let mut now = answers.first().map_or(snapshot.now, |(time, _)| *time);
     let mut run = current_run(action, from, &snapshot.policy, now);
     let mut answers = answers.iter().cloned();
-    let mut ask =
-        |question, run: &Run| answers.next().ok_or_else(|| Box::new(Effect::Ask(question, run.clone())));
+    let mut ask = |question, run: &Run| {
+        answers
+            .next()
+            .ok_or_else(|| Box::new(Effect::Ask(question, run.clone())))
+    };
 
     let observation = if action.stores_handle && matches!(run.stage, Stage::Stopping { .. }) {
-        // Cleanup cancels such a job, and removes its handle from status once that has worked.
-        let state = State::Queued { cause: None, message: String::new() };
-        Observation::Seen(Report { stopped: run.handle.is_none(), ..Report::new(state) })
+        being_cancelled(&run)
     } else {
         match ask(Question::Observe, &run)?.1 {
             Observation::Absent if from.creating.is_some() && !is_first_create => {
@@ -68,7 +82,13 @@ fn follow_answers(
             observation => observation,
         }
     };
-    let mut next = step(Transition { status: from.clone(), ..Transition::default() }, (now, observation));
+    let mut next = step(
+        Transition {
+            status: from.clone(),
+            ..Transition::default()
+        },
+        (now, observation),
+    );
 
     while let Some(launch) = next.launch {
         let answer;
@@ -81,29 +101,41 @@ fn follow_answers(
             if answer.1 == Observation::Absent {
                 next.status.creating = action.stores_handle.then(|| run.name.clone());
                 memory.is_first_create = true;
-                return Ok(Transition { wake_at: Some(now), ..next });
+                return Ok(Transition {
+                    wake_at: Some(now),
+                    ..next
+                });
             }
             answer
         } else if let (time, answer) = ask(Question::Launch, &run)?
             && answer != Observation::NoTurn
         {
             let is_repeatable = next.status.creating.take().is_none();
-            if let Observation::Seen(Report { handle: handle @ Some(_), .. }) = &answer {
-                memory.unstored_record =
-                    Some(Box::new(AttemptRecord { handle: handle.clone(), ..run.record(time) }));
+            if let Observation::Seen(Report {
+                handle: handle @ Some(_),
+                ..
+            }) = &answer
+            {
+                memory.unstored_record = Some(Box::new(AttemptRecord {
+                    handle: handle.clone(),
+                    ..run.record(time)
+                }));
             }
-            (time, after_create(&run, answer, is_repeatable, is_first_create, memory))
+            (
+                time,
+                after_create(&run, answer, is_repeatable, is_first_create, memory),
+            )
         } else {
             // The launches ahead of it may be stuck on a target that has gone dark.
             let can_leave = is_first_create && action.targets.len() > 1;
             let answer = can_leave.then(|| ask(Question::Precheck, &run)).transpose()?;
             let Some(refusal) = answer.filter(|(_, answer)| *answer != Observation::Absent) else {
                 memory.is_first_create = is_first_create;
-                let wake_at =
-                    next.wake_at.into_iter().chain(can_leave.then(|| after(now, TARGET_RECHECK))).min();
-                // A wait for a turn is short, and not worth a first write of status.
-                let status = if is_accepted(&next.status) { next.status } else { from.clone() };
-                return Ok(Transition { status, wake_at, ..next });
+                return Ok(awaiting_turn(
+                    next,
+                    from,
+                    can_leave.then(|| after(now, TARGET_RECHECK)),
+                ));
             };
             refusal
         };
@@ -118,6 +150,32 @@ fn follow_answers(
         next = step(next, (now, Observation::Absent));
     }
     Ok(next)
+}
+
+/// Cleanup cancels a job outside Kubernetes, and removes its handle from status once that has worked.
+fn being_cancelled(run: &Run) -> Observation {
+    let state = State::Queued {
+        cause: None,
+        message: String::new(),
+    };
+    Observation::Seen(Report {
+        stopped: run.handle.is_none(),
+        ..Report::new(state)
+    })
+}
+
+/// A wait for a turn is short, and not worth a first write of status.
+fn awaiting_turn(next: Transition, from: &TaskActionStatus, recheck_at: Option<Timestamp>) -> Transition {
+    let status = if is_accepted(&next.status) {
+        next.status
+    } else {
+        from.clone()
+    };
+    Transition {
+        status,
+        wake_at: next.wake_at.into_iter().chain(recheck_at).min(),
+        ..next
+    }
 }
 
 /// The answer to a create, given what we know of earlier creates of the same workload.
@@ -144,7 +202,13 @@ fn after_create(
 }
 
 fn unconfirmed_create(run: &Run, why: &str) -> Observation {
-    let message =
-        format!("{} may have been created, so creating it again could run it twice: {why}", run.name);
-    Observation::Fatal(Failure::system(code::WORKLOAD_UNCONFIRMED, Cause::Unreachable, message))
+    let message = format!(
+        "{} may have been created, so creating it again could run it twice: {why}",
+        run.name
+    );
+    Observation::Fatal(Failure::system(
+        code::WORKLOAD_UNCONFIRMED,
+        Cause::Unreachable,
+        message,
+    ))
 }

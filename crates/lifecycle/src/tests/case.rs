@@ -20,7 +20,14 @@ pub struct Case {
 
 impl Case {
     pub fn limited(limits: Limits) -> Self {
-        Self { action: Action { name: "a".to_owned(), limits, ..Action::default() }, ..Self::default() }
+        Self {
+            action: Action {
+                name: "a".to_owned(),
+                limits,
+                ..Action::default()
+            },
+            ..Self::default()
+        }
     }
 
     pub fn running(limits: Limits) -> Self {
@@ -30,8 +37,13 @@ impl Case {
     }
 
     pub fn observe(&mut self, observation: Observation) -> Transition {
-        let next =
-            transition(&self.action, &self.policy, self.has_slot, &self.status, (self.now, observation));
+        let next = transition(
+            &self.action,
+            &self.policy,
+            self.has_slot,
+            &self.status,
+            (self.now, observation),
+        );
         self.status = next.status.clone();
         next
     }
@@ -49,7 +61,11 @@ impl Case {
     }
 
     pub fn refuse(&mut self, verdict: Verdict, cause: Cause) -> Transition {
-        self.observe(Observation::Refused(Fault::new(verdict, cause, "the server's words")))
+        self.observe(Observation::Refused(Fault::new(
+            verdict,
+            cause,
+            "the server's words",
+        )))
     }
 
     pub fn pass(&mut self, seconds: u64) {
@@ -63,16 +79,26 @@ impl Case {
     }
 
     pub fn ending(&self) -> (&str, &str) {
-        (self.status.reason(), self.status.error_state.as_ref().map_or("", |error| &error.code))
+        (
+            self.status.reason(),
+            self.status.error_state.as_ref().map_or("", |error| &error.code),
+        )
     }
 }
 
 pub fn queued() -> State {
-    State::Queued { cause: None, message: "created".to_owned() }
+    State::Queued {
+        cause: None,
+        message: "created".to_owned(),
+    }
 }
 
 pub fn evicted() -> State {
-    State::Lost { at: None, cause: Cause::Evicted, message: "evicted".to_owned() }
+    State::Lost {
+        at: None,
+        cause: Cause::Evicted,
+        message: "evicted".to_owned(),
+    }
 }
 
 pub fn unreadable() -> Observation {

@@ -24,7 +24,10 @@ impl Case {
     fn live_workload(&self, deletion_policy: DeletionPolicy) -> Workload {
         Workload {
             uid: "pod".to_owned(),
-            origin: Origin::Launched { action_uid: self.action.uid.clone(), deletion_policy },
+            origin: Origin::Launched {
+                action_uid: self.action.uid.clone(),
+                deletion_policy,
+            },
             run: current_run(&self.action, &self.status, &self.policy, self.now),
             needs_abort: true,
             needs_finalize: true,
@@ -37,9 +40,17 @@ fn steps(snapshot: &Snapshot) -> String {
     let Some(Effect::CleanUp(due)) = decide(snapshot).effects.into_iter().next() else {
         return String::new();
     };
-    let Cleanup { stop, release, remove } = due[0].1;
+    let Cleanup {
+        stop,
+        release,
+        remove,
+    } = due[0].1;
     let steps = [(stop, "stop"), (release, "release"), (remove, "remove")];
-    steps.into_iter().filter_map(|(is_due, step)| is_due.then_some(step)).collect::<Vec<_>>().join(" ")
+    steps
+        .into_iter()
+        .filter_map(|(is_due, step)| is_due.then_some(step))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[test]
@@ -58,13 +69,20 @@ fn a_copy_or_an_object_with_another_uid_than_the_recorded_one_is_only_released()
     for policy in [DeletionPolicy::Collected, DeletionPolicy::Ours] {
         let mut case = Case::running(Limits::default());
         let impostor = case.live_workload(policy);
-        let copy = Workload { origin: Origin::Copied, run: Run::default(), ..impostor.clone() };
+        let copy = Workload {
+            origin: Origin::Copied,
+            run: Run::default(),
+            ..impostor.clone()
+        };
         case.status.attempt_history[0].uid = Some("the one that we created".to_owned());
         case.observe(Observation::Seen(Report {
             stopped: false,
             ..Report::new(State::ended(case.now, crashed()))
         }));
-        assert_eq!([impostor, copy].map(|workload| steps(&case.snapshot(&[workload]))), ["release"; 2]);
+        assert_eq!(
+            [impostor, copy].map(|workload| steps(&case.snapshot(&[workload]))),
+            ["release"; 2]
+        );
     }
 }
 
@@ -75,10 +93,18 @@ fn a_workload_without_an_action_is_cleaned_up_by_its_deletion_policy_after_a_liv
         (DeletionPolicy::Ours, "release remove"),
         (DeletionPolicy::Disowned, "release"),
     ] {
-        let cached =
-            Snapshot { workloads: vec![Case::default().live_workload(policy)], ..Snapshot::default() };
+        let cached = Snapshot {
+            workloads: vec![Case::default().live_workload(policy)],
+            ..Snapshot::default()
+        };
         assert_eq!(decide(&cached).effects, [Effect::ReadAction]);
-        assert_eq!(steps(&Snapshot { is_live: true, ..cached }), expected);
+        assert_eq!(
+            steps(&Snapshot {
+                is_live: true,
+                ..cached
+            }),
+            expected
+        );
     }
 }
 
@@ -87,26 +113,50 @@ fn one_plan_stores_an_end_and_then_stops_its_workload_and_the_actions_that_it_st
     let case = Case::running(Limits::default());
     let mut snapshot = case.snapshot(&[case.live_workload(DeletionPolicy::Collected)]);
     snapshot.begin();
-    snapshot.answer(Observation::Seen(Report::new(State::ended(case.now, crashed()))), case.now);
+    snapshot.answer(
+        Observation::Seen(Report::new(State::ended(case.now, crashed()))),
+        case.now,
+    );
     let effects = decide(&snapshot).effects;
-    let [Effect::WriteStatus(write), Effect::CleanUp(due), Effect::DeleteChildren, Effect::FollowUp { .. }] =
-        &effects[..]
+    let [
+        Effect::WriteStatus(write),
+        Effect::CleanUp(due),
+        Effect::DeleteChildren,
+        Effect::FollowUp { .. },
+    ] = &effects[..]
     else {
         panic!("{effects:?}")
     };
     assert_eq!(write.status.reason(), "PermanentFailure");
-    assert_eq!(due, &[(0, Cleanup { stop: true, release: true, remove: false })]);
+    assert_eq!(
+        due,
+        &[(
+            0,
+            Cleanup {
+                stop: true,
+                release: true,
+                remove: false
+            }
+        )]
+    );
 }
 
 #[test]
 fn a_finished_action_is_deleted_after_its_ttl() {
-    let mut case = Case::limited(Limits { ttl: Some(Duration::from_mins(1)), ..Limits::default() });
+    let mut case = Case::limited(Limits {
+        ttl: Some(Duration::from_mins(1)),
+        ..Limits::default()
+    });
     case.end(Outcome::Succeeded);
     let finished = decide(&case.snapshot(&[]));
     assert!(!finished.effects.contains(&Effect::DeleteAction));
     assert_eq!(finished.wake_in, Some(Duration::from_secs(61)));
     case.pass(61);
-    assert!(decide(&case.snapshot(&[])).effects.contains(&Effect::DeleteAction));
+    assert!(
+        decide(&case.snapshot(&[]))
+            .effects
+            .contains(&Effect::DeleteAction)
+    );
 }
 
 #[test]
@@ -126,9 +176,14 @@ fn stopping_escalates_from_asking_to_deleting() {
 fn only_an_action_that_may_launch_elsewhere_gets_a_finalizer_and_before_anything_else() {
     for (target, is_needed) in [("local", false), ("east", true)] {
         let mut case = Case::default();
-        case.action.targets = vec![TargetChoice { name: target.to_owned(), unschedulable_after: None }];
-        let mut snapshot =
-            Snapshot { targets_elsewhere: [("east".to_owned(), true)].into(), ..case.snapshot(&[]) };
+        case.action.targets = vec![TargetChoice {
+            name: target.to_owned(),
+            unschedulable_after: None,
+        }];
+        let mut snapshot = Snapshot {
+            targets_elsewhere: [("east".to_owned(), true)].into(),
+            ..case.snapshot(&[])
+        };
         snapshot.begin();
         assert_eq!(
             decide(&snapshot).effects == [Effect::AddFinalizers(vec![WORKLOADS_FINALIZER])],
@@ -145,8 +200,10 @@ fn a_deleted_action_waits_for_workloads_elsewhere_for_a_minute() {
     case.status.target = Some("east".to_owned());
     for (seconds, is_watched, waits) in [(0, true, false), (59, false, true), (1, false, false)] {
         case.pass(seconds);
-        let snapshot =
-            Snapshot { targets_elsewhere: [("east".to_owned(), is_watched)].into(), ..case.snapshot(&[]) };
+        let snapshot = Snapshot {
+            targets_elsewhere: [("east".to_owned(), is_watched)].into(),
+            ..case.snapshot(&[])
+        };
         let effects = decide(&snapshot).effects;
         assert!(
             matches!(effects[..], [Effect::FollowUp { awaits_workloads, .. }] if awaits_workloads == waits),

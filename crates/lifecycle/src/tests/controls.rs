@@ -21,13 +21,20 @@ fn cause(case: &Case) -> &str {
 }
 
 fn spent(case: &Case) -> [i32; 3] {
-    [case.status.attempts, case.status.system_failures, case.status.relaunches]
+    [
+        case.status.attempts,
+        case.status.system_failures,
+        case.status.relaunches,
+    ]
 }
 
 /// What it claims of the slots of its concurrency key, or of one if it has none.
 fn slot(case: &Case) -> &'static str {
     let mut action = case.action.clone();
-    action.concurrency.get_or_insert(Concurrency { key: "any".to_owned(), limit: 1 });
+    action.concurrency.get_or_insert(Concurrency {
+        key: "any".to_owned(),
+        limit: 1,
+    });
     match claim("", Some(&action), Some(&case.status), || None, case.now) {
         Some(Claim::HasSlot(_)) => "has one",
         Some(Claim::WantsSlot { .. }) => "wants one",
@@ -36,7 +43,12 @@ fn slot(case: &Case) -> &'static str {
 }
 
 fn exit(case: &mut Case, code: i32) {
-    case.see(State::Ended { started_at: None, at: case.now, exit_code: Some(code), outcome: crashed() });
+    case.see(State::Ended {
+        started_at: None,
+        at: case.now,
+        exit_code: Some(code),
+        outcome: crashed(),
+    });
 }
 
 #[test]
@@ -53,15 +65,25 @@ fn suspending_stops_the_work_and_only_the_deadline_runs() {
     assert!(case.status.attempt_history[0].stopping);
     assert_eq!(slot(&case), "has one");
     let suspended = case.status.clone();
-    assert_eq!(case.run().status, suspended, "the wait for the stop costs no write");
+    assert_eq!(
+        case.run().status,
+        suspended,
+        "the wait for the stop costs no write"
+    );
 
     case.observe(Observation::Absent);
     case.pass(5 * 3600);
-    assert_eq!((case.observe(Observation::Absent).launch, cause(&case)), (None, "Suspended"));
+    assert_eq!(
+        (case.observe(Observation::Absent).launch, cause(&case)),
+        (None, "Suspended")
+    );
     assert_eq!(slot(&case), "none");
 
     case.action.suspend = false;
-    assert_eq!((case.observe(Observation::Absent).launch, cause(&case)), (Some(Launch::Now), ""));
+    assert_eq!(
+        (case.observe(Observation::Absent).launch, cause(&case)),
+        (Some(Launch::Now), "")
+    );
     let run = current_run(&case.action, &case.status, &case.policy, case.now);
     assert_eq!((run.attempt, run.launch, spent(&case)), (1, 1, [1, 0, 0]));
 
@@ -78,20 +100,35 @@ fn a_result_beats_a_suspension_and_a_back_off_outlasts_one() {
     case.end(Outcome::Succeeded);
     assert_eq!(case.ending(), ("Completed", ""));
 
-    let mut case = Case::running(Limits { retries: 1, ..Limits::usual() });
+    let mut case = Case::running(Limits {
+        retries: 1,
+        ..Limits::usual()
+    });
     case.action.suspend = true;
     case.end(crashed());
     assert_eq!(cause(&case), "Suspended");
     case.action.suspend = false;
-    assert_eq!((case.observe(Observation::Absent).launch, cause(&case)), (None, "RetryBackoff"));
+    assert_eq!(
+        (case.observe(Observation::Absent).launch, cause(&case)),
+        (None, "RetryBackoff")
+    );
 }
 
 #[test]
 fn a_slot_is_stored_before_the_launch_and_waiting_for_it_has_no_timeout() {
-    let mut case = Case::limited(Limits { retries: 1, ..Limits::usual() });
-    case.action.concurrency = Some(Concurrency { key: "sweep".to_owned(), limit: 2 });
+    let mut case = Case::limited(Limits {
+        retries: 1,
+        ..Limits::usual()
+    });
+    case.action.concurrency = Some(Concurrency {
+        key: "sweep".to_owned(),
+        limit: 2,
+    });
     let waiting = case.observe(Observation::Absent);
-    assert_eq!((waiting.launch, waiting.wake_at, cause(&case)), (None, None, "Concurrency"));
+    assert_eq!(
+        (waiting.launch, waiting.wake_at, cause(&case)),
+        (None, None, "Concurrency")
+    );
     case.pass(100 * 3600);
     assert_eq!(case.observe(Observation::Absent).status, waiting.status);
 
@@ -110,15 +147,24 @@ fn a_slot_is_stored_before_the_launch_and_waiting_for_it_has_no_timeout() {
 
 #[test]
 fn the_first_rule_for_an_exit_code_decides() {
-    let rule = |values: &[i32], action| ExitCodeRule { values: values.to_vec(), action };
-    let rules = vec![rule(&[2], ExitCodeAction::Fail), rule(&[2, 75], ExitCodeAction::Ignore)];
+    let rule = |values: &[i32], action| ExitCodeRule {
+        values: values.to_vec(),
+        action,
+    };
+    let rules = vec![
+        rule(&[2], ExitCodeAction::Fail),
+        rule(&[2, 75], ExitCodeAction::Ignore),
+    ];
     for (code, times, ending, expected) in [
         (2, 1, ("PermanentFailure", "NonZeroExit"), [1, 0, 0]),
         (1, 1, ("Queued", ""), [2, 0, 0]),
         (75, 20, ("Queued", ""), [1, 0, 20]),
         (75, 21, ("PermanentFailure", "MaxRelaunchesExceeded"), [1, 0, 20]),
     ] {
-        let mut case = Case::limited(Limits { retries: 5, ..Limits::usual() });
+        let mut case = Case::limited(Limits {
+            retries: 5,
+            ..Limits::usual()
+        });
         case.action.on_exit_codes = rules.clone();
         (0..times).for_each(|_| exit(&mut case, code));
         assert_eq!((case.ending(), spent(&case)), (ending, expected), "exit {code}");
@@ -131,8 +177,15 @@ fn being_put_back_in_a_queue_spends_nothing() {
     for _ in 0..50 {
         case.run();
         case.pass(23 * 3600);
-        let state = State::Lost { at: None, cause: Cause::Requeued, message: String::new() };
-        case.observe(Observation::Seen(Report { stopped: true, ..Report::new(state) }));
+        let state = State::Lost {
+            at: None,
+            cause: Cause::Requeued,
+            message: String::new(),
+        };
+        case.observe(Observation::Seen(Report {
+            stopped: true,
+            ..Report::new(state)
+        }));
         assert_eq!(case.observe(Observation::Absent).launch, Some(Launch::Now));
     }
     assert_eq!(spent(&case), [1, 0, 0]);
@@ -152,13 +205,21 @@ fn kstatus_reads_progress_until_the_end_and_then_the_outcome() {
 }
 
 fn wants(limit: usize, priority: i32) -> Claim<()> {
-    Claim::WantsSlot { group: (), limit, rank: Rank::new(priority, Timestamp::UNIX_EPOCH) }
+    Claim::WantsSlot {
+        group: (),
+        limit,
+        rank: Rank::new(priority, Timestamp::UNIX_EPOCH),
+    }
 }
 
 #[test]
 fn slots_go_by_priority_to_those_whose_own_limit_has_room() {
     let mut slots = Slots::default();
-    slots.restore([("a", wants(1, 0)), ("b", wants(1, 9)), ("running", Claim::HasSlot(()))]);
+    slots.restore([
+        ("a", wants(1, 0)),
+        ("b", wants(1, 9)),
+        ("running", Claim::HasSlot(())),
+    ]);
     assert!(!slots.has_slot(&"a") && !slots.has_slot(&"b"));
     assert_eq!(slots.update(&"wide", Some(wants(2, -1))), ["wide"]);
     assert_eq!(slots.update(&"running", None), [""; 0]);
@@ -171,7 +232,8 @@ proptest! {
 
     #[test]
     fn no_slot_is_given_twice_or_left_free(limit in 1..5usize, steps in vec((0..12u8, 0..3u8, -2..3i32), 0..200)) {
-        let (mut slots, mut claimants) = (Slots::default(), std::collections::BTreeSet::new());
+        let mut slots = Slots::default();
+        let mut claimants = std::collections::BTreeSet::new();
         for (action, step, priority) in steps {
             let claim = match step {
                 0 => None,

@@ -13,7 +13,13 @@ use crate::{
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
 fn parent(state: State) -> Parent {
-    Parent { state, creates_no_pods: false, has_visible_pods: true, refusal: None, failed_pods: None }
+    Parent {
+        state,
+        creates_no_pods: false,
+        has_visible_pods: true,
+        refusal: None,
+        failed_pods: None,
+    }
 }
 
 fn member(state: State) -> Member {
@@ -46,7 +52,10 @@ fn cannot_pull() -> State {
 }
 
 fn failed() -> State {
-    State::ended(NOW, Outcome::Failed(Failure::task("WorkloadFailed", "Job a-0 failed.")))
+    State::ended(
+        NOW,
+        Outcome::Failed(Failure::task("WorkloadFailed", "Job a-0 failed.")),
+    )
 }
 
 /// `earlier` are members that their controller has since deleted.
@@ -60,10 +69,19 @@ fn observe(parent: &Parent, earlier: &[Member], members: &[Member]) -> Report {
 #[test]
 fn an_outcome_never_proves_a_stop() {
     let exited = State::ended(NOW, crashed());
-    for (creates_no_pods, pod, stopped) in
-        [(true, running(), false), (false, exited.clone(), false), (true, exited, true)]
-    {
-        let observed = observe(&Parent { creates_no_pods, ..parent(failed()) }, &[], &[member(pod)]);
+    for (creates_no_pods, pod, stopped) in [
+        (true, running(), false),
+        (false, exited.clone(), false),
+        (true, exited, true),
+    ] {
+        let observed = observe(
+            &Parent {
+                creates_no_pods,
+                ..parent(failed())
+            },
+            &[],
+            &[member(pod)],
+        );
         assert_eq!(observed.stopped, stopped);
     }
 }
@@ -71,18 +89,36 @@ fn an_outcome_never_proves_a_stop() {
 #[test]
 fn a_member_that_cannot_start_blocks_the_workload_only_while_none_has_run() {
     let alone = observe(&parent(queued()), &[], &[member(cannot_pull())]);
-    assert!(matches!(alone.state, State::Blocked { cause: Cause::ImagePullBackOff, .. }));
+    assert!(matches!(
+        alone.state,
+        State::Blocked {
+            cause: Cause::ImagePullBackOff,
+            ..
+        }
+    ));
     let later = observe(&parent(running()), &[member(running())], &[member(cannot_pull())]);
     assert_eq!(later.state, running());
-    assert_eq!(later.obstacle, Some((Cause::ImagePullBackOff, "in Pod pod, no image".to_owned())));
+    assert_eq!(
+        later.obstacle,
+        Some((Cause::ImagePullBackOff, "in Pod pod, no image".to_owned()))
+    );
 }
 
 #[test]
 fn a_failure_is_explained_by_a_member_even_after_it_is_deleted() {
     let state = observe(&parent(failed()), &[member(State::ended(NOW, crashed()))], &[]).state;
-    let State::Ended { outcome: Outcome::Failed(failure), .. } = state else { panic!("{state:?}") };
+    let State::Ended {
+        outcome: Outcome::Failed(failure),
+        ..
+    } = state
+    else {
+        panic!("{state:?}")
+    };
     assert_eq!(failure.message, "Job a-0 failed; in Pod pod, exit 1");
-    assert_eq!((&*failure.code, failure.cause), ("WorkloadFailed", Some(Cause::Code("NonZeroExit"))));
+    assert_eq!(
+        (&*failure.code, failure.cause),
+        ("WorkloadFailed", Some(Cause::Code("NonZeroExit")))
+    );
 }
 
 #[test]
@@ -93,15 +129,29 @@ fn a_lost_member_makes_a_failure_a_loss_and_a_lost_primary_pod_makes_any_outcome
         (succeeded.clone(), false, succeeded.clone()),
         (succeeded, true, evicted()),
     ] {
-        let observed = observe(&parent(outcome), &[Member { is_primary, ..member(evicted()) }], &[]);
+        let observed = observe(
+            &parent(outcome),
+            &[Member {
+                is_primary,
+                ..member(evicted())
+            }],
+            &[],
+        );
         assert_eq!(observed.state, expected);
     }
 }
 
 #[test]
 fn only_a_denial_of_further_pods_ends_a_workload_whose_pods_run() {
-    for (verdict, is_refused) in [(Verdict::Denied, true), (Verdict::Wait, false), (Verdict::System, false)] {
-        let job = Parent { refusal: Some(Fault::new(verdict, Cause::Quota, "no")), ..parent(running()) };
+    for (verdict, is_refused) in [
+        (Verdict::Denied, true),
+        (Verdict::Wait, false),
+        (Verdict::System, false),
+    ] {
+        let job = Parent {
+            refusal: Some(Fault::new(verdict, Cause::Quota, "no")),
+            ..parent(running())
+        };
         let observed = observe(&job, &[], &[member(running())]);
         assert_eq!(matches!(observed.state, State::Refused(_)), is_refused);
         assert_eq!(observed.obstacle.is_some(), !is_refused);
@@ -111,11 +161,19 @@ fn only_a_denial_of_further_pods_ends_a_workload_whose_pods_run() {
 #[test]
 fn a_success_that_counts_a_killed_pod_is_a_loss() {
     let succeeded = State::ended(NOW, Outcome::Succeeded);
-    for (failed_pods, expected) in
-        [(Some(0), evicted()), (Some(1), succeeded.clone()), (None, succeeded.clone())]
-    {
-        let killed = Member { looks_successful: true, ..member(evicted()) };
-        let job = Parent { failed_pods, ..parent(succeeded.clone()) };
+    for (failed_pods, expected) in [
+        (Some(0), evicted()),
+        (Some(1), succeeded.clone()),
+        (None, succeeded.clone()),
+    ] {
+        let killed = Member {
+            looks_successful: true,
+            ..member(evicted())
+        };
+        let job = Parent {
+            failed_pods,
+            ..parent(succeeded.clone())
+        };
         assert_eq!(observe(&job, &[killed], &[]).state, expected, "{failed_pods:?}");
     }
 }
@@ -123,25 +181,54 @@ fn a_success_that_counts_a_killed_pod_is_a_loss() {
 #[test]
 fn a_kubelets_rejection_refuses_the_workload_only_while_no_member_has_run() {
     let rejected = State::Refused(Fault::new(Verdict::Denied, Cause::Kubelet, "forbidden sysctl"));
-    assert_eq!(observe(&parent(failed()), &[member(rejected.clone())], &[]).state, rejected);
-    assert_eq!(observe(&parent(running()), &[member(rejected)], &[member(running())]).state, running());
+    assert_eq!(
+        observe(&parent(failed()), &[member(rejected.clone())], &[]).state,
+        rejected
+    );
+    assert_eq!(
+        observe(&parent(running()), &[member(rejected)], &[member(running())]).state,
+        running()
+    );
 }
 
 #[test]
 fn pods_that_succeed_before_their_controller_reports_a_start_do_not_send_it_back_to_the_queue() {
-    let done = Member { looks_successful: true, ..member(State::ended(NOW, Outcome::Succeeded)) };
-    let unreported = parent(State::Queued { cause: None, message: String::new() });
-    assert!(matches!(observe(&unreported, &[], &[done]).state, State::Initializing { .. }));
-    assert!(matches!(observe(&unreported, &[], &[]).state, State::Queued { .. }));
+    let done = Member {
+        looks_successful: true,
+        ..member(State::ended(NOW, Outcome::Succeeded))
+    };
+    let unreported = parent(State::Queued {
+        cause: None,
+        message: String::new(),
+    });
+    assert!(matches!(
+        observe(&unreported, &[], &[done]).state,
+        State::Initializing { .. }
+    ));
+    assert!(matches!(
+        observe(&unreported, &[], &[]).state,
+        State::Queued { .. }
+    ));
 }
 
 #[test]
 fn an_object_that_fails_because_its_first_pod_was_denied_is_denied() {
     let after = |verdict, earlier: &[Member]| {
         let refusal = Some(Fault::new(verdict, Cause::Webhook, "no"));
-        observe(&Parent { refusal, ..parent(failed()) }, earlier, &[]).state
+        observe(
+            &Parent {
+                refusal,
+                ..parent(failed())
+            },
+            earlier,
+            &[],
+        )
+        .state
     };
     assert!(matches!(after(Verdict::Denied, &[]), State::Refused(_)));
-    assert!(matches!(after(Verdict::Denied, &[member(running())]), State::Ended { .. }));
+    assert!(matches!(
+        after(Verdict::Denied, &[member(running())]),
+        State::Ended { .. }
+    ));
     assert!(matches!(after(Verdict::Wait, &[]), State::Ended { .. }));
 }

@@ -4,7 +4,11 @@ use regex::Regex;
 use crate::{Action, is_workload_name, name::workload_name};
 
 fn named(name: &str, uid: &str) -> Action {
-    Action { name: name.to_owned(), uid: uid.to_owned(), ..Action::default() }
+    Action {
+        name: name.to_owned(),
+        uid: uid.to_owned(),
+        ..Action::default()
+    }
 }
 
 /// A new release must find the workloads of the last.

@@ -14,12 +14,21 @@ const MINUTE: Option<Duration> = Some(Duration::from_mins(1));
 
 #[test]
 fn a_denial_ends_the_action_and_spends_no_retry() {
-    let mut case = Case::limited(Limits { retries: 5, ..Limits::default() });
+    let mut case = Case::limited(Limits {
+        retries: 5,
+        ..Limits::default()
+    });
     case.refuse(Verdict::Denied, Cause::Webhook);
     let error = case.status.error_state.clone().unwrap();
     assert_eq!(case.ending(), ("PermanentFailure", "AdmissionDenied"));
-    assert_eq!((error.kind, error.cause.as_deref()), (Some(ErrorKind::User), Some("Webhook")));
-    assert_eq!((error.message.as_str(), case.status.attempts), ("the server's words", 1));
+    assert_eq!(
+        (error.kind, error.cause.as_deref()),
+        (Some(ErrorKind::User), Some("Webhook"))
+    );
+    assert_eq!(
+        (error.message.as_str(), case.status.attempts),
+        ("the server's words", 1)
+    );
 }
 
 #[test]
@@ -38,7 +47,10 @@ fn pauses_triple_and_no_wake_up_shortens_them() {
 
 #[test]
 fn a_wait_counts_nothing_and_ends_at_the_queue_timeout() {
-    let mut case = Case::limited(Limits { queue_timeout: MINUTE, ..Limits::default() });
+    let mut case = Case::limited(Limits {
+        queue_timeout: MINUTE,
+        ..Limits::default()
+    });
     let first = case.refuse(Verdict::Wait, Cause::Quota);
     case.pass(59);
     assert_eq!(case.refuse(Verdict::Wait, Cause::Quota).status, first.status);
@@ -68,12 +80,19 @@ fn losses_between_runs_end_at_the_relaunch_limit() {
         case.observe(Observation::Absent);
     }
     assert_eq!(case.ending(), ("PermanentFailure", "MaxRelaunchesExceeded"));
-    assert_eq!((case.status.attempt_history.len(), case.status.phase_history.len()), (16, 32));
+    assert_eq!(
+        (case.status.attempt_history.len(), case.status.phase_history.len()),
+        (16, 32)
+    );
 }
 
 #[test]
 fn an_unreachable_workload_outlasts_the_counter_and_the_time_limits() {
-    let mut case = Case::running(Limits { timeout: MINUTE, deadline: MINUTE, ..Limits::default() });
+    let mut case = Case::running(Limits {
+        timeout: MINUTE,
+        deadline: MINUTE,
+        ..Limits::default()
+    });
     for _ in 0..15 {
         assert!(!case.observe(unreadable()).status.is_final());
         case.pass(60);
@@ -81,7 +100,10 @@ fn an_unreachable_workload_outlasts_the_counter_and_the_time_limits() {
     assert!(case.status.true_condition(condition::DEGRADED).is_some() && case.status.system_failures > 3);
     let degraded = case.status.clone();
     case.end(Outcome::Succeeded);
-    assert_eq!((case.status.reason(), case.status.system_failures), ("Completed", 0));
+    assert_eq!(
+        (case.status.reason(), case.status.system_failures),
+        ("Completed", 0)
+    );
 
     case.status = degraded.clone();
     case.action.limits = Limits::default();
@@ -102,7 +124,10 @@ fn retries_double_their_pause_and_take_new_names() {
     for (pause, next) in [(5, "a-1"), (10, "a-2")] {
         case.end(crashed());
         assert_eq!(case.sit_out_pause(), pause);
-        assert_eq!(current_run(&case.action, &case.status, &case.policy, case.now).name, next);
+        assert_eq!(
+            current_run(&case.action, &case.status, &case.policy, case.now).name,
+            next
+        );
     }
     case.end(crashed());
     assert_eq!(case.ending(), ("PermanentFailure", "NonZeroExit"));
@@ -110,17 +135,29 @@ fn retries_double_their_pause_and_take_new_names() {
 
 #[test]
 fn a_timeout_spends_a_retry_and_a_deadline_does_not() {
-    let mut case = Case::running(Limits { retries: 1, timeout: MINUTE, ..Limits::default() });
+    let mut case = Case::running(Limits {
+        retries: 1,
+        timeout: MINUTE,
+        ..Limits::default()
+    });
     case.pass(60);
     assert_eq!(case.run().status.attempts, 2);
     case.end(Outcome::Succeeded);
-    assert_eq!(case.status.reason(), "Queued", "what a stopped workload reports is ignored");
+    assert_eq!(
+        case.status.reason(),
+        "Queued",
+        "what a stopped workload reports is ignored"
+    );
     case.run();
     case.pass(60);
     case.run();
     assert_eq!(case.ending(), ("TimedOut", "Timeout"));
 
-    let mut case = Case::running(Limits { retries: 1, deadline: MINUTE, ..Limits::default() });
+    let mut case = Case::running(Limits {
+        retries: 1,
+        deadline: MINUTE,
+        ..Limits::default()
+    });
     case.pass(60);
     case.run();
     assert_eq!(case.ending(), ("TimedOut", "DeadlineExceeded"));
@@ -144,15 +181,24 @@ fn a_loss_that_has_been_recorded_stands_whatever_time_the_node_gives_the_exit() 
         let mut case = Case::running(Limits::default());
         case.pass(10);
         case.see(evicted());
-        case.see(State::ended(Timestamp::from_second(exit_second).unwrap(), Outcome::Succeeded));
+        case.see(State::ended(
+            Timestamp::from_second(exit_second).unwrap(),
+            Outcome::Succeeded,
+        ));
         assert_eq!((case.status.reason(), case.status.relaunches), ("Queued", 1));
     }
 }
 
 #[test]
 fn the_timeout_does_not_run_while_the_workload_is_suspended() {
-    let mut case = Case::running(Limits { timeout: MINUTE, ..Limits::default() });
-    let suspended = State::Queued { cause: Some(Cause::Suspended), message: "suspended".to_owned() };
+    let mut case = Case::running(Limits {
+        timeout: MINUTE,
+        ..Limits::default()
+    });
+    let suspended = State::Queued {
+        cause: Some(Cause::Suspended),
+        message: "suspended".to_owned(),
+    };
     case.pass(40);
     case.see(suspended.clone());
     case.pass(1000);
@@ -163,9 +209,14 @@ fn the_timeout_does_not_run_while_the_workload_is_suspended() {
 #[test]
 fn the_timeout_counts_from_when_we_saw_it_run_whatever_its_nodes_clock_says() {
     for node_second in [0, 1200] {
-        let mut case = Case::limited(Limits { timeout: MINUTE, ..Limits::default() });
+        let mut case = Case::limited(Limits {
+            timeout: MINUTE,
+            ..Limits::default()
+        });
         case.pass(600);
-        let decision = case.see(State::Running { since: Timestamp::from_second(node_second).unwrap() });
+        let decision = case.see(State::Running {
+            since: Timestamp::from_second(node_second).unwrap(),
+        });
         assert_eq!(decision.wake_at.unwrap().as_second(), 660);
     }
 }
@@ -173,7 +224,12 @@ fn the_timeout_counts_from_when_we_saw_it_run_whatever_its_nodes_clock_says() {
 #[test]
 fn a_failed_read_does_not_shorten_the_pause_before_a_retry() {
     let retry_backoff = Backoff::doubling(Duration::from_hours(1));
-    let mut case = Case::running(Limits { retries: 1, timeout: MINUTE, retry_backoff, ..Limits::default() });
+    let mut case = Case::running(Limits {
+        retries: 1,
+        timeout: MINUTE,
+        retry_backoff,
+        ..Limits::default()
+    });
     case.pass(60);
     case.run();
     case.observe(unreadable());
@@ -190,9 +246,15 @@ fn a_blocked_workload_fails_after_its_grace() {
         grace: Duration::from_mins(1),
         retryable: false,
     };
-    let mut case = Case::limited(Limits { retries: 1, ..Limits::default() });
+    let mut case = Case::limited(Limits {
+        retries: 1,
+        ..Limits::default()
+    });
     case.now = case.see(blocked.clone()).wake_at.unwrap();
-    assert_eq!((case.status.message(), case.now.as_second()), ("no such secret", 60));
+    assert_eq!(
+        (case.status.message(), case.now.as_second()),
+        ("no such secret", 60)
+    );
     case.see(blocked);
     assert_eq!(case.ending(), ("PermanentFailure", "FailedMount"));
 }
@@ -209,7 +271,10 @@ fn an_abort_stops_a_launch_but_not_a_result() {
 
 #[test]
 fn only_plain_progress_may_wait_to_be_written() {
-    let mut case = Case::limited(Limits { retries: 1, ..Limits::default() });
+    let mut case = Case::limited(Limits {
+        retries: 1,
+        ..Limits::default()
+    });
     let mut routine =
         |step: fn(&mut Case) -> Transition| is_routine(&case.status.clone(), &step(&mut case).status);
     assert!(!routine(|case| case.refuse(Verdict::Wait, Cause::Quota)));
@@ -224,9 +289,15 @@ fn only_plain_progress_may_wait_to_be_written() {
 
 #[test]
 fn status_stays_small_whatever_the_errors_say() {
-    let mut case = Case::limited(Limits { retries: 40, ..Limits::default() });
+    let mut case = Case::limited(Limits {
+        retries: 40,
+        ..Limits::default()
+    });
     while !case.run().status.is_final() {
-        case.end(Outcome::Failed(Failure::task("é".repeat(9999), "é\"".repeat(99_999))));
+        case.end(Outcome::Failed(Failure::task(
+            "é".repeat(9999),
+            "é\"".repeat(99_999),
+        )));
     }
     let size = |status: &TaskActionStatus| serde_json::to_string(status).unwrap().len();
     assert!(size(&case.status) < 100_000 && size(&abridged(&case.status)) < 2500);
@@ -234,7 +305,10 @@ fn status_stays_small_whatever_the_errors_say() {
 
 #[test]
 fn retries_with_no_back_off_still_slow_down() {
-    let mut case = Case::limited(Limits { retries: 1_000_000, ..Limits::default() });
+    let mut case = Case::limited(Limits {
+        retries: 1_000_000,
+        ..Limits::default()
+    });
     let pauses = [(); 11].map(|()| {
         case.end(crashed());
         case.sit_out_pause()

@@ -9,8 +9,12 @@ use super::world::{Mishap, Trouble, World};
 
 const TARGETS: [&[&str]; 2] = [&[], &["east", "local"]];
 const HARMLESS: [Mishap; 3] = [Mishap::Crash, Mishap::LostWriteReply, Mishap::EarlyWake];
-const MISHAPS: [Mishap; 4] =
-    [Mishap::Crash, Mishap::LostWriteReply, Mishap::EarlyWake, Mishap::LostCreateReply];
+const MISHAPS: [Mishap; 4] = [
+    Mishap::Crash,
+    Mishap::LostWriteReply,
+    Mishap::EarlyWake,
+    Mishap::LostCreateReply,
+];
 const FATAL: [Trouble; 6] = [
     Trouble::CreatesFail,
     Trouble::QuotaFull,
@@ -32,11 +36,12 @@ fn mishaps(kinds: &'static [Mishap]) -> impl Strategy<Value = Vec<Mishap>> {
 
 /// Spans of any trouble. Half begin at once, since most can go wrong during a launch.
 fn troubles() -> impl Strategy<Value = Vec<(Trouble, Range<i64>)>> {
-    let (kinds, span) = (
-        select([&FATAL[..], &SURVIVABLE, &[Trouble::Suspended]].concat()),
-        prop_oneof![(0..3i64, 0..9i64), (0..4000i64, 0..2000i64)],
-    );
-    vec((kinds, span).prop_map(|(kind, (from, length))| (kind, from..from + length)), 0..8)
+    let kinds = select([&FATAL[..], &SURVIVABLE, &[Trouble::Suspended]].concat());
+    let span = prop_oneof![(0..3i64, 0..9i64), (0..4000i64, 0..2000i64)];
+    vec(
+        (kinds, span).prop_map(|(kind, (from, length))| (kind, from..from + length)),
+        0..8,
+    )
 }
 
 fn run_to_the_end(world: &mut World, mishaps: &[Mishap]) {
@@ -44,8 +49,11 @@ fn run_to_the_end(world: &mut World, mishaps: &[Mishap]) {
     for _ in 0..20_000 {
         world.reconcile(mishaps.next().unwrap_or_default());
         assert!(!world.ran_twice, "two live workloads: {:?}", world.stored);
-        let is_unconfirmed =
-            world.stored.error_state.as_ref().is_some_and(|it| it.code == "WorkloadUnconfirmed");
+        let is_unconfirmed = world
+            .stored
+            .error_state
+            .as_ref()
+            .is_some_and(|it| it.code == "WorkloadUnconfirmed");
         if world.stored.is_final() && (world.is_cleaned_up() || (world.stores_handle && is_unconfirmed)) {
             return;
         }
@@ -64,9 +72,13 @@ fn without_a_live_read_after_a_failed_write_a_task_would_run_twice() {
         ];
         let mut world = World::new(&["east", "local"], troubles);
         world.skips_live_reads = skips_live_reads;
-        for mishap in
-            [Mishap::None, Mishap::LostWriteReply, Mishap::LostCreateReply, Mishap::None, Mishap::None]
-        {
+        for mishap in [
+            Mishap::None,
+            Mishap::LostWriteReply,
+            Mishap::LostCreateReply,
+            Mishap::None,
+            Mishap::None,
+        ] {
             world.reconcile(mishap);
         }
         assert_eq!(world.ran_twice, skips_live_reads);

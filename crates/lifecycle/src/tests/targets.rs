@@ -12,7 +12,10 @@ use crate::{
 
 impl Case {
     fn with_targets(names: &[&str]) -> Self {
-        let mut case = Self::limited(Limits { retries: 1, ..Limits::default() });
+        let mut case = Self::limited(Limits {
+            retries: 1,
+            ..Limits::default()
+        });
         let choice = |name: &&str| TargetChoice {
             name: (*name).to_owned(),
             unschedulable_after: Some(Duration::from_mins(2)),
@@ -23,8 +26,14 @@ impl Case {
 
     /// Goes as far as a launch, and returns where. Status must name that target by then.
     fn launch(&mut self) -> String {
-        self.now = self.status.next_attempt_at.as_ref().map_or(self.now, |due| due.0.max(self.now));
-        (0..3).find(|_| self.observe(Observation::Absent).launch == Some(Launch::Now)).unwrap();
+        self.now = self
+            .status
+            .next_attempt_at
+            .as_ref()
+            .map_or(self.now, |due| due.0.max(self.now));
+        (0..3)
+            .find(|_| self.observe(Observation::Absent).launch == Some(Launch::Now))
+            .unwrap();
         let target = current_run(&self.action, &self.status, &self.policy, self.now).target;
         assert!(self.action.targets.len() == 1 || self.status.target.as_ref() == Some(&target));
         target
@@ -32,7 +41,11 @@ impl Case {
 
     fn needs_a_workload(&self) -> bool {
         !self.status.is_final()
-            && self.status.attempt_history.last().is_none_or(|last| last.finished_at.is_some())
+            && self
+                .status
+                .attempt_history
+                .last()
+                .is_none_or(|last| last.finished_at.is_some())
     }
 
     fn is_refused(&mut self, verdict: Verdict, create_outcome: CreateOutcome) -> String {
@@ -48,7 +61,12 @@ impl Case {
 #[test]
 fn the_policy_applies_once_to_a_whole_round() {
     for (verdicts, ending, failures, next) in [
-        ([Denied, Denied, Denied], ("PermanentFailure", "AdmissionDenied"), 0, None),
+        (
+            [Denied, Denied, Denied],
+            ("PermanentFailure", "AdmissionDenied"),
+            0,
+            None,
+        ),
         ([Denied, System, Wait], ("Queued", ""), 0, Some("b")),
         ([System, Denied, System], ("Queued", ""), 1, Some("a")),
     ] {
@@ -57,7 +75,10 @@ fn the_policy_applies_once_to_a_whole_round() {
             verdicts.map(|verdict| case.is_refused(verdict, CreateOutcome::NotCreated)),
             ["a", "b", "c"]
         );
-        assert_eq!((case.ending(), case.status.system_failures, case.status.attempts), (ending, failures, 1));
+        assert_eq!(
+            (case.ending(), case.status.system_failures, case.status.attempts),
+            (ending, failures, 1)
+        );
         assert!(
             case.status
                 .message()
@@ -69,7 +90,10 @@ fn the_policy_applies_once_to_a_whole_round() {
 
 #[test]
 fn a_workload_that_cannot_start_is_stopped_before_the_next_target_is_tried() {
-    let unschedulable = State::Queued { cause: Some(Cause::Unschedulable), message: "no node".to_owned() };
+    let unschedulable = State::Queued {
+        cause: Some(Cause::Unschedulable),
+        message: "no node".to_owned(),
+    };
     let lacking = State::Blocked {
         cause: Cause::CreateContainerConfigError,
         message: "no secret".to_owned(),
@@ -86,7 +110,11 @@ fn a_workload_that_cannot_start_is_stopped_before_the_next_target_is_tried() {
         assert_eq!(case.launch(), "b");
         case.run();
         assert_eq!(
-            (case.status.attempts, case.status.relaunches, case.status.targets_tried.len()),
+            (
+                case.status.attempts,
+                case.status.relaunches,
+                case.status.targets_tried.len()
+            ),
             (1, 0, 1)
         );
         case.end(crashed());
@@ -100,7 +128,10 @@ fn a_workload_that_cannot_start_is_stopped_before_the_next_target_is_tried() {
     case.see(lacking);
     assert_eq!(
         (case.ending().1, case.status.message()),
-        (Cause::CreateContainerConfigError.name(), "a (Webhook): no from a; b: no secret")
+        (
+            Cause::CreateContainerConfigError.name(),
+            "a (Webhook): no from a; b: no secret"
+        )
     );
 }
 
@@ -126,8 +157,16 @@ fn a_workload_whose_own_creates_are_refused_gets_the_verdicts_of_a_launch() {
         }
         let status = &case.status;
         let blamed = status.error_state.as_ref().and_then(|error| error.cause.as_ref());
-        assert_eq!((tried.as_str(), case.ending(), status.attempts), (route, ending, 1));
-        assert_eq!(blamed.or(status.waiting.as_ref().map(|waiting| &waiting.cause)).unwrap(), cause.name());
+        assert_eq!(
+            (tried.as_str(), case.ending(), status.attempts),
+            (route, ending, 1)
+        );
+        assert_eq!(
+            blamed
+                .or(status.waiting.as_ref().map(|waiting| &waiting.cause))
+                .unwrap(),
+            cause.name()
+        );
     }
 }
 
@@ -135,7 +174,10 @@ fn a_workload_whose_own_creates_are_refused_gets_the_verdicts_of_a_launch() {
 fn rounds_of_refused_workloads_are_paced_and_bounded() {
     let refused = |verdict, cause| State::Refused(Fault::new(verdict, cause, "no"));
     let mut case = Case::with_targets(&["a", "b"]);
-    for state in [refused(Wait, Cause::Quota), refused(System, Cause::ServiceAccount)] {
+    for state in [
+        refused(Wait, Cause::Quota),
+        refused(System, Cause::ServiceAccount),
+    ] {
         case.launch();
         case.see(state);
     }
@@ -150,10 +192,19 @@ fn rounds_of_refused_workloads_are_paced_and_bounded() {
 
 #[test]
 fn a_round_in_which_no_pod_could_start_keeps_its_code() {
-    for cause in [Cause::InvalidImageName, Cause::CreateContainerError, Cause::ImagePullBackOff] {
+    for cause in [
+        Cause::InvalidImageName,
+        Cause::CreateContainerError,
+        Cause::ImagePullBackOff,
+    ] {
         let mut case = Case::with_targets(&["a", "b"]);
         case.launch();
-        case.see(State::Blocked { cause, message: String::new(), grace: Duration::ZERO, retryable: false });
+        case.see(State::Blocked {
+            cause,
+            message: String::new(),
+            grace: Duration::ZERO,
+            retryable: false,
+        });
         case.launch();
         let lacking = Fault::new(Verdict::Invalid, Cause::SecretNotFound, "no secret");
         case.observe(Observation::Refused(lacking.with_nothing_created()));
@@ -171,7 +222,10 @@ fn a_target_that_stays_unreachable_ends_the_action_without_a_relaunch() {
         assert_eq!(decision.launch, None);
         case.now = decision.wake_at.unwrap_or(case.now);
     }
-    assert_eq!((case.ending().1, case.now.as_second()), ("TargetUnreachable", 900));
+    assert_eq!(
+        (case.ending().1, case.now.as_second()),
+        ("TargetUnreachable", 900)
+    );
 }
 
 proptest! {
@@ -181,7 +235,8 @@ proptest! {
     fn no_target_is_left_while_it_may_have_the_workload(
         answers in vec((select(&[Denied, Wait, System]), select(&[CreateOutcome::NotCreated, CreateOutcome::OnlyIfEarlier, CreateOutcome::Unknown])), 1..30),
     ) {
-        let (mut case, mut unsettled) = (Case::with_targets(&["a", "b", "c"]), None);
+        let mut case = Case::with_targets(&["a", "b", "c"]);
+        let mut unsettled = None;
         for (verdict, create_outcome) in answers {
             if !case.status.is_final() {
                 let target = case.is_refused(verdict, create_outcome);

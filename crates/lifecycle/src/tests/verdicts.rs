@@ -12,13 +12,20 @@ fn captured(case: &Value) -> ApiError {
         reason: text(&body["reason"]),
         message: text(body.get("message").unwrap_or(body)),
         object_name: text(&body["details"]["name"]),
-        causes: causes.map(|cause| (text(&cause["reason"]), text(&cause["message"]))).collect(),
+        causes: causes
+            .map(|cause| (text(&cause["reason"]), text(&cause["message"])))
+            .collect(),
         retry_after: None,
     }
 }
 
 fn refusal(code: u16, message: &str) -> ApiError {
-    ApiError { code, message: message.to_owned(), object_name: "task-0".to_owned(), ..ApiError::default() }
+    ApiError {
+        code,
+        message: message.to_owned(),
+        object_name: "task-0".to_owned(),
+        ..ApiError::default()
+    }
 }
 
 #[test]
@@ -43,11 +50,17 @@ fn every_captured_refusal_gets_its_verdict() {
 fn words_alone_give_the_same_verdict_unless_only_the_code_told() {
     let table: Value = serde_json::from_str(include_str!("refusals.json")).unwrap();
     let differs = |case: &&Value| {
-        let (error, worded) = (captured(case), format!("Error creating: {}", captured(case).message));
+        let error = captured(case);
+        let worded = format!("Error creating: {}", captured(case).message);
         classify(&ApiError::from_message(&worded), &[]).verdict != classify(&error, &[]).verdict
     };
-    let names: Vec<_> =
-        table["cases"].as_array().unwrap().iter().filter(differs).map(|case| &case["case"]).collect();
+    let names: Vec<_> = table["cases"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(differs)
+        .map(|case| &case["case"])
+        .collect();
     assert_eq!(
         names,
         [
@@ -80,9 +93,21 @@ fn refusals_that_were_not_captured() {
     let forbidden = |why: &str| refusal(403, &format!("pods \"task-0\" is forbidden: {why}"));
     let quota = |figures: &str| forbidden(&format!("exceeded quota: team, requested: {figures}"));
     for (error, verdict, cause) in [
-        (forbidden("status unknown for quota: team, resources: pods"), Verdict::Wait, Cause::Quota),
-        (forbidden("not yet ready to handle request"), Verdict::System, Cause::ServerError),
-        (forbidden("[minimum cpu usage per Pod is 1, but request is 0]"), Verdict::Denied, Cause::LimitRange),
+        (
+            forbidden("status unknown for quota: team, resources: pods"),
+            Verdict::Wait,
+            Cause::Quota,
+        ),
+        (
+            forbidden("not yet ready to handle request"),
+            Verdict::System,
+            Cause::ServerError,
+        ),
+        (
+            forbidden("[minimum cpu usage per Pod is 1, but request is 0]"),
+            Verdict::Denied,
+            Cause::LimitRange,
+        ),
         (
             forbidden("unable to validate against any security context constraint: [provider restricted-v2]"),
             Verdict::Denied,
@@ -98,7 +123,11 @@ fn refusals_that_were_not_captured() {
             Verdict::Denied,
             Cause::Admission,
         ),
-        (forbidden("insufficient quota to consume: requests.storage"), Verdict::Denied, Cause::Quota),
+        (
+            forbidden("insufficient quota to consume: requests.storage"),
+            Verdict::Denied,
+            Cause::Quota,
+        ),
         (
             forbidden("unable to CREATE pods at this time because there was an error enforcing limit ranges"),
             Verdict::System,
@@ -109,13 +138,21 @@ fn refusals_that_were_not_captured() {
             Verdict::System,
             Cause::RBAC,
         ),
-        (forbidden("a check that we have never met"), Verdict::System, Cause::Unknown),
+        (
+            forbidden("a check that we have never met"),
+            Verdict::System,
+            Cause::Unknown,
+        ),
         (
             quota("memory=1Gi,pods=1, used: memory=0,pods=2, limited: memory=1G,pods=2"),
             Verdict::Denied,
             Cause::Quota,
         ),
-        (quota("memory=1G, used: memory=1Mi, limited: memory=1000M"), Verdict::Wait, Cause::Quota),
+        (
+            quota("memory=1G, used: memory=1Mi, limited: memory=1000M"),
+            Verdict::Wait,
+            Cause::Quota,
+        ),
         (
             refusal(409, "Operation cannot be fulfilled on resourcequotas \"team\""),
             Verdict::Wait,
@@ -125,7 +162,12 @@ fn refusals_that_were_not_captured() {
         (refusal(418, ""), Verdict::System, Cause::Unknown),
     ] {
         let fault = classify(&error, &[]);
-        assert_eq!((fault.verdict, fault.cause), (verdict, cause), "{}", error.message);
+        assert_eq!(
+            (fault.verdict, fault.cause),
+            (verdict, cause),
+            "{}",
+            error.message
+        );
     }
 }
 

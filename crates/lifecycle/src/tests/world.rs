@@ -82,15 +82,26 @@ impl World {
             unschedulable_after: Some(Duration::from_mins(2)),
         };
         let targets = targets.iter().map(choice).collect();
-        let mut action = Action { name: "a".to_owned(), uid: "u".to_owned(), targets, ..Action::default() };
+        let mut action = Action {
+            name: "a".to_owned(),
+            uid: "u".to_owned(),
+            targets,
+            ..Action::default()
+        };
         action.limits.retries = 2;
         action.limits.retry_backoff = Backoff::doubling(Duration::from_secs(10));
         action.finalizers = vec![WORKLOADS_FINALIZER.to_owned()];
-        Self { action, troubles, ..Self::default() }
+        Self {
+            action,
+            troubles,
+            ..Self::default()
+        }
     }
 
     fn suffers(&self, trouble: Trouble) -> bool {
-        self.troubles.iter().any(|(kind, span)| *kind == trouble && span.contains(&self.now.as_second()))
+        self.troubles
+            .iter()
+            .any(|(kind, span)| *kind == trouble && span.contains(&self.now.as_second()))
     }
 
     /// One reconcile, and the wait until the next.
@@ -105,7 +116,11 @@ impl World {
         let mut snapshot = Snapshot {
             now: self.now,
             uptime: self.now.as_duration().unsigned_abs(),
-            action: Some(Action { suspend, stores_handle: self.stores_handle, ..self.action.clone() }),
+            action: Some(Action {
+                suspend,
+                stores_handle: self.stores_handle,
+                ..self.action.clone()
+            }),
             status: Some(self.cached.clone()),
             workloads: self.cached_workloads(),
             memory,
@@ -116,14 +131,27 @@ impl World {
         let mut pause = Duration::from_secs(1);
         if mishap == Mishap::Crash {
             self.cached = self.stored.clone();
-            self.workloads.iter_mut().for_each(|workload| workload.is_cached = true);
+            self.workloads
+                .iter_mut()
+                .for_each(|workload| workload.is_cached = true);
         } else {
             self.memory = snapshot.memory;
             let is_live = self.workloads.iter().any(|workload| workload.end.is_none());
             // The edit that resumes it will wake it too.
-            let wake_in = wake_in.into_iter().chain((is_live || suspend).then_some(WATCH_EVENTS)).min();
-            assert!(wake_in.is_some() || self.stored.is_final(), "nothing would wake {:?}", self.stored);
-            pause = pause.max(wake_in.filter(|_| mishap != Mishap::EarlyWake).unwrap_or_default());
+            let wake_in = wake_in
+                .into_iter()
+                .chain((is_live || suspend).then_some(WATCH_EVENTS))
+                .min();
+            assert!(
+                wake_in.is_some() || self.stored.is_final(),
+                "nothing would wake {:?}",
+                self.stored
+            );
+            pause = pause.max(
+                wake_in
+                    .filter(|_| mishap != Mishap::EarlyWake)
+                    .unwrap_or_default(),
+            );
         }
         self.now = after(self.now, pause);
     }
@@ -159,7 +187,10 @@ impl World {
                         continue 'decide;
                     }
                     Effect::Cancel(record) => {
-                        let cancelled = self.workloads.iter_mut().filter(|it| it.run.name == record.workload);
+                        let cancelled = self
+                            .workloads
+                            .iter_mut()
+                            .filter(|it| it.run.name == record.workload);
                         cancelled.for_each(|workload| workload.end = workload.end.take().or(Some(lost())));
                         self.write(snapshot, &snapshot.without_handle(&record.workload).unwrap());
                         return Some(Duration::ZERO);
@@ -167,8 +198,11 @@ impl World {
                     Effect::CleanUp(due) => {
                         for (index, steps) in due {
                             let run = &snapshot.workloads[index].run;
-                            let is_recorded =
-                                self.stored.attempt_history.iter().any(|it| it.workload == run.name);
+                            let is_recorded = self
+                                .stored
+                                .attempt_history
+                                .iter()
+                                .any(|it| it.workload == run.name);
                             assert!(
                                 !steps.release || is_recorded || self.stored.is_final(),
                                 "released before it was recorded"
@@ -189,9 +223,13 @@ impl World {
 
     /// Lets the workloads make progress, and the watches deliver.
     fn run_cluster(&mut self) {
-        let [evicted, node_is_dead, task_crashes, watch_is_late] =
-            [Trouble::PodsEvicted, Trouble::NodeDead, Trouble::TaskCrashes, Trouble::WorkloadWatchLate]
-                .map(|trouble| self.suffers(trouble));
+        let [evicted, node_is_dead, task_crashes, watch_is_late] = [
+            Trouble::PodsEvicted,
+            Trouble::NodeDead,
+            Trouble::TaskCrashes,
+            Trouble::WorkloadWatchLate,
+        ]
+        .map(|trouble| self.suffers(trouble));
         let now = self.now;
         for workload in &mut self.workloads {
             workload.is_cached |= !watch_is_late;
@@ -213,7 +251,10 @@ impl World {
         let is_applied = self.cached == self.stored;
         if is_applied {
             assert!(status.attempts >= self.stored.attempts);
-            assert!(!self.stored.is_final() || status.conditions == self.stored.conditions, "reopened");
+            assert!(
+                !self.stored.is_final() || status.conditions == self.stored.conditions,
+                "reopened"
+            );
             self.stored = status.clone();
         }
         let is_confirmed = is_applied && self.mishap != Mishap::LostWriteReply;
@@ -227,7 +268,11 @@ impl World {
     }
 
     fn cached_workloads(&self) -> Vec<crate::Workload> {
-        self.workloads.iter().filter(|it| it.is_cached && !self.stores_handle).map(Workload::view).collect()
+        self.workloads
+            .iter()
+            .filter(|it| it.is_cached && !self.stores_handle)
+            .map(Workload::view)
+            .collect()
     }
 
     /// Whether every workload has stopped or has been told to, and has lost our finalizer.
@@ -239,7 +284,9 @@ impl World {
     }
 
     fn find(&self, run: &Run) -> Option<usize> {
-        self.workloads.iter().position(|it| (&it.run.name, &it.run.target) == (&run.name, &run.target))
+        self.workloads
+            .iter()
+            .position(|it| (&it.run.name, &it.run.target) == (&run.name, &run.target))
     }
 
     fn report(&mut self, index: usize) -> Report {
@@ -249,12 +296,17 @@ impl World {
             Some(end) => end.clone(),
             None if self.suffers(Trouble::NodeDead) => lost(),
             None if workload.run.target != LOCAL_TARGET && self.suffers(Trouble::FirstTargetHasNoNode) => {
-                State::Queued { cause: Some(Cause::Unschedulable), message: "no node".to_owned() }
+                State::Queued {
+                    cause: Some(Cause::Unschedulable),
+                    message: "no node".to_owned(),
+                }
             }
             None if self.now.as_second() - workload.created >= START_SECONDS => {
                 State::Running { since: self.now }
             }
-            None => State::Initializing { message: "starting".to_owned() },
+            None => State::Initializing {
+                message: "starting".to_owned(),
+            },
         };
         Report {
             stopped: workload.end.is_some(),
@@ -271,16 +323,18 @@ impl World {
                 Err(fault) => Observation::Unreadable(fault),
             },
             Question::Precheck => Observation::Absent,
-            Question::Launch => self.launch(run).map_or_else(Observation::Refused, Observation::Seen),
+            Question::Launch => self
+                .launch(run)
+                .map_or_else(Observation::Refused, Observation::Seen),
         }
     }
 
     fn observe(&mut self, run: &Run) -> Result<Option<Report>, Fault> {
         let found = match run.stage {
             // Before a launch only the cache is asked, and work outside Kubernetes has none.
-            Stage::Unlaunched => {
-                self.find(run).filter(|index| self.workloads[*index].is_cached && !self.stores_handle)
-            }
+            Stage::Unlaunched => self
+                .find(run)
+                .filter(|index| self.workloads[*index].is_cached && !self.stores_handle),
             _ if self.suffers(Trouble::ReadsFail) => {
                 return Err(Fault::system(Cause::Unreachable, "no route"));
             }
@@ -291,7 +345,10 @@ impl World {
 
     fn launch(&mut self, run: &Run) -> Result<Report, Fault> {
         assert!(
-            self.cached.next_attempt_at.as_ref().is_none_or(|due| due.0 <= self.now),
+            self.cached
+                .next_attempt_at
+                .as_ref()
+                .is_none_or(|due| due.0 <= self.now),
             "a pause was cut short"
         );
         if let Some(index) = self.find(run).filter(|_| !self.stores_handle) {
@@ -343,5 +400,9 @@ impl Workload {
 }
 
 fn lost() -> State {
-    State::Lost { at: None, cause: Cause::Evicted, message: "evicted".to_owned() }
+    State::Lost {
+        at: None,
+        cause: Cause::Evicted,
+        message: "evicted".to_owned(),
+    }
 }

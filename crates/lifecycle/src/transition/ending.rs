@@ -11,7 +11,12 @@ impl Machine<'_> {
     pub(super) fn succeed(&mut self, at: Timestamp) {
         self.reset_system_failures();
         self.close_record(at, None);
-        self.finish(Phase::Success, condition::SUCCEEDED, reason::COMPLETED, "the task succeeded");
+        self.finish(
+            Phase::Success,
+            condition::SUCCEEDED,
+            reason::COMPLETED,
+            "the task succeeded",
+        );
         self.notes.push(Note::Succeeded);
     }
 
@@ -23,16 +28,31 @@ impl Machine<'_> {
         };
         status::set_progress(&mut self.status, false, why, self.now);
         status::set_condition(&mut self.status, kind, true, why, self.now);
-        self.status.error_state = resolution.as_ref().err().map(|it| it.to_state(status::MESSAGE_LIMIT));
-        self.notes.push(resolution.map_or_else(Note::Failed, |_| Note::Succeeded));
+        self.status.error_state = resolution
+            .as_ref()
+            .err()
+            .map(|it| it.to_state(status::MESSAGE_LIMIT));
+        self.notes
+            .push(resolution.map_or_else(Note::Failed, |_| Note::Succeeded));
     }
 
     /// The task has exited with this code, which `onExitCodes` may give a meaning.
     pub(super) fn exited(&mut self, at: Timestamp, exit_code: Option<i32>, failure: Failure) {
-        let rule_for = |code| self.action.on_exit_codes.iter().find(|rule| rule.values.contains(&code));
+        let rule_for = |code| {
+            self.action
+                .on_exit_codes
+                .iter()
+                .find(|rule| rule.values.contains(&code))
+        };
         match exit_code.and_then(rule_for).map(|rule| rule.action) {
             Some(ExitCodeAction::Ignore) if failure.retryable => self.run_again(at, failure),
-            Some(ExitCodeAction::Fail) => self.attempt_failed(at, Failure { retryable: false, ..failure }),
+            Some(ExitCodeAction::Fail) => self.attempt_failed(
+                at,
+                Failure {
+                    retryable: false,
+                    ..failure
+                },
+            ),
             _ => self.attempt_failed(at, failure),
         }
     }
@@ -41,8 +61,10 @@ impl Machine<'_> {
         self.reset_system_failures();
         self.close_record(at, Some(&failure));
         if self.status.relaunches >= self.policy.max_relaunches {
-            let message =
-                format!("failed again after {} relaunches: {}", self.status.relaunches, failure.message);
+            let message = format!(
+                "failed again after {} relaunches: {}",
+                self.status.relaunches, failure.message
+            );
             return self.fail(Failure::permanent(code::MAX_RELAUNCHES_EXCEEDED, message));
         }
         self.status.relaunches += 1;
@@ -64,7 +86,8 @@ impl Machine<'_> {
     pub(super) fn attempt_failed(&mut self, at: Timestamp, failure: Failure) {
         self.reset_system_failures();
         self.close_record(at, Some(&failure));
-        let (attempt, limits) = (self.status.attempts, &self.action.limits);
+        let attempt = self.status.attempts;
+        let limits = &self.action.limits;
         if !failure.retryable || attempt > limits.retries {
             return self.fail(failure);
         }
@@ -83,7 +106,11 @@ impl Machine<'_> {
     }
 
     pub(super) fn fail(&mut self, failure: Failure) {
-        let phase = if failure.reason == reason::ABORTED { Phase::Aborted } else { Phase::PermanentFailure };
+        let phase = if failure.reason == reason::ABORTED {
+            Phase::Aborted
+        } else {
+            Phase::PermanentFailure
+        };
         self.close_record(self.now, Some(&failure));
         self.status.error_state = Some(failure.to_state(status::MESSAGE_LIMIT));
         self.finish(phase, condition::FAILED, failure.reason, &failure.message);

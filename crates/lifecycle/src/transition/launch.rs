@@ -12,13 +12,21 @@ pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 impl Machine<'_> {
     pub(super) fn launch_when_due(&mut self) {
         if !self.action.suspend && self.pause_is_over() && !self.is_over_its_limit() {
-            let (took_slot, chose_target) = (self.take_slot(), self.choose_target());
-            self.launch = Some(if took_slot || chose_target { Launch::AfterWrite } else { Launch::Now });
+            let took_slot = self.take_slot();
+            let chose_target = self.choose_target();
+            self.launch = Some(if took_slot || chose_target {
+                Launch::AfterWrite
+            } else {
+                Launch::Now
+            });
         }
     }
 
     pub(super) fn refused(&mut self, fault: Fault) {
-        match (self.has_several_targets() && fault.depends_on_target(), fault.create_outcome) {
+        match (
+            self.has_several_targets() && fault.depends_on_target(),
+            fault.create_outcome,
+        ) {
             (false, _) => self.apply_verdict(fault),
             (true, CreateOutcome::NotCreated) => self.fail_over(&fault),
             (true, _) => {
@@ -26,8 +34,16 @@ impl Machine<'_> {
                     "{} may have the workload, so no other target is tried: {fault}",
                     self.run.target
                 );
-                let verdict = if fault.verdict == Verdict::Wait { Verdict::Wait } else { Verdict::System };
-                self.apply_verdict(Fault { verdict, message, ..fault });
+                let verdict = if fault.verdict == Verdict::Wait {
+                    Verdict::Wait
+                } else {
+                    Verdict::System
+                };
+                self.apply_verdict(Fault {
+                    verdict,
+                    message,
+                    ..fault
+                });
             }
         }
     }

@@ -16,7 +16,10 @@ impl Machine<'_> {
             let message = format!("not finished within its deadline of {}", format(limit));
             return self.time_out(code::DEADLINE_EXCEEDED, &message);
         }
-        match (current_run(self.action, &self.status, self.policy, self.now).stage, self.timeout_began_at()) {
+        match (
+            current_run(self.action, &self.status, self.policy, self.now).stage,
+            self.timeout_began_at(),
+        ) {
             (Stage::Stopping { .. }, _) => {}
             _ if self.status.reason() == reason::PAUSED || self.is_parked() => {}
             (Stage::Launched, Some(_)) if self.is_waiting_for(Cause::Suspended) => {}
@@ -46,7 +49,10 @@ impl Machine<'_> {
             .started_at
             .as_ref()
             .map(|by_its_node| record.observed_at.as_ref().unwrap_or(by_its_node))?;
-        Some(after(began.0, Duration::from_millis(record.suspended_millis.try_into().unwrap_or(0))))
+        Some(after(
+            began.0,
+            Duration::from_millis(record.suspended_millis.try_into().unwrap_or(0)),
+        ))
     }
 
     /// Fails the action, with the cause and the message of its last wait, which say why it ran out of time.
@@ -55,7 +61,14 @@ impl Machine<'_> {
             "" => what.to_owned(),
             last => format!("{what}: {last}"),
         };
-        let cause = self.status.waiting.as_ref().map(|waiting| Cause::named(&waiting.cause));
-        self.fail(Failure { cause, ..Failure::permanent(code, message).with_reason(reason::TIMED_OUT) });
+        let cause = self
+            .status
+            .waiting
+            .as_ref()
+            .map(|waiting| Cause::named(&waiting.cause));
+        self.fail(Failure {
+            cause,
+            ..Failure::permanent(code, message).with_reason(reason::TIMED_OUT)
+        });
     }
 }

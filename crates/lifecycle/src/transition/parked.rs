@@ -16,12 +16,19 @@ impl Machine<'_> {
             return;
         }
         let message = "suspended by spec.suspend";
-        if self.status.attempt_history.last().is_some_and(|record| record.finished_at.is_none()) {
+        if self
+            .status
+            .attempt_history
+            .last()
+            .is_some_and(|record| record.finished_at.is_none())
+        {
             self.close_record(self.now, Some(&Failure::permanent(code::SUSPENDED, message)));
             self.start_over();
             self.wake_at(self.now);
         }
-        (self.launch, self.status.creating, self.status.admitted) = (None, None, false);
+        self.launch = None;
+        self.status.creating = None;
+        self.status.admitted = false;
         self.park(Cause::Suspended, message);
     }
 
@@ -47,8 +54,11 @@ impl Machine<'_> {
 
     pub(super) fn is_parked(&self) -> bool {
         // A workload that exists can be suspended by itself, as Kueue does with a Job.
-        let has_workload =
-            self.status.attempt_history.last().is_some_and(|record| record.finished_at.is_none());
+        let has_workload = self
+            .status
+            .attempt_history
+            .last()
+            .is_some_and(|record| record.finished_at.is_none());
         self.is_waiting_for(Cause::Concurrency) || (self.is_waiting_for(Cause::Suspended) && !has_workload)
     }
 
@@ -61,8 +71,11 @@ impl Machine<'_> {
         self.status.queued_at = pause_ends.clone().or(Some(MicroTime(self.now)));
         match pause_ends.filter(|_| self.run.stage == Stage::Unlaunched) {
             Some(_) => {
-                let cause =
-                    if self.status.system_failures > 0 { Cause::SystemFailure } else { Cause::RetryBackoff };
+                let cause = if self.status.system_failures > 0 {
+                    Cause::SystemFailure
+                } else {
+                    Cause::RetryBackoff
+                };
                 self.announce_wait(
                     Phase::Queued,
                     cause,

@@ -23,7 +23,11 @@ impl Machine<'_> {
             self.wait(phase, cause, &why);
             return;
         }
-        let launched_at = self.status.attempt_history.last().and_then(|record| record.launched_at.clone());
+        let launched_at = self
+            .status
+            .attempt_history
+            .last()
+            .and_then(|record| record.launched_at.clone());
         let is_slow = self.started_at().is_none()
             && launched_at.is_some_and(|at| self.reached(after(at.0, SLOW_START)));
         if is_slow {
@@ -44,7 +48,13 @@ impl Machine<'_> {
             }
         } else if !self.fail_over_if_blocked(cause, &message, grace, grace_is_over) && grace_is_over {
             let message = self.with_other_targets(message);
-            self.attempt_failed(self.now, Failure { retryable, ..Failure::task(cause.name(), message) });
+            self.attempt_failed(
+                self.now,
+                Failure {
+                    retryable,
+                    ..Failure::task(cause.name(), message)
+                },
+            );
         }
     }
 }

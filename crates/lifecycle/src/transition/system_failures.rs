@@ -15,7 +15,8 @@ impl Machine<'_> {
     /// Counts a system failure that left the action without a workload, and pauses or gives up.
     pub(super) fn record_system_failure(&mut self, cause: Cause, message: &str) {
         self.count_failure(cause, message);
-        let (failures, limit) = (self.status.system_failures, self.policy.max_system_failures);
+        let failures = self.status.system_failures;
+        let limit = self.policy.max_system_failures;
         if failures > limit {
             return self.give_up(cause, message);
         }
@@ -72,7 +73,11 @@ impl Machine<'_> {
     /// True if the previous workload was lost, or left its target after a system error. The counter then
     /// resets when the new workload runs, not when it is created.
     pub(super) fn replaces_lost_workload(&self) -> bool {
-        let previous = self.status.attempt_history.iter().rfind(|record| record.finished_at.is_some());
+        let previous = self
+            .status
+            .attempt_history
+            .iter()
+            .rfind(|record| record.finished_at.is_some());
         previous.is_some_and(|record| was_lost(record) || failed_over_after_fault(record))
     }
 
@@ -80,13 +85,25 @@ impl Machine<'_> {
         let failures = self.status.system_failures.max(0).saturating_add(1);
         self.status.system_failures = failures;
         self.status.failing_since.get_or_insert(MicroTime(self.now));
-        self.pause(self.policy.system_pause(failures, stable_hash(&self.action.uid, failures)));
-        self.notes.push(Note::SystemFailure { cause, message: message.to_owned() });
+        self.pause(
+            self.policy
+                .system_pause(failures, stable_hash(&self.action.uid, failures)),
+        );
+        self.notes.push(Note::SystemFailure {
+            cause,
+            message: message.to_owned(),
+        });
     }
 
     fn give_up(&mut self, cause: Cause, last_error: &str) {
-        let message =
-            format!("{} system failures in a row; the last: {last_error}", self.status.system_failures);
-        self.fail(Failure::system(code::MAX_SYSTEM_FAILURES_EXCEEDED, cause, message));
+        let message = format!(
+            "{} system failures in a row; the last: {last_error}",
+            self.status.system_failures
+        );
+        self.fail(Failure::system(
+            code::MAX_SYSTEM_FAILURES_EXCEEDED,
+            cause,
+            message,
+        ));
     }
 }

@@ -25,10 +25,17 @@ impl Machine<'_> {
         if !self.must_choose_target() {
             return false;
         }
-        if self.status.targets_tried.iter().any(|tried| tried.target == self.run.target) {
+        if self
+            .status
+            .targets_tried
+            .iter()
+            .any(|tried| tried.target == self.run.target)
+        {
             // A new round begins. Targets that refused for good stay recorded, and are not tried again.
             self.status.targets_tried.retain(is_final_answer);
-            self.status.targets_tried.retain(|tried| tried.target != self.run.target);
+            self.status
+                .targets_tried
+                .retain(|tried| tried.target != self.run.target);
         }
         self.status.target = Some(self.run.target.clone());
         self.wake_at(self.now);
@@ -58,9 +65,16 @@ impl Machine<'_> {
             return self.end_round(fault.retry_after);
         }
         if self.status.waiting.is_none() {
-            self.show(Phase::Queued, &format!("trying the next target after {target}: {fault}"));
+            self.show(
+                Phase::Queued,
+                &format!("trying the next target after {target}: {fault}"),
+            );
         }
-        self.notes.push(Note::FailedOver { target, cause: fault.cause, message: fault.message.clone() });
+        self.notes.push(Note::FailedOver {
+            target,
+            cause: fault.cause,
+            message: fault.message.clone(),
+        });
         self.wake_at(self.now);
     }
 
@@ -72,7 +86,12 @@ impl Machine<'_> {
             .iter()
             .find(|it| it.name == self.run.target)
             .and_then(|it| it.unschedulable_after);
-        let refused = self.status.targets_tried.iter().filter(|tried| is_final_answer(tried)).count();
+        let refused = self
+            .status
+            .targets_tried
+            .iter()
+            .filter(|tried| is_final_answer(tried))
+            .count();
         if refused + 1 < self.action.targets.len()
             && patience.is_some_and(|patience| self.reached(after(since, patience)))
         {
@@ -119,7 +138,11 @@ impl Machine<'_> {
     pub(super) fn abandon_workload(&mut self, fault: &Fault) {
         self.close_record(
             self.now,
-            Some(&Failure::system(code::TARGET_GAVE_WAY, fault.cause, &fault.message)),
+            Some(&Failure::system(
+                code::TARGET_GAVE_WAY,
+                fault.cause,
+                &fault.message,
+            )),
         );
         self.status.waiting = None;
         self.fail_over(fault);
@@ -128,28 +151,44 @@ impl Machine<'_> {
 
     fn has_untried_target(&self) -> bool {
         let tried = &self.status.targets_tried;
-        self.action.targets.iter().any(|target| tried.iter().all(|tried| tried.target != target.name))
+        self.action
+            .targets
+            .iter()
+            .any(|target| tried.iter().all(|tried| tried.target != target.name))
     }
 
     /// Applies the most hopeful of the round's verdicts: a wait, else a system failure, else a refusal.
     fn end_round(&mut self, retry_after: Option<Duration>) {
         let first_to_say = |verdict: Verdict| {
-            let tried = self.status.targets_tried.iter().find(|tried| tried.verdict == verdict.as_str())?;
+            let tried = self
+                .status
+                .targets_tried
+                .iter()
+                .find(|tried| tried.verdict == verdict.as_str())?;
             Some((verdict, Cause::named(&tried.cause)))
         };
         let said = [Verdict::Wait, Verdict::System, Verdict::Denied, Verdict::Invalid]
             .into_iter()
             .find_map(first_to_say);
         let (verdict, cause) = said.unwrap_or((Verdict::System, Cause::Unknown));
-        let fault = Fault::new(verdict, cause, format!("no target took the workload: {}", self.listing()));
-        self.apply_verdict(Fault { retry_after: retry_after.map(|pause| pause.min(DEFAULT_WAIT)), ..fault });
+        let fault = Fault::new(
+            verdict,
+            cause,
+            format!("no target took the workload: {}", self.listing()),
+        );
+        self.apply_verdict(Fault {
+            retry_after: retry_after.map(|pause| pause.min(DEFAULT_WAIT)),
+            ..fault
+        });
     }
 
     fn listing(&self) -> String {
-        let tried =
-            self.action.targets.iter().filter_map(|target| {
-                self.status.targets_tried.iter().find(|tried| tried.target == target.name)
-            });
+        let tried = self.action.targets.iter().filter_map(|target| {
+            self.status
+                .targets_tried
+                .iter()
+                .find(|tried| tried.target == target.name)
+        });
         let lines = tried.map(|tried| format!("{} ({}): {}", tried.target, tried.cause, tried.message));
         lines.collect::<Vec<_>>().join("; ")
     }

@@ -20,7 +20,11 @@ impl Machine<'_> {
         match self.run.stage {
             Stage::Unlaunched => self.launch_when_due(),
             Stage::Launched => {
-                self.lost(self.now, Cause::Deleted, &format!("{} no longer exists", self.run.name));
+                self.lost(
+                    self.now,
+                    Cause::Deleted,
+                    &format!("{} no longer exists", self.run.name),
+                );
                 self.mark_stopped();
             }
             Stage::Stopping { .. } => self.confirm_stopped(),
@@ -31,8 +35,10 @@ impl Machine<'_> {
         if let Some(pause) = report.recheck_after {
             self.wake_after(pause);
         }
-        let has_workload =
-            !matches!(report.state, State::Skipped | State::Paused { .. } | State::Resolved(_));
+        let has_workload = !matches!(
+            report.state,
+            State::Skipped | State::Paused { .. } | State::Resolved(_)
+        );
         match self.run.stage {
             Stage::Unlaunched if has_workload => self.open_record(),
             Stage::Unlaunched | Stage::Launched => {}
@@ -46,10 +52,22 @@ impl Machine<'_> {
                 record.pods_started |= report.pods_started;
             });
         }
-        if !matches!(report.state, State::Queued { cause: Some(Cause::Suspended), .. }) {
+        if !matches!(
+            report.state,
+            State::Queued {
+                cause: Some(Cause::Suspended),
+                ..
+            }
+        ) {
             self.resume_timeout();
         }
-        if matches!(report.state, State::Ended { outcome: Outcome::Succeeded, .. }) {
+        if matches!(
+            report.state,
+            State::Ended {
+                outcome: Outcome::Succeeded,
+                ..
+            }
+        ) {
             self.status.result = report.result.map(|result| text::capped(&result, RESULT_LIMIT));
         }
         self.follow(report.state, report.obstacle, report.start_step);
@@ -63,16 +81,29 @@ impl Machine<'_> {
             State::Queued { cause: None, message } => {
                 self.starting(Phase::Queued, Cause::Pending, &message, obstacle);
             }
-            State::Queued { cause: Some(cause), message } => {
+            State::Queued {
+                cause: Some(cause),
+                message,
+            } => {
                 let since = self.wait(Phase::Queued, cause, &message);
                 if cause == Cause::Unschedulable {
                     self.fail_over_if_unschedulable(since, &message);
                 }
             }
             State::Initializing { message } => {
-                self.starting(Phase::Initializing, start_step.unwrap_or(Cause::Starting), &message, obstacle);
+                self.starting(
+                    Phase::Initializing,
+                    start_step.unwrap_or(Cause::Starting),
+                    &message,
+                    obstacle,
+                );
             }
-            State::Blocked { cause, message, grace, retryable } => {
+            State::Blocked {
+                cause,
+                message,
+                grace,
+                retryable,
+            } => {
                 self.blocked(cause, message, grace, retryable);
             }
             State::Refused(fault) => self.refused_after_launch(fault),
@@ -84,7 +115,12 @@ impl Machine<'_> {
                     None => self.show(Phase::Running, &format!("{} is running", self.run.name)),
                 }
             }
-            State::Ended { started_at, at, exit_code, outcome } => {
+            State::Ended {
+                started_at,
+                at,
+                exit_code,
+                outcome,
+            } => {
                 if let Some(started_at) = started_at {
                     self.mark_started(started_at);
                 }
@@ -94,7 +130,11 @@ impl Machine<'_> {
                     Outcome::Failed(failure) => self.exited(at, exit_code, failure),
                 }
             }
-            State::Lost { at, cause: Cause::Requeued, message } => {
+            State::Lost {
+                at,
+                cause: Cause::Requeued,
+                message,
+            } => {
                 self.requeued(at.unwrap_or(self.now), &message);
             }
             State::Lost { at, cause, message } => self.lost(at.unwrap_or(self.now), cause, &message),
@@ -108,11 +148,15 @@ impl Machine<'_> {
 
     /// If a running workload was suspended until now, adds that time to its record.
     fn resume_timeout(&mut self) {
-        let suspension =
-            self.status.waiting.as_ref().filter(|waiting| waiting.cause == Cause::Suspended.name());
+        let suspension = self
+            .status
+            .waiting
+            .as_ref()
+            .filter(|waiting| waiting.cause == Cause::Suspended.name());
         if let Some(waiting) = suspension.filter(|_| self.started_at().is_some()) {
-            let millis =
-                i64::try_from(self.now.duration_since(waiting.since.0).as_millis()).unwrap_or(0).max(0);
+            let millis = i64::try_from(self.now.duration_since(waiting.since.0).as_millis())
+                .unwrap_or(0)
+                .max(0);
             self.edit_record(|record| {
                 record.suspended_millis = record.suspended_millis.saturating_add(millis);
             });
@@ -156,7 +200,10 @@ impl Machine<'_> {
             return;
         }
         if self.status.relaunches >= self.policy.max_relaunches {
-            let message = format!("lost again after {} relaunches: {message}", self.status.relaunches);
+            let message = format!(
+                "lost again after {} relaunches: {message}",
+                self.status.relaunches
+            );
             return self.fail(Failure::system(code::MAX_RELAUNCHES_EXCEEDED, cause, message));
         }
         self.status.relaunches += 1;
@@ -169,7 +216,10 @@ impl Machine<'_> {
 
     /// Kueue's pre-emption is not a failure, so it counts towards no limit.
     fn requeued(&mut self, at: Timestamp, message: &str) {
-        self.close_record(at, Some(&Failure::system(code::WORKLOAD_LOST, Cause::Requeued, message)));
+        self.close_record(
+            at,
+            Some(&Failure::system(code::WORKLOAD_LOST, Cause::Requeued, message)),
+        );
         self.start_over();
         self.status.queued_at = Some(MicroTime(self.now));
         self.show(Phase::Queued, message);
@@ -177,17 +227,28 @@ impl Machine<'_> {
     }
 
     fn await_stop(&mut self) {
-        let Some(record) = self.status.attempt_history.last() else { return };
-        let (name, tolerance) = (self.run.name.clone(), self.policy.outage_tolerance);
+        let Some(record) = self.status.attempt_history.last() else {
+            return;
+        };
+        let name = self.run.name.clone();
+        let tolerance = self.policy.outage_tolerance;
         if self.reached(stop_deadline(record, self.policy)) {
             let message = format!(
                 "{name} was not confirmed stopped within {} and its node is neither gone nor out of \
                  service, so running the task again could run it twice",
                 duration::format(tolerance)
             );
-            self.fail(Failure::system(code::WORKLOAD_UNCONFIRMED, Cause::NodeFailure, message));
+            self.fail(Failure::system(
+                code::WORKLOAD_UNCONFIRMED,
+                Cause::NodeFailure,
+                message,
+            ));
         } else if !self.action.suspend && self.pause_is_over() {
-            self.wait(Phase::Queued, Cause::PreviousWorkload, &format!("waiting for {name} to stop"));
+            self.wait(
+                Phase::Queued,
+                Cause::PreviousWorkload,
+                &format!("waiting for {name} to stop"),
+            );
         }
     }
 
@@ -215,7 +276,8 @@ impl Machine<'_> {
         let observed_at = self.now_if_far_from(at);
         self.edit_record(|record| {
             if record.finished_at.is_none() {
-                (record.finished_at, record.observed_at) = (Some(MicroTime(at)), observed_at);
+                record.finished_at = Some(MicroTime(at));
+                record.observed_at = observed_at;
                 record.error = failure.map(|failure| failure.to_state(status::HISTORY_MESSAGE_LIMIT));
                 record.stopping = true;
             }
@@ -230,7 +292,8 @@ impl Machine<'_> {
         if self.started_at().is_none() {
             let observed_at = self.now_if_far_from(at);
             self.edit_record(|record| {
-                (record.started_at, record.observed_at) = (Some(MicroTime(at)), observed_at);
+                record.started_at = Some(MicroTime(at));
+                record.observed_at = observed_at;
             });
             let queued_for = Duration::try_from(at.duration_since(self.queued_at())).unwrap_or_default();
             self.notes.push(Note::Started { queued_for });

@@ -18,7 +18,11 @@ const OPENINGS: &[(&str, Verdict, Cause)] = &[
     ("caches not synchronized", System, Cause::ServerError),
     // PodSecurity, and OpenShift's security context constraints.
     ("violates PodSecurity", Denied, Cause::PodSecurity),
-    ("unable to validate against any security context constraint", Denied, Cause::PodSecurity),
+    (
+        "unable to validate against any security context constraint",
+        Denied,
+        Cause::PodSecurity,
+    ),
     // ResourceQuota.
     ("failed quota: ", Denied, Cause::Quota),
     ("insufficient quota to match these scopes", Denied, Cause::Quota),
@@ -51,12 +55,24 @@ const OPENINGS: &[(&str, Verdict, Cause)] = &[
 /// Words within an explanation that begins with a name from the Pod.
 const PHRASES: &[(&str, Verdict, Cause)] = &[
     (" max limit to request ratio per ", Denied, Cause::LimitRange),
-    (" at this time because there was an error enforcing limit ranges", System, Cause::ServerError),
-    (" is not allowed because service account ", Denied, Cause::Admission),
+    (
+        " at this time because there was an error enforcing limit ranges",
+        System,
+        Cause::ServerError,
+    ),
+    (
+        " is not allowed because service account ",
+        Denied,
+        Cause::Admission,
+    ),
 ];
 
 pub fn verdict(error: &ApiError) -> (Verdict, Cause) {
-    if error.causes.iter().any(|(reason, _)| reason == "NamespaceTerminating") {
+    if error
+        .causes
+        .iter()
+        .any(|(reason, _)| reason == "NamespaceTerminating")
+    {
         return (Denied, Cause::NamespaceTerminating);
     }
     if let Some(quota) = QuotaRefusal::parse(&error.message) {

@@ -18,7 +18,11 @@ impl QuotaRefusal {
         let (quota, rest) = rest.split_once(", requested: ")?;
         let (requested, rest) = rest.split_once(", used: ")?;
         let (_, limited) = rest.split_once(", limited: ")?;
-        Some(Self { quota: quota.to_owned(), requested: amounts(requested), limited: amounts(limited) })
+        Some(Self {
+            quota: quota.to_owned(),
+            requested: amounts(requested),
+            limited: amounts(limited),
+        })
     }
 
     /// Whether the request would fit if nothing else used the quota.
@@ -31,5 +35,7 @@ impl QuotaRefusal {
 
 fn amounts(list: &str) -> BTreeMap<String, u128> {
     let pairs = list.split(',').filter_map(|pair| pair.split_once('='));
-    pairs.filter_map(|(resource, amount)| Some((resource.to_owned(), quantity::nanos(amount)?))).collect()
+    pairs
+        .filter_map(|(resource, amount)| Some((resource.to_owned(), quantity::nanos(amount)?)))
+        .collect()
 }

@@ -16,13 +16,19 @@ impl Cached for Loaded {}
 
 impl WatchedSecret {
     pub fn start(client: Client, scope: &CacheOptions, source: SecretSource) -> Self {
-        let (namespaces, fields) = (
-            vec![source.secret.namespace.to_string()],
-            Some(format!("metadata.name={}", source.secret.name)),
-        );
-        let (scope, wanted) = (CacheOptions { namespaces, fields, ..scope.clone() }, source.clone());
+        let namespaces = vec![source.secret.namespace.to_string()];
+        let fields = Some(format!("metadata.name={}", source.secret.name));
+        let scope = CacheOptions {
+            namespaces,
+            fields,
+            ..scope.clone()
+        };
+        let wanted = source.clone();
         let decode = move |secret: &RawObject| Loaded(parse(secret, &wanted));
-        Self { cache: Cache::start(&Collection::of::<Secret>(client), &scope, decode, |_, _| {}), source }
+        Self {
+            cache: Cache::start(&Collection::of::<Secret>(client), &scope, decode, |_, _| {}),
+            source,
+        }
     }
 
     pub async fn synced(&self) {
@@ -39,16 +45,28 @@ impl WatchedSecret {
 }
 
 fn parse(secret: &RawObject, source: &SecretSource) -> Result<Credentials, KubeconfigError> {
-    let data = secret.parse::<Secret>().ok().and_then(|secret| secret.data?.remove(&source.entry));
-    let bytes = data.ok_or_else(|| unreadable(source, "the Secret has no such key"))?.0;
+    let data = secret
+        .parse::<Secret>()
+        .ok()
+        .and_then(|secret| secret.data?.remove(&source.entry));
+    let bytes = data
+        .ok_or_else(|| unreadable(source, "the Secret has no such key"))?
+        .0;
     let text = taskaction_documents::read_text(bytes.as_slice())
         .map_err(|_| unreadable(source, "it is not text"))?;
     let credentials = Credentials::parse(&origin(source), &text, source.context.as_deref())?;
-    if source.allow_exec_and_files { Ok(credentials) } else { credentials.self_contained() }
+    if source.allow_exec_and_files {
+        Ok(credentials)
+    } else {
+        credentials.self_contained()
+    }
 }
 
 fn unreadable(source: &SecretSource, why: &str) -> KubeconfigError {
-    KubeconfigError::Unreadable { origin: origin(source), why: why.to_owned() }
+    KubeconfigError::Unreadable {
+        origin: origin(source),
+        why: why.to_owned(),
+    }
 }
 
 fn origin(source: &SecretSource) -> String {

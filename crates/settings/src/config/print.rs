@@ -6,13 +6,28 @@ use taskaction_cluster::Kubeconfig;
 
 use super::{Config, LogFormat};
 
-const FILE_ONLY_KEYS: [&str; 5] = ["verdictRules", "flyte", "targets", "defaultTargets", "allowedKinds"];
+const FILE_ONLY_KEYS: [&str; 5] = [
+    "verdictRules",
+    "flyte",
+    "targets",
+    "defaultTargets",
+    "allowedKinds",
+];
 
 /// The part of a settings file that no flag can change, without credentials.
 pub fn as_written(file: Value, flyte_config: &[String]) -> Map<String, Value> {
-    let mut keys = if let Value::Object(keys) = file { keys } else { Map::new() };
+    let mut keys = if let Value::Object(keys) = file {
+        keys
+    } else {
+        Map::new()
+    };
     keys.retain(|key, _| FILE_ONLY_KEYS.contains(&key.as_str()));
-    for target in keys.get_mut("targets").and_then(Value::as_array_mut).into_iter().flatten() {
+    for target in keys
+        .get_mut("targets")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
         if let Some(Value::String(source)) = target.get_mut("kubeconfig") {
             *source = Kubeconfig::printable_source(source).to_owned();
         }

@@ -20,7 +20,12 @@ pub fn of(object: &Value, count: &str, resource: &str) -> u128 {
     let spec = &object["spec"];
     // Init containers and overhead can only add to this. Too little merely costs the waiter one refusal.
     amount(spec).unwrap_or_else(|| {
-        spec["containers"].as_array().into_iter().flatten().filter_map(amount).fold(0, u128::saturating_add)
+        spec["containers"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(amount)
+            .fold(0, u128::saturating_add)
     })
 }
 
@@ -43,7 +48,11 @@ mod tests {
             ("count/jobs.batch", "count/jobs.batch", "1"),
             ("count/jobs.batch", "pods", "0"),
         ] {
-            assert_eq!(Some(of(&pod, count, resource)), nanos(expected), "{count} {resource}");
+            assert_eq!(
+                Some(of(&pod, count, resource)),
+                nanos(expected),
+                "{count} {resource}"
+            );
         }
     }
 }

@@ -65,7 +65,9 @@ pub struct Waiters {
 
 impl Waiter {
     fn line(&self) -> &str {
-        self.needs.as_ref().map_or(self.refusal.cause.name(), |(quota, _)| quota)
+        self.needs
+            .as_ref()
+            .map_or(self.refusal.cause.name(), |(quota, _)| quota)
     }
 }
 
@@ -81,20 +83,31 @@ impl Waiters {
     /// The first waiter in the line of each quota.
     pub fn heads(&self) -> impl Iterator<Item = &Waiter> {
         let head = |quota: &String| {
-            self.in_order.values().find(|waiter| waiter.needs.as_ref().is_some_and(|(name, _)| name == quota))
+            self.in_order
+                .values()
+                .find(|waiter| waiter.needs.as_ref().is_some_and(|(name, _)| name == quota))
         };
-        self.lines.iter().filter(|(_, line)| line.is_for_a_quota).filter_map(move |(quota, _)| head(quota))
+        self.lines
+            .iter()
+            .filter(|(_, line)| line.is_for_a_quota)
+            .filter_map(move |(quota, _)| head(quota))
     }
 
     pub fn insert(&mut self, action: Key, rank: Rank, waiter: Waiter) {
-        let first_pause = if waiter.needs.is_some() { WATCHED_PAUSE } else { UNWATCHED_PAUSE };
+        let first_pause = if waiter.needs.is_some() {
+            WATCHED_PAUSE
+        } else {
+            UNWATCHED_PAUSE
+        };
         let line = self.lines.entry(waiter.line().to_owned()).or_insert(Line {
             is_for_a_quota: waiter.needs.is_some(),
             probe_at: waiter.refused_at + first_pause,
             probes: 0,
             extra_turns: 0,
         });
-        line.probe_at = line.probe_at.max(waiter.refused_at + waiter.refusal.retry_after.unwrap_or_default());
+        line.probe_at = line
+            .probe_at
+            .max(waiter.refused_at + waiter.refusal.retry_after.unwrap_or_default());
         line.extra_turns = 0;
         self.rank_of.insert(action.clone(), rank);
         self.in_order.insert((rank, action), waiter);
@@ -103,19 +116,26 @@ impl Waiters {
     /// Moves a waiter whose priority has been edited.
     pub fn set_rank(&mut self, action: &Key, rank: Rank) {
         if let Some(earlier) = self.rank_of.get_mut(action).filter(|earlier| **earlier != rank)
-            && let Some(waiter) = self.in_order.remove(&(std::mem::replace(earlier, rank), action.clone()))
+            && let Some(waiter) = self
+                .in_order
+                .remove(&(std::mem::replace(earlier, rank), action.clone()))
         {
             self.in_order.insert((rank, action.clone()), waiter);
         }
     }
 
     pub fn remove(&mut self, action: &Key) -> Option<Waiter> {
-        self.in_order.remove(&(self.rank_of.remove(action)?, action.clone()))
+        self.in_order
+            .remove(&(self.rank_of.remove(action)?, action.clone()))
     }
 
     /// The waiter's create has been accepted, so others in its line may be too.
     pub fn record_accepted(&mut self, waiter: &Waiter, now: Instant) {
-        if let Some(line) = self.lines.get_mut(waiter.line()).filter(|_| waiter.needs.is_none()) {
+        if let Some(line) = self
+            .lines
+            .get_mut(waiter.line())
+            .filter(|_| waiter.needs.is_none())
+        {
             *line = Line {
                 probe_at: now + UNWATCHED_PAUSE,
                 probes: 0,
@@ -174,14 +194,21 @@ impl Waiters {
             if now < line.probe_at {
                 return true;
             }
-            let members = self.in_order.iter_mut().filter(|(_, waiter)| waiter.line() == name);
+            let members = self
+                .in_order
+                .iter_mut()
+                .filter(|(_, waiter)| waiter.line() == name);
             let Some(((_, action), waiter)) =
                 members.min_by_key(|(_, waiter)| waiter.needs.is_none().then_some(waiter.refused_at))
             else {
                 return false;
             };
             line.probes = line.probes.saturating_add(1).min(16);
-            let first_pause = if waiter.needs.is_some() { WATCHED_PAUSE } else { UNWATCHED_PAUSE };
+            let first_pause = if waiter.needs.is_some() {
+                WATCHED_PAUSE
+            } else {
+                UNWATCHED_PAUSE
+            };
             line.probe_at = now + (first_pause * (1 << line.probes)).min(LONGEST_PAUSE);
             waiter.woken_at.get_or_insert(now);
             probes.push(action.clone());
@@ -233,17 +260,29 @@ mod tests {
         }
         queue.headroom.insert(
             "q".to_owned(),
-            Headroom { version: "1".to_owned(), free: [("cpu".to_owned(), free)].into(), is_scoped: false },
+            Headroom {
+                version: "1".to_owned(),
+                free: [("cpu".to_owned(), free)].into(),
+                is_scoped: false,
+            },
         );
         queue
     }
 
     fn wake_next(queue: &mut Waiters, now: Instant) -> String {
-        queue.wake_next(now).into_iter().map(|key| key.name.to_string()).collect()
+        queue
+            .wake_next(now)
+            .into_iter()
+            .map(|key| key.name.to_string())
+            .collect()
     }
 
     fn refuse_again(queue: &mut Waiters, name: &str, now: Instant) {
-        let waiter = Waiter { woken_at: None, refused_at: now, ..queue.remove(&Key::new("", name)).unwrap() };
+        let waiter = Waiter {
+            woken_at: None,
+            refused_at: now,
+            ..queue.remove(&Key::new("", name)).unwrap()
+        };
         queue.insert(Key::new("", name), Rank::new(0, Timestamp::UNIX_EPOCH), waiter);
     }
 
@@ -253,7 +292,11 @@ mod tests {
         for (requests, free, woken) in [([1, 1, 1], 0, ""), ([1, 1, 1], 2, "ab"), ([3, 1, 2], 2, "b")] {
             let mut queue = queue(&requests.map(Some), free, now);
             assert_eq!(wake_next(&mut queue, now), woken);
-            assert_eq!(wake_next(&mut queue, now), "", "those who were woken keep their room");
+            assert_eq!(
+                wake_next(&mut queue, now),
+                "",
+                "those who were woken keep their room"
+            );
         }
     }
 
@@ -279,7 +322,8 @@ mod tests {
     #[test]
     fn a_line_sends_one_probe_at_a_time_however_long_it_is() {
         for (needs, expected) in [(Some(1), "aaa"), (None, "abc")] {
-            let (mut queue, mut probes) = (queue(&[needs; 20], 0, Instant::now()), String::new());
+            let mut queue = queue(&[needs; 20], 0, Instant::now());
+            let mut probes = String::new();
             for _ in 0..3 {
                 let due = queue.next_probe().unwrap();
                 let probe = wake_next(&mut queue, due);

@@ -43,11 +43,11 @@ fn instrument_operands(node: &mut IdedExpr) {
                 it.args.splice(..0, it.target.take().map(|target| *target));
             }
             let copies = it.func_name == operators::ADD;
-            it.target.as_deref_mut().into_iter().chain(&mut it.args).for_each(if copies {
-                instrument_copy
-            } else {
-                instrument
-            });
+            it.target
+                .as_deref_mut()
+                .into_iter()
+                .chain(&mut it.args)
+                .for_each(if copies { instrument_copy } else { instrument });
         }
         Expr::Comprehension(it) => {
             instrument(&mut it.iter_range);
@@ -59,7 +59,9 @@ fn instrument_operands(node: &mut IdedExpr) {
         Expr::Map(map) => {
             for entry in &mut map.entries {
                 if let EntryExpr::MapEntry(entry) = &mut entry.expr {
-                    [&mut entry.key, &mut entry.value].into_iter().for_each(instrument_copy);
+                    [&mut entry.key, &mut entry.value]
+                        .into_iter()
+                        .for_each(instrument_copy);
                 }
             }
         }
@@ -81,12 +83,25 @@ fn instrument_copy(node: &mut IdedExpr) {
 
 /// Turns `node` into `function() ? node : null`. The function either gives true or fails.
 fn guard(node: &mut IdedExpr, function: &str) {
-    let null = IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::Null) };
-    *node = call(operators::CONDITIONAL, vec![call(function, Vec::new()), mem::take(node), null]);
+    let null = IdedExpr {
+        id: 0,
+        expr: Expr::Literal(LiteralValue::Null),
+    };
+    *node = call(
+        operators::CONDITIONAL,
+        vec![call(function, Vec::new()), mem::take(node), null],
+    );
 }
 
 fn call(function: &str, args: Vec<IdedExpr>) -> IdedExpr {
-    IdedExpr { id: 0, expr: Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args }) }
+    IdedExpr {
+        id: 0,
+        expr: Expr::Call(CallExpr {
+            func_name: function.to_owned(),
+            target: None,
+            args,
+        }),
+    }
 }
 
 /// What the evaluations on one thread have spent since [`Self::restart`].
@@ -115,23 +130,33 @@ impl Budget {
                 matches.lock().matches(&text, &pattern)
             }),
         ];
-        added.into_iter().collect::<Result<(), _>>().map(|()| budget).map_err(|error| error.to_string())
+        added
+            .into_iter()
+            .collect::<Result<(), _>>()
+            .map(|()| budget)
+            .map_err(|error| error.to_string())
     }
 
     pub fn restart(&mut self) {
-        *self = Self { began: cpu_time(), ..Self::default() };
+        *self = Self {
+            began: cpu_time(),
+            ..Self::default()
+        };
     }
 
     fn check(&mut self) -> Result<bool, ExecutionError> {
         if cpu_time().saturating_sub(self.began) > CPU_LIMIT {
-            self.exceeded.get_or_insert(format!("needs more than the limit of {CPU_LIMIT:?} of CPU time"));
-        } else if self.copied.saturating_add(self.pattern_memory) > MEMORY_LIMIT {
             self.exceeded
-                .get_or_insert(format!("needs more than the limit of {} MiB of memory", MEMORY_LIMIT >> 20));
+                .get_or_insert(format!("needs more than the limit of {CPU_LIMIT:?} of CPU time"));
+        } else if self.copied.saturating_add(self.pattern_memory) > MEMORY_LIMIT {
+            self.exceeded.get_or_insert(format!(
+                "needs more than the limit of {} MiB of memory",
+                MEMORY_LIMIT >> 20
+            ));
         }
-        self.exceeded
-            .as_ref()
-            .map_or(Ok(true), |limit| Err(ExecutionError::function_error("the expression", limit)))
+        self.exceeded.as_ref().map_or(Ok(true), |limit| {
+            Err(ExecutionError::function_error("the expression", limit))
+        })
     }
 
     fn next_item(&mut self) -> Result<bool, ExecutionError> {
@@ -168,7 +193,10 @@ impl Budget {
             self.exceeded.get_or_insert(format!("matches so large a pattern against so long a text that it could pass the limit of {CPU_LIMIT:?} of CPU time"));
         }
         self.check()?;
-        Ok(self.patterns.get(pattern).is_some_and(|regex| regex.is_match(text)))
+        Ok(self
+            .patterns
+            .get(pattern)
+            .is_some_and(|regex| regex.is_match(text)))
     }
 }
 
@@ -178,11 +206,17 @@ fn size(value: &Value) -> usize {
             Value::String(text) => text.len(),
             Value::Bytes(bytes) => bytes.len(),
             Value::List(items) => items.iter().map(size).sum(),
-            Value::Map(map) => map.map.iter().map(|(key, value)| size(&key.into()) + size(value)).sum(),
+            Value::Map(map) => map
+                .map
+                .iter()
+                .map(|(key, value)| size(&key.into()) + size(value))
+                .sum(),
             _ => 0,
         }
 }
 
 fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+    clock_gettime(ClockId::ThreadCPUTime)
+        .try_into()
+        .unwrap_or_default()
 }

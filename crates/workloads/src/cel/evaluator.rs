@@ -34,8 +34,13 @@ struct Job {
 /// The namespaces that have evaluations waiting. They are served in turn.
 static WAITING: Mutex<VecDeque<(String, VecDeque<Weak<Evaluation>>)>> = Mutex::new(VecDeque::new());
 static ADDED: Condvar = Condvar::new();
-static HAS_THREAD: LazyLock<bool> =
-    LazyLock::new(|| thread::Builder::new().name("cel".to_owned()).stack_size(STACK).spawn(work).is_ok());
+static HAS_THREAD: LazyLock<bool> = LazyLock::new(|| {
+    thread::Builder::new()
+        .name("cel".to_owned())
+        .stack_size(STACK)
+        .spawn(work)
+        .is_ok()
+});
 
 impl Evaluation {
     pub fn start(
@@ -44,8 +49,15 @@ impl Evaluation {
         object: String,
         on_done: impl FnOnce() + Send + 'static,
     ) -> Arc<Self> {
-        let job = Mutex::new(Some(Job { rules, object, on_done: Box::new(on_done) }));
-        let evaluation = Arc::new(Self { job, result: watch::Sender::new(None) });
+        let job = Mutex::new(Some(Job {
+            rules,
+            object,
+            on_done: Box::new(on_done),
+        }));
+        let evaluation = Arc::new(Self {
+            job,
+            result: watch::Sender::new(None),
+        });
         if !*HAS_THREAD {
             evaluation.run();
             return evaluation;
@@ -64,15 +76,29 @@ impl Evaluation {
     }
 
     pub async fn finished(&self) -> Option<Evaluated> {
-        self.result.subscribe().wait_for(Option::is_some).await.ok()?.clone()
+        self.result
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await
+            .ok()?
+            .clone()
     }
 
     fn run(&self) {
-        let Some(Job { rules, object, on_done }) = self.job.lock().take() else { return };
+        let Some(Job {
+            rules,
+            object,
+            on_done,
+        }) = self.job.lock().take()
+        else {
+            return;
+        };
         // A panic in the interpreter must not end the thread that every namespace shares.
         let matched =
             std::panic::catch_unwind(|| rules.evaluate(&serde_json::from_str(&object).unwrap_or_default()));
-        let matched = matched.unwrap_or(Err("spec.resource: its expressions cannot be evaluated".to_owned()));
+        let matched = matched.unwrap_or(Err(
+            "spec.resource: its expressions cannot be evaluated".to_owned()
+        ));
         self.result.send_replace(Some((matched, Timestamp::now())));
         on_done();
     }
@@ -84,7 +110,8 @@ fn work() {
         ADDED.wait_while(&mut waiting, |waiting| waiting.is_empty());
         let next = waiting.front_mut().and_then(|(_, line)| line.pop_front());
         drop(waiting);
-        next.and_then(|evaluation| evaluation.upgrade()).inspect(|evaluation| evaluation.run());
+        next.and_then(|evaluation| evaluation.upgrade())
+            .inspect(|evaluation| evaluation.run());
         // Its namespace goes to the back only now, behind any that have arrived meanwhile.
         let mut waiting = WAITING.lock();
         let served = waiting.pop_front().filter(|(_, line)| !line.is_empty());

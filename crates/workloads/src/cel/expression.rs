@@ -21,8 +21,18 @@ const MAX_DEPTH: u16 = 24;
 /// with a large stack. Only the pages that it touches take memory.
 const PARSER_STACK: usize = 256 << 20;
 const CACHED: usize = 256;
-pub const TYPE_NAMES: [&str; 10] =
-    ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
+pub const TYPE_NAMES: [&str; 10] = [
+    "bool",
+    "bytes",
+    "double",
+    "int",
+    "list",
+    "map",
+    "null_type",
+    "string",
+    "type",
+    "uint",
+];
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 static COMPILED: LazyLock<Mutex<HashMap<String, Arc<IdedExpr>>>> = LazyLock::new(Mutex::default);
@@ -37,7 +47,10 @@ impl Scope {
     pub fn new(object: &Value) -> Result<Self, String> {
         let mut context = Context::with_env(ENV.clone());
         context.add_variable_from_value("self", to_cel(object));
-        Ok(Self { budget: Budget::install(&mut context)?, context })
+        Ok(Self {
+            budget: Budget::install(&mut context)?,
+            context,
+        })
     }
 
     /// Whether `expression` is true of the object. A field that is still missing makes it false.
@@ -63,9 +76,13 @@ fn compile(expression: &str) -> Result<Arc<IdedExpr>, String> {
         return Err(format!("is longer than {MAX_LENGTH} bytes"));
     }
     let program = thread::scope(|scope| {
-        let parser =
-            thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, || parse(expression));
-        parser.map_err(|error| error.to_string())?.join().unwrap_or(Err("does not compile".to_owned()))
+        let parser = thread::Builder::new()
+            .stack_size(PARSER_STACK)
+            .spawn_scoped(scope, || parse(expression));
+        parser
+            .map_err(|error| error.to_string())?
+            .join()
+            .unwrap_or(Err("does not compile".to_owned()))
     })?;
     let mut compiled = COMPILED.lock();
     if compiled.len() >= CACHED {
@@ -101,15 +118,24 @@ fn check(node: &IdedExpr, loop_variable: Option<&str>, depth: u16) -> Result<(),
         {
             Ok(())
         }
-        Expr::Ident(name) => Err(format!("does not compile: {name} is not defined; the object is `self`")),
+        Expr::Ident(name) => Err(format!(
+            "does not compile: {name} is not defined; the object is `self`"
+        )),
         Expr::Comprehension(it) if loop_variable.is_some() || matches!(it.accu_init.expr, Expr::List(_)) => {
             Err("may loop only with exists, exists_one and all, and not one within another".to_owned())
         }
-        Expr::Comprehension(it) => each(&mut [&it.iter_range, &it.loop_step].into_iter(), Some(&it.iter_var)),
-        Expr::Call(call) if !is_defined(call) => {
-            Err(format!("does not compile: there is no function {}", call.func_name))
-        }
-        Expr::Call(call) => each(&mut call.target.as_deref().into_iter().chain(&call.args), loop_variable),
+        Expr::Comprehension(it) => each(
+            &mut [&it.iter_range, &it.loop_step].into_iter(),
+            Some(&it.iter_var),
+        ),
+        Expr::Call(call) if !is_defined(call) => Err(format!(
+            "does not compile: there is no function {}",
+            call.func_name
+        )),
+        Expr::Call(call) => each(
+            &mut call.target.as_deref().into_iter().chain(&call.args),
+            loop_variable,
+        ),
         Expr::List(list) => each(&mut list.elements.iter(), loop_variable),
         Expr::Select(select) => check(&select.operand, loop_variable, depth + 1),
         Expr::Map(map) => map.entries.iter().try_for_each(|entry| match &entry.expr {
@@ -124,12 +150,24 @@ fn check(node: &IdedExpr, loop_variable: Option<&str>, depth: u16) -> Result<(),
 /// The interpreter looks a function up only when it gets to the call, which may be hours after the launch.
 /// So the call is tried now, with nulls for its arguments. Any error but an unknown name will do.
 fn is_defined(call: &CallExpr) -> bool {
-    let null = || IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::Null) };
-    let (target, args) =
-        (call.target.as_ref().map(|_| Box::new(null())), call.args.iter().map(|_| null()).collect());
-    let trial =
-        IdedExpr { id: 0, expr: Expr::Call(CallExpr { func_name: call.func_name.clone(), target, args }) };
-    !matches!(Context::with_env(ENV.clone()).resolve(&trial), Err(ExecutionError::UndeclaredReference(_)))
+    let null = || IdedExpr {
+        id: 0,
+        expr: Expr::Literal(LiteralValue::Null),
+    };
+    let target = call.target.as_ref().map(|_| Box::new(null()));
+    let args = call.args.iter().map(|_| null()).collect();
+    let trial = IdedExpr {
+        id: 0,
+        expr: Expr::Call(CallExpr {
+            func_name: call.func_name.clone(),
+            target,
+            args,
+        }),
+    };
+    !matches!(
+        Context::with_env(ENV.clone()).resolve(&trial),
+        Err(ExecutionError::UndeclaredReference(_))
+    )
 }
 
 /// Whole numbers are `int`, as in Kubernetes' own CEL, and a null field is one that is not there.
@@ -137,14 +175,17 @@ fn to_cel(value: &Value) -> ::cel::Value {
     match value {
         Value::Null => ::cel::Value::Null,
         Value::Bool(flag) => (*flag).into(),
-        Value::Number(number) => {
-            number.as_i64().map_or(number.as_f64().unwrap_or_default().into(), Into::into)
-        }
+        Value::Number(number) => number
+            .as_i64()
+            .map_or(number.as_f64().unwrap_or_default().into(), Into::into),
         Value::String(text) => text.as_str().into(),
         Value::Array(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
         Value::Object(fields) => {
             let present = fields.iter().filter(|(_, value)| !value.is_null());
-            present.map(|(name, value)| (name.clone(), to_cel(value))).collect::<HashMap<_, _>>().into()
+            present
+                .map(|(name, value)| (name.clone(), to_cel(value)))
+                .collect::<HashMap<_, _>>()
+                .into()
         }
     }
 }
@@ -164,10 +205,19 @@ mod tests {
         let object = json!({"args": vec!["step.done"; 200], "many": (0..40_000).collect::<Vec<_>>(), "text": "a".repeat(1 << 20)});
         let copies = format!("[{}].size() > 0 || true", "self.text,".repeat(40));
         for (expression, expected) in [
-            (r"self.args.all(a, a.matches('^[a-z]{1,64}\\.done$')) && matches('a', 'a')", Ok(true)),
+            (
+                r"self.args.all(a, a.matches('^[a-z]{1,64}\\.done$')) && matches('a', 'a')",
+                Ok(true),
+            ),
             ("self.args.all(a, size(a + self.text) > 0)", Ok(true)),
-            ("self.args.exists_one(a, a == 'none') || {'a': self.args}.a[0] in [self.args[1]]", Ok(true)),
-            ("self.many.all(a, a in self.many) || true", Err("limit of 1s of CPU time")),
+            (
+                "self.args.exists_one(a, a == 'none') || {'a': self.args}.a[0] in [self.args[1]]",
+                Ok(true),
+            ),
+            (
+                "self.many.all(a, a in self.many) || true",
+                Err("limit of 1s of CPU time"),
+            ),
             ("self.text.matches('(a?){1000}b')", Err("limit of 1s of CPU time")),
             ("'a'.matches(self.text)", Err("limit of 1024 bytes")),
             (&copies, Err("limit of 32 MiB")),
@@ -189,7 +239,10 @@ mod tests {
             ("self.spec.absent || self.status.done > 1", Ok(true)),
             ("self.status.done ==", Err("does not compile")),
             ("self.absent && status.done", Err("status is not defined")),
-            ("self.absent.startswith('a')", Err("there is no function startswith")),
+            (
+                "self.absent.startswith('a')",
+                Err("there is no function startswith"),
+            ),
             (
                 "self.absent.startsWith('a') || self.absent.matches('a') || size(self.absent) > int('1')",
                 Ok(false),

@@ -34,7 +34,10 @@ impl Rules {
 
     /// The action's own expressions, over those of its kind. `None` if neither has one for success.
     pub fn of(work: &ResourceWork, built_in: Option<Self>) -> Option<Self> {
-        let usual = built_in.or(work.succeeded_when.as_ref().map(|_| Self::new("", "false", "true")))?;
+        let usual = built_in.or(work
+            .succeeded_when
+            .as_ref()
+            .map(|_| Self::new("", "false", "true")))?;
         Some(Self {
             succeeded: work.succeeded_when.clone().map_or(usual.succeeded, Cow::Owned),
             failed: work.failed_when.clone().map_or(usual.failed, Cow::Owned),
@@ -49,9 +52,13 @@ impl Rules {
             ("succeededWhen", &self.succeeded, RuleMatch::Succeeded),
             ("runningWhen", &self.running, RuleMatch::Running),
         ];
-        let (scope, mut first) = (Scope::new(object)?, None);
+        let scope = Scope::new(object)?;
+        let mut first = None;
         for (field, expression, matched) in rules {
-            if scope.is_true(expression).map_err(|why| format!("spec.resource.{field}: {why}"))? {
+            if scope
+                .is_true(expression)
+                .map_err(|why| format!("spec.resource.{field}: {why}"))?
+            {
                 first.get_or_insert(matched);
             }
         }

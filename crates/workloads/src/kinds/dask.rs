@@ -19,7 +19,10 @@ pub static KIND: Kind = Kind {
     // The scheduler and each worker are Deployments.
     refusal_events: |name, _| {
         let prefixes = vec![format!("{name}-scheduler-"), format!("{name}-default-worker-")];
-        EventSource { reason: "FailedCreate", children: Some(("ReplicaSet", prefixes)) }
+        EventSource {
+            reason: "FailedCreate",
+            children: Some(("ReplicaSet", prefixes)),
+        }
     },
     ..UNKNOWN
 };

@@ -17,7 +17,10 @@ pub static KIND: Kind = Kind {
     refusal_events: |name, job_set| {
         let jobs = job_set["spec"]["replicatedJobs"].as_array().into_iter().flatten();
         let prefixes = jobs.filter_map(|job| Some(format!("{name}-{}-", job["name"].as_str()?)));
-        EventSource { reason: "FailedCreate", children: Some(("Job", prefixes.collect())) }
+        EventSource {
+            reason: "FailedCreate",
+            children: Some(("Job", prefixes.collect())),
+        }
     },
     ..UNKNOWN
 };

@@ -21,6 +21,10 @@ pub static KIND: Kind = Kind {
         let message = application["status"]["applicationState"]["errorMessage"].as_str()?;
         message.contains("Failure executing: POST").then_some(message)
     },
-    linked_fields: &["/applicationState/state", "/sparkApplicationId", "/driverInfo/webUIIngressAddress"],
+    linked_fields: &[
+        "/applicationState/state",
+        "/sparkApplicationId",
+        "/driverInfo/webUIIngressAddress",
+    ],
     ..UNKNOWN
 };

@@ -16,12 +16,22 @@ fn each_well_known_kind_has_its_states() {
         (
             "batch",
             "Job",
-            [json!({"active": 1, "ready": 0}), json!({"succeeded": 1}), is("Complete"), is("Failed")],
+            [
+                json!({"active": 1, "ready": 0}),
+                json!({"succeeded": 1}),
+                is("Complete"),
+                is("Failed"),
+            ],
         ),
         (
             "jobset.x-k8s.io",
             "JobSet",
-            [is("Suspended"), json!({"replicatedJobsStatus": [{"ready": 1}]}), is("Completed"), is("Failed")],
+            [
+                is("Suspended"),
+                json!({"replicatedJobsStatus": [{"ready": 1}]}),
+                is("Completed"),
+                is("Failed"),
+            ],
         ),
         (
             "ray.io",
@@ -38,7 +48,11 @@ fn each_well_known_kind_has_its_states() {
             "SparkApplication",
             ["SUBMISSION_FAILED", "RUNNING", "COMPLETED", "FAILED"].map(spark),
         ),
-        ("kubernetes.dask.org", "DaskJob", ["ClusterCreated", "Running", "Successful", "Failed"].map(dask)),
+        (
+            "kubernetes.dask.org",
+            "DaskJob",
+            ["ClusterCreated", "Running", "Successful", "Failed"].map(dask),
+        ),
         ("kubeflow.org", "PyTorchJob", kubeflow()),
         ("kubeflow.org", "TFJob", kubeflow()),
         ("kubeflow.org", "MPIJob", kubeflow()),
@@ -71,10 +85,12 @@ fn what_the_real_operators_wrote_is_read_in_order() {
         ] {
             let path = Path::new(env!("CARGO_MANIFEST_DIR"))
                 .join(format!("src/kinds/captured/{engine}-{case}.jsonl"));
-            let (statuses, rules) =
-                (fs::read_to_string(path).unwrap(), find(group, kind).rules.clone().unwrap());
+            let statuses = fs::read_to_string(path).unwrap();
+            let rules = find(group, kind).rules.clone().unwrap();
             let read = |line| {
-                rules.evaluate(&json!({"status": serde_json::from_str::<Value>(line).unwrap()})).unwrap()
+                rules
+                    .evaluate(&json!({"status": serde_json::from_str::<Value>(line).unwrap()}))
+                    .unwrap()
             };
             let mut states: Vec<_> = statuses.lines().map(read).collect();
             states.dedup();

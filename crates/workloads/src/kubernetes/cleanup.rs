@@ -31,7 +31,11 @@ pub fn workloads(drivers: &Drivers, action: &Key) -> Vec<Workload> {
         let origin = match owner.role {
             Role::Workload(policy) => Origin::Launched {
                 action_uid: owner.uid.clone(),
-                deletion_policy: if ownership.is_deleting { DeletionPolicy::Collected } else { policy },
+                deletion_policy: if ownership.is_deleting {
+                    DeletionPolicy::Collected
+                } else {
+                    policy
+                },
             },
             Role::Copy if !ownership.finalizers.is_empty() => Origin::Copied,
             Role::Copy | Role::Member(_) => return None,
@@ -47,7 +51,10 @@ pub fn workloads(drivers: &Drivers, action: &Key) -> Vec<Workload> {
             View::Pod(pod) => (vec![as_pod((&key.name, &ownership.uid, pod))], Vec::new()),
             View::Object(object) => {
                 let members = Members::cached(drivers, action, &key.name, &owner.uid);
-                (members.iter().map(as_pod).collect(), object.status_fields.to_vec())
+                (
+                    members.iter().map(as_pod).collect(),
+                    object.status_fields.to_vec(),
+                )
             }
             View::Unused => Default::default(),
         };
@@ -69,7 +76,12 @@ pub fn workloads(drivers: &Drivers, action: &Key) -> Vec<Workload> {
             key,
         })
     };
-    drivers.all().iter().flat_map(|driver| driver.cache.owned_by(action)).filter_map(describe).collect()
+    drivers
+        .all()
+        .iter()
+        .flat_map(|driver| driver.cache.owned_by(action))
+        .filter_map(describe)
+        .collect()
 }
 
 fn progress(drivers: &Drivers, key: &Key, entry: &Entry) -> StopProgress {
@@ -77,9 +89,12 @@ fn progress(drivers: &Drivers, key: &Key, entry: &Entry) -> StopProgress {
     match &entry.view {
         View::Pod(pod) if pod.stopped => StopProgress::Stopped,
         View::Pod(_) if entry.ownership.is_deleting => StopProgress::Stopping { is_overdue: false },
-        View::Pod(pod) => is_overdue.map_or(StopProgress::Live { can_ask: pod.has_logs }, |is_overdue| {
-            StopProgress::Stopping { is_overdue }
-        }),
+        View::Pod(pod) => is_overdue.map_or(
+            StopProgress::Live {
+                can_ask: pod.has_logs,
+            },
+            |is_overdue| StopProgress::Stopping { is_overdue },
+        ),
         View::Object(object) => {
             let members = entry
                 .owner()
@@ -92,12 +107,14 @@ fn progress(drivers: &Drivers, key: &Key, entry: &Entry) -> StopProgress {
                     StopProgress::Stopping { is_overdue: false }
                 }
                 // Pods that are terminating get their whole grace period.
-                Some(is_overdue) => {
-                    StopProgress::Stopping { is_overdue: is_overdue && !members.are_terminating() }
-                }
+                Some(is_overdue) => StopProgress::Stopping {
+                    is_overdue: is_overdue && !members.are_terminating(),
+                },
                 None => {
                     let keeps_a_log = members.iter().any(|(.., pod)| pod.stopped && pod.has_logs);
-                    StopProgress::Live { can_ask: object.can_stop_gently && keeps_a_log }
+                    StopProgress::Live {
+                        can_ask: object.can_stop_gently && keeps_a_log,
+                    }
                 }
             }
         }
@@ -117,7 +134,9 @@ fn patience_ends(entry: &Entry) -> Option<Instant> {
 
 /// Takes the next step to stop a workload. If the gentle way is refused, it is deleted at once.
 pub async fn stop(drivers: &Drivers, driver: &Driver, workload: &Workload) -> Result<(), Fault> {
-    let Some(found) = driver.cache.get(&workload.key) else { return Ok(()) };
+    let Some(found) = driver.cache.get(&workload.key) else {
+        return Ok(());
+    };
     let progress = progress(drivers, &workload.key, &found.value);
     if !progress.needs_request() {
         return Ok(());
@@ -127,7 +146,11 @@ pub async fn stop(drivers: &Drivers, driver: &Driver, workload: &Workload) -> Re
     {
         let operations =
             vec![json!({"op": "add", "path": "/spec/activeDeadlineSeconds", "value": kinds::STOP_DEADLINE})];
-        match driver.objects.patch(&workload.key, &workload.uid, operations).await {
+        match driver
+            .objects
+            .patch(&workload.key, &workload.uid, operations)
+            .await
+        {
             Err(kube::Error::Api(refusal)) if !matches!(refusal.code, 429 | 502..) => {
                 tracing::info!(
                     why = refusal.message,
@@ -137,7 +160,11 @@ pub async fn stop(drivers: &Drivers, driver: &Driver, workload: &Workload) -> Re
             answer => {
                 store(driver, workload, answer)?;
                 // A mutating webhook may have undone the patch.
-                if driver.cache.get(&workload.key).is_none_or(|now| patience_ends(&now.value).is_some()) {
+                if driver
+                    .cache
+                    .get(&workload.key)
+                    .is_none_or(|now| patience_ends(&now.value).is_some())
+                {
                     return Ok(());
                 }
             }
@@ -149,36 +176,71 @@ pub async fn stop(drivers: &Drivers, driver: &Driver, workload: &Workload) -> Re
     }
     let path = format!("/metadata/annotations/{}", STOPPING_ANNOTATION.replace('/', "~1"));
     let operations = vec![json!({"op": "add", "path": path, "value": "true"})];
-    store(driver, workload, driver.objects.patch(&workload.key, &workload.uid, operations).await)
+    store(
+        driver,
+        workload,
+        driver
+            .objects
+            .patch(&workload.key, &workload.uid, operations)
+            .await,
+    )
 }
 
 /// An object other than a Pod is deleted in the foreground, so that it stays until its Pods are gone.
 pub async fn delete(driver: &Driver, workload: &Workload) -> Result<(), Fault> {
-    let is_pod = driver.cache.get(&workload.key).is_some_and(|found| found.value.as_pod().is_some());
+    let is_pod = driver
+        .cache
+        .get(&workload.key)
+        .is_some_and(|found| found.value.as_pod().is_some());
     let propagation = if is_pod { "Background" } else { "Foreground" };
-    store(driver, workload, driver.objects.delete(&workload.key, &workload.uid, propagation).await)
+    store(
+        driver,
+        workload,
+        driver
+            .objects
+            .delete(&workload.key, &workload.uid, propagation)
+            .await,
+    )
 }
 
 /// Removes our finalizers, and leaves those of others. A Pod of ours that has stopped also loses its
 /// `managedFields`, unless someone may still need them.
 pub async fn release(driver: &Driver, workload: &Workload) -> Result<(), Fault> {
     let is_released = |entry: &Entry| entry.ownership.finalizers.is_empty();
-    let Some(found) = driver.cache.get(&workload.key).filter(|found| !is_released(&found.value)) else {
+    let Some(found) = driver
+        .cache
+        .get(&workload.key)
+        .filter(|found| !is_released(&found.value))
+    else {
         return Ok(());
     };
-    let (ownership, Workload { key, uid, .. }) = (&found.value.ownership, workload);
+    let ownership = &found.value.ownership;
+    let Workload { key, uid, .. } = workload;
     let names: Vec<_> = ownership.finalizers.iter().map(|(_, name)| *name).collect();
     let is_ours_alone = matches!(ownership.role(), Some(Role::Workload(_))) && !ownership.is_shared;
     let answer = match found.value.as_pod() {
         Some(pod) if pod.stopped && is_ours_alone => {
-            driver.objects.remove_finalizers_and_managed_fields(key, uid, &names).await
+            driver
+                .objects
+                .remove_finalizers_and_managed_fields(key, uid, &names)
+                .await
         }
         Some(_) => driver.objects.remove_finalizers(key, uid, &names).await,
-        None => driver.objects.remove_finalizers_at(key, uid, &ownership.finalizers).await,
+        None => {
+            driver
+                .objects
+                .remove_finalizers_at(key, uid, &ownership.finalizers)
+                .await
+        }
     };
     let released = store(driver, workload, answer);
     // The patch may have failed only because our copy was stale.
-    if released.is_err() && driver.read(&workload.key).await?.is_none_or(|live| is_released(&live)) {
+    if released.is_err()
+        && driver
+            .read(&workload.key)
+            .await?
+            .is_none_or(|live| is_released(&live))
+    {
         return Ok(());
     }
     released

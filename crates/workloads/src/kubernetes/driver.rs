@@ -37,8 +37,13 @@ impl Driver {
     pub fn start(client: Arc<TargetClient>, resource: ApiResource, grace: StartGrace) -> Self {
         let objects = Collection::new(client.client.clone(), resource.clone());
         let labels = Some(ownership::selector(&client.target, &client.shared.installation));
-        let options = CacheOptions { labels, ..client.scope.clone() };
-        let (wake, there, kind) = (client.shared.wake.clone(), client.clone(), resource.clone());
+        let options = CacheOptions {
+            labels,
+            ..client.scope.clone()
+        };
+        let wake = client.shared.wake.clone();
+        let there = client.clone();
+        let kind = resource.clone();
         let _span = tracing::info_span!(parent: None, "watch", target = client.target.name).entered();
         let cache = Cache::start(
             &objects,
@@ -46,7 +51,12 @@ impl Driver {
             move |object| Entry::decode(object, &kind, &there, grace),
             move |_, entry: &Entry| entry.owner().into_iter().for_each(|action| wake(action)),
         );
-        Self { client, resource, cache, objects }
+        Self {
+            client,
+            resource,
+            cache,
+            objects,
+        }
     }
 
     /// The run's object. If a launched one is not in the cache, only a live read can say that it is gone.
@@ -67,14 +77,22 @@ impl Driver {
             None if run.stage == Stage::Unlaunched => (None, None),
             _ => (self.read(&key).await?, Some(UNWATCHED_TRUST)),
         };
-        let Some(entry) = entry.filter(|entry| is_ours(entry)) else { return Ok(None) };
+        let Some(entry) = entry.filter(|entry| is_ours(entry)) else {
+            return Ok(None);
+        };
         // If the repair is refused, we go on reading the object, since the watch does not show it.
         if !entry.ownership.is_intact
-            && let Err(fault) = self.edit_metadata(&key, &entry, |_| self.claim(action, run).repair()).await
+            && let Err(fault) = self
+                .edit_metadata(&key, &entry, |_| self.claim(action, run).repair())
+                .await
         {
             tracing::warn!(error = fault.message, "cannot restore the labels of the workload");
         }
-        Ok(Some(Found { key, entry, recheck_after }))
+        Ok(Some(Found {
+            key,
+            entry,
+            recheck_after,
+        }))
     }
 
     pub fn precheck(&self, action: &Action, run: &Run) -> Result<(), Fault> {
@@ -98,7 +116,11 @@ impl Driver {
         queue.update_rank(namespace, action);
         self.check(action, namespace)?;
         let client = self.client.client.clone();
-        let context = LaunchContext { kind: self.resource.clone(), namespace: namespace.to_owned(), client };
+        let context = LaunchContext {
+            kind: self.resource.clone(),
+            namespace: namespace.to_owned(),
+            client,
+        };
         let created = match build::object(work, claim, Purpose::Launch(&context)).await {
             Ok(object) if queue.must_ask_by_dry_run(namespace, action) => {
                 match self.objects.dry_run(namespace, &object).await {
@@ -132,7 +154,11 @@ impl Driver {
             Err(fault) => self.unless_it_exists(task, &key, fault).await,
         };
         let entry = queue.record(namespace, action, created)?;
-        Ok(Found { key, entry, recheck_after: Some(UNWATCHED_TRUST) })
+        Ok(Found {
+            key,
+            entry,
+            recheck_after: Some(UNWATCHED_TRUST),
+        })
     }
 
     /// Takes over the task's workloads that a restore from a backup has left without an owner.
@@ -154,18 +180,32 @@ impl Driver {
     }
 
     fn key(&self, action: &Action, run: &Run) -> Result<Key, Fault> {
-        Ok(Key::new(self.client.target.namespace_for(&action.namespace)?, &run.name))
+        Ok(Key::new(
+            self.client.target.namespace_for(&action.namespace)?,
+            &run.name,
+        ))
     }
 
     fn claim<'a>(&'a self, action: &'a Action, run: &'a Run) -> Claim<'a> {
-        Claim { action, run, target: &self.client.target, installation: &self.client.shared.installation }
+        Claim {
+            action,
+            run,
+            target: &self.client.target,
+            installation: &self.client.shared.installation,
+        }
     }
 
     /// Refuses a create that is known, without a request, to be of no use now.
     fn check(&self, action: &Action, namespace: &str) -> Result<(), Fault> {
         // On another target we launch only what we can watch, because only we can clean it up.
-        let unwatched = self.cache.watch_error_in(namespace).filter(|_| !self.client.target.is_local());
-        self.client.outage().or(unwatched.as_ref().map(unwatchable)).map_or(Ok(()), Err)?;
+        let unwatched = self
+            .cache
+            .watch_error_in(namespace)
+            .filter(|_| !self.client.target.is_local());
+        self.client
+            .outage()
+            .or(unwatched.as_ref().map(unwatchable))
+            .map_or(Ok(()), Err)?;
         self.client.admission_queue.take_turn(namespace, action)
     }
 
@@ -200,7 +240,9 @@ impl Driver {
             && refusal.cause == Cause::NotFound
             && !refusal.message.starts_with("namespaces")
         {
-            let ApiResource { api_version, kind, .. } = &self.resource;
+            let ApiResource {
+                api_version, kind, ..
+            } = &self.resource;
             refusal.message =
                 format!("the cluster has no namespaced kind {api_version} {kind}: is its CRD installed?");
         }
@@ -222,7 +264,10 @@ impl Driver {
             Ok(Some(holder)) if holder.ownership.is_workload_of(&task.action, None) => return Ok(holder),
             Ok(holder) => holder,
             Err(unread) if refusal.verdict == Verdict::Denied => {
-                return Err(Fault { create_outcome: refusal.create_outcome, ..unread });
+                return Err(Fault {
+                    create_outcome: refusal.create_outcome,
+                    ..unread
+                });
             }
             Err(_) => return Err(refusal),
         };
@@ -269,7 +314,12 @@ fn unwatchable(error: &WatchError) -> Fault {
 }
 
 fn is_about_our_additions(message: &str) -> bool {
-    let added = [".metadata\"", ".labels\"", ".annotations\"", ".terminationMessagePolicy\""];
+    let added = [
+        ".metadata\"",
+        ".labels\"",
+        ".annotations\"",
+        ".terminationMessagePolicy\"",
+    ];
     message.contains("unknown field") && added.iter().any(|field| message.contains(field))
 }
 
@@ -289,7 +339,9 @@ fn is_adoptable(entry: &Entry, task: &Task) -> bool {
     is_orphan
         && !ownership.is_deleting
         && (!has_stopped || !ownership.finalizers.is_empty())
-        && ownership.fingerprint.is_some_and(|its| build::fingerprint(&task.work) == Some(its))
+        && ownership
+            .fingerprint
+            .is_some_and(|its| build::fingerprint(&task.work) == Some(its))
 }
 
 /// The name is held by the workload of an earlier action of the same name. We wait if that workload is
@@ -308,6 +360,10 @@ fn wait_for_predecessor(holder: &Entry, task: &Task, key: &Key) -> Option<Fault>
             format!("adopting {}", key.name),
         ));
     }
-    (holder.ownership.is_deleting || owner.role != Role::Workload(DeletionPolicy::Disowned))
-        .then(|| wait(format!("waiting for {} of an earlier action of this name to go away", key.name)))
+    (holder.ownership.is_deleting || owner.role != Role::Workload(DeletionPolicy::Disowned)).then(|| {
+        wait(format!(
+            "waiting for {} of an earlier action of this name to go away",
+            key.name
+        ))
+    })
 }

@@ -34,17 +34,33 @@ pub struct Drivers {
 impl Drivers {
     pub fn start(client: Arc<TargetClient>, grace: StartGrace, allowed: &[AllowedKind]) -> Arc<Self> {
         Arc::new_cyclic(|this| {
-            let (namespaces, mut searches) = (&client.scope.namespaces, Vec::new());
-            for namespace in namespaces.iter().cloned().chain(namespaces.is_empty().then(String::new)) {
+            let namespaces = &client.scope.namespaces;
+            let mut searches = Vec::new();
+            for namespace in namespaces
+                .iter()
+                .cloned()
+                .chain(namespaces.is_empty().then(String::new))
+            {
                 for kind in allowed {
                     let (done, is_done) = watch::channel(false);
-                    let search =
-                        search(this.clone(), client.clone(), kind.to_resource(), namespace.clone(), done);
+                    let search = search(
+                        this.clone(),
+                        client.clone(),
+                        kind.to_resource(),
+                        namespace.clone(),
+                        done,
+                    );
                     searches.push((is_done, AbortOnDropHandle::new(tokio::spawn(search))));
                 }
             }
             let pods = Arc::new(Driver::start(client.clone(), pod::kind(), grace));
-            Self { client, pods, grace, others: Mutex::default(), searches }
+            Self {
+                client,
+                pods,
+                grace,
+                others: Mutex::default(),
+                searches,
+            }
         })
     }
 
@@ -67,8 +83,9 @@ impl Drivers {
         }
         let version = resource.api_version.rsplit('/').next().unwrap_or_default();
         let kind = GroupVersionKind::gvk(resource.group(), version, &resource.kind);
-        let (kind, _) =
-            kube::discovery::pinned_kind(&self.client.client, &kind).await.map_err(|error| fault(&error))?;
+        let (kind, _) = kube::discovery::pinned_kind(&self.client.client, &kind)
+            .await
+            .map_err(|error| fault(&error))?;
         Ok(self.of_kind(kind))
     }
 
@@ -105,7 +122,11 @@ async fn search(
         }
         sleep(SEARCH_RETRY).await;
     };
-    if let Some(driver) = drivers.upgrade().filter(|_| is_in_use).map(|drivers| drivers.of_kind(kind)) {
+    if let Some(driver) = drivers
+        .upgrade()
+        .filter(|_| is_in_use)
+        .map(|drivers| drivers.of_kind(kind))
+    {
         driver.cache.synced().await;
     }
     done.send_replace(true);

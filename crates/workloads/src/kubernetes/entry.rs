@@ -44,21 +44,30 @@ impl Entry {
         } else if is_member || (ownership.owner.is_none() && ownership.finalizers.is_empty()) {
             View::Unused
         } else {
-            let (kind, json) =
-                (kinds::find(&resource.group, &resource.kind), object.parse().unwrap_or_default());
-            let (wake, action) =
-                (client.shared.wake.clone(), ownership.owner.as_ref().map(|owner| owner.action.clone()));
-            View::Object(Box::new(ObjectView::new(kind, &resource.kind, &json, move || {
-                if let Some(action) = &action {
-                    wake(action);
-                }
-            })))
+            let kind = kinds::find(&resource.group, &resource.kind);
+            let json = object.parse().unwrap_or_default();
+            let wake = client.shared.wake.clone();
+            let action = ownership.owner.as_ref().map(|owner| owner.action.clone());
+            View::Object(Box::new(ObjectView::new(
+                kind,
+                &resource.kind,
+                &json,
+                move || {
+                    if let Some(action) = &action {
+                        wake(action);
+                    }
+                },
+            )))
         };
         Self { ownership, view }
     }
 
     pub fn as_pod(&self) -> Option<&PodView> {
-        if let View::Pod(pod) = &self.view { Some(pod) } else { None }
+        if let View::Pod(pod) = &self.view {
+            Some(pod)
+        } else {
+            None
+        }
     }
 }
 
@@ -71,8 +80,8 @@ impl Cached for Entry {
         // Someone has removed its labels, but it is the same object, and we must still release it.
         if self.ownership.owner.is_none() && !self.ownership.finalizers.is_empty() {
             self.ownership.owner.clone_from(&earlier.ownership.owner);
-            (self.ownership.attempt, self.ownership.launch) =
-                (earlier.ownership.attempt, earlier.ownership.launch);
+            self.ownership.attempt = earlier.ownership.attempt;
+            self.ownership.launch = earlier.ownership.launch;
         }
         match (&mut self.view, &earlier.view) {
             (View::Pod(new), View::Pod(old)) => new.inherit(old),

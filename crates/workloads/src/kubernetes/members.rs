@@ -30,13 +30,15 @@ impl Members {
 
     /// The members according to the API server. They are not stored, since the watch will bring them.
     pub async fn listed(drivers: &Drivers, workload: &Key, action_uid: &str) -> Result<Self, Fault> {
-        let (pods, params) =
-            (&drivers.pods, ListParams::default().labels(&format!("{WORKLOAD_LABEL}={}", workload.name)));
+        let pods = &drivers.pods;
+        let params = ListParams::default().labels(&format!("{WORKLOAD_LABEL}={}", workload.name));
         let mut entries = Vec::new();
         let listed = pods.objects.for_each(&workload.namespace, &params, |pod| {
             let mut entry = Entry::decode(&pod, &pods.resource, &drivers.client, drivers.grace);
-            if let Some(earlier) =
-                pods.cache.get(&pod.key()).filter(|earlier| earlier.value.ownership.uid == pod.uid())
+            if let Some(earlier) = pods
+                .cache
+                .get(&pod.key())
+                .filter(|earlier| earlier.value.ownership.uid == pod.uid())
             {
                 taskaction_cluster::Cached::inherit(&mut entry, &earlier.value);
             }

@@ -27,7 +27,13 @@ use crate::{
 const FRESH_EVENTS: Duration = Duration::from_secs(1);
 
 pub async fn object(drivers: &Drivers, action: &Action, run: &Run, found: &Found) -> Result<Report, Fault> {
-    let mut observer = Observer { drivers, action, run, key: &found.key, recheck_after: found.recheck_after };
+    let mut observer = Observer {
+        drivers,
+        action,
+        run,
+        key: &found.key,
+        recheck_after: found.recheck_after,
+    };
     let uid = &found.entry.ownership.uid;
     let report = match &found.entry.view {
         View::Pod(pod) => observer.pod(pod, uid).await?,
@@ -39,7 +45,11 @@ pub async fn object(drivers: &Drivers, action: &Action, run: &Run, found: &Found
             ));
         }
     };
-    Ok(Report { uid: Some(uid.clone()), recheck_after: observer.recheck_after, ..report })
+    Ok(Report {
+        uid: Some(uid.clone()),
+        recheck_after: observer.recheck_after,
+        ..report
+    })
 }
 
 /// A workload whose object is gone has not stopped while any of its Pods can still run.
@@ -49,7 +59,13 @@ pub fn remaining_pods(drivers: &Drivers, task: &Task, run: &Run) -> Option<Repor
     }
     let members = Members::cached(drivers, &task.action.key(), &run.name, &task.action.uid);
     let message = format!("{} no longer exists", run.name);
-    (!members.all_stopped()).then(|| Report::new(State::Lost { at: None, cause: Cause::Deleted, message }))
+    (!members.all_stopped()).then(|| {
+        Report::new(State::Lost {
+            at: None,
+            cause: Cause::Deleted,
+            message,
+        })
+    })
 }
 
 struct Observer<'a> {
@@ -89,12 +105,16 @@ impl<'a> Observer<'a> {
     async fn parent(&mut self, object: &ObjectView, uid: &str) -> Result<Report, Fault> {
         let run = self.run;
         object.evaluated().await;
-        let (state, creates_no_pods) = (object.state(), object.creates_no_pods());
+        let state = object.state();
+        let creates_no_pods = object.creates_no_pods();
         let mut pods = Members::of(self.drivers, &self.action.key(), &run.name, object);
         if let Some(action_uid) = &object.members_uid {
             // The object and its Pods arrive on separate watches. Before an end or a stop is recorded,
             // a live list makes sure that the cache of Pods is not behind.
-            let claim = (matches!(state, State::Ended { .. }), creates_no_pods && pods.all_stopped());
+            let claim = (
+                matches!(state, State::Ended { .. }),
+                creates_no_pods && pods.all_stopped(),
+            );
             if claim != (false, false) && object.memory.lock().confirmed != claim {
                 let listed = Members::listed(self.drivers, self.key, action_uid).await?;
                 if listed.all_stopped() == pods.all_stopped() {
@@ -111,7 +131,10 @@ impl<'a> Observer<'a> {
             state,
             creates_no_pods,
             has_visible_pods: object.members_uid.is_some(),
-            refusal: object.refusal.as_ref().map(|error| classify(error, &self.drivers.client.shared.rules)),
+            refusal: object
+                .refusal
+                .as_ref()
+                .map(|error| classify(error, &self.drivers.client.shared.rules)),
             failed_pods: object.failed_pods,
         };
         let may_lack_pods = parent.may_lack_pods(&members)
@@ -120,7 +143,10 @@ impl<'a> Observer<'a> {
         let probe = object.memory.lock().refusal_probe(may_lack_pods, pods.newest());
         if let Some((probe, newest_pod)) = probe {
             let source = &object.refusal_events;
-            let query = EventQuery { selector: source.selector(uid), ..self.events_about(uid) };
+            let query = EventQuery {
+                selector: source.selector(uid),
+                ..self.events_about(uid)
+            };
             let latest = probe.latest(&query, |event| source.covers(&event.object)).await;
             self.recheck_within(probe.next_in());
             // A refusal is over once a Pod has been created after it.
@@ -129,11 +155,15 @@ impl<'a> Observer<'a> {
             });
             parent.refusal = current
                 .map(|event| {
-                    classify(&ApiError::from_message(&event.message), &self.drivers.client.shared.rules)
+                    classify(
+                        &ApiError::from_message(&event.message),
+                        &self.drivers.client.shared.rules,
+                    )
                 })
                 .or(parent.refusal.take());
         }
-        let (history, now) = (&mut object.memory.lock().history, Timestamp::now());
+        let history = &mut object.memory.lock().history;
+        let now = Timestamp::now();
         history.has_run |= run.pods_started;
         history.add(&members, now);
         let mut report = combine(&parent, &members, history, now);
@@ -153,8 +183,12 @@ impl<'a> Observer<'a> {
         };
         let mut members = Vec::new();
         for (name, _, pod) in pods.iter() {
-            let (state, start_step) =
-                self.progress(pod, event.as_ref().filter(|it| it.object == name || it.reason == "Pulling"));
+            let (state, start_step) = self.progress(
+                pod,
+                event
+                    .as_ref()
+                    .filter(|it| it.object == name || it.reason == "Pulling"),
+            );
             members.push(Member {
                 name: name.to_owned(),
                 state,
@@ -180,8 +214,12 @@ impl<'a> Observer<'a> {
 
     /// The latest Event about the start of a Pod that is slow to start.
     async fn start_event(&mut self, pod: &PodView, uid: &str) -> Option<EventSummary> {
-        let probe = pod.start_events.as_ref().filter(|_| self.run.stage == Stage::Launched)?;
-        let (query, waiting) = (self.events_about(uid), self.run.waiting.as_ref());
+        let probe = pod
+            .start_events
+            .as_ref()
+            .filter(|_| self.run.stage == Stage::Launched)?;
+        let query = self.events_about(uid);
+        let waiting = self.run.waiting.as_ref();
         let is_wanted = |event: &EventSummary| starting::is_about_the_start(&event.reason);
         let grace_is_over = |state: &State| match (state, waiting) {
             (State::Blocked { cause, grace, .. }, Some(waiting)) => {
@@ -196,8 +234,11 @@ impl<'a> Observer<'a> {
         }
         // After a restart we list at once, since forgetting the cause for a moment would restart its grace period.
         let causes_from_events = [Cause::FailedMount, Cause::PodSetup, Cause::PullingImage];
-        if waiting.is_some_and(|waiting| causes_from_events.iter().any(|cause| cause.name() == waiting.cause))
-        {
+        if waiting.is_some_and(|waiting| {
+            causes_from_events
+                .iter()
+                .any(|cause| cause.name() == waiting.cause)
+        }) {
             probe.expire_after(Duration::MAX);
         }
         let mut latest = probe.latest(&query, is_wanted).await;
@@ -224,11 +265,21 @@ impl<'a> Observer<'a> {
             return Ok(pod.stopped);
         };
         let nodes = Collection::of::<Node>(self.drivers.client.client.clone());
-        let Some(node) = nodes.get(&Key::new("", node)).await.map_err(|error| fault(&error))? else {
+        let Some(node) = nodes
+            .get(&Key::new("", node))
+            .await
+            .map_err(|error| fault(&error))?
+        else {
             return Ok(true);
         };
-        let taints = node.parse::<Node>().ok().and_then(|node| node.spec?.taints).unwrap_or_default();
-        Ok(taints.iter().any(|taint| taint.key == "node.kubernetes.io/out-of-service"))
+        let taints = node
+            .parse::<Node>()
+            .ok()
+            .and_then(|node| node.spec?.taints)
+            .unwrap_or_default();
+        Ok(taints
+            .iter()
+            .any(|taint| taint.key == "node.kubernetes.io/out-of-service"))
     }
 
     fn recheck_within(&mut self, pause: Duration) {

@@ -60,14 +60,21 @@ pub enum Role {
 
 impl Ownership {
     pub fn read(object: &RawObject, target: &Target, shared: &Shared) -> Self {
-        let (key, metadata) = (object.key(), object.parse::<Envelope>().unwrap_or_default().metadata);
+        let key = object.key();
+        let metadata = object.parse::<Envelope>().unwrap_or_default().metadata;
         let ours = |(index, finalizer): (usize, &String)| {
-            [FINALIZER, FLYTE_FINALIZER].into_iter().find(|ours| ours == finalizer).map(|ours| (index, ours))
+            [FINALIZER, FLYTE_FINALIZER]
+                .into_iter()
+                .find(|ours| ours == finalizer)
+                .map(|ours| (index, ours))
         };
         // An object cannot claim an action that could not have put it in this namespace.
         let owner = metadata.owner(&key, target).filter(|owner| {
             let home = &owner.action.namespace;
-            shared.serves(home) && target.namespace_for(home).is_ok_and(|there| there == key.namespace)
+            shared.serves(home)
+                && target
+                    .namespace_for(home)
+                    .is_ok_and(|there| there == key.namespace)
         });
         let (attempt, launch) = metadata.run().unwrap_or_default();
         let finalizers: Box<[_]> = metadata.finalizers.iter().enumerate().filter_map(ours).collect();
@@ -82,8 +89,14 @@ impl Ownership {
                 .is_some_and(|owner| metadata.annotations.get(ADOPTED_ANNOTATION) == Some(&owner.uid)),
             has_rules: metadata.annotations.contains_key(RULES_ANNOTATION),
             is_shared: finalizers.len() < metadata.finalizers.len()
-                || metadata.managed_fields.iter().any(|manager| manager.operation == "Apply"),
-            fingerprint: metadata.annotations.get(FINGERPRINT_ANNOTATION).and_then(|text| text.parse().ok()),
+                || metadata
+                    .managed_fields
+                    .iter()
+                    .any(|manager| manager.operation == "Apply"),
+            fingerprint: metadata
+                .annotations
+                .get(FINGERPRINT_ANNOTATION)
+                .and_then(|text| text.parse().ok()),
             concurrency_key: metadata
                 .annotations
                 .get(CONCURRENCY_ANNOTATION)
@@ -96,7 +109,12 @@ impl Ownership {
 
     /// What its metadata says of the run that it was created for.
     pub fn run(&self) -> Run {
-        Run { attempt: self.attempt, launch: self.launch, stage: Stage::Launched, ..Run::default() }
+        Run {
+            attempt: self.attempt,
+            launch: self.launch,
+            stage: Stage::Launched,
+            ..Run::default()
+        }
     }
 
     pub fn role(&self) -> Option<&Role> {
@@ -146,7 +164,11 @@ struct FieldManager {
 
 impl Metadata {
     fn run(&self) -> Option<(i32, i32)> {
-        match self.annotations.get(RUN_ANNOTATION).and_then(|numbers| numbers.split_once('.')) {
+        match self
+            .annotations
+            .get(RUN_ANNOTATION)
+            .and_then(|numbers| numbers.split_once('.'))
+        {
             Some((attempt, launch)) => attempt.parse().ok().zip(launch.parse().ok()),
             // Flyte's executor puts the attempt in a label.
             None => Some((self.labels.get("attempt")?.parse().ok()?, 0)),
@@ -174,10 +196,14 @@ impl Metadata {
         };
         let is_action =
             |owner: &OwnerReference| owner.kind == "TaskAction" && owner.api_version == "flyte.org/v1";
-        let has_other_controller =
-            self.owner_references.iter().any(|owner| owner.controller == Some(true) && !is_action(owner));
-        let reference =
-            self.owner_references.iter().find(|owner| is_action(owner) && target.is_beside_actions());
+        let has_other_controller = self
+            .owner_references
+            .iter()
+            .any(|owner| owner.controller == Some(true) && !is_action(owner));
+        let reference = self
+            .owner_references
+            .iter()
+            .find(|owner| is_action(owner) && target.is_beside_actions());
         // A controller passes labels on to what it creates, but never finalizers. Only a copy has those.
         let has_our_finalizer = self.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
         let member_of = self
@@ -211,8 +237,9 @@ impl Metadata {
 /// 32-bit FNV-1a hash in a base 32 of its own.
 fn flytes_short_name(usual: &str) -> String {
     const DIGITS: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz123456";
-    let hash =
-        usual.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    let hash = usual.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    });
     let digit = |place: u32| {
         char::from(DIGITS[usize::try_from((u64::from(hash) << 3 >> (5 * place)) & 31).unwrap_or(0)])
     };

@@ -51,21 +51,34 @@ pub fn state(pod: &Pod, exit: Option<Exit<'_>>) -> Option<State> {
 
 /// The kubelet evicted, pre-empted or rejected the Pod, or stopped it because the node was shutting down.
 fn by_the_kubelet(pod: &Pod) -> Option<State> {
-    let (name, reason, message) = (&pod.metadata.name, pod.status.reason.as_str(), pod.status.message.trim());
+    let name = &pod.metadata.name;
+    let reason = pod.status.reason.as_str();
+    let message = pod.status.message.trim();
     let condition = pod
         .condition("DisruptionTarget", "True")
         .filter(|it| it.reason.as_deref() == Some("TerminationByKubelet"));
     // If the containers exit 0, the phase becomes Succeeded and the reason is dropped. The condition stays.
-    let message =
-        condition.and_then(|it| it.message.as_deref()).filter(|_| message.is_empty()).unwrap_or(message);
+    let message = condition
+        .and_then(|it| it.message.as_deref())
+        .filter(|_| message.is_empty())
+        .unwrap_or(message);
     let (cause, what) = match reason {
         "Evicted" if let Some(failure) = storage_failure(name, message) => {
-            let exited_at = pod.primary().and_then(|primary| time(primary.exit()?.finished_at.as_ref()));
-            return Some(State::ended(exited_at.unwrap_or(pod.created_at()), Outcome::Failed(failure)));
+            let exited_at = pod
+                .primary()
+                .and_then(|primary| time(primary.exit()?.finished_at.as_ref()));
+            return Some(State::ended(
+                exited_at.unwrap_or(pod.created_at()),
+                Outcome::Failed(failure),
+            ));
         }
         _ if LASTING_REJECTIONS.contains(&reason) => {
             let message = format!("the kubelet rejected Pod {name} ({reason}): {message}");
-            return Some(State::Refused(Fault::new(Verdict::Denied, Cause::Kubelet, message)));
+            return Some(State::Refused(Fault::new(
+                Verdict::Denied,
+                Cause::Kubelet,
+                message,
+            )));
         }
         "Preempting" => (Cause::Preempted, "was pre-empted"),
         "Terminated" | "NodeShutdown" | "Shutdown" => (Cause::NodeFailure, "was stopped with its node"),
@@ -79,12 +92,15 @@ fn by_the_kubelet(pod: &Pod) -> Option<State> {
 
 /// The task's own failure, if this message of an eviction is about the Pod's own storage limits.
 pub fn storage_failure(pod: &str, message: &str) -> Option<Failure> {
-    OWN_STORAGE_LIMITS.iter().any(|words| message.contains(words)).then(|| {
-        Failure::task(
-            "StorageLimitExceeded",
-            format!("Pod {pod} exceeded its own storage limit: {}", message.trim()),
-        )
-    })
+    OWN_STORAGE_LIMITS
+        .iter()
+        .any(|words| message.contains(words))
+        .then(|| {
+            Failure::task(
+                "StorageLimitExceeded",
+                format!("Pod {pod} exceeded its own storage limit: {}", message.trim()),
+            )
+        })
 }
 
 /// The Pod was deleted before its task ended. Evictions through the API, the scheduler's pre-emption and
@@ -104,8 +120,16 @@ fn by_a_delete(pod: &Pod, has_exited: bool) -> Option<State> {
     if let Some(by_kueue) = by_kueue.filter(|_| was_killed) {
         let [reason, message] =
             [&by_kueue.reason, &by_kueue.message].map(|it| it.as_deref().unwrap_or_default());
-        let cause = if BACK_IN_THE_QUEUE.contains(&reason) { Cause::Requeued } else { Cause::Evicted };
-        return Some(lost(pod, cause, &format!("was stopped by Kueue: {}", explained(reason, message))));
+        let cause = if BACK_IN_THE_QUEUE.contains(&reason) {
+            Cause::Requeued
+        } else {
+            Cause::Evicted
+        };
+        return Some(lost(
+            pod,
+            cause,
+            &format!("was stopped by Kueue: {}", explained(reason, message)),
+        ));
     }
     let Some(condition) = condition.filter(|_| was_killed) else {
         return was_killed.then(|| lost(pod, Cause::Deleted, "was deleted before its task ended"));
@@ -119,17 +143,28 @@ fn by_a_delete(pod: &Pod, has_exited: bool) -> Option<State> {
     Some(lost(
         pod,
         cause,
-        &format!("was disrupted: {}", explained(reason, condition.message.as_deref().unwrap_or_default())),
+        &format!(
+            "was disrupted: {}",
+            explained(reason, condition.message.as_deref().unwrap_or_default())
+        ),
     ))
 }
 
 /// The Pod's own `activeDeadlineSeconds` stopped it. Both times here are from the node's clock.
 fn by_its_deadline(pod: &Pod, exit: Option<Exit<'_>>) -> Option<State> {
-    let seconds = pod.spec.active_deadline_seconds.filter(|_| pod.status.reason == "DeadlineExceeded")?;
-    let at = time(pod.status.start_time.as_ref())?.checked_add(SignedDuration::from_secs(seconds)).ok()?;
+    let seconds = pod
+        .spec
+        .active_deadline_seconds
+        .filter(|_| pod.status.reason == "DeadlineExceeded")?;
+    let at = time(pod.status.start_time.as_ref())?
+        .checked_add(SignedDuration::from_secs(seconds))
+        .ok()?;
     // Our own stop patches in a deadline in the past, which says nothing of an exit that preceded it.
     let is_our_stop = seconds == STOP_DEADLINE && pod.metadata.generation != 1;
-    if exit.and_then(Exit::finished_at).is_some_and(|exited_at| exited_at < at || is_our_stop) {
+    if exit
+        .and_then(Exit::finished_at)
+        .is_some_and(|exited_at| exited_at < at || is_our_stop)
+    {
         return None;
     }
     let message = format!("still running after the Pod's activeDeadlineSeconds of {seconds}");
@@ -143,15 +178,25 @@ fn by_its_phase(pod: &Pod) -> Option<State> {
         "Succeeded" => Some(State::ended(pod.created_at(), Outcome::Succeeded)),
         "Failed" => {
             let why = explained(&pod.status.reason, &pod.status.message);
-            Some(lost(pod, Cause::NodeFailure, &format!("failed before its task ended: {why}")))
+            Some(lost(
+                pod,
+                Cause::NodeFailure,
+                &format!("failed before its task ended: {why}"),
+            ))
         }
         _ => None,
     }
 }
 
 fn lost(pod: &Pod, cause: Cause, what: &str) -> State {
-    let at = pod.condition("DisruptionTarget", "True").and_then(|it| time(it.last_transition_time.as_ref()));
-    State::Lost { at, cause, message: format!("Pod {} {what}", pod.metadata.name) }
+    let at = pod
+        .condition("DisruptionTarget", "True")
+        .and_then(|it| time(it.last_transition_time.as_ref()));
+    State::Lost {
+        at,
+        cause,
+        message: format!("Pod {} {what}", pod.metadata.name),
+    }
 }
 
 fn explained(reason: &str, message: &str) -> String {

@@ -34,7 +34,11 @@ impl<'a> Exit<'a> {
             .find_map(|status| Some((status, pod.final_exit(status)?)))?;
         let another_runs = pod.statuses().any(|other| other.state.running.is_some());
         let another_waits = pod.primary().is_some_and(|primary| primary.name == status.name)
-            && pod.status.container_statuses.iter().any(|other| other.state.waiting.is_some());
+            && pod
+                .status
+                .container_statuses
+                .iter()
+                .any(|other| other.state.waiting.is_some());
         // After an init container's OOM kill with exit code 0, the phase stays Pending for good.
         (pod.is_over() || another_runs || another_waits || is_out_of_memory(state)).then_some(Self {
             pod,
@@ -45,13 +49,20 @@ impl<'a> Exit<'a> {
 
     /// The latest failure of a container that the kubelet restarts.
     pub fn last_crash(pod: &'a Pod) -> Option<Self> {
-        let mut restarted =
-            pod.statuses().filter(|status| pod.may_restart() && !pod.is_sidecar(&status.name));
+        let mut restarted = pod
+            .statuses()
+            .filter(|status| pod.may_restart() && !pod.is_sidecar(&status.name));
         restarted.find_map(|status| {
             // A container that is stopped because its Pod is being deleted has not crashed.
-            let current = status.exit().filter(|_| pod.metadata.deletion_timestamp.is_none());
+            let current = status
+                .exit()
+                .filter(|_| pod.metadata.deletion_timestamp.is_none());
             let state = current.or(status.last_state.terminated.as_ref())?;
-            has_failed(state).then_some(Self { pod, container: &status.name, state })
+            has_failed(state).then_some(Self {
+                pod,
+                container: &status.name,
+                state,
+            })
         })
     }
 
@@ -70,20 +81,30 @@ impl<'a> Exit<'a> {
 
     /// After an OOM kill: whose memory to raise, and how much that had.
     pub fn exhausted_memory(self) -> Option<(String, String)> {
-        let resources =
-            &self.pod.container(self.container).filter(|_| is_out_of_memory(self.state))?.resources;
-        let (owner, size) =
-            match (resources.limits.get("memory"), self.pod.spec.resources.limits.get("memory")) {
-                (Some(limit), _) => (self.container, limit),
-                (None, Some(limit)) => (WHOLE_POD, limit),
-                (None, None) => (self.container, resources.requests.get("memory")?),
-            };
+        let resources = &self
+            .pod
+            .container(self.container)
+            .filter(|_| is_out_of_memory(self.state))?
+            .resources;
+        let (owner, size) = match (
+            resources.limits.get("memory"),
+            self.pod.spec.resources.limits.get("memory"),
+        ) {
+            (Some(limit), _) => (self.container, limit),
+            (None, Some(limit)) => (WHOLE_POD, limit),
+            (None, None) => (self.container, resources.requests.get("memory")?),
+        };
         Some((owner.to_owned(), size.clone()))
     }
 
     /// The termination message of a container that has succeeded.
     pub fn result(self) -> Option<String> {
-        let message = self.state.message.as_deref().filter(|_| !has_failed(self.state))?.trim_end();
+        let message = self
+            .state
+            .message
+            .as_deref()
+            .filter(|_| !has_failed(self.state))?
+            .trim_end();
         (!message.is_empty()).then(|| message.to_owned())
     }
 
@@ -102,12 +123,19 @@ impl<'a> Exit<'a> {
             (Some("StartError" | "ContainerCannotRun"), _) => ("StartError", "could not start".to_owned()),
             (_, code) => ("NonZeroExit", format!("exited with code {code}")),
         };
-        let message = format!("{} {what}{}", describe(self.pod, self.container), last_words(self.state));
+        let message = format!(
+            "{} {what}{}",
+            describe(self.pod, self.container),
+            last_words(self.state)
+        );
         Outcome::Failed(Failure::task(code, message))
     }
 
     fn explain_oom_kill(self) -> String {
-        let own = self.pod.container(self.container).and_then(|spec| spec.resources.limits.get("memory"));
+        let own = self
+            .pod
+            .container(self.container)
+            .and_then(|spec| spec.resources.limits.get("memory"));
         match (own, self.pod.spec.resources.limits.get("memory")) {
             (Some(own), None) => format!("was killed for exceeding its memory limit of {own}"),
             (Some(own), Some(pod)) => {

@@ -26,7 +26,9 @@ pub fn raise(workload: &mut Value, sizes: &BTreeMap<String, String>) {
             added = added.saturating_add(nanos(size).unwrap_or(0).saturating_sub(had.unwrap_or(0)));
             set_memory(resources, size);
         }
-        let Some(resources) = spec.get_mut("resources") else { continue };
+        let Some(resources) = spec.get_mut("resources") else {
+            continue;
+        };
         if let Some(size) = sizes
             .get(WHOLE_POD)
             .filter(|size| amount(&resources["limits"]["memory"]).is_some_and(|had| Some(had) < nanos(size)))
@@ -34,9 +36,13 @@ pub fn raise(workload: &mut Value, sizes: &BTreeMap<String, String>) {
             set_memory(resources, size);
         }
         // A Pod is invalid if its containers ask for more than its own `resources` allow.
-        for pointer in ["/requests/memory", "/limits/memory"].into_iter().filter(|_| added > 0) {
-            if let Some((had, field)) =
-                resources.pointer_mut(pointer).and_then(|field| Some((amount(field)?, field)))
+        for pointer in ["/requests/memory", "/limits/memory"]
+            .into_iter()
+            .filter(|_| added > 0)
+        {
+            if let Some((had, field)) = resources
+                .pointer_mut(pointer)
+                .and_then(|field| Some((amount(field)?, field)))
             {
                 *field = format!("{}Mi", had.saturating_add(added).div_ceil(MIB)).into();
             }
@@ -49,13 +55,18 @@ fn set_memory(resources: &mut Value, size: &str) {
         *request = size.into();
     }
     // The limit may have come from a LimitRange, and so may not be in the template.
-    if [&*resources, &resources["limits"]].iter().all(|field| field.is_null() || field.is_object()) {
+    if [&*resources, &resources["limits"]]
+        .iter()
+        .all(|field| field.is_null() || field.is_object())
+    {
         resources["limits"]["memory"] = size.into();
     }
 }
 
 fn amount(quantity: &Value) -> Option<u128> {
-    quantity.as_str().map_or_else(|| nanos(&quantity.as_number()?.to_string()), nanos)
+    quantity
+        .as_str()
+        .map_or_else(|| nanos(&quantity.as_number()?.to_string()), nanos)
 }
 
 #[cfg(test)]
@@ -71,7 +82,11 @@ mod tests {
             let mut spec = json!({"resources": limit("100Mi"), "containers": [{"name": "a", "resources": limit("32Mi")}]});
             raise(
                 &mut spec,
-                &[(owner.to_owned(), if owner == "a" { container } else { pod }.to_owned())].into(),
+                &[(
+                    owner.to_owned(),
+                    if owner == "a" { container } else { pod }.to_owned(),
+                )]
+                .into(),
             );
             assert_eq!(
                 (&spec["containers"][0]["resources"], &spec["resources"]),
@@ -84,9 +99,15 @@ mod tests {
     fn only_the_killed_container_gets_more() {
         let containers = json!([{"name": "a", "resources": {"requests": {"memory": 1}}}, {"name": "b"}, {"name": "c", "resources": 7}]);
         let mut pod = json!({"spec": {"containers": containers}});
-        raise(&mut pod, &["a", "c"].map(|name| (name.to_owned(), "2Gi".to_owned())).into());
+        raise(
+            &mut pod,
+            &["a", "c"].map(|name| (name.to_owned(), "2Gi".to_owned())).into(),
+        );
         let raised =
             json!({"name": "a", "resources": {"requests": {"memory": "2Gi"}, "limits": {"memory": "2Gi"}}});
-        assert_eq!(pod["spec"]["containers"], json!([raised, containers[1], containers[2]]));
+        assert_eq!(
+            pod["spec"]["containers"],
+            json!([raised, containers[1], containers[2]])
+        );
     }
 }

@@ -14,7 +14,11 @@ pub fn is_possible(pod: &Pod, container: &str) -> bool {
         spec.liveness_probe.is_some() || spec.startup_probe.is_some() || spec.lifecycle.post_start.is_some()
     });
     // A volume in memory cannot grow past its limit.
-    let mut volumes = pod.spec.volumes.iter().filter_map(|volume| volume.empty_dir.as_ref());
+    let mut volumes = pod
+        .spec
+        .volumes
+        .iter()
+        .filter_map(|volume| volume.empty_dir.as_ref());
     let has_storage_limit = volumes
         .any(|it| it.size_limit.is_some() && it.medium.as_deref() != Some("Memory"))
         || pod
@@ -59,6 +63,9 @@ fn failed_check(container: &str, events: &[EventSummary]) -> Option<Failure> {
         .find(|it| it.message.starts_with("Liveness") || it.message.starts_with("Startup"))?;
     Some(Failure::task(
         "ProbeFailed",
-        format!("container {container} was killed: {}", probe.message.trim_end_matches([':', ' ', '\n'])),
+        format!(
+            "container {container} was killed: {}",
+            probe.message.trim_end_matches([':', ' ', '\n'])
+        ),
     ))
 }

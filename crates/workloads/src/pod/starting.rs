@@ -26,8 +26,15 @@ const SETUP_EVENTS: [&str; 4] = [
     "FailedPrepareDynamicResources",
 ];
 /// Each of these shows that an earlier problem or image pull is over.
-const PROGRESS_EVENTS: [&str; 7] =
-    ["SuccessfulAttachVolume", "Pulling", "Pulled", "Failed", "BackOff", "Created", "Started"];
+const PROGRESS_EVENTS: [&str; 7] = [
+    "SuccessfulAttachVolume",
+    "Pulling",
+    "Pulled",
+    "Failed",
+    "BackOff",
+    "Created",
+    "Started",
+];
 
 /// Words with which the kubelet says that it could not ask the API server for a Secret or ConfigMap.
 const FETCH_FAILURES: [&str; 8] = [
@@ -43,16 +50,28 @@ const FETCH_FAILURES: [&str; 8] = [
 
 pub fn progress(pod: &Pod, grace: StartGrace) -> StateAndStep {
     let name = &pod.metadata.name;
-    let running_init =
-        pod.status.init_container_statuses.iter().rfind(|status| status.state.running.is_some());
+    let running_init = pod
+        .status
+        .init_container_statuses
+        .iter()
+        .rfind(|status| status.state.running.is_some());
     let state = if let Some(blocked) = blocked(pod, grace) {
         blocked
     } else if let Some(status) = running_init {
-        let what = if pod.is_sidecar(&status.name) { "starting" } else { "running" };
-        let message = format!("Pod {name} is starting: its {} is {what}", describe(pod, &status.name));
+        let what = if pod.is_sidecar(&status.name) {
+            "starting"
+        } else {
+            "running"
+        };
+        let message = format!(
+            "Pod {name} is starting: its {} is {what}",
+            describe(pod, &status.name)
+        );
         return (State::Initializing { message }, Some(Cause::InitContainer));
     } else if pod.statuses().next().is_some() && pod.condition("PodScheduled", "False").is_none() {
-        State::Initializing { message: format!("Pod {name} is starting") }
+        State::Initializing {
+            message: format!("Pod {name} is starting"),
+        }
     } else {
         unscheduled(pod)
     };
@@ -61,17 +80,27 @@ pub fn progress(pod: &Pod, grace: StartGrace) -> StateAndStep {
 
 fn unscheduled(pod: &Pod) -> State {
     let name = &pod.metadata.name;
-    let gates: Vec<_> = pod.spec.scheduling_gates.iter().map(|gate| gate.name.as_str()).collect();
+    let gates: Vec<_> = pod
+        .spec
+        .scheduling_gates
+        .iter()
+        .map(|gate| gate.name.as_str())
+        .collect();
     // Once the gates are gone, their condition stays until the scheduler has looked at the Pod.
-    let refusal =
-        pod.condition("PodScheduled", "False").filter(|it| it.reason.as_deref() != Some("SchedulingGated"));
+    let refusal = pod
+        .condition("PodScheduled", "False")
+        .filter(|it| it.reason.as_deref() != Some("SchedulingGated"));
     let (cause, message) = match refusal {
-        _ if !gates.is_empty() => {
-            (Some(Cause::Gated), format!("Pod {name} is held by its schedulingGates: {}", gates.join(", ")))
-        }
+        _ if !gates.is_empty() => (
+            Some(Cause::Gated),
+            format!("Pod {name} is held by its schedulingGates: {}", gates.join(", ")),
+        ),
         Some(refusal) => (
             Some(Cause::Unschedulable),
-            format!("Pod {name} cannot be scheduled: {}", refusal.message.as_deref().unwrap_or_default()),
+            format!(
+                "Pod {name} cannot be scheduled: {}",
+                refusal.message.as_deref().unwrap_or_default()
+            ),
         ),
         None => (None, format!("Pod {name} was created")),
     };
@@ -80,17 +109,26 @@ fn unscheduled(pod: &Pod) -> State {
 
 /// A [`State::Blocked`] for the first container that the kubelet cannot start.
 pub fn blocked(pod: &Pod, grace: StartGrace) -> Option<State> {
-    pod.statuses().find_map(|status| blocked_container(pod, status, grace))
+    pod.statuses()
+        .find_map(|status| blocked_container(pod, status, grace))
 }
 
 fn blocked_container(pod: &Pod, status: &ContainerStatus, grace: StartGrace) -> Option<State> {
     let Some(waiting) = &status.state.waiting else {
         // Between its restarts, the kubelet of 1.30 shows a sidecar as terminated, and not as backing off.
-        let exit = status.state.terminated.as_ref().filter(|exit| exit.exit_code != 0)?;
+        let exit = status
+            .state
+            .terminated
+            .as_ref()
+            .filter(|exit| exit.exit_code != 0)?;
         let is_looping = pod.is_sidecar(&status.name)
             && status.last_state.terminated.is_some()
             && pod.status.phase == "Pending";
-        let message = format!("{} cannot start: {}", describe(pod, &status.name), keeps_exiting(exit));
+        let message = format!(
+            "{} cannot start: {}",
+            describe(pod, &status.name),
+            keeps_exiting(exit)
+        );
         return is_looping.then_some(State::Blocked {
             cause: Cause::CrashLoopBackOff,
             message,
@@ -132,7 +170,11 @@ fn blocked_container(pod: &Pod, status: &ContainerStatus, grace: StartGrace) -> 
 }
 
 fn keeps_exiting(exit: &ContainerStateTerminated) -> String {
-    format!("it keeps exiting, last with code {}{}", exit.exit_code, last_words(exit))
+    format!(
+        "it keeps exiting, last with code {}{}",
+        exit.exit_code,
+        last_words(exit)
+    )
 }
 
 /// Whether an Event with this reason tells how the start of a Pod is going.
@@ -149,14 +191,38 @@ pub fn with_event(
     grace: StartGrace,
 ) -> StateAndStep {
     let blocked = |cause, grace| {
-        (State::Blocked { cause, message: event.message.clone(), grace, retryable: false }, None)
+        (
+            State::Blocked {
+                cause,
+                message: event.message.clone(),
+                grace,
+                retryable: false,
+            },
+            None,
+        )
     };
     match (progress, event.reason.as_str()) {
         // The waiting reason stays as it is during the next pull, which may be slow and still succeed.
         (
-            (State::Blocked { cause: cause @ Cause::ImagePullBackOff, message, retryable, .. }, _),
+            (
+                State::Blocked {
+                    cause: cause @ Cause::ImagePullBackOff,
+                    message,
+                    retryable,
+                    ..
+                },
+                _,
+            ),
             "Pulling",
-        ) => (State::Blocked { cause, message, grace: NO_GRACE_LIMIT, retryable }, None),
+        ) => (
+            State::Blocked {
+                cause,
+                message,
+                grace: NO_GRACE_LIMIT,
+                retryable,
+            },
+            None,
+        ),
         ((State::Initializing { message }, _), "Pulling") => {
             let container = event.container.as_deref().unwrap_or_default();
             (
@@ -171,7 +237,14 @@ pub fn with_event(
             let is_missing = [": secret \"", ": configmap \"", "non-existent "]
                 .iter()
                 .any(|sign| event.message.contains(sign));
-            blocked(Cause::FailedMount, if is_missing { grace.missing_config } else { NO_GRACE_LIMIT })
+            blocked(
+                Cause::FailedMount,
+                if is_missing {
+                    grace.missing_config
+                } else {
+                    NO_GRACE_LIMIT
+                },
+            )
         }
         ((State::Initializing { .. }, _), reason) if !has_sandbox && SETUP_EVENTS.contains(&reason) => {
             blocked(Cause::PodSetup, NO_GRACE_LIMIT)

@@ -43,14 +43,24 @@ fn summary(view: &PodView) -> String {
 
 fn summarize(state: &State) -> String {
     match state {
-        State::Blocked { cause, grace: Duration::MAX, .. } => format!("blocked {cause}"),
+        State::Blocked {
+            cause,
+            grace: Duration::MAX,
+            ..
+        } => format!("blocked {cause}"),
         State::Refused(fault) => format!("refused {}", fault.cause),
         State::Queued { cause, .. } => format!("queued {}", cause.map_or("", |cause| cause.name())),
         State::Initializing { .. } => "initializing".to_owned(),
         State::Blocked { cause, grace, .. } => format!("blocked {cause} {}s", grace.as_secs()),
         State::Running { .. } => "running".to_owned(),
-        State::Ended { outcome: Outcome::Succeeded, .. } => "succeeded".to_owned(),
-        State::Ended { outcome: Outcome::Failed(failure), .. } => format!("failed {}", failure.code),
+        State::Ended {
+            outcome: Outcome::Succeeded,
+            ..
+        } => "succeeded".to_owned(),
+        State::Ended {
+            outcome: Outcome::Failed(failure),
+            ..
+        } => format!("failed {}", failure.code),
         State::Lost { cause, .. } => format!("lost {cause}"),
         other => panic!("{other:?} is not for a Pod"),
     }
@@ -62,6 +72,7 @@ fn deleted() -> Vec<(&'static str, Value)> {
 
 /// Statuses that the test cluster's kubelet cannot be made to write. They follow its source.
 #[test]
+#[expect(clippy::too_many_lines, reason = "a table")]
 fn each_status_has_one_meaning() {
     let condition = |kind: &str, status: &str, reason: &str| {
         let condition =
@@ -72,17 +83,48 @@ fn each_status_has_one_meaning() {
     let disrupted = |reason| [marked(reason), deleted()].concat();
     let said = |reason: &str, message: &str| json!({"waiting": {"reason": reason, "message": message}});
     let reason = |reason: &str| vec![("/status/reason", reason.into())];
-    let init =
-        |state: Value| vec![("/status/initContainerStatuses", json!([{"name": "init", "state": state}]))];
-    let sidecar =
-        [init(exit(1, "Error", 5)), vec![("/spec/initContainers/0/restartPolicy", "Always".into())]].concat();
-    let deadline = [reason("DeadlineExceeded"), vec![("/spec/activeDeadlineSeconds", 10.into())]].concat();
+    let init = |state: Value| {
+        vec![(
+            "/status/initContainerStatuses",
+            json!([{"name": "init", "state": state}]),
+        )]
+    };
+    let sidecar = [
+        init(exit(1, "Error", 5)),
+        vec![("/spec/initContainers/0/restartPolicy", "Always".into())],
+    ]
+    .concat();
+    let deadline = [
+        reason("DeadlineExceeded"),
+        vec![("/spec/activeDeadlineSeconds", 10.into())],
+    ]
+    .concat();
     for (phase, state, changes, expected) in [
-        ("Pending", json!({}), condition("PodScheduled", "False", "Unschedulable"), "queued Unschedulable"),
+        (
+            "Pending",
+            json!({}),
+            condition("PodScheduled", "False", "Unschedulable"),
+            "queued Unschedulable",
+        ),
         ("Pending", waiting("ContainerCreating"), vec![], "initializing"),
-        ("Pending", waiting("InvalidImageName"), vec![], "blocked InvalidImageName 0s"),
-        ("Pending", waiting("ErrImagePull"), vec![], "blocked ImagePullBackOff 180s"),
-        ("Pending", waiting("CreateContainerConfigError"), vec![], "blocked CreateContainerConfigError 60s"),
+        (
+            "Pending",
+            waiting("InvalidImageName"),
+            vec![],
+            "blocked InvalidImageName 0s",
+        ),
+        (
+            "Pending",
+            waiting("ErrImagePull"),
+            vec![],
+            "blocked ImagePullBackOff 180s",
+        ),
+        (
+            "Pending",
+            waiting("CreateContainerConfigError"),
+            vec![],
+            "blocked CreateContainerConfigError 60s",
+        ),
         (
             "Pending",
             waiting("PodInitializing"),
@@ -96,34 +138,101 @@ fn each_status_has_one_meaning() {
         ("Failed", exit(1, "Error", 5), vec![], "failed NonZeroExit"),
         ("Failed", exit(137, "OOMKilled", 5), vec![], "failed OOMKilled"),
         ("Failed", exit(128, "StartError", 5), vec![], "failed StartError"),
-        ("Failed", waiting("PodInitializing"), init(exit(2, "Error", 5)), "failed NonZeroExit"),
-        ("Failed", exit(0, "Completed", 11), deadline.clone(), "failed Timeout"),
+        (
+            "Failed",
+            waiting("PodInitializing"),
+            init(exit(2, "Error", 5)),
+            "failed NonZeroExit",
+        ),
+        (
+            "Failed",
+            exit(0, "Completed", 11),
+            deadline.clone(),
+            "failed Timeout",
+        ),
         ("Failed", exit(0, "Completed", 9), deadline, "succeeded"),
-        ("Failed", exit(137, "ContainerStatusUnknown", 5), vec![], "lost NodeFailure"),
+        (
+            "Failed",
+            exit(137, "ContainerStatusUnknown", 5),
+            vec![],
+            "lost NodeFailure",
+        ),
         ("Failed", json!({}), reason("OutOfcpu"), "lost NodeFailure"),
         ("Failed", exit(137, "Error", 5), reason("Evicted"), "lost Evicted"),
-        ("Running", running(), disrupted("PreemptionByScheduler"), "lost Preempted"),
-        ("Succeeded", exit(0, "Completed", 10), disrupted("EvictionByEvictionAPI"), "lost Evicted"),
+        (
+            "Running",
+            running(),
+            disrupted("PreemptionByScheduler"),
+            "lost Preempted",
+        ),
+        (
+            "Succeeded",
+            exit(0, "Completed", 10),
+            disrupted("EvictionByEvictionAPI"),
+            "lost Evicted",
+        ),
         ("Running", running(), marked("EvictionByEvictionAPI"), "running"),
         ("Failed", running(), marked("DeletionByPodGC"), "lost NodeFailure"),
-        ("Running", running(), disrupted("DeletionByTaintManager"), "lost NodeFailure"),
-        ("Succeeded", exit(0, "Completed", 5), marked("TerminationByKubelet"), "lost Evicted"),
-        ("Succeeded", exit(0, "Completed", 5), reason("Terminated"), "lost NodeFailure"),
-        ("Failed", exit(143, "Error", 5), reason("Terminated"), "lost NodeFailure"),
+        (
+            "Running",
+            running(),
+            disrupted("DeletionByTaintManager"),
+            "lost NodeFailure",
+        ),
+        (
+            "Succeeded",
+            exit(0, "Completed", 5),
+            marked("TerminationByKubelet"),
+            "lost Evicted",
+        ),
+        (
+            "Succeeded",
+            exit(0, "Completed", 5),
+            reason("Terminated"),
+            "lost NodeFailure",
+        ),
+        (
+            "Failed",
+            exit(143, "Error", 5),
+            reason("Terminated"),
+            "lost NodeFailure",
+        ),
         ("Failed", json!({}), reason("NodeShutdown"), "lost NodeFailure"),
-        ("Failed", json!({}), reason("UnexpectedAdmissionError"), "lost NodeFailure"),
+        (
+            "Failed",
+            json!({}),
+            reason("UnexpectedAdmissionError"),
+            "lost NodeFailure",
+        ),
         ("Failed", json!({}), reason("AppArmor"), "refused Kubelet"),
         ("Running", running(), deleted(), "lost Deleted"),
         (
             "Pending",
-            said("CreateContainerConfigError", "failed to sync secret cache: timed out"),
+            said(
+                "CreateContainerConfigError",
+                "failed to sync secret cache: timed out",
+            ),
             vec![],
             "blocked ConfigUnavailable 60s",
         ),
-        ("Pending", waiting("SignatureValidationFailed"), vec![], "blocked ImagePullBackOff 180s"),
-        ("Pending", waiting("PreStartHookError"), vec![], "blocked CreateContainerError 180s"),
+        (
+            "Pending",
+            waiting("SignatureValidationFailed"),
+            vec![],
+            "blocked ImagePullBackOff 180s",
+        ),
+        (
+            "Pending",
+            waiting("PreStartHookError"),
+            vec![],
+            "blocked CreateContainerError 180s",
+        ),
     ] {
-        assert_eq!(summary(&view(phase, &state, &changes)), expected, "{phase} {state} {changes:?}");
+        assert_eq!(
+            summary(&view(phase, &state, &changes)),
+            expected,
+            "{phase} {state} {changes:?}"
+        );
     }
 }
 
@@ -131,9 +240,10 @@ fn each_status_has_one_meaning() {
 fn the_end_that_was_seen_first_stands_whatever_the_nodes_clock_says() {
     for exit_second in [1, 10, 50] {
         let exited = |changes: &[_]| view("Succeeded", &exit(0, "Completed", exit_second), changes);
-        for (earlier, expected) in
-            [(view("Running", &running(), &deleted()), "lost Deleted"), (exited(&[]), "succeeded")]
-        {
+        for (earlier, expected) in [
+            (view("Running", &running(), &deleted()), "lost Deleted"),
+            (exited(&[]), "succeeded"),
+        ] {
             let mut last = exited(&deleted());
             last.inherit(&earlier);
             assert_eq!((summary(&last).as_str(), last.stopped), (expected, true));
@@ -145,10 +255,15 @@ fn the_end_that_was_seen_first_stands_whatever_the_nodes_clock_says() {
 fn only_a_pod_with_containers_left_needs_stopping() {
     let statuses =
         |other| json!([{"name": "main", "state": exit(0, "Completed", 5)}, {"name": "side", "state": other}]);
-    for (other, still_runs, expected) in
-        [(running(), true, "succeeded"), (exit(1, "Error", 5), false, "running")]
-    {
-        let pod = view("Running", &json!({}), &[("/status/containerStatuses", statuses(other))]);
+    for (other, still_runs, expected) in [
+        (running(), true, "succeeded"),
+        (exit(1, "Error", 5), false, "running"),
+    ] {
+        let pod = view(
+            "Running",
+            &json!({}),
+            &[("/status/containerStatuses", statuses(other))],
+        );
         assert_eq!(
             (summary(&pod).as_str(), pod.stops_by.is_none(), pod.stopped),
             (expected, still_runs, !still_runs)
@@ -165,12 +280,40 @@ fn a_container_that_the_kubelet_restarts_has_neither_ended_nor_stopped() {
         ((rules, rule("In")), "Running", 1, "running", false),
         ((rules, rule("NotIn")), "Running", 1, "initializing", false),
         ((rules, rule("In")), "Failed", 42, "failed NonZeroExit", true),
-        (("/spec/restartPolicy", json!("OnFailure")), "Running", 1, "initializing", false),
-        (("/spec/restartPolicy", json!("OnFailure")), "Succeeded", 0, "succeeded", true),
-        (("/spec/initContainers/0/restartPolicy", json!("OnFailure")), "Running", 1, "running", false),
-        (("/spec/initContainers/0/restartPolicy", json!("Always")), "Running", 1, "running", true),
+        (
+            ("/spec/restartPolicy", json!("OnFailure")),
+            "Running",
+            1,
+            "initializing",
+            false,
+        ),
+        (
+            ("/spec/restartPolicy", json!("OnFailure")),
+            "Succeeded",
+            0,
+            "succeeded",
+            true,
+        ),
+        (
+            ("/spec/initContainers/0/restartPolicy", json!("OnFailure")),
+            "Running",
+            1,
+            "running",
+            false,
+        ),
+        (
+            ("/spec/initContainers/0/restartPolicy", json!("Always")),
+            "Running",
+            1,
+            "running",
+            true,
+        ),
     ] {
         let pod = view(phase, &exit(code, "Error", 5), std::slice::from_ref(&change));
-        assert_eq!((summary(&pod).as_str(), pod.stopped), (expected, stopped), "{change:?} {phase} {code}");
+        assert_eq!(
+            (summary(&pod).as_str(), pod.stopped),
+            (expected, stopped),
+            "{change:?} {phase} {code}"
+        );
     }
 }

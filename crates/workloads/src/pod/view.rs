@@ -62,7 +62,8 @@ pub struct Details {
 
 impl PodView {
     pub fn new(pod: &Pod, grace: StartGrace) -> Self {
-        let (exit, crash) = (Exit::deciding(pod), Exit::last_crash(pod));
+        let exit = Exit::deciding(pod);
+        let crash = Exit::last_crash(pod);
         let (state, start_step) = match ending::state(pod, exit).or_else(|| running(pod)) {
             Some(state) => (state, None),
             None => starting::progress(pod, grace),
@@ -89,8 +90,11 @@ impl PodView {
         let all_exited = !statuses.is_empty()
             && statuses.iter().all(|status| status.exit().is_some())
             && !pod.may_restart();
-        let init_runs =
-            pod.status.init_container_statuses.iter().any(|status| status.state.running.is_some());
+        let init_runs = pod
+            .status
+            .init_container_statuses
+            .iter()
+            .any(|status| status.state.running.is_some());
         let has_logs = pod.statuses().any(ContainerStatus::has_started);
         let never_scheduled =
             pod.metadata.deletion_timestamp.is_some() && pod.spec.node_name.is_none() && !has_logs;
@@ -100,7 +104,11 @@ impl PodView {
         let events_may_say_more = start_step.is_none()
             && matches!(
                 state,
-                State::Initializing { .. } | State::Blocked { cause: Cause::ImagePullBackOff, .. }
+                State::Initializing { .. }
+                    | State::Blocked {
+                        cause: Cause::ImagePullBackOff,
+                        ..
+                    }
             );
         Self {
             state,
@@ -148,11 +156,17 @@ impl PodView {
     }
 
     fn with_memory_request(&self, mut state: State, growth: Option<&MemoryGrowth>) -> State {
-        if let (State::Ended { outcome: Outcome::Failed(failure), .. }, Some((owner, had))) =
-            (&mut state, &self.details().exhausted_memory)
+        if let (
+            State::Ended {
+                outcome: Outcome::Failed(failure),
+                ..
+            },
+            Some((owner, had)),
+        ) = (&mut state, &self.details().exhausted_memory)
         {
-            failure.needs_memory =
-                growth.and_then(|growth| growth.after(had)).map(|size| (owner.clone(), size));
+            failure.needs_memory = growth
+                .and_then(|growth| growth.after(had))
+                .map(|size| (owner.clone(), size));
         }
         state
     }
@@ -160,7 +174,10 @@ impl PodView {
     /// The end that we saw first stands. A Pod that was being killed may show no trace of that once it has
     /// exited 0, and a Pod that had ended is not lost when it is deleted later.
     pub fn inherit(&mut self, earlier: &Self) {
-        if matches!(earlier.state, State::Ended { .. } | State::Lost { .. } | State::Refused(_)) {
+        if matches!(
+            earlier.state,
+            State::Ended { .. } | State::Lost { .. } | State::Refused(_)
+        ) {
             self.state = earlier.state.clone();
         }
         self.stops_by = self.stops_by.and(earlier.stops_by).or(self.stops_by);
@@ -174,24 +191,32 @@ impl PodView {
 fn running(pod: &Pod) -> Option<State> {
     let started_at = match pod.primary() {
         Some(primary) if let Some(running) = &primary.state.running => running.started_at.as_ref(),
-        Some(primary) => {
-            Some(pod.final_exit(primary)?.started_at.as_ref().filter(|at| time(Some(at)).is_some())?)
-        }
+        Some(primary) => Some(
+            pod.final_exit(primary)?
+                .started_at
+                .as_ref()
+                .filter(|at| time(Some(at)).is_some())?,
+        ),
         None if pod.status.phase == "Running" => None,
         None => return None,
     };
-    Some(State::Running { since: time(started_at).unwrap_or(pod.created_at()) })
+    Some(State::Running {
+        since: time(started_at).unwrap_or(pod.created_at()),
+    })
 }
 
 fn containers(pod: &Pod) -> Arc<[Container]> {
     let describe = |(index, status): (usize, &ContainerStatus)| {
-        let (running, exit) = (status.state.running.as_ref(), status.exit());
+        let running = status.state.running.as_ref();
+        let exit = status.exit();
         Container {
             name: status.name.clone(),
             id: status.id.clone(),
             is_init: index < pod.status.init_container_statuses.len(),
             started_at: time(
-                running.and_then(|it| it.started_at.as_ref()).or(exit.and_then(|it| it.started_at.as_ref())),
+                running
+                    .and_then(|it| it.started_at.as_ref())
+                    .or(exit.and_then(|it| it.started_at.as_ref())),
             ),
             finished_at: time(exit.and_then(|it| it.finished_at.as_ref())),
         }

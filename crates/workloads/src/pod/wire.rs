@@ -105,9 +105,14 @@ impl Pod {
     pub fn primary(&self) -> Option<&ContainerStatus> {
         let named = self.metadata.annotations.get(PRIMARY_ANNOTATION);
         let containers = &self.spec.containers;
-        let primary =
-            containers.iter().find(|container| Some(&container.name) == named).or(containers.first())?;
-        self.status.container_statuses.iter().find(|status| status.name == primary.name)
+        let primary = containers
+            .iter()
+            .find(|container| Some(&container.name) == named)
+            .or(containers.first())?;
+        self.status
+            .container_statuses
+            .iter()
+            .find(|status| status.name == primary.name)
     }
 
     pub fn created_at(&self) -> Timestamp {
@@ -115,15 +120,25 @@ impl Pod {
     }
 
     pub fn container(&self, name: &str) -> Option<&Container> {
-        self.spec.containers.iter().chain(&self.spec.init_containers).find(|container| container.name == name)
+        self.spec
+            .containers
+            .iter()
+            .chain(&self.spec.init_containers)
+            .find(|container| container.name == name)
     }
 
     pub fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
-        self.status.init_container_statuses.iter().chain(&self.status.container_statuses)
+        self.status
+            .init_container_statuses
+            .iter()
+            .chain(&self.status.container_statuses)
     }
 
     pub fn condition(&self, kind: &str, status: &str) -> Option<&PodCondition> {
-        self.status.conditions.iter().find(|condition| condition.type_ == kind && condition.status == status)
+        self.status
+            .conditions
+            .iter()
+            .find(|condition| condition.type_ == kind && condition.status == status)
     }
 
     /// Whether it is a native sidecar, which the kubelet stops once the main containers have ended.
@@ -137,18 +152,33 @@ impl Pod {
     /// The container's exit, unless the kubelet will start it again.
     pub fn final_exit<'a>(&self, status: &'a ContainerStatus) -> Option<&'a ContainerStateTerminated> {
         let code = |exit: &ContainerStateTerminated| {
-            if exit.exit_code == 0 && has_failed(exit) { 137 } else { exit.exit_code }
+            if exit.exit_code == 0 && has_failed(exit) {
+                137
+            } else {
+                exit.exit_code
+            }
         };
-        status.exit().filter(|exit| self.is_over() || !self.restarts(&status.name, code(exit)))
+        status
+            .exit()
+            .filter(|exit| self.is_over() || !self.restarts(&status.name, code(exit)))
     }
 
     fn restarts(&self, name: &str, exit_code: i32) -> bool {
-        let Some(container) = self.container(name) else { return false };
-        let mut rules = container.restart_policy_rules.iter().filter_map(|rule| rule.exit_codes.as_ref());
+        let Some(container) = self.container(name) else {
+            return false;
+        };
+        let mut rules = container
+            .restart_policy_rules
+            .iter()
+            .filter_map(|rule| rule.exit_codes.as_ref());
         let is_init = self.spec.init_containers.iter().any(|it| it.name == name);
         rules.any(|codes| {
             codes.values.iter().flatten().any(|code| *code == exit_code) == (codes.operator == "In")
-        }) || match container.restart_policy.as_deref().or(self.spec.restart_policy.as_deref()) {
+        }) || match container
+            .restart_policy
+            .as_deref()
+            .or(self.spec.restart_policy.as_deref())
+        {
             Some("Always") => !is_init || exit_code != 0,
             Some("OnFailure") => exit_code != 0,
             _ => false,
@@ -159,7 +189,10 @@ impl Pod {
     pub fn may_restart(&self) -> bool {
         let mut containers = self.spec.containers.iter().chain(&self.spec.init_containers);
         containers.any(|container| {
-            let policy = container.restart_policy.as_deref().or(self.spec.restart_policy.as_deref());
+            let policy = container
+                .restart_policy
+                .as_deref()
+                .or(self.spec.restart_policy.as_deref());
             !container.restart_policy_rules.is_empty()
                 || (policy.is_some_and(|it| it != "Never") && !self.is_sidecar(&container.name))
         })
@@ -193,5 +226,6 @@ pub fn is_out_of_memory(exit: &ContainerStateTerminated) -> bool {
 
 /// A runtime gives the epoch as the start of a container that never started.
 pub fn time(time: Option<&Time>) -> Option<Timestamp> {
-    time.map(|time| time.0).filter(|time| *time > Timestamp::UNIX_EPOCH)
+    time.map(|time| time.0)
+        .filter(|time| *time > Timestamp::UNIX_EPOCH)
 }

@@ -24,11 +24,17 @@ async fn a_task_that_the_kubelet_pre_empts_is_lost_whatever_its_exit_code() -> T
     let slots = |count: u8| json!({format!("example.com/{}", scenario.namespace): count.to_string()});
     scenario
         .cluster
-        .call("PATCH", "/api/v1/nodes/node-1/status", &json!({"status": {"capacity": slots(3)}}))
+        .call(
+            "PATCH",
+            "/api/v1/nodes/node-1/status",
+            &json!({"status": {"capacity": slots(3)}}),
+        )
         .await?;
     scenario
         .object("/api/v1/nodes/node-1", |node| {
-            node["status"]["allocatable"].to_string().contains(&scenario.namespace)
+            node["status"]["allocatable"]
+                .to_string()
+                .contains(&scenario.namespace)
         })
         .await?;
     let limits = format!("{MAIN}.resources.limits");
@@ -36,8 +42,14 @@ async fn a_task_that_the_kubelet_pre_empts_is_lost_whatever_its_exit_code() -> T
     let once = "trap 'exit 0' TERM; [ -e /marks/ran ] || { touch /marks/ran; sleep 600 & wait; }";
     let member = polite(0)
         .with(&format!("{MAIN}.command.2"), once)
-        .with(&format!("{MAIN}.volumeMounts"), json!([{"name": "marks", "mountPath": "/marks"}]))
-        .with("template.spec.volumes", json!([{"name": "marks", "hostPath": {"path": scenario.file("")}}]));
+        .with(
+            &format!("{MAIN}.volumeMounts"),
+            json!([{"name": "marks", "mountPath": "/marks"}]),
+        )
+        .with(
+            "template.spec.volumes",
+            json!([{"name": "marks", "hostPath": {"path": scenario.file("")}}]),
+        );
     let cases = [
         ("preempted-exit-zero", polite(0).with(&limits, slots(1))),
         ("preempted-exit-143", polite(143).with(&limits, slots(1))),
@@ -53,10 +65,17 @@ async fn a_task_that_the_kubelet_pre_empts_is_lost_whatever_its_exit_code() -> T
         .with("spec.restartPolicy", "Never")
         .with("spec.nodeName", "node-1")
         .with("spec.priorityClassName", "system-node-critical");
-    scenario.cluster.call("POST", &scenario.path("pods"), &critical).await?;
+    scenario
+        .cluster
+        .call("POST", &scenario.path("pods"), &critical)
+        .await?;
     for (name, _) in cases {
         let status = scenario.reaches(name, "Completed").await?;
-        assert_eq!((status.attempts, first_loss(&status)), (1, Some("Preempted")), "{name}");
+        assert_eq!(
+            (status.attempts, first_loss(&status)),
+            (1, Some("Preempted")),
+            "{name}"
+        );
         if name != "job" {
             recorder.save(name, false).await?;
         }
@@ -73,10 +92,15 @@ async fn a_delete_while_the_operator_is_down_loses_only_the_task_that_it_killed(
         scenario.reaches(name, "Executing").await?;
     }
     operator.stop(Signal::KILL).await?;
-    scenario.kubectl("exec exited-then-deleted-0 -- kill 1").await.ok();
-    let (killed, finished) =
-        (scenario.path("pods/deleted-then-exited-0"), scenario.path("pods/exited-then-deleted-0"));
-    scenario.object(&finished, |pod| pod["status"]["phase"] == "Succeeded").await?;
+    scenario
+        .kubectl("exec exited-then-deleted-0 -- kill 1")
+        .await
+        .ok();
+    let killed = scenario.path("pods/deleted-then-exited-0");
+    let finished = scenario.path("pods/exited-then-deleted-0");
+    scenario
+        .object(&finished, |pod| pod["status"]["phase"] == "Succeeded")
+        .await?;
     for pod in [&killed, &finished] {
         scenario.delete(pod).await?;
         scenario
@@ -88,10 +112,15 @@ async fn a_delete_while_the_operator_is_down_loses_only_the_task_that_it_killed(
     let _operator = scenario.operator(QUICK).await?;
     // An older kubelet leaves no trace of having known of the delete.
     let leaves_a_trace = scenario.cluster.is_at_least(34).await?;
-    for (name, loss) in
-        [("deleted-then-exited", leaves_a_trace.then_some("Deleted")), ("exited-then-deleted", None)]
-    {
-        assert_eq!(first_loss(&scenario.reaches(name, "Completed").await?), loss, "{name}");
+    for (name, loss) in [
+        ("deleted-then-exited", leaves_a_trace.then_some("Deleted")),
+        ("exited-then-deleted", None),
+    ] {
+        assert_eq!(
+            first_loss(&scenario.reaches(name, "Completed").await?),
+            loss,
+            "{name}"
+        );
         recorder.save(name, true).await?;
     }
     scenario.check().await.map(drop)
@@ -103,15 +132,29 @@ async fn a_kill_that_the_task_brought_on_itself_is_its_own_failure() -> Test {
     let recorder = Recorder::start(&scenario);
     let main = |spec: Value, field: &str, value: Value| spec.with(&format!("{MAIN}.{field}"), value);
     let fill = |code: u8| {
-        shell(&format!("trap 'exit {code}' TERM; head -c 8000000 /dev/zero >/tmp/full; sleep 600 & wait"))
+        shell(&format!(
+            "trap 'exit {code}' TERM; head -c 8000000 /dev/zero >/tmp/full; sleep 600 & wait"
+        ))
     };
-    let volume = main(fill(0), "volumeMounts", json!([{"name": "scratch", "mountPath": "/tmp"}]))
-        .with("template.spec.volumes", json!([{"name": "scratch", "emptyDir": {"sizeLimit": "1Mi"}}]));
+    let volume = main(
+        fill(0),
+        "volumeMounts",
+        json!([{"name": "scratch", "mountPath": "/tmp"}]),
+    )
+    .with(
+        "template.spec.volumes",
+        json!([{"name": "scratch", "emptyDir": {"sizeLimit": "1Mi"}}]),
+    );
     let probe = json!({"exec": {"command": ["sh", "-c", "echo unwell; false"]}, "initialDelaySeconds": 1, "periodSeconds": 1, "timeoutSeconds": 30, "failureThreshold": 1});
     let greedy = helper("sleep 2; dd if=/dev/zero of=/dev/null bs=100M count=1; sleep 2")
         .with("resources.limits.memory", "32Mi");
     let cases = [
-        ("full-volume", volume, "StorageLimitExceeded", "\"scratch\" exceeds the limit \"1Mi\""),
+        (
+            "full-volume",
+            volume,
+            "StorageLimitExceeded",
+            "\"scratch\" exceeds the limit \"1Mi\"",
+        ),
         (
             "full-container",
             main(fill(143), "resources.limits.ephemeral-storage", json!("1Mi")),
@@ -132,7 +175,11 @@ async fn a_kill_that_the_task_brought_on_itself_is_its_own_failure() -> Test {
         ),
         (
             "post-start",
-            main(polite(0), "lifecycle.postStart.exec.command", json!(["sh", "-c", "sleep 1; false"])),
+            main(
+                polite(0),
+                "lifecycle.postStart.exec.command",
+                json!(["sh", "-c", "sleep 1; false"]),
+            ),
             "PostStartHookFailed",
             "container main",
         ),
@@ -150,7 +197,10 @@ async fn a_kill_that_the_task_brought_on_itself_is_its_own_failure() -> Test {
         ),
         (
             "init-failed",
-            shell("true").with("template.spec.initContainers", [helper("seq 200; echo no data; exit 3")]),
+            shell("true").with(
+                "template.spec.initContainers",
+                [helper("seq 200; echo no data; exit 3")],
+            ),
             "NonZeroExit",
             "init container helper exited with code 3: no data\n",
         ),
@@ -162,11 +212,17 @@ async fn a_kill_that_the_task_brought_on_itself_is_its_own_failure() -> Test {
         ),
     ];
     let has_pod_limits = scenario.cluster.is_at_least(34).await?;
-    let cases = cases.iter().filter(|(name, ..)| has_pod_limits || *name != "pod-oom");
+    let cases = cases
+        .iter()
+        .filter(|(name, ..)| has_pod_limits || *name != "pod-oom");
     try_join_all(cases.map(async |(name, spec, code, words)| {
         scenario.create(name, spec).await?;
         let status = scenario.fails(name, code, words).await?;
-        assert_eq!((blame(&status), counters(&status)), (Some((ErrorKind::User, "")), [1, 0, 0]), "{name}");
+        assert_eq!(
+            (blame(&status), counters(&status)),
+            (Some((ErrorKind::User, "")), [1, 0, 0]),
+            "{name}"
+        );
         recorder.save(name, false).await
     }))
     .await?;
@@ -188,12 +244,18 @@ async fn on_out_of_memory_raises_the_pods_own_limit() -> Test {
             .await
             .map(drop);
     }
-    let both = whole.clone().with(&format!("{MAIN}.resources.limits.memory"), "32Mi");
-    try_join_all([("whole", whole), ("both", both)].iter().map(async |(name, spec)| {
-        scenario.create(name, spec).await?;
-        assert_eq!(counters(&scenario.reaches(name, "Completed").await?), [2, 0, 0]);
-        anyhow::Ok(())
-    }))
+    let both = whole
+        .clone()
+        .with(&format!("{MAIN}.resources.limits.memory"), "32Mi");
+    try_join_all(
+        [("whole", whole), ("both", both)]
+            .iter()
+            .map(async |(name, spec)| {
+                scenario.create(name, spec).await?;
+                assert_eq!(counters(&scenario.reaches(name, "Completed").await?), [2, 0, 0]);
+                anyhow::Ok(())
+            }),
+    )
     .await?;
     scenario.check().await.map(drop)
 }
@@ -203,13 +265,36 @@ async fn a_kubelets_rejection_is_a_denial_unless_it_lacks_room() -> Test {
     let (scenario, _operator) = Scenario::with_operator("--max-system-failures=0").await?;
     let recorder = Recorder::start(&scenario);
     let pod = |field: &str, value: Value| {
-        shell("true").with("template.spec.nodeName", "node-1").with(&format!("template.spec.{field}"), value)
+        shell("true")
+            .with("template.spec.nodeName", "node-1")
+            .with(&format!("template.spec.{field}"), value)
     };
-    let sysctl = pod("securityContext.sysctls", json!([{"name": "kernel.msgmax", "value": "65536"}]));
+    let sysctl = pod(
+        "securityContext.sysctls",
+        json!([{"name": "kernel.msgmax", "value": "65536"}]),
+    );
     let cases = [
-        ("sysctl", sysctl.clone(), "AdmissionDenied", "Kubelet", "kernel.msgmax"),
-        ("job", as_job(sysctl), "AdmissionDenied", "Kubelet", "SysctlForbidden"),
-        ("other-os", pod("os.name", json!("windows")), "AdmissionDenied", "Kubelet", "PodOSNotSupported"),
+        (
+            "sysctl",
+            sysctl.clone(),
+            "AdmissionDenied",
+            "Kubelet",
+            "kernel.msgmax",
+        ),
+        (
+            "job",
+            as_job(sysctl),
+            "AdmissionDenied",
+            "Kubelet",
+            "SysctlForbidden",
+        ),
+        (
+            "other-os",
+            pod("os.name", json!("windows")),
+            "AdmissionDenied",
+            "Kubelet",
+            "PodOSNotSupported",
+        ),
         (
             "no-room",
             pod("containers.0.resources.requests.cpu", json!(1000)),
@@ -227,7 +312,10 @@ async fn a_kubelets_rejection_is_a_denial_unless_it_lacks_room() -> Test {
     ];
     for (name, spec, code, cause, words) in cases {
         scenario.create(name, &spec).await?;
-        assert_eq!(blame(&scenario.fails(name, code, words).await?).map(|(_, cause)| cause), Some(cause));
+        assert_eq!(
+            blame(&scenario.fails(name, code, words).await?).map(|(_, cause)| cause),
+            Some(cause)
+        );
         if name != "job" {
             recorder.save(name, false).await?;
         }

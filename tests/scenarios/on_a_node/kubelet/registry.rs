@@ -24,21 +24,36 @@ impl Registry {
     /// It answers 503 at first.
     pub async fn start() -> Result<Self> {
         let ctr = async |arguments: &str| {
-            run(Command::new("ctr").arg("--namespace=k8s.io").args(arguments.split(' ')), "").await
+            run(
+                Command::new("ctr")
+                    .arg("--namespace=k8s.io")
+                    .args(arguments.split(' ')),
+                "",
+            )
+            .await
         };
         let listing = ctr("images list name==docker.io/library/busybox:1.35").await?;
-        let columns: Vec<_> = listing.lines().nth(1).context("no image")?.split_whitespace().collect();
-        let (media_type, digest) = (columns[1].to_owned(), columns[2].to_owned());
+        let columns: Vec<_> = listing
+            .lines()
+            .nth(1)
+            .context("no image")?
+            .split_whitespace()
+            .collect();
+        let media_type = columns[1].to_owned();
+        let digest = columns[2].to_owned();
         let manifest = ctr(&format!("content get {digest}")).await?;
         let (mode, modes) = watch::channel(Mode::Failing);
         let server = serve(None, move |_| {
-            let (mut modes, manifest) = (modes.clone(), manifest.clone());
+            let mut modes = modes.clone();
+            let manifest = manifest.clone();
             let response = Response::builder()
                 .header("content-type", &media_type)
                 .header("docker-content-digest", &digest);
             async move {
                 let mode = *modes.wait_for(|mode| *mode != Mode::Stalled).await?;
-                Ok(response.status(if mode == Mode::Serving { 200 } else { 503 }).body(full(manifest))?)
+                Ok(response
+                    .status(if mode == Mode::Serving { 200 } else { 503 })
+                    .body(full(manifest))?)
             }
         })
         .await?;

@@ -38,8 +38,11 @@ pub struct Group {
 
 impl Group {
     pub fn start_parameters(&self, config: &Ray, role: Role) -> BTreeMap<String, String> {
-        let defaults =
-            if role == Role::Head { &config.defaults.head_node } else { &config.defaults.worker_node };
+        let defaults = if role == Role::Head {
+            &config.defaults.head_node
+        } else {
+            &config.defaults.worker_node
+        };
         let mut parameters = match &defaults.start_parameters {
             _ if !self.ray_start_params.is_empty() => self.ray_start_params.clone(),
             Some(configured) => configured.clone(),
@@ -49,27 +52,46 @@ impl Group {
             parameters.entry(name.to_owned()).or_insert(value.to_owned());
         };
         let address = defaults.ip_address.as_deref().unwrap_or("$MY_POD_IP");
-        fill("node-ip-address", if address.is_empty() { &config.node_ip_address } else { address });
+        fill(
+            "node-ip-address",
+            if address.is_empty() {
+                &config.node_ip_address
+            } else {
+                address
+            },
+        );
         if !config.enable_usage_stats {
             fill("disable-usage-stats", "true");
         }
         if role == Role::Head {
-            fill("include-dashboard", &config.include_dashboard.unwrap_or(true).to_string());
-            fill("dashboard-host", config.dashboard_host.as_deref().unwrap_or("0.0.0.0"));
+            fill(
+                "include-dashboard",
+                &config.include_dashboard.unwrap_or(true).to_string(),
+            );
+            fill(
+                "dashboard-host",
+                config.dashboard_host.as_deref().unwrap_or("0.0.0.0"),
+            );
         }
         parameters
     }
 
     pub fn template(&self, parts: &Parts<'_>, role: Role) -> Result<Value, Fault> {
         let parts = parts.with_task(|task| {
-            let (own, of_the_task) =
-                (self.extended_resources.0.clone(), task.template.extended_resources.get_or_insert_default());
+            let own = self.extended_resources.0.clone();
+            let of_the_task = task.template.extended_resources.get_or_insert_default();
             of_the_task.gpu_accelerator = own.gpu_accelerator.or(of_the_task.gpu_accelerator.take());
             of_the_task.shared_memory = own.shared_memory.or(of_the_task.shared_memory.take());
         });
-        let (mut pod, config) = (parts.pod()?, &parts.task.settings.files.plugins.ray);
+        let mut pod = parts.pod()?;
+        let config = &parts.task.settings.files.plugins.ray;
         let container = primary(&mut pod);
-        container["name"] = if role == Role::Head { HEAD_CONTAINER } else { "ray-worker" }.into();
+        container["name"] = if role == Role::Head {
+            HEAD_CONTAINER
+        } else {
+            "ray-worker"
+        }
+        .into();
         container["args"] = Value::Null;
         let ports = [("redis", 6379), ("head", 10001), ("dashboard", 8265)];
         append(
@@ -90,8 +112,9 @@ impl Group {
             (Role::Head, None) => {}
         }
         parts.lay_group_over(&mut pod, &self.k8s_pod)?;
-        pod["spec"]["serviceAccountName"] =
-            parts.service_account(config.service_account.as_deref().unwrap_or("default")).into();
+        pod["spec"]["serviceAccountName"] = parts
+            .service_account(config.service_account.as_deref().unwrap_or("default"))
+            .into();
         Ok(pod)
     }
 }
@@ -117,10 +140,16 @@ fn make_a_worker(pod: &mut Value) {
 
 fn add_logs_sidecar(pod: &mut Value, mut sidecar: Value) {
     let mounts = primary(pod)["volumeMounts"].as_array().into_iter().flatten();
-    let existing = mounts.into_iter().find(|mount| mount["mountPath"] == STATE_FOLDER).cloned();
+    let existing = mounts
+        .into_iter()
+        .find(|mount| mount["mountPath"] == STATE_FOLDER)
+        .cloned();
     let mut mount = existing.unwrap_or_else(|| {
         let mount = json!({"name": "system-ray-state", "mountPath": STATE_FOLDER});
-        append(&mut pod["spec"]["volumes"], [json!({"name": mount["name"], "emptyDir": {}})]);
+        append(
+            &mut pod["spec"]["volumes"],
+            [json!({"name": mount["name"], "emptyDir": {}})],
+        );
         append(&mut primary(pod)["volumeMounts"], [mount.clone()]);
         mount
     });
@@ -134,19 +163,30 @@ fn add_logs_sidecar(pod: &mut Value, mut sidecar: Value) {
 pub fn submitter(parts: &Parts<'_>, head: &Value) -> Result<Value, Fault> {
     let parts = parts.uninterruptible().with_task(|task| {
         task.template.extended_resources = None;
-        task.template.security_context.iter_mut().for_each(|context| context.secrets.clear());
+        task.template
+            .security_context
+            .iter_mut()
+            .for_each(|context| context.secrets.clear());
     });
     let mut pod = parts.pod_with(|container| container.resources = None)?;
     let mut container = primary(&mut pod).take();
-    for field in ["command", "args", "ports", "readinessProbe", "livenessProbe", "startupProbe", "lifecycle"]
-    {
+    for field in [
+        "command",
+        "args",
+        "ports",
+        "readinessProbe",
+        "livenessProbe",
+        "startupProbe",
+        "lifecycle",
+    ] {
         container[field] = Value::Null;
     }
     container["name"] = "ray-job-submitter".into();
     container["image"] = head["spec"]["containers"][0]["image"].clone();
     container["resources"] =
         json!({"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}});
-    (pod["spec"]["containers"], pod["spec"]["initContainers"]) = (json!([container]), Value::Null);
+    pod["spec"]["containers"] = json!([container]);
+    pod["spec"]["initContainers"] = Value::Null;
     pod["spec"]["imagePullSecrets"] = head["spec"]["imagePullSecrets"].clone();
     Ok(pod)
 }

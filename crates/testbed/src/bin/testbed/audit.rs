@@ -39,9 +39,12 @@ impl Audit {
         let mut requests = Requests::default();
         for line in BufReader::new(self.0).lines() {
             // The first and the last line may be cut.
-            let Ok(entry) = serde_json::from_str::<Value>(&line?) else { continue };
+            let Ok(entry) = serde_json::from_str::<Value>(&line?) else {
+                continue;
+            };
             let text = |pointer| entry.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-            let (verb, resource) = (text("/verb"), text("/objectRef/resource"));
+            let verb = text("/verb");
+            let resource = text("/objectRef/resource");
             let in_scope = namespace.is_none_or(|namespace| text("/objectRef/namespace") == namespace);
             if text("/userAgent").starts_with(user_agent)
                 && in_scope

@@ -26,51 +26,72 @@ pub struct BareClient {
 impl BareClient {
     /// `namespace` has an action that the operator has finished.
     pub async fn imitating(cluster: &Cluster, namespace: &str) -> Result<Self> {
-        let model = cluster.get(&format!("/api/v1/namespaces/{namespace}/pods/task-0-0")).await?;
-        let mut action =
-            cluster.get(&format!("/apis/flyte.org/v1/namespaces/{namespace}/taskactions/task-0")).await?;
+        let model = cluster
+            .get(&format!("/api/v1/namespaces/{namespace}/pods/task-0-0"))
+            .await?;
+        let mut action = cluster
+            .get(&format!(
+                "/apis/flyte.org/v1/namespaces/{namespace}/taskactions/task-0"
+            ))
+            .await?;
         let metadata = json!({
             "labels": model["metadata"]["labels"],
             "annotations": model["metadata"]["annotations"],
             "ownerReferences": model["metadata"]["ownerReferences"],
             "finalizers": [FINALIZER],
         });
-        let spec = scripted("")["template"]["spec"].take().with("restartPolicy", "Never");
+        let spec = scripted("")["template"]["spec"]
+            .take()
+            .with("restartPolicy", "Never");
         let mut cluster = cluster.clone();
         cluster.config.auth_info.token = Some(cluster.operator_token.clone().into());
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
-        Ok(Self { cluster: cluster.with_own_client()?, pod, status: action["status"].take() })
+        Ok(Self {
+            cluster: cluster.with_own_client()?,
+            pod,
+            status: action["status"].take(),
+        })
     }
 
     /// Returns after its last request for `count` tasks.
     pub async fn serve(&self, namespace: &str, count: usize) -> Result<()> {
         let client = || self.cluster.client.clone();
-        let (pods, actions) = (Collection::of::<Pod>(client()), Collection::of::<TaskAction>(client()));
+        let pods = Collection::of::<Pod>(client());
+        let actions = Collection::of::<TaskAction>(client());
         let text = |value: &Value| value.as_str().map(str::to_owned).context("not a string");
         let new = self
             .cluster
             .follow::<TaskAction>(namespace)
             .filter(|(action, _)| ready(action["status"]["conditions"].is_null()));
-        let launch = new.take(count).map(Ok).try_for_each_concurrent(IN_FLIGHT, async |(action, _)| {
-            let metadata = &action["metadata"];
-            let pod = (self.pod.clone())
-                .with("metadata.name", &metadata["name"])
-                .with("metadata.annotations.version", &metadata["resourceVersion"])
-                .with("metadata.ownerReferences.0.name", &metadata["name"])
-                .with("metadata.ownerReferences.0.uid", &metadata["uid"]);
-            pods.create(namespace, &pod).await?;
-            anyhow::Ok(())
-        });
+        let launch = new
+            .take(count)
+            .map(Ok)
+            .try_for_each_concurrent(IN_FLIGHT, async |(action, _)| {
+                let metadata = &action["metadata"];
+                let pod = (self.pod.clone())
+                    .with("metadata.name", &metadata["name"])
+                    .with("metadata.annotations.version", &metadata["resourceVersion"])
+                    .with("metadata.ownerReferences.0.name", &metadata["name"])
+                    .with("metadata.ownerReferences.0.uid", &metadata["uid"]);
+                pods.create(namespace, &pod).await?;
+                anyhow::Ok(())
+            });
         let ended = self.cluster.follow::<Pod>(namespace).filter(|(pod, _)| {
             ready(pod["status"]["phase"] == "Succeeded" && pod["metadata"]["finalizers"].is_array())
         });
-        let finish = ended.take(count).map(Ok).try_for_each_concurrent(IN_FLIGHT, async |(pod, _)| {
-            let metadata = &pod["metadata"];
-            let key = Key::new(namespace, text(&metadata["name"])?);
-            actions.put_status(&key, &text(&metadata["annotations"]["version"])?, &self.status).await?;
-            pods.remove_finalizers_and_managed_fields(&key, &text(&metadata["uid"])?, &[FINALIZER]).await?;
-            anyhow::Ok(())
-        });
+        let finish = ended
+            .take(count)
+            .map(Ok)
+            .try_for_each_concurrent(IN_FLIGHT, async |(pod, _)| {
+                let metadata = &pod["metadata"];
+                let key = Key::new(namespace, text(&metadata["name"])?);
+                actions
+                    .put_status(&key, &text(&metadata["annotations"]["version"])?, &self.status)
+                    .await?;
+                pods.remove_finalizers_and_managed_fields(&key, &text(&metadata["uid"])?, &[FINALIZER])
+                    .await?;
+                anyhow::Ok(())
+            });
         tokio::try_join!(launch, finish).map(drop)
     }
 }

@@ -27,8 +27,16 @@ const ROUNDS: usize = 3;
 const SETTLE: Duration = Duration::from_secs(8);
 
 /// `make bench` runs these. `large` takes half an hour, and `flyte` needs Flyte, so they run only when named.
-const PARTS: [&str; 8] =
-    ["speed", "scale", "waiters", "templates", "flyte-memory", "tenants", "strangers", "takeover"];
+const PARTS: [&str; 8] = [
+    "speed",
+    "scale",
+    "waiters",
+    "templates",
+    "flyte-memory",
+    "tenants",
+    "strangers",
+    "takeover",
+];
 
 pub async fn run(only: Option<&str>) -> Result<()> {
     for part in only.as_ref().map_or(&PARTS[..], std::slice::from_ref) {
@@ -53,8 +61,16 @@ pub async fn run(only: Option<&str>) -> Result<()> {
 /// As the chart runs it: cluster-wide, with its permissions, and a lease.
 pub async fn replica(cluster: &Cluster) -> Result<Operator> {
     let path = cluster.folder.join("operator.kubeconfig");
-    std::fs::write(&path, cluster.kubeconfig_as(&json!({"token": cluster.operator_token}))?.to_string())?;
-    Operator::start(&built(OURS)?, &path, &["--leader-elect"]).await?.ready().await
+    std::fs::write(
+        &path,
+        cluster
+            .kubeconfig_as(&json!({"token": cluster.operator_token}))?
+            .to_string(),
+    )?;
+    Operator::start(&built(OURS)?, &path, &["--leader-elect"])
+        .await?
+        .ready()
+        .await
 }
 
 pub async fn leading(operator: Operator) -> Result<Operator> {
@@ -64,7 +80,9 @@ pub async fn leading(operator: Operator) -> Result<Operator> {
 
 async fn speed(cluster: &Cluster) -> Result<()> {
     let mut operator = leading(replica(cluster).await?).await?;
-    let (mut alone, mut bursts, mut floors) = ([vec![], vec![]], [vec![], vec![]], vec![]);
+    let mut alone = [vec![], vec![]];
+    let mut bursts = [vec![], vec![]];
+    let mut floors = vec![];
     let mut model = String::new();
     for (kind, times) in [Kind::Action, Kind::Job].into_iter().zip(&mut alone) {
         let mut load = Load::new(cluster, kind).await?;
@@ -78,10 +96,15 @@ async fn speed(cluster: &Cluster) -> Result<()> {
     }
     let bare = BareClient::imitating(cluster, &model).await?;
     for round in 1..=ROUNDS {
-        let controllers = [(Kind::Action, OURS, operator.pid), (Kind::Job, THEIRS, cluster.pid_of(THEIRS)?)];
+        let controllers = [
+            (Kind::Action, OURS, operator.pid),
+            (Kind::Job, THEIRS, cluster.pid_of(THEIRS)?),
+        ];
         for ((kind, agent, process), results) in controllers.iter().zip(&mut bursts) {
             let mut load = Load::new(cluster, *kind).await?;
-            let (audit, cpu_before, began) = (Audit::from_now(cluster)?, cpu(*process)?, Timestamp::now());
+            let audit = Audit::from_now(cluster)?;
+            let cpu_before = cpu(*process)?;
+            let began = Timestamp::now();
             let rate = f64::from(BURST) / load.run(BURST.try_into()?, "exit 0").await?.as_secs_f64();
             sleep(SETTLE).await;
             let cpu = cpu(*process)?.saturating_sub(cpu_before).as_secs_f64() * 1000.0 / f64::from(BURST);
@@ -92,34 +115,58 @@ async fn speed(cluster: &Cluster) -> Result<()> {
         }
         operator.stop(Signal::TERM).await?;
         let mut load = Load::new(cluster, Kind::Action).await?;
-        let (namespace, count, began) = (load.namespace.clone(), BURST.try_into()?, Instant::now());
+        let namespace = load.namespace.clone();
+        let count = BURST.try_into()?;
+        let began = Instant::now();
         tokio::try_join!(load.run(count, "exit 0"), bare.serve(&namespace, count))?;
         floors.push(f64::from(BURST) / began.elapsed().as_secs_f64());
         eprintln!("round {round}, the bare client: {floors:.0?} tasks/s");
         operator = leading(replica(cluster).await?).await?;
         sleep(SETTLE).await;
     }
-    println!("{:<36}{:>10}{:>16}{:>8}", "median", "operator", "Job controller", "ratio");
+    println!(
+        "{:<36}{:>10}{:>16}{:>8}",
+        "median", "operator", "Job controller", "ratio"
+    );
     compare("one task alone, ms", alone);
-    for (column, what) in
-        ["burst of 1,000, tasks a second", "  until its last request", "requests a task", "CPU a task, ms"]
-            .iter()
-            .enumerate()
+    for (column, what) in [
+        "burst of 1,000, tasks a second",
+        "  until its last request",
+        "requests a task",
+        "CPU a task, ms",
+    ]
+    .iter()
+    .enumerate()
     {
-        compare(what, bursts.each_ref().map(|rounds| rounds.iter().map(|round| round[column]).collect()));
+        compare(
+            what,
+            bursts
+                .each_ref()
+                .map(|rounds| rounds.iter().map(|round| round[column]).collect()),
+        );
     }
 
-    println!("{:<36}{:>10}{:>16}{:>8}", "median", "operator", "bare client", "ratio");
-    compare("burst until its last request", [bursts[0].iter().map(|round| round[1]).collect(), floors]);
+    println!(
+        "{:<36}{:>10}{:>16}{:>8}",
+        "median", "operator", "bare client", "ratio"
+    );
+    compare(
+        "burst until its last request",
+        [bursts[0].iter().map(|round| round[1]).collect(), floors],
+    );
 
-    let (mut load, audit) = (Load::new(cluster, Kind::Action).await?, Audit::from_now(cluster)?);
+    let mut load = Load::new(cluster, Kind::Action).await?;
+    let audit = Audit::from_now(cluster)?;
     load.run(100, "run 3000 exit 0").await?;
     sleep(SETTLE).await;
     let requests = audit.requests(OURS, Some(&load.namespace))?;
-    println!("requests for a task that is seen running: {:.2}", requests.per_task(100));
+    println!(
+        "requests for a task that is seen running: {:.2}",
+        requests.per_task(100)
+    );
 
-    let (mut flood, mut bystander) =
-        (Load::new(cluster, Kind::Action).await?, Load::new(cluster, Kind::Action).await?);
+    let mut flood = Load::new(cluster, Kind::Action).await?;
+    let mut bystander = Load::new(cluster, Kind::Action).await?;
     let lone_task = async {
         sleep(Duration::from_secs(2)).await;
         bystander.run(1, "exit 0").await
@@ -152,7 +199,10 @@ async fn takeover(cluster: &Cluster) -> Result<()> {
             slowest = slowest.max(began.elapsed());
         }
         println!("slowest of {ROUNDS} takeovers after {what}: {slowest:.1?}");
-        ensure!(slowest < Duration::from_secs(promised), "the manual promises {promised} s");
+        ensure!(
+            slowest < Duration::from_secs(promised),
+            "the manual promises {promised} s"
+        );
     }
     Ok(())
 }

@@ -48,7 +48,8 @@ pub async fn run() -> Result<()> {
         scenario.kubectl_with("apply -f -", &example).await?;
     }
     println!();
-    let (began, mut shown) = (Instant::now(), HashMap::new());
+    let began = Instant::now();
+    let mut shown = HashMap::new();
     eventually(async || {
         let mut all_ended = true;
         for (name, _) in EXAMPLES {
@@ -76,17 +77,29 @@ pub async fn run() -> Result<()> {
     })
     .await?;
 
-    print!("\n$ kubectl get taskactions\n{}", scenario.kubectl("get taskactions").await?);
+    print!(
+        "\n$ kubectl get taskactions\n{}",
+        scenario.kubectl("get taskactions").await?
+    );
     for arguments in ["why denied", "preview -f examples/denied.yaml"] {
         let mut plugin = scenario.cluster.tool(built("kubectl-taskaction")?);
         let said = output(
-            plugin.current_dir(repository("")).args(["-n", &scenario.namespace]).args(arguments.split(' ')),
+            plugin
+                .current_dir(repository(""))
+                .args(["-n", &scenario.namespace])
+                .args(arguments.split(' ')),
             b"",
         )
         .await?;
-        let (hidden, shown) =
-            if said.stderr.is_empty() { ("", said.stdout) } else { (" >/dev/null", said.stderr) };
-        print!("\n$ kubectl taskaction {arguments}{hidden}\n{}", String::from_utf8(shown)?);
+        let (hidden, shown) = if said.stderr.is_empty() {
+            ("", said.stdout)
+        } else {
+            (" >/dev/null", said.stderr)
+        };
+        print!(
+            "\n$ kubectl taskaction {arguments}{hidden}\n{}",
+            String::from_utf8(shown)?
+        );
     }
     for (name, ending) in EXAMPLES {
         scenario.reaches(name, ending).await?;

@@ -31,10 +31,13 @@ pub async fn run() -> Result<()> {
     let cluster = Cluster::shared().await?;
     let _node = StandIn::start(&cluster, "flyte");
     let pods = json!({"template": {"spec": {"nodeName": node::NAME}}});
-    cluster.call("PATCH", "/api/v1/namespaces/flyte/podtemplates/default", &pods).await?;
+    cluster
+        .call("PATCH", "/api/v1/namespaces/flyte/podtemplates/default", &pods)
+        .await?;
     let settings = [("config", "operator"), ("flyte-config", "flyte")]
         .map(|(flag, file)| format!("--{flag}={}/{file}.yaml", folder.display()));
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let mut ours = Vec::new();
+    let mut theirs = Vec::new();
     for pair in 0..PAIRS {
         let mut operator = Operator::start(&built("taskaction-operator")?, &cluster.kubeconfig(), &settings)
             .await?
@@ -51,15 +54,29 @@ pub async fn run() -> Result<()> {
         // The executor renews its Lease meanwhile, so this can meet a conflict.
         let park = format!("replace -f {}/lease.yaml", folder.display());
         eventually(async || cluster.kubectl(&park).await).await?;
-        signal(fs::read_to_string(folder.join("manager.pid"))?.trim().parse()?, Signal::KILL)?;
+        signal(
+            fs::read_to_string(folder.join("manager.pid"))?.trim().parse()?,
+            Signal::KILL,
+        )?;
         sleep(SETTLE).await;
         eventually(async || http_get("127.0.0.1:8090", "/readyz").await).await?;
     }
-    println!("{:<36}{:>10}{:>16}{:>8}", "median", "operator", "Flyte's", "ratio");
-    for (column, what) in
-        ["burst of 200, tasks a second", "  until its last request", "requests a task"].iter().enumerate()
+    println!(
+        "{:<36}{:>10}{:>16}{:>8}",
+        "median", "operator", "Flyte's", "ratio"
+    );
+    for (column, what) in [
+        "burst of 200, tasks a second",
+        "  until its last request",
+        "requests a task",
+    ]
+    .iter()
+    .enumerate()
     {
-        compare(what, [&ours, &theirs].map(|bursts| bursts.iter().map(|burst| burst[column]).collect()));
+        compare(
+            what,
+            [&ours, &theirs].map(|bursts| bursts.iter().map(|burst| burst[column]).collect()),
+        );
     }
     Ok(())
 }
@@ -67,14 +84,26 @@ pub async fn run() -> Result<()> {
 /// Tasks a second until the last success and until the last request, and the requests that each took.
 async fn burst(cluster: &Cluster, run: &str, user_agent: &str) -> Result<[f64; 3]> {
     let actions = prepare(run).await?;
-    let mut left: HashSet<_> = actions.iter().map(|action| action["metadata"]["name"].to_string()).collect();
+    let mut left: HashSet<_> = actions
+        .iter()
+        .map(|action| action["metadata"]["name"].to_string())
+        .collect();
     let mut versions = cluster.follow::<TaskAction>("flyte").boxed();
     // The first versions are those of earlier bursts, which must not be counted in this one's time.
-    while tokio::time::timeout(Duration::from_secs(1), versions.next()).await.is_ok() {}
-    let (audit, began) = (Audit::from_now(cluster)?, Timestamp::now());
-    let submit = stream::iter(&actions).map(Ok).try_for_each_concurrent(16, async |action| {
-        cluster.call("POST", "/apis/flyte.org/v1/namespaces/flyte/taskactions", action).await.map(drop)
-    });
+    while tokio::time::timeout(Duration::from_secs(1), versions.next())
+        .await
+        .is_ok()
+    {}
+    let audit = Audit::from_now(cluster)?;
+    let began = Timestamp::now();
+    let submit = stream::iter(&actions)
+        .map(Ok)
+        .try_for_each_concurrent(16, async |action| {
+            cluster
+                .call("POST", "/apis/flyte.org/v1/namespaces/flyte/taskactions", action)
+                .await
+                .map(drop)
+        });
     let await_all = async {
         while !left.is_empty() {
             let (action, _) = versions.next().await.context("the watch ended")?;
@@ -97,8 +126,14 @@ async fn burst(cluster: &Cluster, run: &str, user_agent: &str) -> Result<[f64; 3
 /// The actions of one run. No container runs, so their outputs are written beforehand.
 async fn prepare(run: &str) -> Result<Vec<Value>> {
     let mut client = Command::new(PathBuf::from(std::env::var("FLYTE_SDK")?).join("bin/python"));
-    client.env("FLYTE_AWS_ENDPOINT", format!("http://{}:8333", std::env::var("NODE_IP")?));
-    client.envs([("FLYTE_AWS_ACCESS_KEY_ID", "key"), ("FLYTE_AWS_SECRET_ACCESS_KEY", "secret")]);
+    client.env(
+        "FLYTE_AWS_ENDPOINT",
+        format!("http://{}:8333", std::env::var("NODE_IP")?),
+    );
+    client.envs([
+        ("FLYTE_AWS_ACCESS_KEY_ID", "key"),
+        ("FLYTE_AWS_SECRET_ACCESS_KEY", "secret"),
+    ]);
     client.arg("-B").arg(repository("tests/flyte/client.py")).args([
         "prepare",
         "s3://flyte-data",

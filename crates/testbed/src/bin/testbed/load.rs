@@ -43,18 +43,31 @@ impl Load {
             Kind::Job => cluster.follow::<Job>(&namespace).boxed(),
         };
         let node = StandIn::start(cluster, &namespace);
-        Ok(Self { namespace, cluster: cluster.clone(), kind, events, submitted: 0, _node: node })
+        Ok(Self {
+            namespace,
+            cluster: cluster.clone(),
+            kind,
+            events,
+            submitted: 0,
+            _node: node,
+        })
     }
 
     /// The time from submitting `count` tasks until all have succeeded or, by the script `run`, run.
     pub async fn run(&mut self, count: usize, script: &str) -> Result<Duration> {
         let spec = scripted(script).with("template.spec.restartPolicy", "Never");
-        self.run_spec(count, &spec, if script == "run" { "Executing" } else { "Completed" }).await
+        self.run_spec(
+            count,
+            &spec,
+            if script == "run" { "Executing" } else { "Completed" },
+        )
+        .await
     }
 
     /// The time from submitting `count` tasks until each has had a condition with this reason.
     pub async fn run_spec(&mut self, count: usize, spec: &Value, reason: &str) -> Result<Duration> {
-        let (names, began) = (self.next_names(count), Instant::now());
+        let names = self.next_names(count);
+        let began = Instant::now();
         let submit = submit(&self.cluster, &self.namespace, self.kind, &names, spec);
         tokio::try_join!(submit, await_all(&mut self.events, &names, reason))?;
         Ok(began.elapsed())
@@ -73,7 +86,9 @@ impl Load {
 
     fn next_names(&mut self, count: usize) -> Vec<String> {
         self.submitted += count;
-        (self.submitted - count..self.submitted).map(|number| format!("task-{number}")).collect()
+        (self.submitted - count..self.submitted)
+            .map(|number| format!("task-{number}"))
+            .collect()
     }
 }
 
@@ -86,9 +101,10 @@ async fn submit(
 ) -> Result<()> {
     let create = async |name: &String| {
         let (path, object) = match kind {
-            Kind::Action => {
-                (format!("/apis/flyte.org/v1/namespaces/{namespace}/taskactions"), manifest(name, spec))
-            }
+            Kind::Action => (
+                format!("/apis/flyte.org/v1/namespaces/{namespace}/taskactions"),
+                manifest(name, spec),
+            ),
             Kind::Job => (
                 format!("/apis/batch/v1/namespaces/{namespace}/jobs"),
                 json!({"metadata": {"name": name}, "spec": spec}),
@@ -96,7 +112,10 @@ async fn submit(
         };
         cluster.call("POST", &path, &object).await.map(drop)
     };
-    stream::iter(names).map(Ok).try_for_each_concurrent(SUBMITTERS, create).await
+    stream::iter(names)
+        .map(Ok)
+        .try_for_each_concurrent(SUBMITTERS, create)
+        .await
 }
 
 async fn await_all(
@@ -110,11 +129,20 @@ async fn await_all(
     };
     while !left.is_empty() {
         let silence = || {
-            format!("{} are not {reason}, such as {:?}, and nothing happens", left.len(), left.iter().next())
+            format!(
+                "{} are not {reason}, such as {:?}, and nothing happens",
+                left.len(),
+                left.iter().next()
+            )
         };
-        let (task, _) =
-            timeout(LIMIT, events.next()).await.with_context(silence)?.context("the watch ended")?;
-        if task["status"]["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(is_goal)) {
+        let (task, _) = timeout(LIMIT, events.next())
+            .await
+            .with_context(silence)?
+            .context("the watch ended")?;
+        if task["status"]["conditions"]
+            .as_array()
+            .is_some_and(|conditions| conditions.iter().any(is_goal))
+        {
             left.remove(task["metadata"]["name"].as_str().unwrap_or_default());
         }
     }

@@ -27,10 +27,15 @@ const FLAGS: &str =
 pub async fn run(seed: u64) -> Result<()> {
     println!("{ACTIONS} actions under {TROUBLE:?} of trouble; repeat the draw with ONLY={seed}");
     let scenario = Scenario::new().await?;
-    let (mut draw, mut trouble) = (Rng::with_seed(seed), Rng::with_seed(!seed));
+    let mut draw = Rng::with_seed(seed);
+    let mut trouble = Rng::with_seed(!seed);
     let submit = async {
         for number in 0..ACTIONS {
-            let script = format!("run {} exit {}", draw.u32(..4000), u8::from(number % FAILING_EVERY == 0));
+            let script = format!(
+                "run {} exit {}",
+                draw.u32(..4000),
+                u8::from(number % FAILING_EVERY == 0)
+            );
             let spec = scripted(&script).with("retries", 1).with("retryBackoff", "200ms");
             let spec = if number % LIMITED_EVERY == 0 {
                 spec.with("concurrency", json!({"key": "soak", "limit": 10}))
@@ -43,13 +48,15 @@ pub async fn run(seed: u64) -> Result<()> {
         Ok(())
     };
     let disturb = async {
-        let (began, mut kills) = (Instant::now(), 0);
+        let began = Instant::now();
+        let mut kills = 0;
         let mut operator = scenario.launch(FLAGS).await?;
         while began.elapsed() < TROUBLE {
             match trouble.u8(..6) {
                 0 => {
                     operator.stop(Signal::KILL).await?;
-                    (operator, kills) = (scenario.launch(FLAGS).await?, kills + 1);
+                    operator = scenario.launch(FLAGS).await?;
+                    kills += 1;
                 }
                 1 => evict_some(&scenario).await?,
                 2 => {
@@ -68,29 +75,57 @@ pub async fn run(seed: u64) -> Result<()> {
         anyhow::Ok((operator, kills))
     };
     let ((), (_operator, kills)) = tokio::try_join!(submit, disturb)?;
-    until("every action has ended", || scenario.checker.finished() == ACTIONS).await?;
+    until("every action has ended", || {
+        scenario.checker.finished() == ACTIONS
+    })
+    .await?;
     let counts = scenario.check().await?;
     print!("{:<22}{kills:>7}\n{counts}", "kills");
-    ensure!(counts.failed == ACTIONS / FAILING_EVERY, "a passing fault killed an action");
+    ensure!(
+        counts.failed == ACTIONS / FAILING_EVERY,
+        "a passing fault killed an action"
+    );
     Ok(())
 }
 
 fn spoil_some(scenario: &Scenario, mut draw: Rng) {
-    let faults = [Fault::Refuse(429), Fault::Refuse(500), Fault::Refuse(503), Fault::Drop, Fault::LoseReply];
+    let faults = [
+        Fault::Refuse(429),
+        Fault::Refuse(500),
+        Fault::Refuse(503),
+        Fault::Drop,
+        Fault::LoseReply,
+    ];
     let share = draw.f64();
-    scenario.proxy.set(move |_| draw.choice(faults).filter(|_| draw.f64() < share).unwrap_or(Fault::None));
+    scenario.proxy.set(move |_| {
+        draw.choice(faults)
+            .filter(|_| draw.f64() < share)
+            .unwrap_or(Fault::None)
+    });
 }
 
 async fn evict_some(scenario: &Scenario) -> Result<()> {
-    let running = scenario.cluster.get(&scenario.path("pods?fieldSelector=status.phase=Running")).await?;
-    let names =
-        running["items"].as_array().into_iter().flatten().filter_map(|pod| pod["metadata"]["name"].as_str());
+    let running = scenario
+        .cluster
+        .get(&scenario.path("pods?fieldSelector=status.phase=Running"))
+        .await?;
+    let names = running["items"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|pod| pod["metadata"]["name"].as_str());
     for name in names.take(10) {
         let eviction: Value =
             json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
         // It may have ended meanwhile.
-        let _ =
-            scenario.cluster.call("POST", &scenario.path(&format!("pods/{name}/eviction")), &eviction).await;
+        let _ = scenario
+            .cluster
+            .call(
+                "POST",
+                &scenario.path(&format!("pods/{name}/eviction")),
+                &eviction,
+            )
+            .await;
     }
     Ok(())
 }

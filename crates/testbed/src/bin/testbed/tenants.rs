@@ -45,8 +45,10 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
     let mut tenant = Load::new(cluster, Kind::Action).await?;
     let arguments: Vec<_> = (0..40_000).map(|number| format!("file{number}")).collect();
     let rule = "X.exists(a, !(a in X))";
-    let job = as_job(scripted("run").with("template.spec.containers.0.args", arguments))
-        .with("resource.succeededWhen", rule.replace('X', "self.spec.template.spec.containers[0].args"));
+    let job = as_job(scripted("run").with("template.spec.containers.0.args", arguments)).with(
+        "resource.succeededWhen",
+        rule.replace('X', "self.spec.template.spec.containers[0].args"),
+    );
     let names = tenant.submit(10, &job).await?;
     neighbour.beside("10 expressions over their budget").await?;
     tenant.until(&names, "PermanentFailure").await?;
@@ -54,14 +56,26 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
     let large = scripted("exit 0").with("template.spec.containers.0.args", ["x".repeat(1_000_000)]);
     let began = Instant::now();
     let names = tenant.submit(300, &large).await?;
-    neighbour.beside("300 templates of 1 MB that are being launched").await?;
+    neighbour
+        .beside("300 templates of 1 MB that are being launched")
+        .await?;
     tenant.until(&names, "Completed").await?;
-    println!("those ended {:.0?} after the first was submitted", began.elapsed());
+    println!(
+        "those ended {:.0?} after the first was submitted",
+        began.elapsed()
+    );
     neighbour.beside("those, while their Pods are released").await?;
     sleep(Duration::from_secs(30)).await;
     neighbour.beside("those, finished").await?;
 
-    tenant.submit(1, &scripted("exit 1").with("retries", 1_000_000).with("retryBackoff", "0s")).await?;
+    tenant
+        .submit(
+            1,
+            &scripted("exit 1")
+                .with("retries", 1_000_000)
+                .with("retryBackoff", "0s"),
+        )
+        .await?;
     neighbour.beside("a million retries with no back-off").await?;
 
     let connections = try_join_all((0..1100).map(|_| TcpStream::connect(&operator.address))).await?;
@@ -75,14 +89,20 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
 async fn behind_a_quota(cluster: &Cluster, neighbour: &mut Neighbour) -> Result<()> {
     let mut tenant = Load::new(cluster, Kind::Action).await?;
     tenant.run(1, "run").await?;
-    cluster.kubectl(&format!("create quota full --hard=pods=1 --namespace={}", tenant.namespace)).await?;
+    cluster
+        .kubectl(&format!(
+            "create quota full --hard=pods=1 --namespace={}",
+            tenant.namespace
+        ))
+        .await?;
     let probe = json!({"metadata": {"name": "probe"}, "spec": scripted("")["template"]["spec"]});
     await_refusal(cluster, &tenant.namespace, &probe, "exceeded quota").await?;
     let names = tenant.submit(2000, &scripted("run")).await?;
     neighbour.beside("2,000 actions that meet a full quota").await?;
     tenant.until(&names, "Queued").await?;
     sleep(Duration::from_secs(5)).await;
-    let (audit, quiet) = (Audit::from_now(cluster)?, Duration::from_secs(75));
+    let audit = Audit::from_now(cluster)?;
+    let quiet = Duration::from_secs(75);
     sleep(quiet).await;
     println!(
         "requests in {quiet:?} while those wait: {:?}",
@@ -103,12 +123,21 @@ async fn behind_a_slow_webhook(cluster: &Cluster, neighbour: &mut Neighbour) -> 
     tenant.run(2, "run").await?;
     let _webhook = slow_webhook(&tenant.namespace).await?;
     tenant.submit(2000, &scripted("run")).await?;
-    let (namespace, began) = (tenant.namespace.clone(), Instant::now());
+    let namespace = tenant.namespace.clone();
+    let began = Instant::now();
     let abort = format!("/apis/flyte.org/v1/namespaces/{namespace}/taskactions/task-0");
-    cluster.call("PATCH", &abort, &json!({"spec": {"abort": true}})).await?;
+    cluster
+        .call("PATCH", &abort, &json!({"spec": {"abort": true}}))
+        .await?;
     tenant.until(&["task-0".to_owned()], "Aborted").await?;
-    let (abort, began) = (began.elapsed(), Instant::now());
-    node::exit(cluster, &format!("/api/v1/namespaces/{namespace}/pods/task-1-0"), 0).await?;
+    let abort = began.elapsed();
+    let began = Instant::now();
+    node::exit(
+        cluster,
+        &format!("/api/v1/namespaces/{namespace}/pods/task-1-0"),
+        0,
+    )
+    .await?;
     tenant.until(&["task-1".to_owned()], "Completed").await?;
     println!(
         "behind 2,000 launches and a 10 s webhook: an abort {abort:.0?}, a result {:.0?}",

@@ -49,18 +49,31 @@ const CASES: &[(&str, &str)] = &[
 
 /// The verdict on one version, and whether it ends the workload.
 fn evaluate(pod: &Value, events: &[EventSummary]) -> (String, bool) {
-    let view = PodView::new(&serde_json::from_value(pod.clone()).unwrap(), StartGrace::default());
-    let latest =
-        events.iter().rfind(|event| view.start_events.is_some() && is_about_the_start(&event.reason));
+    let view = PodView::new(
+        &serde_json::from_value(pod.clone()).unwrap(),
+        StartGrace::default(),
+    );
+    let latest = events
+        .iter()
+        .rfind(|event| view.start_events.is_some() && is_about_the_start(&event.reason));
     let (state, step) = if let (State::Ended { .. }, Some(container)) =
         (view.state(None), &view.details().may_have_been_killed)
     {
-        (crate::pod::silent_kill::apply(view.state(None), container, events), None)
+        (
+            crate::pod::silent_kill::apply(view.state(None), container, events),
+            None,
+        )
     } else {
         view.progress(None, latest, StartGrace::default())
     };
     let summary = format!("{} {}", summarize(&state), step.map_or("", |step| step.name()));
-    (summary.trim().to_owned(), matches!(state, State::Ended { .. } | State::Lost { .. } | State::Refused(_)))
+    (
+        summary.trim().to_owned(),
+        matches!(
+            state,
+            State::Ended { .. } | State::Lost { .. } | State::Refused(_)
+        ),
+    )
 }
 
 fn folder() -> PathBuf {
@@ -70,7 +83,9 @@ fn folder() -> PathBuf {
 /// Each version is judged by itself, as it is by an operator that starts at that moment.
 fn judge_each_version(name: &str) -> Vec<(String, bool)> {
     let text = fs::read_to_string(folder().join(format!("{name}.jsonl"))).unwrap();
-    let objects = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let objects = text
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap());
     let (pods, events): (Vec<_>, Vec<_>) = objects.partition(|object| object["kind"] == "Pod");
     let events = EventSummary::in_order(serde_json::from_value(events.into()).unwrap());
     pods.iter().map(|pod| evaluate(pod, &events)).collect()
@@ -83,7 +98,9 @@ fn the_last_version_gets_the_verdict_and_no_earlier_one_gets_another_end() {
         let verdicts = judge_each_version(name);
         assert_eq!(verdicts.last().unwrap().0, *expected, "{name}");
         assert!(
-            verdicts.iter().all(|(verdict, is_an_end)| !is_an_end || verdict == expected),
+            verdicts
+                .iter()
+                .all(|(verdict, is_an_end)| !is_an_end || verdict == expected),
             "{name}: {verdicts:?}"
         );
     }
@@ -95,7 +112,10 @@ fn a_crashing_sidecar_stays_blocked_between_its_restarts() {
     let mut verdicts = judge_each_version("crashing-sidecar");
     verdicts.dedup();
     assert_eq!(
-        verdicts.iter().filter(|(verdict, _)| verdict.starts_with("blocked")).count(),
+        verdicts
+            .iter()
+            .filter(|(verdict, _)| verdict.starts_with("blocked"))
+            .count(),
         1,
         "{verdicts:?}"
     );
