@@ -2,6 +2,11 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kapp.k14s.io/delete-strategy: orphan
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: taskactions.flyte.org
 spec:
   group: flyte.org
@@ -238,7 +243,7 @@ spec:
                 - message: "what runs cannot be changed: create a new TaskAction"
                   rule: self == oldSelf
               primaryContainer:
-                description: "The container whose exit decides the outcome. Default: the first."
+                description: "The container whose exit alone decides the outcome; the others are then stopped. Default: all must succeed."
                 maxLength: 63
                 minLength: 1
                 nullable: true
@@ -560,6 +565,9 @@ spec:
                 description: The number of the current attempt, from 1.
                 format: int32
                 type: integer
+              awaitsAllContainers:
+                description: Its Pods have several containers, which must all succeed.
+                type: boolean
               cacheStatus:
                 description: "Flyte: a core.CatalogCacheStatus, as a number."
                 format: int32
@@ -713,7 +721,9 @@ spec:
                 format: int32
                 type: integer
               result:
-                description: "After a success: the termination message of the primary container."
+                description: |-
+                  After a success: the termination message of the primary container. One that was too long begins with
+                  "[cut to N bytes]".
                 nullable: true
                 type: string
               signalValue:

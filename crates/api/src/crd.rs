@@ -35,6 +35,14 @@ const FIXED_AT_CREATION: [&str; 14] = [
     "podTemplateName",
 ];
 
+/// Deleting the CRD deletes every action, so no deployment tool may do that by itself.
+const NEVER_PRUNE: [(&str, &str); 4] = [
+    ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
+    ("helm.sh/resource-policy", "keep"),
+    ("kapp.k14s.io/delete-strategy", "orphan"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+];
+
 /// Name, type, path, and whether only `-o wide` shows it.
 const COLUMNS: [(&str, &str, &str, bool); 13] = [
     ("Run", "string", ".spec.runName", false),
@@ -85,6 +93,11 @@ const COLUMNS: [(&str, &str, &str, bool); 13] = [
 
 pub fn crd() -> CustomResourceDefinition {
     let mut crd = TaskAction::crd();
+    crd.metadata.annotations = Some(
+        NEVER_PRUNE
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .into(),
+    );
     for version in &mut crd.spec.versions {
         version.additional_printer_columns = Some(COLUMNS.into_iter().map(column).collect());
         version.selectable_fields = Some(vec![SelectableField {

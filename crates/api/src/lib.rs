@@ -38,8 +38,10 @@ pub const GROUP_PREFIX: &str = "flyte.org/";
 pub const QUEUE_LABEL_PREFIX: &str = "kueue.x-k8s.io/";
 /// Makes the deletion of an action wait for workloads that the garbage collector cannot reach.
 pub const WORKLOADS_FINALIZER: &str = "taskaction.flyte.org/workloads";
-/// On a Pod: names the container whose exit decides the outcome. Without it, the first does.
+/// On a Pod: names the container that has the task's log and its result. Without it, that is the first.
 pub const PRIMARY_ANNOTATION: &str = "primary_container_name";
+/// On a Pod: the containers that must all succeed, with commas between. Without it, the primary one alone decides.
+pub const AWAITED_ANNOTATION: &str = "pod.taskaction.flyte.org/awaited-containers";
 /// The reason of the Event that says that the API server refuses our writes to an action. That is true for
 /// as long as the action has the resource version that the Event names.
 pub const UPDATE_REFUSED: &str = "UpdateRefused";

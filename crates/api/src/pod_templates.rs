@@ -71,15 +71,6 @@ pub fn containers(spec: &mut Map<String, Value>) -> impl Iterator<Item = &mut Ma
         .filter_map(Value::as_object_mut)
 }
 
-/// Makes the kubelet put the end of a failed container's log in its status, so that we need not read it.
-pub fn report_logs_on_error(spec: &mut Map<String, Value>) {
-    for container in containers(spec) {
-        container
-            .entry("terminationMessagePolicy")
-            .or_insert("FallbackToLogsOnError".into());
-    }
-}
-
 /// Gives every container these variables, unless it has them. They go first, so that its own can refer to them.
 pub fn add_variables(spec: &mut Map<String, Value>, variables: &[(&str, String)]) {
     for container in containers(spec) {

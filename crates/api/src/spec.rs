@@ -31,7 +31,7 @@ pub struct TaskActionSpec {
     #[serde(default)]
     #[schemars(schema_with = "pod_template_schema")]
     pub template: Option<RawJson>,
-    /// The container whose exit decides the outcome. Default: the first.
+    /// The container whose exit alone decides the outcome; the others are then stopped. Default: all must succeed.
     #[schemars(length(min = 1, max = 63))]
     pub primary_container: Option<String>,
     /// Any namespaced object to run as the task, of a kind that the operator allows.

@@ -21,10 +21,13 @@ pub struct TaskActionStatus {
     pub conditions: Vec<Condition>,
     /// The generation of the spec that this status answers, or -1 before the operator has seen the action.
     pub observed_generation: Option<i64>,
-    /// After a success: the termination message of the primary container.
+    /// After a success: the termination message of the primary container. One that was too long begins with
+    /// "[cut to N bytes]".
     pub result: Option<String>,
     /// The action has been given a slot under its concurrency limit.
     pub admitted: bool,
+    /// Its Pods have several containers, which must all succeed.
+    pub awaits_all_containers: bool,
     /// The latest changes of phase, oldest first.
     pub phase_history: Vec<PhaseTransition>,
     /// The phase, such as PhaseRunning.
@@ -196,6 +199,11 @@ impl TaskActionStatus {
             .true_condition(condition::SUCCEEDED)
             .or_else(|| self.true_condition(condition::FAILED))?;
         Some(end.last_transition_time.0)
+    }
+
+    /// Whether this operator has written it. Flyte's executor knows neither of these fields.
+    pub fn is_ours(&self) -> bool {
+        self.observed_generation.is_some_and(|generation| generation >= 0) || !self.attempt_history.is_empty()
     }
 
     pub fn is_final(&self) -> bool {

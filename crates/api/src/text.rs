@@ -1,6 +1,13 @@
 //! Makes other people's text safe to store and to print.
 
 const CUT_MARK: &str = " [...]";
+/// In a message, all that follows this is the task's own text.
+pub const TASKS_WORDS: &str = "; it wrote: ";
+
+/// A message as far as it may go into an Event or a log, which more people can read than a task's output.
+pub fn without_tasks_words(message: &str) -> &str {
+    message.split(TASKS_WORDS).next().unwrap_or_default()
+}
 
 /// The start of `text` in at most `limit` bytes, with control characters replaced.
 pub fn capped(text: &str, limit: usize) -> String {

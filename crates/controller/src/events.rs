@@ -60,7 +60,7 @@ impl Events {
         let event = Event {
             type_: EventType::Warning,
             reason: reason.to_owned(),
-            note: Some(text::capped(message, MESSAGE_LIMIT)),
+            note: Some(text::capped(text::without_tasks_words(message), MESSAGE_LIMIT)),
             action: "Reconcile".to_owned(),
             secondary: None,
         };

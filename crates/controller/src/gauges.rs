@@ -38,6 +38,7 @@ fn register_actions(
         actions,
         metrics,
         policy,
+        carried,
         ..
     }: &Reconciler,
     r: &mut Registry,
@@ -73,6 +74,13 @@ fn register_actions(
             continue;
         };
         let Some(phase) = status.phase else { continue };
+        if carried
+            .lock()
+            .get(&key)
+            .is_some_and(|carried| carried.is_left_alone)
+        {
+            continue;
+        }
         let namespace = metrics.namespaces.label_for(&key.namespace);
         let in_namespace =
             |name, value: &str| [(NAMESPACE_LABEL, namespace.to_string()), (name, value.to_owned())];

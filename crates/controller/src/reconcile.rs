@@ -77,7 +77,7 @@ impl Reconciler {
         let mut reconcile = Reconcile::from_caches(self, key, carried);
         // A reconcile for another reason, such as a new label, does not end the wait of postponed cleanup.
         reconcile.snapshot.may_postpone &= !was_postponed || self.queue.is_postponed(key);
-        if reconcile.carried.pause_left().is_none() {
+        if !reconcile.is_left_alone() && reconcile.carried.pause_left().is_none() {
             reconcile.run().await;
         }
         let requeue = reconcile.finish(was_postponed);
@@ -121,6 +121,19 @@ impl Reconciler {
 }
 
 impl Reconcile<'_> {
+    /// Whether the action is another executor's. An Event says so once.
+    fn is_left_alone(&mut self) -> bool {
+        let stored = self.snapshot.action.as_ref().zip(self.snapshot.status.as_ref());
+        let mut translators = self.reconciler.actions.translators.all.iter();
+        let why =
+            stored.and_then(|(action, status)| translators.find_map(|it| it.leaves_alone(action, status)));
+        let has_said_so = mem::replace(&mut self.carried.is_left_alone, why.is_some());
+        if let Some(why) = why.filter(|_| !has_said_so && self.snapshot.active().is_some()) {
+            self.warn("LeftAlone", why);
+        }
+        why.is_some()
+    }
+
     /// An error ends only the part that it belongs to, so workloads are cleaned up even if status cannot be written.
     async fn run(&mut self) {
         if let Err(fault) = self.load().await {

@@ -55,7 +55,12 @@ pub fn ending(error_file: &Content, of_the_pod: Outcome, launch: i32) -> Result<
     };
     let may_pass = launch < MAX_RELAUNCHES && !FINAL_CODES.contains(&error.code.as_str());
     if retryable && kind == ErrorKind::System && may_pass {
-        return Err(format!("{}: {}", error.code, error.message));
+        return Err(format!(
+            "the task reported a system error{}{}: {}",
+            taskaction_api::text::TASKS_WORDS,
+            error.code,
+            error.message
+        ));
     }
     Ok(Outcome::Failed(Failure {
         kind,

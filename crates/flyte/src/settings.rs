@@ -28,7 +28,7 @@ use self::{files::Files, lenient::Span};
 use crate::uri::Uri;
 
 /// The `flyte` key of the operator's own settings.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Options {
     namespaces: Option<Vec<String>>,
@@ -58,6 +58,8 @@ pub enum SettingsError {
 
 /// It has no `Debug`, since Flyte's config may hold storage keys.
 pub struct Settings {
+    /// Flyte's files or one of our own keys were given. Otherwise nobody has asked us to run Flyte's actions.
+    pub(crate) is_configured: bool,
     pub(crate) namespaces: Vec<String>,
     pub(crate) storage_prefixes: Vec<Uri>,
     pub(crate) secret_mode: SecretMode,
@@ -97,6 +99,7 @@ impl Settings {
     pub(crate) fn new(config: Option<&Value>, options: Options) -> Result<Self, SettingsError> {
         let (files, unused): (Files, _) =
             lenient::read(config.unwrap_or(&Value::Null)).map_err(SettingsError::Key)?;
+        let is_configured = config.is_some() || options != Options::default();
         let mut warnings = warnings::about(&files, unused);
         let flytes_namespace = files
             .actions
@@ -143,6 +146,7 @@ impl Settings {
                 .interval
                 .is_none_or(|interval| interval.positive().is_some());
         Ok(Self {
+            is_configured,
             namespaces,
             digest: Sha256::digest(config.unwrap_or(&Value::Null).to_string()).into(),
             storage_prefixes: options

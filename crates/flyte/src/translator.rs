@@ -170,6 +170,20 @@ impl Translator for FlyteTranslator {
         }
     }
 
+    fn leaves_alone(&self, action: &Action, status: &TaskActionStatus) -> Option<&'static str> {
+        if !action.is_translated || status.is_ours() {
+            return None;
+        }
+        if !self.settings.is_configured {
+            return Some(
+                "this operator has none of Flyte's settings, and leaves the action to Flyte's executor",
+            );
+        }
+        let has_begun = is_accepted(status) || action.has_finalizer(crate::FINALIZER);
+        (has_begun && self.check_namespace(action).is_err())
+            .then_some("Flyte's executor has begun this action outside the operator's flyte.namespaces, so it is left to that")
+    }
+
     fn warning(&self, action: &Action, status: &TaskActionStatus) -> Option<(&'static str, String)> {
         let message = "Flyte's own executor is writing this action too: park it, as the manual's page on Flyte describes";
         self.other_executor

@@ -64,6 +64,14 @@ impl Failure {
         }
     }
 
+    /// The message, marked as the task's own words if it came with a code that the task chose.
+    pub fn marked_message(&self) -> String {
+        match self.code {
+            Cow::Borrowed(_) => self.message.clone(),
+            Cow::Owned(_) => format!("the task failed{}{}", text::TASKS_WORDS, self.message),
+        }
+    }
+
     pub(crate) fn to_state(&self, message_limit: usize) -> ErrorState {
         ErrorState {
             code: text::capped(&self.code, 256),

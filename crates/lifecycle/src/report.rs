@@ -9,6 +9,7 @@ use crate::{Cause, Failure, Fault};
 /// The state of a workload, and whether it has stopped. These are separate facts: a Job can have
 /// failed while some of its Pods still run. Build one from [`Report::new`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct Report {
     pub state: State,
     /// None of its containers is running or can start.
@@ -23,6 +24,8 @@ pub struct Report {
     pub handle: Option<String>,
     /// For a workload with member Pods: one of them has been running.
     pub pods_started: bool,
+    /// It is a Pod of several containers, which must all succeed.
+    pub awaits_all_containers: bool,
     /// Why a part of the workload cannot start. This is shown in status, and fails nothing.
     pub obstacle: Option<(Cause, String)>,
     /// What a workload that is [`State::Initializing`] is busy with. Status shows it if that takes long.
@@ -43,6 +46,7 @@ impl Report {
             uid: None,
             handle: None,
             pods_started: false,
+            awaits_all_containers: false,
             obstacle: None,
             start_step: None,
             result: None,

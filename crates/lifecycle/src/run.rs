@@ -23,6 +23,9 @@ pub struct Run {
     pub uid: Option<String>,
     pub handle: Option<String>,
     pub pods_started: bool,
+    /// The action's earlier Pods have ended with their first container, as all did before status had
+    /// `awaitsAllContainers`. Its next Pod must too, since its other containers may never exit.
+    pub first_container_decides: bool,
     /// What the action is waiting for, and since when.
     pub waiting: Option<Waiting>,
     /// Memory that earlier attempts have shown containers to need.
@@ -59,6 +62,7 @@ pub enum Stage {
 /// The run that `status` points at. The same status always gives the same name, which is why a
 /// repeated create cannot make a second workload.
 pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, now: Timestamp) -> Run {
+    let first_container_decides = !status.attempt_history.is_empty() && !status.awaits_all_containers;
     let recorded = |record: &AttemptRecord, stage| Run {
         attempt: record.attempt,
         launch: record.launch,
@@ -69,6 +73,7 @@ pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, 
         uid: record.uid.clone(),
         handle: record.handle.clone(),
         pods_started: record.pods_started,
+        first_container_decides,
         waiting: status.waiting.clone(),
         raised_memory: status.raised_memory.clone(),
     };
@@ -92,6 +97,7 @@ pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, 
                 launch,
                 name,
                 target: target.to_owned(),
+                first_container_decides,
                 raised_memory: status.raised_memory.clone(),
                 ..Run::default()
             }

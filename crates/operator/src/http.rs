@@ -1,6 +1,10 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
-use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+mod readers;
+mod server;
+pub mod tls;
+
+use std::{convert::Infallible, sync::Arc};
 
 use axum::{
     Router,
@@ -9,57 +13,48 @@ use axum::{
         HeaderMap, StatusCode,
         header::{ACCEPT, CONTENT_TYPE},
     },
+    middleware,
     response::IntoResponse,
     routing::get,
 };
-use hyper::server::conn::http1;
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
 use taskaction_controller::Format;
-use tokio::{net::TcpListener, time::sleep};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::net::TcpListener;
 
+use self::{readers::Readers, tls::Certificate};
 use crate::supervisor::Supervisor;
-
-const MAX_CONNECTIONS: usize = 128;
-const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_REQUEST: usize = 32 << 10;
 
 type WithSupervisor = State<Arc<Supervisor>>;
 
-pub async fn serve(listener: TcpListener, supervisor: Arc<Supervisor>) -> Infallible {
-    let routes = Router::new()
-        .route("/metrics", get(metrics))
+/// With a `secure` listener, the plain one only says whether the probes pass, since their reasons can name namespaces.
+pub async fn serve(
+    plain: TcpListener,
+    secure: Option<(TcpListener, Certificate)>,
+    supervisor: Arc<Supervisor>,
+) -> Infallible {
+    let probes = Router::new()
         .route(
             "/healthz",
-            get(|State(supervisor): WithSupervisor| async move { probe(supervisor.why_unhealthy()) }),
+            get(async |State(it): WithSupervisor| probe(it.why_unhealthy())),
         )
         .route(
             "/readyz",
-            get(|State(supervisor): WithSupervisor| async move { probe(supervisor.why_not_ready()) }),
-        );
-    let service = TowerToHyperService::new(routes.with_state(supervisor));
-    let mut connections = VecDeque::<AbortOnDropHandle<_>>::new();
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            // We are out of file descriptors, or the client has gone already.
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        connections.retain(|connection| !connection.is_finished());
-        // The oldest gives way, so that idle connections cannot keep a probe out.
-        connections.drain(..connections.len().saturating_sub(MAX_CONNECTIONS - 1));
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new())
-            .header_read_timeout(IDLE_TIMEOUT)
-            .max_buf_size(MAX_REQUEST);
-        connections.push_back(AbortOnDropHandle::new(tokio::spawn(
-            http.serve_connection(TokioIo::new(stream), service.clone()),
-        )));
-        // Lets the connection that has given way close its socket.
-        tokio::task::yield_now().await;
+            get(async |State(it): WithSupervisor| probe(it.why_not_ready())),
+        )
+        .with_state(supervisor.clone());
+    let everything = probes
+        .clone()
+        .route("/metrics", get(metrics).with_state(supervisor.clone()));
+    let Some((secure, certificate)) = secure else {
+        return server::run(plain, None, everything).await;
+    };
+    let readers = Arc::new(Readers::new(supervisor.client()));
+    let guarded = everything.layer(middleware::from_fn_with_state(readers, readers::guard));
+    let without_reasons = probes.layer(middleware::map_response(
+        async |answer: axum::response::Response| (answer.status(), format!("{}\n", answer.status())),
+    ));
+    tokio::select! {
+        never = server::run(plain, None, without_reasons) => never,
+        never = server::run(secure, Some(certificate), guarded) => never,
     }
 }
 

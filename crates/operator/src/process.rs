@@ -17,7 +17,11 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    http, reload,
+    http::{
+        self,
+        tls::{self, Certificate},
+    },
+    reload,
     supervisor::Supervisor,
     wiring::{Extension, Wiring},
 };
@@ -49,6 +53,8 @@ enum Error {
     Config(#[from] ConfigError),
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
+    #[error("the certificate for metrics: {0}")]
+    Certificate(#[from] tls::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -106,9 +112,14 @@ fn run(Arguments { settings, command }: Arguments, extend: Extension) -> Result<
 async fn serve(config: Config, extend: Extension) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let listener = TcpListener::bind(config.http_addr)
-        .await
-        .map_err(|error| Error::Listen(config.http_addr, error))?;
+    let listener = listen(config.http_addr).await?;
+    let secure = match config.secure_metrics_addr {
+        Some(address) => Some((
+            listen(address).await?,
+            Certificate::new(config.metrics_cert_dir.clone())?,
+        )),
+        None => None,
+    };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), address = %listener.local_addr()?, "starting");
     reload::log_warnings(&config);
     let supervisor = Arc::new(Supervisor::new(Wiring::new(config, extend)));
@@ -124,8 +135,14 @@ async fn serve(config: Config, extend: Extension) -> Result<(), Error> {
     tokio::select! {
         () = supervisor.run(&stop) => Ok(()),
         () = signals => Ok(()),
-        never = http::serve(listener, supervisor.clone()) => match never {},
+        never = http::serve(listener, secure, supervisor.clone()) => match never {},
     }
+}
+
+async fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
+    TcpListener::bind(address)
+        .await
+        .map_err(|error| Error::Listen(address, error))
 }
 
 fn start_logging(format: LogFormat) {

@@ -47,7 +47,12 @@ impl Supervisor {
         let Some(election) = election else {
             return self.work(None, stop).await;
         };
-        let acquired = election.acquire(|problem| *self.lease_problem.lock() = problem);
+        let acquired = election.acquire(|problem| {
+            let earlier = std::mem::replace(&mut *self.lease_problem.lock(), problem.clone());
+            if problem.is_some() && problem != earlier {
+                tracing::info!(why = problem, "cannot use the lease");
+            }
+        });
         let Some(fence) = stop.run_until_cancelled(acquired).await else {
             return;
         };
@@ -105,6 +110,10 @@ impl Supervisor {
             logged.is_none()
         };
         self.crd.wait_for(is_usable).await;
+    }
+
+    pub fn client(&self) -> kube::Client {
+        self.wiring.connection.client(None)
     }
 
     fn controller(&self) -> Option<Arc<Controller>> {

@@ -58,6 +58,12 @@ pub struct Settings {
     /// Address of /metrics, /healthz and /readyz [default: 0.0.0.0:8080]
     #[arg(long, value_name = "ADDRESS", env = "TASKACTION_HTTP_ADDR")]
     http_addr: Option<Address>,
+    /// Serve /metrics only here, with TLS and to Kubernetes tokens that may get it [default: on --http-addr, to anyone]
+    #[arg(long, value_name = "ADDRESS", env = "TASKACTION_SECURE_METRICS_ADDR")]
+    secure_metrics_addr: Option<Address>,
+    /// Folder with tls.crt and tls.key for --secure-metrics-addr [default: a self-signed certificate]
+    #[arg(long, value_name = "FOLDER", env = "TASKACTION_METRICS_CERT_DIR")]
+    metrics_cert_dir: Option<PathBuf>,
     /// Work only while holding a Lease, so that several replicas can run
     #[arg(long, value_name = "BOOL", env = "TASKACTION_LEADER_ELECT", num_args = 0..=1, default_missing_value = "true")]
     leader_elect: Option<bool>,
@@ -119,6 +125,8 @@ pub struct Config {
     /// The namespaces to serve. Empty means all of them.
     pub namespaces: Vec<String>,
     pub http_addr: SocketAddr,
+    pub secure_metrics_addr: Option<SocketAddr>,
+    pub metrics_cert_dir: Option<PathBuf>,
     pub leader_elect: bool,
     pub lease_namespace: Option<String>,
     pub lease_name: String,
@@ -203,6 +211,8 @@ impl Settings {
             },
             namespaces,
             http_addr: pick!(http_addr or (Ipv4Addr::UNSPECIFIED, 8080).into()),
+            secure_metrics_addr: pick!(secure_metrics_addr).map(|address| address.0),
+            metrics_cert_dir: pick!(metrics_cert_dir),
             leader_elect: pick!(leader_elect).unwrap_or(false),
             lease_namespace: pick!(lease_namespace).map(|name| name.0),
             lease_name: pick!(lease_name or "taskaction-operator".to_owned()),

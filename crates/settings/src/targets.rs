@@ -88,13 +88,22 @@ impl TryFrom<TargetText> for TargetSettings {
                 }))
             }
         };
+        // Whoever may use a shared namespace must not get the rights of every account in it.
+        let usual_account = text
+            .pod_overrides
+            .service_account_name
+            .clone()
+            .unwrap_or("default".to_owned());
+        let accounts = text
+            .allowed_service_accounts
+            .or(text.namespace.as_ref().map(|_| vec![usual_account]));
         let target = Target {
             name,
             is_remote: access.is_some(),
             namespace: text.namespace.map(|name| name.0),
             allowed_namespaces: Some(allowed_namespaces)
                 .filter(|names| !names.iter().any(|name| name == "*")),
-            allowed_service_accounts: text.allowed_service_accounts,
+            allowed_service_accounts: accounts.filter(|names| !names.iter().any(|name| name == "*")),
             pod_overrides: text.pod_overrides,
             unschedulable_after: text.unschedulable_after.map(|span| span.0),
         };

@@ -27,7 +27,7 @@ pub struct PodOverrides {
     node_selector: BTreeMap<String, String>,
     tolerations: Vec<Map<String, Value>>,
     priority_class_name: Option<String>,
-    service_account_name: Option<String>,
+    pub service_account_name: Option<String>,
 }
 
 impl Target {
@@ -65,7 +65,22 @@ impl Target {
     pub fn admit(&self, workload: &mut Value) -> Result<(), Fault> {
         pod_specs(workload)
             .into_iter()
-            .try_for_each(|spec| self.admit_pod(spec))
+            .try_for_each(|spec| self.admit_pod(spec))?;
+        self.check_other_accounts(workload)
+    }
+
+    /// Some kinds, such as a SparkApplication, name an account outside any Pod spec.
+    fn check_other_accounts(&self, value: &Value) -> Result<(), Fault> {
+        let names_account =
+            |field: &str| field.ends_with("serviceAccount") || field.ends_with("serviceAccountName");
+        match value {
+            Value::Object(fields) => fields.iter().try_for_each(|(field, value)| match value.as_str() {
+                Some(account) if names_account(field) && !account.is_empty() => self.check_account(account),
+                _ => self.check_other_accounts(value),
+            }),
+            Value::Array(items) => items.iter().try_for_each(|item| self.check_other_accounts(item)),
+            _ => Ok(()),
+        }
     }
 
     fn admit_pod(&self, spec: &mut Map<String, Value>) -> Result<(), Fault> {
@@ -112,10 +127,15 @@ impl Target {
         let named = ["serviceAccountName", "serviceAccount"]
             .into_iter()
             .filter_map(|field| spec.get(field)?.as_str());
-        let account = named
-            .into_iter()
-            .find(|name| !name.is_empty())
-            .unwrap_or("default");
+        self.check_account(
+            named
+                .into_iter()
+                .find(|name| !name.is_empty())
+                .unwrap_or("default"),
+        )
+    }
+
+    fn check_account(&self, account: &str) -> Result<(), Fault> {
         if self
             .allowed_service_accounts
             .as_ref()

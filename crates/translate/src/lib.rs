@@ -33,6 +33,9 @@ pub trait Translator: Send + Sync {
     /// Sets the fields that only its own system reads, in a status that is about to be stored.
     fn amend(&self, action: &Action, spec: &TaskActionSpec, status: &mut TaskActionStatus, now: Timestamp);
 
+    /// Why the action, with all that it runs, must be left to its own system. The spec may not be at hand.
+    fn leaves_alone(&self, action: &Action, status: &TaskActionStatus) -> Option<&'static str>;
+
     /// The reason and the message of a warning about this stored status, if it deserves one.
     fn warning(&self, action: &Action, status: &TaskActionStatus) -> Option<(&'static str, String)>;
 

@@ -3,7 +3,7 @@
 
 use async_trait::async_trait;
 use serde_json::{Map, Value, json};
-use taskaction_api::{PRIMARY_ANNOTATION, RawJson, pod_templates};
+use taskaction_api::{AWAITED_ANNOTATION, PRIMARY_ANNOTATION, RawJson};
 use taskaction_lifecycle::{Fault, Run, fingerprint};
 use taskaction_plugin::{Purpose, Source};
 
@@ -28,8 +28,8 @@ pub struct Template {
 
 #[async_trait]
 impl Source for Template {
-    async fn build(&self, _: &Run, _: Purpose<'_>) -> Result<Value, Fault> {
-        self.pod()
+    async fn build(&self, run: &Run, _: Purpose<'_>) -> Result<Value, Fault> {
+        self.pod(run)
     }
 
     fn fingerprint(&self) -> Option<u64> {
@@ -40,7 +40,7 @@ impl Source for Template {
 }
 
 impl Template {
-    fn pod(&self) -> Result<Value, Fault> {
+    fn pod(&self, run: &Run) -> Result<Value, Fault> {
         let mut template = self.json.to_object();
         let mut metadata = take_object(&mut template, "", "metadata")?;
         let mut spec = take_object(&mut template, "", "spec")?;
@@ -73,8 +73,15 @@ impl Template {
             )?;
         }
         annotations.insert(PRIMARY_ANNOTATION.to_owned(), self.primary(containers)?.into());
-
-        pod_templates::report_logs_on_error(&mut spec);
+        // The names leave out the containers that a webhook adds, which may never exit.
+        annotations.remove(AWAITED_ANNOTATION);
+        if self.primary_container.is_none() && containers.len() > 1 && !run.first_container_decides {
+            let names: Vec<_> = containers
+                .iter()
+                .filter_map(|container| container["name"].as_str())
+                .collect();
+            annotations.insert(AWAITED_ANNOTATION.to_owned(), names.join(",").into());
+        }
         Ok(
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": labels, "annotations": annotations}, "spec": spec}),
         )
@@ -131,7 +138,7 @@ mod tests {
             json: serde_json::from_value(template).unwrap(),
             primary_container: primary.map(Into::into),
         };
-        template.pod().map_err(|fault| fault.message)
+        template.pod(&Run::default()).map_err(|fault| fault.message)
     }
 
     #[test]

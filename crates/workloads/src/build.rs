@@ -84,9 +84,6 @@ pub fn label_pods(resource: &Resource, object: &mut Value, claim: Claim<'_>) {
                 .map(|metadata| claim.label_members(metadata))
                 .is_some();
     }
-    pod_templates::pod_specs(object)
-        .into_iter()
-        .for_each(pod_templates::report_logs_on_error);
     claim.declare_members(object, are_labelled);
 }
 

@@ -11,6 +11,8 @@ pub struct Kind {
     pub names: &'static [&'static str],
     /// JSON pointers to the objects whose `labels` and `annotations` its controller gives to its Pods.
     pub pod_metadata: fn(manifest: &Value) -> Vec<String>,
+    /// Its controller gives each Pod an owner reference, so a Pod without one is somebody's copy.
+    pub owns_its_pods: bool,
     /// The CEL rules that apply where an action gives none of its own.
     pub rules: Option<Rules>,
     /// How many of its Pods can still run, if its status says. This is used when we cannot see them.
@@ -43,6 +45,7 @@ pub const UNKNOWN: Kind = Kind {
             .map(|it| it + "/metadata")
             .collect()
     },
+    owns_its_pods: false,
     rules: None,
     live_pods: |_| None,
     failed_pods: |_| None,

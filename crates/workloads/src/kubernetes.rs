@@ -23,7 +23,7 @@ use taskaction_cluster::{Key, WatchError};
 use taskaction_lifecycle::{Cause, Fault, Origin, Report, Run, Stage, Workload, slots::LiveWork};
 use taskaction_plugin::{Environment, Plugin, Task, Watches, Work};
 
-use self::{driver::Driver, drivers::Drivers};
+use self::{driver::Driver, drivers::Drivers, entry::View};
 use crate::{AllowedKind, StartGrace, build, ownership::Role};
 
 pub struct KubernetesPlugin {
@@ -180,6 +180,12 @@ impl Watches for KubernetesPlugin {
             .flat_map(|driver| driver.cache.owned_by(action))
             .collect();
         entries.retain(|(_, entry)| entry.ownership.role() != Some(&Role::Copy));
+        let has_owner = entries
+            .iter()
+            .any(|(_, entry)| matches!(&entry.view, View::Object(object) if object.owns_its_pods));
+        entries.retain(|(_, entry)| {
+            !has_owner || entry.as_pod().is_none() || entry.ownership.has_owner_reference
+        });
         // Member Pods can outlast their workload.
         let is_live = entries
             .iter()

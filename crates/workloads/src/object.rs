@@ -41,6 +41,8 @@ pub struct ObjectView {
     was_kept_by_earlier_release: bool,
     /// The action UID in its member Pods' labels. `None` if we cannot see its Pods.
     pub members_uid: Option<String>,
+    /// False while someone else deletes it, because `--cascade=orphan` takes the references away.
+    pub owns_its_pods: bool,
     pub primary_pod: Option<String>,
     /// See [`Kind::failed_pods`].
     pub failed_pods: Option<usize>,
@@ -158,6 +160,7 @@ impl ObjectView {
                 .as_str()
                 .filter(|uid| !uid.is_empty())
                 .map(str::to_owned),
+            owns_its_pods: kind.owns_its_pods && (!is_deleting || is_deleted_by_us),
             primary_pod: kind.primary_pod_suffix.map(|suffix| format!("{name}{suffix}")),
             failed_pods: (kind.failed_pods)(object),
             can_stop_gently: kind.stops_by_deadline && !is_suspended && !is_deleting,
@@ -307,9 +310,10 @@ fn explanation(object: &Value) -> String {
         &status["applicationState"]["errorMessage"],
         condition.map_or(&Value::Null, |it| &it["message"]),
     ];
-    places
+    // Ray adds the end of the job's log, which is only for those who may read logs.
+    let words = places
         .into_iter()
         .find_map(Value::as_str)
-        .map(|words| format!(": {words}"))
-        .unwrap_or_default()
+        .and_then(|words| words.split(", last available logs").next());
+    words.map(|words| format!(": {words}")).unwrap_or_default()
 }

@@ -48,6 +48,9 @@ pub const STOPPING_ANNOTATION: &str = "resource.taskaction.flyte.org/stopping";
 /// Keeps a workload, and with it its result, until the action's status has recorded that result.
 pub const FINALIZER: &str = "taskaction.flyte.org/result";
 
+/// Flyte's executor put this finalizer on the workloads that we take over from it.
+pub const FLYTE_FINALIZER: &str = "flyte/flytek8s";
+
 /// The label selector for our workloads on one target, and for their member Pods.
 pub(crate) fn selector(target: &Target, installation: &str) -> String {
     if target.is_local() {
@@ -139,23 +142,21 @@ impl Claim<'_> {
 
     /// The merge patch of metadata that makes an object with this `existing` metadata the action's own.
     pub fn adoption(&self, existing: &Value) -> Value {
-        let with = |list: &str, ours: Value| {
-            let others = existing[list]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter(|item| **item != ours);
-            others.cloned().chain([ours.clone()]).collect::<Value>()
-        };
-        let mut metadata = self.repair();
+        let mut metadata = self.with_finalizer(self.repair(), existing);
         add(
             &mut metadata,
             "annotations",
             vec![(ADOPTED_ANNOTATION, self.action.uid.clone())],
         );
-        metadata["finalizers"] = with("finalizers", FINALIZER.into());
-        metadata["ownerReferences"] = with("ownerReferences", self.owner_reference());
+        metadata["ownerReferences"] = appended(&existing["ownerReferences"], self.owner_reference());
         metadata
+    }
+
+    /// `patch`, with our finalizer and the label by which `kubectl taskaction release` finds it.
+    pub fn with_finalizer(&self, mut patch: Value, existing: &Value) -> Value {
+        patch["labels"][ACTION_UID_LABEL] = self.action.uid.as_str().into();
+        patch["finalizers"] = appended(&existing["finalizers"], FINALIZER.into());
+        patch
     }
 
     fn labels(&self) -> Entries {
@@ -201,6 +202,13 @@ impl Claim<'_> {
         let Action { name, uid, .. } = self.action;
         json!({"apiVersion": "flyte.org/v1", "kind": "TaskAction", "name": name, "uid": uid, "controller": true})
     }
+}
+
+fn appended(list: &Value, ours: Value) -> Value {
+    let mut items = list.as_array().cloned().unwrap_or_default();
+    items.retain(|item| *item != ours);
+    items.push(ours);
+    items.into()
 }
 
 /// The user's labels or annotations, without any that could pass for ours, and with ours added.

@@ -18,6 +18,8 @@ pub struct CarryOver {
     pub memory: Memory,
     /// Cleanup was left for a low-priority requeue.
     pub is_postponed: bool,
+    /// The action is another executor's.
+    pub is_left_alone: bool,
     /// How many consecutive reconciles have ended in an error.
     pub errors: usize,
     /// The API server has sent `Retry-After`, so no request is made for the action before this.

@@ -1,6 +1,6 @@
 //! Tells people what happened: in the log, in metrics and, for a problem, in an Event.
 
-use taskaction_api::{TaskActionStatus, UPDATE_REFUSED, condition, reason};
+use taskaction_api::{TaskActionStatus, UPDATE_REFUSED, condition, reason, text::without_tasks_words};
 use taskaction_lifecycle::{Cause, Fault, Note, code};
 use taskaction_translate::decode_part;
 
@@ -45,14 +45,14 @@ impl Reconcile<'_> {
             .map_or(NO_PLUGIN, |(_, plugin)| plugin.name());
         match note {
             Note::Waiting { cause, message } => {
-                tracing::info!(%cause, why = message, "waiting");
+                tracing::info!(%cause, why = without_tasks_words(message), "waiting");
                 if !cause.is_routine() {
                     self.warn(cause.name(), message);
                 }
             }
             Note::Started { queued_for } => metrics.start_seconds.observe(queued_for.as_secs_f64()),
             Note::SystemFailure { cause, message } => {
-                tracing::warn!(%cause, error = message, "system failure");
+                tracing::warn!(%cause, error = without_tasks_words(message), "system failure");
                 metrics
                     .system_failures
                     .count([("plugin", plugin), ("cause", cause.name())]);
@@ -63,7 +63,7 @@ impl Reconcile<'_> {
                 cause,
                 message,
             } => {
-                tracing::info!(from = target, %cause, why = message, "trying the next target");
+                tracing::info!(from = target, %cause, why = without_tasks_words(message), "trying the next target");
                 metrics
                     .failovers
                     .count([("target", target.clone()), ("cause", cause.to_string())]);
@@ -75,7 +75,7 @@ impl Reconcile<'_> {
             Note::Retrying(failure) => {
                 tracing::info!(code = &*failure.code, "retrying");
                 metrics.retries.count([("code", failure.fixed_code())]);
-                self.warn("AttemptFailed", &failure.message);
+                self.warn("AttemptFailed", &failure.marked_message());
             }
             Note::Succeeded => {
                 tracing::info!("succeeded");
@@ -102,7 +102,7 @@ impl Reconcile<'_> {
                     metrics.denials.count([("cause", check.name())]);
                 }
                 if failure.reason != reason::ABORTED {
-                    self.warn(failure.fixed_code(), &failure.message);
+                    self.warn(failure.fixed_code(), &failure.marked_message());
                 }
             }
         }
@@ -171,7 +171,7 @@ impl Reconcile<'_> {
         count.is_power_of_two() || count.is_multiple_of(64)
     }
 
-    fn warn(&self, reason: &str, message: &str) {
+    pub fn warn(&self, reason: &str, message: &str) {
         self.version
             .as_ref()
             .inspect(|action| self.reconciler.events.warn(self.key, action, reason, message));

@@ -91,10 +91,11 @@ impl Draft {
         if task.task_type != "sidecar" {
             draft.spec.enable_service_links = Some(false);
         }
-        for container in draft.containers() {
-            container
-                .termination_message_policy
-                .get_or_insert_with(|| "FallbackToLogsOnError".to_owned());
+        // Flyte sets this only on a container that it builds itself.
+        if matches!(template.target, Some(Target::Container(_)))
+            && let Some(container) = draft.primary_container()
+        {
+            container.termination_message_policy = Some("FallbackToLogsOnError".to_owned());
         }
         Ok(draft)
     }

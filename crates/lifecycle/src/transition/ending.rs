@@ -63,12 +63,13 @@ impl Machine<'_> {
         if self.status.relaunches >= self.policy.max_relaunches {
             let message = format!(
                 "failed again after {} relaunches: {}",
-                self.status.relaunches, failure.message
+                self.status.relaunches,
+                failure.marked_message()
             );
             return self.fail(Failure::permanent(code::MAX_RELAUNCHES_EXCEEDED, message));
         }
         self.status.relaunches += 1;
-        let message = format!("running again, as onExitCodes says: {}", failure.message);
+        let message = format!("running again, as onExitCodes says: {}", failure.marked_message());
         self.back_off(least_retry_pause(self.status.relaunches), &message, failure);
     }
 
@@ -96,7 +97,7 @@ impl Machine<'_> {
         let message = format!(
             "attempt {attempt} failed, retrying after {}: {}",
             duration::format(pause),
-            failure.message
+            failure.marked_message()
         );
         self.back_off(pause, &message, failure);
     }

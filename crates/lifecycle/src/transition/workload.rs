@@ -12,8 +12,8 @@ use crate::{
 
 /// A time from a node is taken as ours if it is this close. Kubernetes stores it in whole seconds.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
-/// The kubelet keeps no more of a termination message.
-const RESULT_LIMIT: usize = 4096;
+/// Room for a whole termination message, with the mark that says that the kubelet has cut it.
+const RESULT_LIMIT: usize = 4096 + 32;
 
 impl Machine<'_> {
     pub(super) fn absent(&mut self) {
@@ -51,6 +51,7 @@ impl Machine<'_> {
                 record.handle = report.handle.or(record.handle.take());
                 record.pods_started |= report.pods_started;
             });
+            self.status.awaits_all_containers |= report.awaits_all_containers;
         }
         if !matches!(
             report.state,

@@ -44,6 +44,8 @@ impl Config {
             "context": self.kubeconfig.context,
             "namespaces": self.namespaces,
             "httpAddr": self.http_addr,
+            "secureMetricsAddr": self.secure_metrics_addr,
+            "metricsCertDir": self.metrics_cert_dir,
             "leaderElect": self.leader_elect,
             "leaseNamespace": self.lease_namespace,
             "leaseName": self.lease_name,

@@ -10,6 +10,7 @@ pub static KIND: Kind = Kind {
     names: &["DaskJob"],
     // It has Pod specs without metadata. Its operator copies the DaskJob's own metadata to every Pod.
     pod_metadata: |_| vec!["/metadata".to_owned()],
+    owns_its_pods: true,
     rules: Some(Rules::new(
         "self.status.jobStatus == 'Successful'",
         "self.status.jobStatus == 'Failed'",

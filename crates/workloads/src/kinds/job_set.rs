@@ -8,6 +8,7 @@ use crate::{
 pub static KIND: Kind = Kind {
     group: "jobset.x-k8s.io",
     names: &["JobSet"],
+    owns_its_pods: true,
     rules: Some(Rules::new(
         "self.status.conditions.exists(c, c.type in ['Completed'] && c.status == 'True')",
         "self.status.conditions.exists(c, c.type in ['Failed'] && c.status == 'True')",

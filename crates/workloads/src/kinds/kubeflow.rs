@@ -8,6 +8,7 @@ use crate::{
 pub static KIND: Kind = Kind {
     group: "kubeflow.org",
     names: &["PyTorchJob", "TFJob", "MPIJob"],
+    owns_its_pods: true,
     rules: Some(Rules::new(
         "self.status.conditions.exists(c, c.type in ['Succeeded'] && c.status == 'True')",
         "self.status.conditions.exists(c, c.type in ['Failed'] && c.status == 'True')",

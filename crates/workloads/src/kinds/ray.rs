@@ -8,6 +8,7 @@ use crate::{
 pub static KIND: Kind = Kind {
     group: "ray.io",
     names: &["RayJob"],
+    owns_its_pods: true,
     rules: Some(Rules::new(
         "self.status.jobDeploymentStatus == 'Complete' && self.status.jobStatus == 'SUCCEEDED'",
         "self.status.jobDeploymentStatus in ['Failed', 'ValidationFailed'] || \

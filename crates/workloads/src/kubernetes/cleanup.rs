@@ -50,7 +50,7 @@ pub fn workloads(drivers: &Drivers, action: &Key) -> Vec<Workload> {
         let (pods, status_fields) = match &entry.view {
             View::Pod(pod) => (vec![as_pod((&key.name, &ownership.uid, pod))], Vec::new()),
             View::Object(object) => {
-                let members = Members::cached(drivers, action, &key.name, &owner.uid);
+                let members = Members::cached(drivers, action, &key.name, &owner.uid).without_copies(object);
                 (
                     members.iter().map(as_pod).collect(),
                     object.status_fields.to_vec(),

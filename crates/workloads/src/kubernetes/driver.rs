@@ -80,13 +80,35 @@ impl Driver {
         let Some(entry) = entry.filter(|entry| is_ours(entry)) else {
             return Ok(None);
         };
-        // If the repair is refused, we go on reading the object, since the watch does not show it.
-        if !entry.ownership.is_intact
-            && let Err(fault) = self
-                .edit_metadata(&key, &entry, |_| self.claim(action, run).repair())
-                .await
+        // It lacks the finalizer if Flyte's executor created it, or if an uninstall has released it.
+        let ownership = &entry.ownership;
+        let needs_finalizer = !matches!(run.stage, Stage::Stopping { .. })
+            && !ownership.is_deleting
+            && ownership
+                .finalizers
+                .iter()
+                .all(|(_, name)| *name != ownership::FINALIZER);
+        let claim = self.claim(action, run);
+        let patch = |existing: &Value| {
+            let repair = if ownership.is_intact {
+                Value::Null
+            } else {
+                claim.repair()
+            };
+            if needs_finalizer {
+                claim.with_finalizer(repair, existing)
+            } else {
+                repair
+            }
+        };
+        // If the repair is refused, we go on reading the object, since the watch may not show it.
+        if (!ownership.is_intact || needs_finalizer)
+            && let Err(fault) = self.edit_metadata(&key, &entry, patch).await
         {
-            tracing::warn!(error = fault.message, "cannot restore the labels of the workload");
+            tracing::warn!(
+                error = fault.message,
+                "cannot restore the metadata of the workload"
+            );
         }
         Ok(Some(Found {
             key,
@@ -314,12 +336,7 @@ fn unwatchable(error: &WatchError) -> Fault {
 }
 
 fn is_about_our_additions(message: &str) -> bool {
-    let added = [
-        ".metadata\"",
-        ".labels\"",
-        ".annotations\"",
-        ".terminationMessagePolicy\"",
-    ];
+    let added = [".metadata\"", ".labels\"", ".annotations\""];
     message.contains("unknown field") && added.iter().any(|field| message.contains(field))
 }
 

@@ -20,7 +20,7 @@ impl Members {
         object
             .members_uid
             .as_ref()
-            .map(|uid| Self::cached(drivers, action, workload, uid))
+            .map(|uid| Self::cached(drivers, action, workload, uid).without_copies(object))
             .unwrap_or_default()
     }
 
@@ -46,6 +46,13 @@ impl Members {
         });
         listed.await.map_err(|error| fault(&error))?;
         Ok(Self::among(entries, &workload.name, action_uid))
+    }
+
+    /// Leaves out the Pods that only have the labels of the object's own, such as a copy for debugging.
+    pub fn without_copies(mut self, object: &ObjectView) -> Self {
+        self.0
+            .retain(|(_, pod)| pod.ownership.has_owner_reference || !object.owns_its_pods);
+        self
     }
 
     fn among(mut pods: Vec<(Key, Arc<Entry>)>, workload: &str, action_uid: &str) -> Self {

@@ -80,11 +80,13 @@ impl<'a> Observer<'a> {
     async fn pod(&mut self, pod: &PodView, uid: &str) -> Result<Report, Fault> {
         let event = self.start_event(pod, uid).await;
         let (mut state, start_step) = self.progress(pod, event.as_ref());
-        if let (State::Ended { .. }, Some(container)) = (&state, &pod.details().may_have_been_killed)
+        let suspects = &pod.details().may_have_been_killed;
+        if matches!(state, State::Ended { .. })
+            && !suspects.is_empty()
             && !matches!(self.run.stage, Stage::Stopping { .. })
         {
             match self.events_about(uid).list().await.map_err(|error| fault(&error)) {
-                Ok(events) => state = silent_kill::apply(pod.state(None), container, &events),
+                Ok(events) => state = silent_kill::apply(pod.state(None), suspects, &events),
                 // Without the permission, the exit code is all that can be known.
                 Err(refusal) if refusal.cause == Cause::RBAC => {
                     tracing::warn!(error = refusal.message, "cannot list Events");
@@ -95,6 +97,7 @@ impl<'a> Observer<'a> {
         Ok(Report {
             stopped: self.has_stopped(pod).await?,
             winding_down: pod.stopped || pod.stops_by.is_some(),
+            awaits_all_containers: pod.awaits_all_containers,
             start_step,
             obstacle: pod.details().obstacle.clone(),
             result: pod.details().result.clone(),
@@ -116,13 +119,17 @@ impl<'a> Observer<'a> {
                 creates_no_pods && pods.all_stopped(),
             );
             if claim != (false, false) && object.memory.lock().confirmed != claim {
-                let listed = Members::listed(self.drivers, self.key, action_uid).await?;
+                let listed = Members::listed(self.drivers, self.key, action_uid)
+                    .await?
+                    .without_copies(object);
                 if listed.all_stopped() == pods.all_stopped() {
                     object.memory.lock().confirmed = claim;
                 }
                 pods = listed;
             } else if !self.drivers.pods.cache.is_current(&self.key.namespace) {
-                pods = Members::listed(self.drivers, self.key, action_uid).await?;
+                pods = Members::listed(self.drivers, self.key, action_uid)
+                    .await?
+                    .without_copies(object);
                 self.recheck_within(UNWATCHED_TRUST);
             }
         }

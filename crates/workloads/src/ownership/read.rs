@@ -11,12 +11,9 @@ use taskaction_targets::{Shared, Target};
 
 use super::{
     ACTION_ANNOTATION, ACTION_UID_LABEL, ADOPTED_ANNOTATION, CONCURRENCY_ANNOTATION, FINALIZER,
-    FINGERPRINT_ANNOTATION, INSTALLATION_LABEL, LONGEST_LABEL, MANAGED_LABEL, MEMBER_ANNOTATION,
-    RULES_ANNOTATION, RUN_ANNOTATION, TARGET_LABEL, WORKLOAD_LABEL,
+    FINGERPRINT_ANNOTATION, FLYTE_FINALIZER, INSTALLATION_LABEL, LONGEST_LABEL, MANAGED_LABEL,
+    MEMBER_ANNOTATION, RULES_ANNOTATION, RUN_ANNOTATION, TARGET_LABEL, WORKLOAD_LABEL,
 };
-
-/// Flyte's executor put this finalizer on the workloads that we take over from it.
-const FLYTE_FINALIZER: &str = "flyte/flytek8s";
 
 #[derive(Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
@@ -27,6 +24,7 @@ pub struct Ownership {
     pub attempt: i32,
     pub launch: i32,
     pub is_deleting: bool,
+    pub has_owner_reference: bool,
     /// It has all the metadata by which our watch and our index find it.
     pub is_intact: bool,
     /// Its present owner adopted it.
@@ -82,6 +80,7 @@ impl Ownership {
             uid: object.uid().to_owned(),
             attempt,
             launch,
+            has_owner_reference: !metadata.owner_references.is_empty(),
             is_deleting: metadata.deletion_timestamp.is_some(),
             is_intact: owner.is_some() && metadata.is_selected(target, &shared.installation),
             was_adopted: owner

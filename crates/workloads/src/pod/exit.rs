@@ -1,12 +1,17 @@
 //! Explains the exit of one container.
 
 use k8s_openapi::api::core::v1::ContainerStateTerminated;
+use taskaction_api::text::TASKS_WORDS;
 use taskaction_lifecycle::{Failure, Outcome, State};
 
 use super::{
     memory::WHOLE_POD,
-    wire::{Pod, has_failed, is_out_of_memory, time},
+    wire::{ContainerStatus, Pod, has_failed, is_out_of_memory, time},
 };
+
+/// The kubelet keeps this much of one termination message, and gives each container an equal share of the Pod's limit.
+const MESSAGE_LIMIT: usize = 4 << 10;
+const MESSAGE_LIMIT_OF_A_POD: usize = 12 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Exit<'a> {
@@ -16,24 +21,23 @@ pub struct Exit<'a> {
 }
 
 impl<'a> Exit<'a> {
-    /// The primary container's exit, or that of an init container which kept it from starting.
+    /// The exit that gives the Pod its outcome: that of an init container which kept it from starting, or that
+    /// of one of the containers which it awaits.
     ///
     /// When the kubelet kills a Pod, it first reports the exits alone. The reason comes a moment later, with
     /// the final phase. So an exit counts only once the phase is final, or if the kubelet is plainly not
     /// killing the Pod, because another container goes on.
     pub fn deciding(pod: &'a Pod) -> Option<Self> {
-        let failed_init = pod
+        let mut failed_init = pod
             .status
             .init_container_statuses
             .iter()
             .filter(|status| !pod.is_sidecar(&status.name) && status.exit().is_some_and(has_failed));
-        let (status, state) = pod
-            .primary()
-            .into_iter()
-            .chain(failed_init)
-            .find_map(|status| Some((status, pod.final_exit(status)?)))?;
+        let failed_init = failed_init.find_map(|status| Some((status, pod.final_exit(status)?)));
+        let of_the_task = among_awaited(pod);
+        let (status, state) = of_the_task.or(failed_init)?;
         let another_runs = pod.statuses().any(|other| other.state.running.is_some());
-        let another_waits = pod.primary().is_some_and(|primary| primary.name == status.name)
+        let another_waits = of_the_task.is_some()
             && pod
                 .status
                 .container_statuses
@@ -97,30 +101,41 @@ impl<'a> Exit<'a> {
         Some((owner.to_owned(), size.clone()))
     }
 
-    /// The termination message of a container that has succeeded.
+    /// The primary container's termination message, if it has succeeded.
     pub fn result(self) -> Option<String> {
         let message = self
-            .state
+            .pod
+            .primary()?
+            .exit()
+            .filter(|exit| !has_failed(exit))?
             .message
-            .as_deref()
-            .filter(|_| !has_failed(self.state))?
-            .trim_end();
-        (!message.is_empty()).then(|| message.to_owned())
+            .as_deref()?;
+        let spec = &self.pod.spec;
+        let containers = spec.containers.len() + spec.init_containers.len() + spec.ephemeral_containers.len();
+        let limit = MESSAGE_LIMIT.min(MESSAGE_LIMIT_OF_A_POD / containers.max(1));
+        // The kubelet cuts without a word. The mark goes first, so that no parser takes the rest for the whole.
+        let mark = if message.len() >= limit {
+            format!("[cut to {limit} bytes] ")
+        } else {
+            String::new()
+        };
+        Some(mark + message.trim_end()).filter(|result| !result.is_empty())
     }
 
     pub fn is_out_of_memory(self) -> bool {
         is_out_of_memory(self.state)
     }
 
-    pub fn container(self) -> &'a str {
-        self.container
-    }
-
     fn outcome(self) -> Outcome {
         let (code, what) = match (self.state.reason.as_deref(), self.state.exit_code) {
             (Some("OOMKilled"), _) => ("OOMKilled", self.explain_oom_kill()),
             (_, 0) => return Outcome::Succeeded,
-            (Some("StartError" | "ContainerCannotRun"), _) => ("StartError", "could not start".to_owned()),
+            _ if could_not_start(self.state) => {
+                // The task has not run, so these are the runtime's words.
+                let why = self.state.message.as_deref().unwrap_or_default().trim();
+                let message = format!("{} could not start: {why}", describe(self.pod, self.container));
+                return Outcome::Failed(Failure::task("StartError", message));
+            }
             (_, code) => ("NonZeroExit", format!("exited with code {code}")),
         };
         let message = format!(
@@ -147,6 +162,33 @@ impl<'a> Exit<'a> {
     }
 }
 
+/// Once all that the Pod awaits have exited, as in a Job: the first to fail, or else the last to succeed. A container
+/// that could not start decides at once, since the others may be waiting for it.
+fn among_awaited(pod: &Pod) -> Option<(&ContainerStatus, &ContainerStateTerminated)> {
+    let exits: Vec<_> = pod
+        .awaited()
+        .map(|status| Some((status, pod.final_exit(status)?)))
+        .collect();
+    let unstarted = exits
+        .iter()
+        .flatten()
+        .find(|(_, exit)| could_not_start(exit))
+        .copied();
+    unstarted.or_else(|| {
+        let mut exits: Vec<_> = exits.into_iter().collect::<Option<_>>()?;
+        exits.sort_by_key(|(_, exit)| time(exit.finished_at.as_ref()));
+        exits
+            .iter()
+            .find(|(_, exit)| has_failed(exit))
+            .or(exits.last())
+            .copied()
+    })
+}
+
+fn could_not_start(exit: &ContainerStateTerminated) -> bool {
+    matches!(exit.reason.as_deref(), Some("StartError" | "ContainerCannotRun"))
+}
+
 /// Such as `init container fetch`.
 pub fn describe(pod: &Pod, container: &str) -> String {
     let is_init = pod.spec.init_containers.iter().any(|it| it.name == container);
@@ -164,7 +206,10 @@ pub fn last_words(exit: &ContainerStateTerminated) -> String {
     let words = exit.message.as_deref().unwrap_or_default().trim();
     match words.rsplit_once('\n') {
         _ if words.is_empty() => String::new(),
-        Some((_, last_line)) => format!(": {}\nIts output ended with:\n{words}", last_line.trim()),
-        None => format!(": {words}"),
+        Some((_, last_line)) => format!(
+            "{TASKS_WORDS}{}\nIts output ended with:\n{words}",
+            last_line.trim()
+        ),
+        None => format!("{TASKS_WORDS}{words}"),
     }
 }

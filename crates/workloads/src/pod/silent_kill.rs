@@ -30,15 +30,16 @@ pub fn is_possible(pod: &Pod, container: &str) -> bool {
     has_probe || (has_storage_limit && pod.status.phase != "Failed")
 }
 
-/// The state of a Pod whose deciding `container` has exited, given the Pod's Events.
-pub fn apply(mut state: State, container: &str, events: &[EventSummary]) -> State {
+/// The state of a Pod whose `containers` have exited, given the Pod's Events.
+pub fn apply(mut state: State, containers: &[String], events: &[EventSummary]) -> State {
     let eviction = events
         .iter()
         .filter(|event| event.reason == "Evicted")
         .find_map(|event| storage_failure(&event.object, &event.message));
-    if let (State::Ended { outcome, .. }, Some(failure)) =
-        (&mut state, eviction.or_else(|| failed_check(container, events)))
-    {
+    if let (State::Ended { outcome, .. }, Some(failure)) = (
+        &mut state,
+        eviction.or_else(|| containers.iter().find_map(|name| failed_check(name, events))),
+    ) {
         *outcome = Outcome::Failed(failure);
     }
     state

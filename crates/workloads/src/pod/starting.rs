@@ -113,6 +113,14 @@ pub fn blocked(pod: &Pod, grace: StartGrace) -> Option<State> {
         .find_map(|status| blocked_container(pod, status, grace))
 }
 
+/// While the primary container runs, another that cannot start fails nothing. Once it has exited, the Pod's end depends
+/// on those that it awaits.
+pub fn blocked_after_the_primary(pod: &Pod, grace: StartGrace) -> Option<State> {
+    pod.final_exit(pod.primary()?)?;
+    pod.awaited()
+        .find_map(|status| blocked_container(pod, status, grace))
+}
+
 fn blocked_container(pod: &Pod, status: &ContainerStatus, grace: StartGrace) -> Option<State> {
     let Some(waiting) = &status.state.waiting else {
         // Between its restarts, the kubelet of 1.30 shows a sidecar as terminated, and not as backing off.

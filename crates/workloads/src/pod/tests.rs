@@ -317,3 +317,53 @@ fn a_container_that_the_kubelet_restarts_has_neither_ended_nor_stopped() {
         );
     }
 }
+
+#[test]
+fn a_pod_ends_with_the_containers_that_it_awaits_and_not_with_an_injected_one() {
+    let succeeded = || exit(0, "Completed", 5);
+    for (awaited, main, upload, expected) in [
+        ("main,upload", succeeded(), running(), "running"),
+        ("main,upload", exit(1, "Error", 5), running(), "running"),
+        ("main,upload", running(), exit(1, "Error", 5), "running"),
+        ("main,upload", succeeded(), succeeded(), "succeeded"),
+        (
+            "main,upload",
+            succeeded(),
+            exit(1, "Error", 9),
+            "failed NonZeroExit",
+        ),
+        (
+            "main,upload",
+            exit(1, "Error", 9),
+            exit(137, "OOMKilled", 5),
+            "failed OOMKilled",
+        ),
+        ("main,upload", running(), waiting("ErrImagePull"), "running"),
+        (
+            "main,upload",
+            succeeded(),
+            waiting("ErrImagePull"),
+            "blocked ImagePullBackOff 180s",
+        ),
+        ("", succeeded(), running(), "succeeded"),
+        ("", succeeded(), exit(1, "Error", 2), "succeeded"),
+    ] {
+        let statuses = json!([
+            {"name": "main", "state": main},
+            {"name": "upload", "state": upload},
+            {"name": "injected", "state": running()},
+        ]);
+        let changes = [
+            (
+                "/metadata/annotations",
+                json!({taskaction_api::AWAITED_ANNOTATION: awaited}),
+            ),
+            ("/status/containerStatuses", statuses),
+        ];
+        assert_eq!(
+            summary(&view("Running", &main, &changes)),
+            expected,
+            "{awaited}: {main} {upload}"
+        );
+    }
+}

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use taskaction_api::Timestamp;
+use taskaction_api::{AWAITED_ANNOTATION, Timestamp};
 use taskaction_lifecycle::{Cause, Container, MemoryGrowth, Outcome, State};
 use tokio::time::Instant;
 
@@ -34,6 +34,7 @@ pub struct PodView {
     /// Its primary container passes its readiness probe.
     pub is_ready: bool,
     pub has_logs: bool,
+    pub awaits_all_containers: bool,
     /// Its phase is `Succeeded`, whatever its state is.
     pub looks_successful: bool,
     /// Its volumes are mounted and its network is set up.
@@ -55,8 +56,8 @@ pub struct Details {
     last_crash: Option<State>,
     /// See [`Exit::exhausted_memory`].
     exhausted_memory: Option<(String, String)>,
-    /// The deciding container, if it may have met a [`silent_kill`].
-    pub may_have_been_killed: Option<String>,
+    /// After an exit: the containers that may have met a [`silent_kill`].
+    pub may_have_been_killed: Vec<String>,
     pub result: Option<String>,
 }
 
@@ -64,7 +65,10 @@ impl PodView {
     pub fn new(pod: &Pod, grace: StartGrace) -> Self {
         let exit = Exit::deciding(pod);
         let crash = Exit::last_crash(pod);
-        let (state, start_step) = match ending::state(pod, exit).or_else(|| running(pod)) {
+        let (state, start_step) = match ending::state(pod, exit)
+            .or_else(|| starting::blocked_after_the_primary(pod, grace))
+            .or_else(|| running(pod))
+        {
             Some(state) => (state, None),
             None => starting::progress(pod, grace),
         };
@@ -78,11 +82,12 @@ impl PodView {
             },
             last_crash: crash.map(Exit::to_state),
             exhausted_memory: exit.or(crash).and_then(Exit::exhausted_memory),
-            may_have_been_killed: exit
-                .filter(|exit| !exit.is_out_of_memory())
-                .map(Exit::container)
-                .filter(|name| silent_kill::is_possible(pod, name))
-                .map(str::to_owned),
+            may_have_been_killed: pod
+                .awaited()
+                .filter(|_| exit.is_some_and(|exit| !exit.is_out_of_memory()))
+                .filter(|status| silent_kill::is_possible(pod, &status.name))
+                .map(|status| status.name.clone())
+                .collect(),
             result: exit.and_then(Exit::result),
         };
         let statuses = &pod.status.container_statuses;
@@ -117,6 +122,7 @@ impl PodView {
             has_run: pod.primary().is_some_and(ContainerStatus::has_started),
             is_ready: pod.primary().is_some_and(|primary| primary.ready),
             has_logs,
+            awaits_all_containers: pod.metadata.annotations.contains_key(AWAITED_ANNOTATION),
             looks_successful: pod.status.phase == "Succeeded",
             has_sandbox: has_logs || pod.condition("PodReadyToStartContainers", "True").is_some(),
             containers: containers(pod),

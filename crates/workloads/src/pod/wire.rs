@@ -10,7 +10,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use serde::{Deserialize, de::IgnoredAny};
-use taskaction_api::{PRIMARY_ANNOTATION, Timestamp};
+use taskaction_api::{AWAITED_ANNOTATION, PRIMARY_ANNOTATION, Timestamp};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -42,6 +42,7 @@ pub struct Spec {
     pub volumes: Vec<Volume>,
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
+    pub ephemeral_containers: Vec<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -113,6 +114,19 @@ impl Pod {
             .container_statuses
             .iter()
             .find(|status| status.name == primary.name)
+    }
+
+    /// The containers that must succeed: the primary one, and those that the Pod's annotation names.
+    pub fn awaited(&self) -> impl Iterator<Item = &ContainerStatus> {
+        let names = self
+            .metadata
+            .annotations
+            .get(AWAITED_ANNOTATION)
+            .map_or("", String::as_str);
+        let primary = self.primary().map(|primary| &primary.name);
+        self.status.container_statuses.iter().filter(move |status| {
+            Some(&status.name) == primary || names.split(',').any(|name| name == status.name)
+        })
     }
 
     pub fn created_at(&self) -> Timestamp {

@@ -56,11 +56,10 @@ fn evaluate(pod: &Value, events: &[EventSummary]) -> (String, bool) {
     let latest = events
         .iter()
         .rfind(|event| view.start_events.is_some() && is_about_the_start(&event.reason));
-    let (state, step) = if let (State::Ended { .. }, Some(container)) =
-        (view.state(None), &view.details().may_have_been_killed)
-    {
+    let suspects = &view.details().may_have_been_killed;
+    let (state, step) = if matches!(view.state(None), State::Ended { .. }) && !suspects.is_empty() {
         (
-            crate::pod::silent_kill::apply(view.state(None), container, events),
+            crate::pod::silent_kill::apply(view.state(None), suspects, events),
             None,
         )
     } else {
