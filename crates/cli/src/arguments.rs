@@ -57,13 +57,7 @@ pub enum Command {
     Run(Box<Run>),
     /// Wait until actions have ended, and exit with their outcome
     #[command(after_help = examples::WAIT)]
-    Wait {
-        #[command(flatten)]
-        selection: Selection,
-        /// Give up after this long [default: never]
-        #[arg(long, value_name = "DURATION", value_parser = taskaction_api::duration::parse)]
-        timeout: Option<Duration>,
-    },
+    Wait(Wait),
     /// Say what an action is doing or what ended it; without a name, group all that wait or failed
     #[command(after_help = examples::WHY, mut_group("Selection", |group| group.required(false)))]
     Why {
@@ -122,6 +116,18 @@ pub struct Selection {
 }
 
 #[derive(Args)]
+pub struct Wait {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Give up after this long [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = taskaction_api::duration::parse)]
+    pub timeout: Option<Duration>,
+    /// How many actions the labels must match, which shows that none has been deleted
+    #[arg(long, conflicts_with = "names")]
+    pub count: Option<usize>,
+}
+
+#[derive(Args)]
 pub struct Logs {
     #[command(flatten)]
     pub selection: Selection,
@@ -149,9 +155,12 @@ pub struct LogPart {
 pub struct Retry {
     #[command(flatten)]
     pub selection: Selection,
-    /// Only those that have failed, were not aborted, and have not been retried
+    /// Only those that have failed, were not aborted, and have not been retried [default with -l]
     #[arg(long)]
     pub failed: bool,
+    /// With -l: every finished action, even one that has succeeded
+    #[arg(long, conflicts_with = "failed")]
+    pub all: bool,
     /// Only say which would be retried
     #[arg(long)]
     pub dry_run: bool,
@@ -171,7 +180,7 @@ pub struct Preview {
     /// Do not look for a cluster
     #[arg(long, conflicts_with = "require_cluster")]
     pub offline: bool,
-    /// Fail if there is no cluster to ask
+    /// Fail unless the cluster has checked every workload
     #[arg(long)]
     pub require_cluster: bool,
 }
@@ -274,10 +283,21 @@ pub struct Release {
     /// In every namespace
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
+    /// In each of these namespaces
+    #[arg(
+        long,
+        value_name = "NAME",
+        value_delimiter = ',',
+        conflicts_with = "all_namespaces"
+    )]
+    pub namespaces: Vec<String>,
+    /// The resources to search besides TaskActions and Pods, such as jobs.batch [default: all]
+    #[arg(long, value_name = "RESOURCE", value_delimiter = ',')]
+    pub resources: Option<Vec<String>>,
     /// Only print what would be released
     #[arg(long)]
     pub dry_run: bool,
-    /// Even if the operator is still installed, which may then lose results
+    /// Even if the operator is or may be still installed
     #[arg(long)]
     pub force: bool,
 }

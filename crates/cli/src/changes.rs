@@ -1,13 +1,19 @@
 //! Watches a set of actions until each has ended or is gone, through any outage.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use futures::{Stream, StreamExt, stream};
-use kube::{Api, ResourceExt, api::ApiResource};
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, WatchEvent, WatchParams},
+};
 use kube_runtime::watcher::{self, Event};
 use taskaction_api::TaskAction;
 use taskaction_cluster::RawObject;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     Error, output,
@@ -16,6 +22,7 @@ use crate::{
 
 /// Keeps a list of large actions from filling memory.
 const PAGE_SIZE: u32 = 50;
+const REPLAY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Each new version of `actions`, which are in one namespace and all match the `labels`.
 pub fn of(
@@ -37,15 +44,15 @@ pub fn of(
         .unwrap_or_default();
     let resource = ApiResource::erase::<TaskAction>(&());
     let api = Api::<RawObject>::namespaced_with(session.client.clone(), &namespace, &resource);
-    let open = actions
-        .iter()
-        .filter(|action| !has_ended(action))
-        .filter_map(ResourceExt::uid)
-        .collect();
+    let open = actions.iter().filter(|action| !has_ended(action));
     let changes = Changes {
-        events: watcher::watcher(api, config).boxed(),
-        open,
+        events: watcher::watcher(api.clone(), config).boxed(),
+        api,
+        open: open
+            .filter_map(|action| Some((action.uid()?, (action.name_any(), action.resource_version()?))))
+            .collect(),
         listed: HashSet::new(),
+        unlisted: Vec::new(),
     };
     stream::unfold(changes, async |mut changes| {
         Some((changes.next().await?, changes))
@@ -53,24 +60,40 @@ pub fn of(
 }
 
 struct Changes {
+    api: Api<RawObject>,
     events: stream::BoxStream<'static, watcher::Result<Event<RawObject>>>,
-    /// The UIDs of the actions that have not ended.
-    open: HashSet<String>,
+    /// By UID: the name and the last known version of each action that has not ended.
+    open: HashMap<String, (String, String)>,
     /// Those of them that the latest list has shown.
     listed: HashSet<String>,
+    /// Those that it has not.
+    unlisted: Vec<(String, String)>,
 }
 
 impl Changes {
     async fn next(&mut self) -> Option<Result<TaskAction, Error>> {
-        while !self.open.is_empty() {
+        loop {
+            while let Some((name, version)) = self.unlisted.pop() {
+                if let Ok(Some(last)) = timeout(REPLAY_TIMEOUT, self.last_version(&name, &version)).await {
+                    return Some(decode(&last));
+                }
+            }
+            if self.open.is_empty() {
+                return None;
+            }
             let event = self.events.next().await?;
             let is_deleted = matches!(event, Ok(Event::Delete(_)));
             match event {
                 Ok(Event::Init) => self.listed.clear(),
-                Ok(Event::InitDone) => self.open.retain(|uid| self.listed.contains(uid)),
-                Ok(Event::InitApply(object) | Event::Apply(object) | Event::Delete(object))
-                    if self.open.contains(object.uid()) =>
-                {
+                Ok(Event::InitDone) => {
+                    let unlisted = self.open.extract_if(|uid, _| !self.listed.contains(uid));
+                    self.unlisted = unlisted.map(|(_, known)| known).collect();
+                }
+                Ok(Event::InitApply(object) | Event::Apply(object) | Event::Delete(object)) => {
+                    let Some((_, version)) = self.open.get_mut(object.uid()) else {
+                        continue;
+                    };
+                    object.resource_version().clone_into(version);
                     let action = decode(&object);
                     if is_deleted || action.as_ref().is_ok_and(has_ended) {
                         self.open.remove(object.uid());
@@ -78,7 +101,6 @@ impl Changes {
                     self.listed.insert(object.uid().to_owned());
                     return Some(action);
                 }
-                Ok(_) => {}
                 Err(
                     watcher::Error::InitialListFailed(kube::Error::Api(refusal))
                     | watcher::Error::WatchStartFailed(kube::Error::Api(refusal)),
@@ -89,6 +111,18 @@ impl Changes {
                 }
             }
         }
-        None
+    }
+
+    /// An action with a short TTL can end and be deleted before our list. The server still has its recent changes.
+    async fn last_version(&self, name: &str, since: &str) -> Option<RawObject> {
+        let params = WatchParams::default().fields(&format!("metadata.name={name}"));
+        let mut events = self.api.watch(&params, since).await.ok()?.boxed();
+        loop {
+            match events.next().await?.ok()? {
+                WatchEvent::Deleted(last) => return Some(last),
+                WatchEvent::Error(_) => return None,
+                _ => {}
+            }
+        }
     }
 }

@@ -1,6 +1,9 @@
 //! `convert`: prints the TaskAction that does what a Job does.
 
 mod job;
+mod refusals;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 

@@ -15,7 +15,7 @@ pub async fn settings(
     namespace: &str,
     flyte_config: &[String],
 ) -> Result<(String, Config), String> {
-    let mut serving = all_serving(client, namespace, flyte_config).await?;
+    let mut serving = serving(visible(client).await?, namespace, flyte_config)?;
     match serving.len() {
         0 | 1 => serving.pop().ok_or(format!(
             "no operator's ConfigMap serves the namespace {namespace}"
@@ -24,12 +24,18 @@ pub async fn settings(
     }
 }
 
-/// An empty `namespace` stands for any.
-pub async fn all_serving(
-    client: &Client,
-    namespace: &str,
-    flyte_config: &[String],
-) -> Result<Vec<(String, Config)>, String> {
+/// Where the settings of an operator that serves `namespace` are. An empty `namespace` stands for any. Only a list of
+/// the whole cluster can show that there is none.
+pub async fn operator_serving(client: &Client, namespace: &str) -> Result<Option<String>, String> {
+    let params = ListParams::default().labels(SELECTOR);
+    let found = Api::<ConfigMap>::all(client.clone())
+        .list(&params)
+        .await
+        .map_err(|error| describe(&error))?;
+    Ok(serving(found.items, namespace, &[])?.pop().map(|(name, _)| name))
+}
+
+async fn visible(client: &Client) -> Result<Vec<ConfigMap>, String> {
     let params = ListParams::default().labels(SELECTOR);
     let mut found = Api::<ConfigMap>::all(client.clone())
         .list(&params)
@@ -45,8 +51,16 @@ pub async fn all_serving(
             found = Ok(list.items);
         }
     }
+    found.map_err(|error| describe(&error))
+}
+
+fn serving(
+    maps: Vec<ConfigMap>,
+    namespace: &str,
+    flyte_config: &[String],
+) -> Result<Vec<(String, Config)>, String> {
     let mut serving = Vec::new();
-    for map in found.map_err(|error| describe(&error))? {
+    for map in maps {
         let Some(text) = map.data.as_ref().and_then(|data| data.get("config.yaml")) else {
             continue;
         };

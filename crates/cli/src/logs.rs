@@ -17,7 +17,7 @@ pub async fn logs(session: &Session, options: &Logs) -> Result<(), Error> {
     let is_set = actions.len() > 1 || options.selection.selector.is_some();
     let print = async |action| match Box::pin(one(session, action, options, is_set)).await {
         // In a set, some may not have started.
-        Err(Error::Input(why)) if is_set => {
+        Err(Error::Input(why)) if is_set && !has_run(action) => {
             output::note(&why);
             Ok(())
         }
@@ -28,9 +28,21 @@ pub async fn logs(session: &Session, options: &Logs) -> Result<(), Error> {
     }
     let mut result = Ok(());
     for action in &actions {
-        result = result.and(print(action).await);
+        let printed = print(action).await;
+        if let (Err(_), Err(later)) = (&result, &printed) {
+            output::note(&format!("error: {later}"));
+        }
+        result = result.and(printed);
     }
     result
+}
+
+fn has_run(action: &TaskAction) -> bool {
+    let mut records = action.status.iter().flat_map(|status| &status.attempt_history);
+    pods::has_pods(action)
+        && records
+            .next_back()
+            .is_some_and(|it| it.started_at.is_some() || it.pods_started)
 }
 
 async fn one(session: &Session, action: &TaskAction, options: &Logs, is_set: bool) -> Result<(), Error> {

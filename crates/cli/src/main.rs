@@ -11,6 +11,7 @@ mod convert;
 mod error;
 mod follow;
 mod installed;
+mod last_lines;
 mod logs;
 mod manifests;
 mod output;
@@ -24,6 +25,7 @@ mod schema;
 mod selection;
 mod session;
 mod signal;
+mod stdin;
 mod steer;
 mod tally;
 mod wait;
@@ -53,35 +55,42 @@ async fn main() {
 
 async fn execute(Arguments { global, command }: Arguments) -> Result<(), Error> {
     let session = Session::new(global);
-    if matches!(
-        command,
-        Command::Run(_) | Command::Preview(_) | Command::Wait { .. }
-    ) {
+    dispatch(&session, command).await?;
+    match session.undecodable.get() {
+        0 => Ok(()),
+        count => Err(Error::Failed(format!(
+            "{count} of the selected actions were skipped"
+        ))),
+    }
+}
+
+async fn dispatch(session: &Session, command: Command) -> Result<(), Error> {
+    if matches!(command, Command::Run(_) | Command::Preview(_) | Command::Wait(_)) {
         output::fail_on_broken_pipe();
     }
     match command {
-        Command::Preview(options) => preview::preview(&session, options).await,
-        Command::Run(options) => run::run(&session, *options).await,
-        Command::Wait { selection, timeout } => wait::wait(&session, &selection, timeout).await,
+        Command::Preview(options) => preview::preview(session, options).await,
+        Command::Run(options) => run::run(session, *options).await,
+        Command::Wait(options) => wait::wait(session, &options).await,
         Command::Why { selection, .. } if !selection.names.is_empty() => {
-            why::named(&session, &selection).await
+            why::named(session, &selection).await
         }
         Command::Why {
             selection,
             all_namespaces,
-        } => why::many(&session, selection.selector.as_deref(), all_namespaces).await,
-        Command::Logs(options) => logs::logs(&session, &options).await,
-        Command::Retry(options) => retry::retry(&session, &options).await,
-        Command::Abort(selection) => steer::selected(&session, &selection, Steer::Abort).await,
-        Command::Suspend(selection) => steer::selected(&session, &selection, Steer::Suspend).await,
-        Command::Resume(selection) => steer::selected(&session, &selection, Steer::Resume).await,
-        Command::Release(options) => release::release(&session, &options).await,
-        Command::Convert { files } => convert::convert(&session, &files),
+        } => why::many(session, selection.selector.as_deref(), all_namespaces).await,
+        Command::Logs(options) => logs::logs(session, &options).await,
+        Command::Retry(options) => retry::retry(session, &options).await,
+        Command::Abort(selection) => steer::selected(session, &selection, Steer::Abort).await,
+        Command::Suspend(selection) => steer::selected(session, &selection, Steer::Suspend).await,
+        Command::Resume(selection) => steer::selected(session, &selection, Steer::Resume).await,
+        Command::Release(options) => release::release(session, &options).await,
+        Command::Convert { files } => convert::convert(session, &files),
         Command::Complete { words } => {
             complete::complete(&words).await;
             Ok(())
         }
-        Command::Signal { name, value } => signal::signal(&session, &name, &value).await,
+        Command::Signal { name, value } => signal::signal(session, &name, &value).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(

@@ -1,8 +1,8 @@
 //! Finds the Pods of an attempt: the workload itself, or the member Pods of a Job or another object.
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::{Api, ResourceExt, api::ListParams};
-use taskaction_api::{AttemptRecord, TaskAction};
+use taskaction_api::{AttemptRecord, PRIMARY_ANNOTATION, TaskAction};
 use taskaction_flyte::{is_flytes_sleep, runs_on_an_engine};
 use taskaction_lifecycle::LOCAL_TARGET;
 use taskaction_workloads::ownership::{ACTION_UID_LABEL, WORKLOAD_LABEL};
@@ -50,6 +50,14 @@ pub async fn of(session: &Session, action: &TaskAction, record: &AttemptRecord) 
         let anywhere = Api::<Pod>::all(session.client.clone()).list(&params).await;
         pods.extend(anywhere.into_iter().flatten().filter(is_ours));
     }
+    // A Job owns all its Pods, so one that has only their labels is somebody's copy.
+    if pods
+        .iter()
+        .flat_map(ResourceExt::owner_references)
+        .any(|owner| owner.kind == "Job")
+    {
+        pods.retain(|pod| !pod.owner_references().is_empty());
+    }
     pods.sort_by_key(|pod| (pod.creation_timestamp(), pod.name_any()));
     Ok(pods)
 }
@@ -75,4 +83,49 @@ pub fn none_found(action: &TaskAction, record: &AttemptRecord) -> Error {
     } else {
         Error::Input(format!("the action has no Pod named {name} any more"))
     }
+}
+
+pub fn statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status
+        .iter()
+        .flat_map(|status| [&status.init_container_statuses, &status.container_statuses])
+        .flatten()
+        .flatten()
+}
+
+pub fn has_started(status: &ContainerStatus) -> bool {
+    [&status.state, &status.last_state]
+        .into_iter()
+        .flatten()
+        .any(|state| state.running.is_some() || state.terminated.is_some())
+}
+
+pub fn primary(pod: &Pod) -> Option<&String> {
+    pod.annotations()
+        .get(PRIMARY_ANNOTATION)
+        .or(Some(&pod.spec.as_ref()?.containers.first()?.name))
+}
+
+pub fn primary_has_started(pod: &Pod) -> bool {
+    statuses(pod).any(|status| Some(&status.name) == primary(pod) && has_started(status))
+}
+
+/// The primary container or, if that has not started, the init container that it is waiting for.
+pub fn container_to_read(pod: &Pod) -> Option<String> {
+    let init = pod
+        .status
+        .iter()
+        .flat_map(|status| &status.init_container_statuses)
+        .flatten();
+    let blocking = init
+        .rev()
+        .find(|status| has_started(status))
+        .filter(|_| !primary_has_started(pod));
+    blocking.map(|status| &status.name).or(primary(pod)).cloned()
+}
+
+/// Whether a container that `logs` would read has started.
+pub fn has_log(pod: &Pod) -> bool {
+    let container = container_to_read(pod);
+    statuses(pod).any(|status| Some(&status.name) == container.as_ref() && has_started(status))
 }

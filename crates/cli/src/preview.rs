@@ -67,6 +67,7 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
     }
     let mut workloads = Vec::new();
     let mut denials = 0;
+    let mut unchecked = 0;
     let mut mistakes = Vec::new();
     let flyte = Arc::new(FlyteTranslator::offline(config.flyte.clone()));
     let translators = Translators {
@@ -93,7 +94,7 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
         match previewed {
             Ok(all) if all.is_empty() => note(&format!("{name}: creates no workload")),
             Ok(all) => {
-                for (rendered, (is_denied, verdict)) in all {
+                for (rendered, (check, verdict)) in all {
                     for remark in rendered
                         .skipped
                         .iter()
@@ -102,7 +103,8 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
                     {
                         note(&format!("{name} on {}: {remark}", rendered.target));
                     }
-                    denials += usize::from(is_denied);
+                    denials += usize::from(check == Check::Denied);
+                    unchecked += usize::from(check == Check::Unknown);
                     workloads.extend(rendered.workload);
                 }
             }
@@ -120,6 +122,9 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
     print(session.format, &workloads);
     match (mistakes.is_empty(), denials) {
         (false, _) => Err(Error::Input(mistakes.join("\n"))),
+        (true, 0) if options.require_cluster && unchecked > 0 => Err(Error::Cluster(format!(
+            "the cluster has not checked {unchecked} of the workloads"
+        ))),
         (true, 0) => Ok(()),
         (true, count) => Err(Error::Failed(format!("{count} denied"))),
     }
@@ -179,23 +184,31 @@ async fn reach(session: &Session) -> Result<&Client, String> {
     }
 }
 
-/// Whether the workload is denied, and what there is to say about it.
+#[derive(PartialEq)]
+enum Check {
+    Passed,
+    Denied,
+    /// It was skipped, or ended before every admission check had its say.
+    Unknown,
+}
+
+/// The outcome of the dry run, and what there is to say about it.
 async fn ask_cluster(
     rendered: &Rendered,
     cluster: Option<&Client>,
     config: &Config,
-) -> (bool, Option<String>) {
+) -> (Check, Option<String>) {
     let fault = match (&rendered.workload, cluster) {
         (Err(fault), _) => fault.clone(),
-        (Ok(_), None) => return (false, None),
+        (Ok(_), None) => return (Check::Unknown, None),
         (Ok(_), Some(_)) if rendered.is_remote => {
             return (
-                false,
+                Check::Unknown,
                 Some("skipped the dry run: it is another cluster".to_owned()),
             );
         }
         (Ok(workload), Some(client)) => match dry_run(client, rendered, workload, config).await {
-            Ok(()) => return (false, Some("accepted".to_owned())),
+            Ok(()) => return (Check::Passed, Some("accepted".to_owned())),
             Err(fault) => fault,
         },
     };
@@ -206,13 +219,24 @@ async fn ask_cluster(
         Cause::Unreachable,
     ]
     .contains(&fault.cause);
-    let (is_denied, meaning) = match fault.verdict {
-        _ if is_about_the_caller => (false, "skipped the dry run"),
-        Verdict::Denied | Verdict::Invalid => (true, "denied"),
-        Verdict::Wait => (false, "would wait"),
-        Verdict::System => (false, "would count a system failure"),
+    let (check, meaning) = match fault.verdict {
+        // Admission comes before the check of the name.
+        _ if fault.cause == Cause::NameTaken && rendered.member_pods.is_empty() => {
+            (Check::Passed, "skipped the dry run")
+        }
+        _ if is_about_the_caller => (Check::Unknown, "skipped the dry run"),
+        Verdict::Denied | Verdict::Invalid => (Check::Denied, "denied"),
+        Verdict::Wait => (
+            if fault.cause == Cause::Quota {
+                Check::Passed
+            } else {
+                Check::Unknown
+            },
+            "would wait",
+        ),
+        Verdict::System => (Check::Unknown, "would count a system failure"),
     };
-    (is_denied, Some(format!("{meaning} ({}): {fault}", fault.cause)))
+    (check, Some(format!("{meaning} ({}): {fault}", fault.cause)))
 }
 
 /// Submits the workload as a dry run, and then a Pod from each of its templates.

@@ -4,90 +4,107 @@ use kube::{
     api::{ApiResource, ListParams},
     discovery::{self, Scope, verbs},
 };
+use serde::Deserialize;
 use serde_json::Value;
-use taskaction_cluster::{Collection, Key, describe};
+use taskaction_api::{TaskActionStatus, WORKLOADS_FINALIZER};
+use taskaction_cluster::{Collection, Key, RawObject, describe};
 use taskaction_workloads::ownership::{self, ACTION_UID_LABEL};
 
 use crate::{Error, arguments::Release, installed, output, session::Session};
 
-const OUR_FINALIZERS: [&str; 3] = [
-    ownership::FINALIZER,
-    taskaction_api::WORKLOADS_FINALIZER,
-    taskaction_flyte::FINALIZER,
-];
+const ALWAYS_SEARCHED: [&str; 2] = ["pods", "taskactions.flyte.org"];
 
 pub async fn release(session: &Session, options: &Release) -> Result<(), Error> {
-    let namespace = if options.all_namespaces {
-        ""
-    } else {
-        &session.namespace
+    let namespaces = match options.namespaces.as_slice() {
+        _ if options.all_namespaces => vec![String::new()],
+        [] => vec![session.namespace.clone()],
+        named => named.to_vec(),
     };
-    if !options.force
-        && !options.dry_run
-        && let Ok([.., (settings, _)]) = installed::all_serving(&session.client, namespace, &[])
-            .await
-            .as_deref()
-    {
-        return Err(Error::Input(format!(
-            "the operator is still installed ({settings}), and needs its finalizers to record results; \
-             uninstall it first, or add --force"
-        )));
+    for namespace in namespaces.iter().filter(|_| !options.force && !options.dry_run) {
+        refuse_beside_an_operator(session, namespace).await?;
     }
-    let mut failures = 0;
-    let mut unlisted = Vec::new();
-    // The chart's list of allowed kinds is gone with the chart, so every kind is searched.
-    for kind in namespaced_kinds(session).await? {
-        let objects = Collection::new(session.client.clone(), kind.clone());
-        let mut with_finalizers = Vec::new();
-        let params = if kind.kind == "TaskAction" {
-            ListParams::default()
-        } else {
-            ListParams::default().labels(ACTION_UID_LABEL)
-        };
-        let listed = objects.for_each(namespace, &params, |object| {
-            let ours = our_finalizers(&object.parse().unwrap_or_default());
-            with_finalizers.extend((!ours.is_empty()).then(|| (object.key(), object.uid().to_owned(), ours)));
-        });
-        match listed.await {
-            Ok(()) => {}
-            Err(error) if ["Pod", "TaskAction"].contains(&kind.kind.as_str()) => return Err(error.into()),
-            Err(_) => unlisted.push(kind.plural.clone()),
-        }
-        for (key, uid, ours) in with_finalizers {
-            let patched = if options.dry_run {
-                Ok(None)
-            } else {
-                objects.remove_finalizers_at(&key, &uid, &ours).await
-            };
-            match patched {
-                Ok(_) => output::line(&format!(
-                    "{} released{}",
-                    name_of(&kind, &key),
-                    if options.dry_run { " (dry run)" } else { "" }
-                )),
-                Err(error) => {
-                    output::note(&format!("error: {}: {}", name_of(&kind, &key), describe(&error)));
-                    failures += 1;
+    let mut problems = Vec::new();
+    // The chart's list of allowed kinds is gone with the chart, so by default every kind is searched.
+    for kind in namespaced_kinds(session, options.resources.as_deref(), &mut problems).await? {
+        for namespace in &namespaces {
+            match release_kind(session, &kind, namespace, options.dry_run).await {
+                Ok(0) => {}
+                Ok(count) => problems.push(format!("{count} {} still have them", resource_name(&kind))),
+                Err(error) if ALWAYS_SEARCHED.contains(&resource_name(&kind).as_str()) => {
+                    return Err(error.into());
                 }
+                Err(_) => problems.push(format!("{} cannot be listed", resource_name(&kind))),
             }
         }
     }
-    if !unlisted.is_empty() {
-        output::note(&format!(
-            "warning: these kinds could not be listed: {}",
-            unlisted.join(", ")
-        ));
+    if problems.is_empty() {
+        return Ok(());
     }
-    if failures > 0 {
-        Err(Error::Cluster(format!(
-            "{failures} objects still have the operator's finalizers"
-        )))
-    } else {
-        Ok(())
+    Err(Error::Cluster(format!(
+        "some finalizers may be left: {}; --resources narrows the search to the kinds that the operator ran",
+        problems.join(", ")
+    )))
+}
+
+async fn refuse_beside_an_operator(session: &Session, namespace: &str) -> Result<(), Error> {
+    match installed::operator_serving(&session.client, namespace).await {
+        Ok(None) => Ok(()),
+        Ok(Some(settings)) => Err(Error::Input(format!(
+            "the operator is still installed ({settings}), and needs its finalizers to record results; \
+             uninstall it first, or add --force"
+        ))),
+        Err(why) => Err(Error::Cluster(format!(
+            "cannot tell whether the operator is still installed: {why}; add --force if you know that it is not"
+        ))),
     }
 }
 
-async fn namespaced_kinds(session: &Session) -> Result<Vec<ApiResource>, Error> {
+/// Returns how many objects could not be released.
+async fn release_kind(
+    session: &Session,
+    kind: &ApiResource,
+    namespace: &str,
+    is_dry_run: bool,
+) -> Result<usize, kube::Error> {
+    let objects = Collection::new(session.client.clone(), kind.clone());
+    let params = ListParams {
+        label_selector: (kind.kind != "TaskAction").then(|| ACTION_UID_LABEL.to_owned()),
+        ..ListParams::default()
+    };
+    let mut found = Vec::new();
+    let keep = |object: RawObject| {
+        let ours = our_finalizers(&object.parse().unwrap_or_default());
+        found.extend((!ours.is_empty()).then(|| (object.key(), object.uid().to_owned(), ours)));
+    };
+    objects.for_each(namespace, &params, keep).await?;
+    let mut failures = 0;
+    for (key, uid, ours) in found {
+        if is_dry_run {
+            output::line(&format!("{} released (dry run)", name_of(kind, &key)));
+        } else if let Err(error) = objects.remove_finalizers_at(&key, &uid, &ours).await {
+            output::note(&format!("error: {}: {}", name_of(kind, &key), describe(&error)));
+            failures += 1;
+        } else {
+            output::line(&format!("{} released", name_of(kind, &key)));
+        }
+    }
+    Ok(failures)
+}
+
+async fn namespaced_kinds(
+    session: &Session,
+    wanted: Option<&[String]>,
+    problems: &mut Vec<String>,
+) -> Result<Vec<ApiResource>, Error> {
+    let wanted: Option<Vec<_>> =
+        wanted.map(|names| names.iter().map(String::as_str).chain(ALWAYS_SEARCHED).collect());
+    let is_wanted_group = |group: &String| {
+        wanted.as_ref().is_none_or(|names| {
+            names
+                .iter()
+                .any(|name| name.split_once('.').is_some_and(|(_, its)| its == group))
+        })
+    };
     let groups = session
         .client
         .list_api_groups()
@@ -96,7 +113,7 @@ async fn namespaced_kinds(session: &Session) -> Result<Vec<ApiResource>, Error> 
         .into_iter()
         .map(|group| group.name);
     let mut kinds = Vec::new();
-    for name in [String::new()].into_iter().chain(groups) {
+    for name in [String::new()].into_iter().chain(groups.filter(is_wanted_group)) {
         match discovery::group(&session.client, &name).await {
             Ok(group) => {
                 let usable = group.resources_by_stability().into_iter().filter(|(_, can)| {
@@ -106,28 +123,46 @@ async fn namespaced_kinds(session: &Session) -> Result<Vec<ApiResource>, Error> 
                 });
                 kinds.extend(usable.map(|(kind, _)| kind));
             }
-            // An aggregated API, such as that for metrics, may be down.
-            Err(error) if !name.is_empty() => {
-                output::note(&format!(
-                    "warning: skipping the API group {name}: {}",
-                    describe(&error)
-                ));
-            }
+            // An aggregated API may be down.
+            Err(_) if !name.is_empty() => problems.push(format!("the API group {name} does not answer")),
             Err(error) => return Err(error.into()),
         }
     }
+    kinds.retain(|kind| {
+        wanted
+            .as_ref()
+            .is_none_or(|names| names.contains(&resource_name(kind).as_str()))
+    });
     Ok(kinds)
 }
 
-/// Each with its index among the object's finalizers.
+/// Each with its index among the object's finalizers. Flyte's are ours only on what we have taken over, which for a
+/// workload its label has shown.
 fn our_finalizers(object: &Value) -> Vec<(usize, &'static str)> {
+    let is_ours = TaskActionStatus::deserialize(&object["status"]).is_ok_and(|status| status.is_ours());
+    let ours = [
+        ownership::FINALIZER,
+        ownership::FLYTE_FINALIZER,
+        WORKLOADS_FINALIZER,
+    ];
+    let ours = || {
+        ours.into_iter()
+            .chain(is_ours.then_some(taskaction_flyte::FINALIZER))
+    };
     let all = object["metadata"]["finalizers"]
         .as_array()
         .into_iter()
         .flatten()
         .enumerate();
-    all.filter_map(|(index, name)| Some((index, OUR_FINALIZERS.into_iter().find(|ours| name == ours)?)))
+    all.filter_map(|(index, name)| Some((index, ours().find(|ours| name == ours)?)))
         .collect()
+}
+
+/// Such as `jobs.batch`.
+fn resource_name(kind: &ApiResource) -> String {
+    format!("{}.{}", kind.plural, kind.group)
+        .trim_end_matches('.')
+        .to_owned()
 }
 
 fn name_of(kind: &ApiResource, key: &Key) -> String {

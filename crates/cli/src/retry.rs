@@ -15,41 +15,42 @@ use crate::{
 };
 
 pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
+    let only_failures = options.failed || (options.selection.selector.is_some() && !options.all);
     let mut originals = Vec::new();
-    for action in options.selection.actions(session).await? {
+    let mut skipped = 0;
+    for action in options.selection.some_actions(session).await? {
         match obstacle(&action) {
             None => originals.push(action),
             Some(why) if options.selection.selector.is_none() => return Err(Error::Input(why)),
-            Some(_) if options.failed && !has_ended(&action) => {}
-            Some(why) => output::note(&format!("skipping: {why}")),
+            Some(_) if only_failures && ActionState::of(&action) != ActionState::Failed => {}
+            Some(why) => {
+                output::note(&format!("skipping: {why}"));
+                skipped += usize::from(has_ended(&action));
+            }
         }
     }
-    if options.failed {
+    if only_failures {
         let copies = earlier_copies(session).await?;
         originals.retain(|action| {
             ActionState::of(action) == ActionState::Failed
                 && !copies.iter().any(|copy| is_retry_of(copy, action))
         });
     }
-    let successes = originals
-        .iter()
-        .filter(|action| ActionState::of(action) == ActionState::Succeeded)
-        .count();
-    if successes > 0 && options.selection.selector.is_some() {
-        output::note(&format!(
-            "warning: this reruns {successes} that succeeded; --failed reruns only the failures"
-        ));
-    }
     if originals.is_empty() {
-        output::note(if options.failed {
+        output::note(if only_failures {
             "no failed action matches that has not been retried"
         } else {
             "no finished action matches"
         });
     }
+    let outcome = if skipped == 0 {
+        Ok(())
+    } else {
+        Err(Error::Failed(format!("{skipped} cannot be retried")))
+    };
     if options.dry_run {
         session.confirm(&originals, "would be retried (dry run)");
-        return Ok(());
+        return outcome;
     }
     let mut copies = Vec::new();
     for original in originals {
@@ -67,7 +68,7 @@ pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
         });
     }
     session.confirm(&copies, "created");
-    Ok(())
+    outcome
 }
 
 /// From the whole namespace, because a copy may have lost the label that selects its original.

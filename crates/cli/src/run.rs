@@ -9,8 +9,9 @@ use crate::{
     Error,
     arguments::{Container, LogPart, Run},
     follow::{Watch, follow},
-    manifests, output, schema,
+    last_lines, manifests, output, schema,
     session::{Session, decode},
+    stdin,
     steer::{self, Steer},
 };
 
@@ -37,6 +38,7 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
         output::manifests(session.format, &wanted);
         return Ok(());
     }
+    stdin::refuse_if_needed(&options.container.command)?;
     // Listening starts before the first create, so that no signal leaves an action behind.
     let interrupt = options.abort_on_interrupt.then(interrupt).transpose()?;
     let mut created = Vec::new();
@@ -56,6 +58,7 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
             }
         }
     }
+    stdin::warn_if_unread();
     if options.detach {
         session.confirm(&created, "created");
         return Ok(());
@@ -75,11 +78,36 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
             return Err(Error::Interrupted(signal));
         }
     };
+    let is_log_complete = followed.iter().all(|followed| followed.is_log_complete);
     let ended: Vec<_> = followed.into_iter().map(|followed| followed.action).collect();
     if session.format.is_some() {
         session.confirm(&ended, "");
     }
-    outcome(&ended)
+    for action in ended.iter().filter(|action| failure(action).is_some()) {
+        show_last_lines(session, action).await;
+    }
+    outcome(&ended)?;
+    is_log_complete.then_some(()).ok_or(Error::Cluster(
+        "the task succeeded, but its log is incomplete".to_owned(),
+    ))
+}
+
+/// The log that was streamed is not always the one that explains the failure.
+async fn show_last_lines(session: &Session, action: &TaskAction) {
+    let Some(log) = last_lines::of(session, action).await else {
+        return;
+    };
+    let record = action
+        .status
+        .as_ref()
+        .and_then(|status| status.attempt_history.last());
+    let has_run = record.is_some_and(|record| record.started_at.is_some() || record.pods_started);
+    if session.format.is_some() || !has_run || !log.is_primary {
+        output::note(&format!(
+            "the log of container {} in {} ends with:\n{}",
+            log.container, log.pod, log.text
+        ));
+    }
 }
 
 /// A success only if every one has succeeded.

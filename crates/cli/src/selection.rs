@@ -24,7 +24,10 @@ impl Selection {
         if let Some(selector) = &self.selector {
             let keep = |object| match decode(&object) {
                 Ok(action) => actions.push(without_work(action)),
-                Err(why) => output::note(&format!("skipping: {why}")),
+                Err(why) => {
+                    output::note(&format!("skipping: {why}"));
+                    session.undecodable.update(|count| count + 1);
+                }
             };
             session
                 .actions

@@ -1,6 +1,6 @@
 //! The cluster and namespace that the flags point at.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use kube::Client;
 use serde_json::json;
@@ -23,6 +23,8 @@ pub struct Session {
     pub namespace: String,
     pub namespace_is_explicit: bool,
     pub format: Option<Format>,
+    /// How many of the selected actions could not be decoded. The command goes on without them, and then fails.
+    pub undecodable: Cell<usize>,
 }
 
 impl Session {
@@ -57,12 +59,21 @@ impl Session {
             namespace_is_explicit: namespace.is_some(),
             namespace: namespace.or(usual).unwrap_or("default".to_owned()),
             format: output,
+            undecodable: Cell::new(0),
         }
     }
 
     /// Takes `taskaction/NAME` too, as `kubectl get -o name` prints it.
     pub async fn action(&self, name: &str) -> Result<TaskAction, Error> {
-        let name = name.rsplit('/').next().unwrap_or(name);
+        let name = match name.split_once('/') {
+            None => name,
+            Some((kind, name)) if is_our_kind(kind) && !name.is_empty() && !name.contains('/') => name,
+            Some(_) => {
+                return Err(Error::Input(format!(
+                    "\"{name}\" is not the name of a TaskAction; a namespace is given with -n"
+                )));
+            }
+        };
         let found = self.actions.get(&Key::new(&self.namespace, name)).await?;
         let found = found.ok_or_else(|| {
             Error::Input(format!(
@@ -85,6 +96,13 @@ impl Session {
             }
         }
     }
+}
+
+/// Whether kubectl would take this for the kind TaskAction.
+fn is_our_kind(word: &str) -> bool {
+    let word = word.to_lowercase();
+    let (kind, group) = word.split_once('.').unwrap_or((&word, "flyte.org"));
+    ["ta", "taskaction", "taskactions"].contains(&kind) && ["flyte.org", "v1.flyte.org"].contains(&group)
 }
 
 pub fn decode(object: &RawObject) -> Result<TaskAction, Error> {

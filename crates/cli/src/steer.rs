@@ -31,6 +31,13 @@ pub async fn selected(session: &Session, selection: &Selection, how: Steer) -> R
                 .is_none_or(|status| status.waiting.is_none())
         });
     }
+    // In a set, those that have ended are simply not meant.
+    if matches!(how, Steer::Resume | Steer::Suspend)
+        && selection.selector.is_none()
+        && let Some(ended) = actions.iter().find(|action| has_ended(action))
+    {
+        return Err(Error::Input(format!("{} has already ended", ended.name_any())));
+    }
     each(session, actions, how).await
 }
 
@@ -81,6 +88,9 @@ async fn one(session: &Session, action: TaskAction, how: Steer) -> Result<(TaskA
         Steer::Resume if is_suspended => (set("suspend", false).await?, "resumed"),
         Steer::Resume => (session.actions.get(&key).await?, "was not suspended"),
     };
+    if matches!(how, Steer::Resume) && changed.is_none() {
+        return Err(Error::Input(format!("{} has been deleted", key.name)));
+    }
     Ok((
         changed.and_then(|object| object.parse().ok()).unwrap_or(action),
         what_happened,

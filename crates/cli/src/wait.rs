@@ -4,22 +4,38 @@ use std::{collections::BTreeMap, pin::pin, time::Duration};
 
 use futures::TryStreamExt;
 use kube::ResourceExt;
-use taskaction_api::TaskAction;
+use taskaction_api::{TaskAction, Timestamp};
+use taskaction_lifecycle::after;
 use tokio::time::timeout;
 
 use crate::{
     Error,
-    arguments::Selection,
+    arguments::Wait,
     changes, output, run,
     selection::{RETRY_OF, is_retry_of, without_work},
     session::Session,
     tally::{ActionState, Tally},
 };
 
-pub async fn wait(session: &Session, selection: &Selection, limit: Option<Duration>) -> Result<(), Error> {
+const EXPIRED: &str = "the set is older than its ttlSecondsAfterFinished, so an action that failed may have been \
+    deleted already; --count confirms that none was";
+
+pub async fn wait(session: &Session, options: &Wait) -> Result<(), Error> {
+    let selection = &options.selection;
     let mut found = selection.some_actions(session).await?;
+    let mut doubt = None;
     if selection.selector.is_some() {
+        let may_have_expired = may_have_expired(&found, Timestamp::now());
         drop_retried(&mut found);
+        doubt = match options.count {
+            Some(count) => {
+                (count != found.len()).then(|| format!("{} actions match, and not {count}", found.len()))
+            }
+            None => may_have_expired.then(|| EXPIRED.to_owned()),
+        };
+        doubt
+            .as_ref()
+            .inspect(|doubt| output::note(&format!("warning: {doubt}")));
     }
     let mut changes = pin!(changes::of(session, &found, selection.selector.clone()));
     let mut actions: BTreeMap<_, _> = found
@@ -32,7 +48,7 @@ pub async fn wait(session: &Session, selection: &Selection, limit: Option<Durati
         }
         Ok::<_, Error>(())
     };
-    let ended = timeout(limit.unwrap_or(Duration::MAX), all_ended).await;
+    let ended = timeout(options.timeout.unwrap_or(Duration::MAX), all_ended).await;
     let actions: Vec<_> = actions.into_values().collect();
     let mut tally = Tally::default();
     for action in &actions {
@@ -43,7 +59,17 @@ pub async fn wait(session: &Session, selection: &Selection, limit: Option<Durati
         None => output::line(&tally.to_string()),
     }
     ended.map_err(|_| Error::TimedOut)??;
-    run::outcome(&actions)
+    run::outcome(&actions)?;
+    doubt.map_or(Ok(()), |doubt| Err(Error::Cluster(doubt)))
+}
+
+/// Whether an action that was created with the oldest of these, and ended at once, could be gone by now.
+fn may_have_expired(actions: &[TaskAction], now: Timestamp) -> bool {
+    let oldest = actions.iter().filter_map(ResourceExt::creation_timestamp).min();
+    let shortest = actions.iter().filter_map(|action| action.spec.ttl()).min();
+    oldest
+        .zip(shortest)
+        .is_some_and(|(created, ttl)| after(created.0, ttl) <= now)
 }
 
 /// A failure that has been run again no longer decides the set's outcome: its copy does.

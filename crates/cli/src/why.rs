@@ -8,17 +8,17 @@ mod refusals;
 
 use std::{collections::BTreeSet, time::Duration};
 
-use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::{Api, ResourceExt, api::ListParams};
 use serde_json::json;
-use taskaction_api::{TaskAction, Timestamp};
+use taskaction_api::{AWAITED_ANNOTATION, TaskAction, Timestamp};
 
 use self::{
     account::{Account, Findings},
     lines::Lines,
 };
 pub use self::{groups::many, refusals::Refusals};
-use crate::{Error, arguments::Selection, output, pod_log, pods, session::Session};
+use crate::{Error, arguments::Selection, last_lines, output, pods, session::Session};
 
 /// A running operator acts on a change within this time.
 pub const SILENCE: Duration = Duration::from_secs(15);
@@ -87,7 +87,25 @@ async fn about_the_workload(session: &Session, action: &TaskAction) -> Findings 
     let warnings = events.split_off(events.len().saturating_sub(EVENTS_SHOWN));
     Findings {
         warnings,
-        has_log: pods.iter().any(pod_log::has_log),
+        has_log: pods.iter().any(pods::has_log),
+        last_lines: last_lines::of(session, action).await,
+        awaited: pods.last().and_then(awaited),
         ..Findings::default()
     }
+}
+
+/// What to do if one of the Pod's containers has exited, and the task is waiting for others.
+fn awaited(pod: &Pod) -> Option<String> {
+    let names: Vec<_> = pod.annotations().get(AWAITED_ANNOTATION)?.split(',').collect();
+    let has_exited = |name: &str| {
+        pods::statuses(pod)
+            .any(|it| it.name == name && it.state.as_ref().is_some_and(|it| it.terminated.is_some()))
+    };
+    let (exited, others): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| has_exited(name));
+    let exited = exited.first().filter(|_| !others.is_empty())?;
+    Some(format!(
+        "Container {exited} has exited, and the task waits for {}. If that never exits, submit the action again \
+         with spec.primaryContainer: {exited}.",
+        others.join(" and ")
+    ))
 }

@@ -10,7 +10,7 @@ pub const RUN: &str = "Examples:
   kubectl taskaction run -f train.yaml";
 pub const WAIT: &str = "Examples:
   kubectl taskaction wait train evaluate
-  kubectl taskaction wait -l sweep=lr --timeout 2h";
+  kubectl taskaction wait -l sweep=lr --count 12 --timeout 2h";
 pub const WHY: &str = "Examples:
   kubectl taskaction why train
   kubectl taskaction why -l sweep=lr
@@ -21,7 +21,7 @@ pub const LOGS: &str = "Examples:
   kubectl taskaction logs -l sweep=lr --tail 1";
 pub const RETRY: &str = "Examples:
   kubectl taskaction retry train
-  kubectl taskaction retry -l sweep=lr --failed --dry-run";
+  kubectl taskaction retry -l sweep=lr --dry-run";
 pub const RELEASE: &str = "Examples:
   kubectl taskaction release -A --dry-run
   kubectl taskaction release -A";

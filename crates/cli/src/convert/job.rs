@@ -1,4 +1,4 @@
-//! Translates a Job, and says what has no equivalent or changes its meaning.
+//! Translates a Job into an action with the same meaning.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -6,10 +6,14 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use taskaction_api::duration;
 
+use crate::manifests;
+
 /// A field of the Job, and what there is to say about it.
-type Remark = (String, String);
+pub type Remark = (String, String);
 
 const DEFAULT_BACKOFF_LIMIT: u32 = 6;
+const JOB_NAME_LABELS: [&str; 2] = ["batch.kubernetes.io/job-name", "job-name"];
+const KUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 /// What the API server and the Job controller add to a Job, and `kubectl get` prints.
 const ADDED_BY_THE_CLUSTER: [&str; 6] = [
     "controller-uid",
@@ -49,6 +53,8 @@ struct FailurePolicy {
 struct Rule {
     action: String,
     on_exit_codes: Option<ExitCodes>,
+    #[serde(default)]
+    on_pod_conditions: Vec<Value>,
 }
 
 #[derive(Deserialize)]
@@ -59,6 +65,7 @@ struct ExitCodes {
     values: Vec<i32>,
 }
 
+/// An action with a `template` can say what these do.
 const TRANSLATED: [&str; 12] = [
     "template",
     "parallelism",
@@ -74,73 +81,140 @@ const TRANSLATED: [&str; 12] = [
     "podReplacementPolicy",
 ];
 
+/// What a `template` cannot say stays a Job, which the action runs. What that cannot do either is refused.
 pub fn to_action(job: &Value) -> Result<(Value, Vec<Remark>), Remark> {
     let Job { spec } = Job::deserialize(job).map_err(|error| ("spec".to_owned(), error.to_string()))?;
     let mut remarks = Vec::new();
-    let mut template = spec.template.clone();
-    if !template
-        .get("spec")
-        .is_some_and(|pod| pod["containers"].is_array())
-    {
-        return Err((
-            "spec.template.spec.containers".to_owned(),
-            "is missing".to_owned(),
-        ));
+    // With a selector of its own, a Job gives its Pods no labels.
+    let has_own_selector = job["spec"]["manualSelector"] == true;
+    let name = job["metadata"]["name"].as_str().filter(|_| !has_own_selector);
+    let mut template = Value::Object(spec.template.clone());
+    let mut pod_metadata = Value::Object(own_metadata(&template["metadata"], &[]));
+    super::refusals::check(job, name.is_some())?;
+    if has_own_selector {
+        pod_metadata["labels"] = template["metadata"]["labels"].clone();
     }
-    if let Some(metadata) = template.remove("metadata") {
-        template.extend(
-            Some(own_metadata(&metadata, &[]))
-                .filter(|it| !it.is_empty())
-                .map(|it| ("metadata".to_owned(), it.into())),
-        );
+    // Variables, Services and policies may all go by these.
+    for (label, name) in JOB_NAME_LABELS.into_iter().zip(name.into_iter().cycle()) {
+        pod_metadata["labels"][label] = name.into();
     }
-    let is_single = spec.parallelism.unwrap_or(1) == 1
-        && spec.completions.unwrap_or(1) == 1
-        && spec.completion_mode.as_deref() != Some("Indexed");
-    let mut fields = if is_single {
-        as_template(job, &spec, template, &mut remarks)
-    } else {
-        as_resource(job, template, &mut remarks)
+    template["metadata"] = pod_metadata;
+
+    let is_queued = job["metadata"]["labels"][KUEUE_LABEL].is_string();
+    let mut fields = match why_it_stays_a_job(job, &spec, is_queued) {
+        None => as_template(&spec, template, &mut remarks),
+        Some((field, why)) => {
+            remarks.push((
+                field,
+                format!("{why}, so it stays a Job, under spec.resource, and keeps its own backoffLimit"),
+            ));
+            as_resource(job, template, name)
+        }
     };
     fields["ttlSecondsAfterFinished"] = json!(spec.ttl_seconds_after_finished);
-    fields["suspend"] = json!(spec.suspend.filter(|suspend| *suspend));
+    fields["suspend"] = json!(spec.suspend.filter(|suspend| *suspend && !is_queued));
+    if spec.suspend == Some(true) && is_queued {
+        remarks.push(remark(
+            "spec.suspend",
+            "left out: Kueue suspends the Job by itself, and would not resume the action",
+        ));
+    }
     fields
         .as_object_mut()
         .into_iter()
         .for_each(|fields| fields.retain(|_, value| !value.is_null()));
     let metadata = own_metadata(&job["metadata"], &["name", "generateName", "namespace"]);
-    if spec.suspend == Some(true) && job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"].is_string() {
-        fields.as_object_mut().map(|fields| fields.remove("suspend"));
-        remarks.push(remark(
-            "spec.suspend",
-            "left out: Kueue holds the workload by itself, and would not resume the action",
-        ));
-    }
     Ok((
         json!({"apiVersion": "flyte.org/v1", "kind": "TaskAction", "metadata": metadata, "spec": fields}),
         remarks,
     ))
 }
 
-fn as_template(job: &Value, spec: &Spec, template: Map<String, Value>, remarks: &mut Vec<Remark>) -> Value {
-    let mut template = Value::Object(template);
-    let pod = &mut template["spec"];
-    if pod
+fn why_it_stays_a_job(job: &Value, spec: &Spec, is_queued: bool) -> Option<Remark> {
+    let mut fields = job["spec"].as_object().into_iter().flatten();
+    let is_other = |(name, value): &(&String, &Value)| {
+        !TRANSLATED.contains(&name.as_str()) && !value.is_null() && **value != "kubernetes.io/job-controller"
+    };
+    if let Some((name, _)) = fields.find(is_other) {
+        return Some(remark(&format!("spec.{name}"), "has no equivalent in an action"));
+    }
+    let pod = &job["spec"]["template"]["spec"];
+    let list = |field: &str| pod[field].as_array().map_or(&[][..], Vec::as_slice);
+    let has_scratch = list("volumes")
+        .iter()
+        .any(|it| !it["emptyDir"].is_null() || !it["ephemeral"].is_null());
+    let rules = spec.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
+    let only_container = (list("containers").len() == 1).then(|| &pod["containers"][0]["name"]);
+    let is_translatable = |rule: &Rule| match &rule.on_exit_codes {
+        Some(codes) => {
+            let is_for_all = codes.container_name.as_ref().is_none_or(|name| {
+                only_container.is_some_and(|only| only == name) && list("initContainers").is_empty()
+            });
+            only_container.is_some()
+                && is_for_all
+                && ["FailJob", "Ignore", "Count"].contains(&rule.action.as_str())
+        }
+        // That is what an action does anyway.
+        None => {
+            rule.action == "Ignore"
+                && rule
+                    .on_pod_conditions
+                    .iter()
+                    .all(|it| it["type"] == "DisruptionTarget")
+        }
+    };
+    let reasons = [
+        (
+            spec.parallelism.unwrap_or(1) != 1
+                || spec.completions.unwrap_or(1) != 1
+                || spec.completion_mode.as_deref() == Some("Indexed"),
+            "spec",
+            "it is not a Job of one plain Pod",
+        ),
+        (
+            is_queued,
+            "metadata.labels",
+            "Kueue may not be set up to queue plain Pods",
+        ),
+        (
+            spec.suspend == Some(true) && spec.active_deadline_seconds.is_some(),
+            "spec.activeDeadlineSeconds",
+            "an action's deadline would run while it is suspended",
+        ),
+        (
+            pod["restartPolicy"] == "OnFailure"
+                && (has_scratch || list("containers").len() + list("initContainers").len() > 1),
+            "spec.template.spec.restartPolicy",
+            "a retry in a new Pod would lose what its volumes and its other containers have done",
+        ),
+        (
+            list("containers")
+                .iter()
+                .any(|it| !it["restartPolicy"].is_null() && it["restartPolicy"] != "Never"),
+            "spec.template.spec.containers",
+            "a container has a restartPolicy of its own",
+        ),
+        (
+            !rules.into_iter().all(is_translatable),
+            "spec.podFailurePolicy",
+            "onExitCodes cannot say what its rules do",
+        ),
+    ];
+    reasons
+        .into_iter()
+        .find(|(applies, ..)| *applies)
+        .map(|(_, field, why)| remark(field, why))
+}
+
+fn as_template(spec: &Spec, mut template: Value, remarks: &mut Vec<Remark>) -> Value {
+    let restart_policy = template["spec"]
         .as_object_mut()
-        .and_then(|pod| pod.remove("restartPolicy"))
-        .is_some_and(|policy| policy != "Never")
-    {
+        .and_then(|pod| pod.remove("restartPolicy"));
+    if restart_policy.is_some_and(|policy| policy != "Never") {
         remarks.push(remark(
             "spec.template.spec.restartPolicy",
-            "each retry gets a new Pod, so an emptyDir starts empty",
+            "each retry gets a new Pod",
         ));
-    }
-    if pod["containers"]
-        .as_array()
-        .is_some_and(|containers| containers.len() > 1)
-    {
-        let meaning = "the first decides the outcome, and the others are then stopped; spec.primaryContainer names another";
-        remarks.push(remark("spec.template.spec.containers", meaning));
     }
     let retries = spec.backoff_limit.unwrap_or(DEFAULT_BACKOFF_LIMIT);
     let origin = if spec.backoff_limit.is_some() {
@@ -155,76 +229,59 @@ fn as_template(job: &Value, spec: &Spec, template: Map<String, Value>, remarks: 
     let deadline = spec
         .active_deadline_seconds
         .map(|seconds| duration::format(Duration::from_secs(seconds)));
-    if deadline.is_some() {
-        remarks.push(remark(
-            "spec.activeDeadlineSeconds",
-            "becomes deadline, which also runs while the action is suspended or queued",
-        ));
-    }
-    let others = job["spec"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(name, value)| !TRANSLATED.contains(&name.as_str()) && !value.is_null());
-    remarks.extend(
-        others.map(|(name, _)| remark(&format!("spec.{name}"), "has no equivalent, and is left out")),
-    );
     let rules = spec
         .pod_failure_policy
         .as_ref()
-        .map(|policy| exit_code_rules(&policy.rules, &pod["containers"][0]["name"], remarks));
+        .map(|policy| exit_code_rules(&policy.rules, remarks));
     json!({"retries": retries, "deadline": deadline, "onExitCodes": rules.filter(|rules| !rules.is_empty()), "template": template})
 }
 
-/// A Job of several Pods stays a Job, which the action runs.
-fn as_resource(job: &Value, template: Map<String, Value>, remarks: &mut Vec<Remark>) -> Value {
+fn as_resource(job: &Value, template: Value, name: Option<&str>) -> Value {
     let mut spec = job["spec"].as_object().cloned().unwrap_or_default();
     // The action takes these over. A Job that deleted itself would count as lost.
-    spec.retain(|name, _| {
-        !["selector", "manualSelector", "ttlSecondsAfterFinished", "suspend"].contains(&name.as_str())
-    });
-    spec.insert("template".to_owned(), template.into());
-    remarks.push(remark(
-        "spec",
-        "a Job of several Pods stays a Job, under spec.resource, and keeps its own backoffLimit",
-    ));
-    json!({"resource": {"manifest": {"apiVersion": "batch/v1", "kind": "Job", "spec": spec}}})
+    spec.retain(|field, _| !["ttlSecondsAfterFinished", "suspend"].contains(&field.as_str()));
+    if job["spec"]["manualSelector"] != true {
+        spec.remove("selector");
+    }
+    // Otherwise the API server would insist that the label has the new Job's name.
+    if let Some(name) = name {
+        spec.insert("manualSelector".to_owned(), true.into());
+        spec.insert(
+            "selector".to_owned(),
+            json!({"matchLabels": {JOB_NAME_LABELS[0]: name}}),
+        );
+    }
+    spec.insert("template".to_owned(), template);
+    // Controllers and webhooks read these on the Job. A deployment tool would prune a Job that it took for its own.
+    let mut metadata = own_metadata(&job["metadata"], &[]);
+    for entries in metadata.values_mut().filter_map(Value::as_object_mut) {
+        entries.retain(|key, _| !manifests::is_for_tracking(key));
+    }
+    json!({"resource": {"manifest": {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}}})
 }
 
-fn exit_code_rules(rules: &[Rule], primary: &Value, remarks: &mut Vec<Remark>) -> Vec<Value> {
+fn exit_code_rules(rules: &[Rule], remarks: &mut Vec<Remark>) -> Vec<Value> {
     let mut translated = Vec::new();
     let mut undecided = (1..=255).collect::<BTreeSet<i32>>();
-    for (
-        index,
-        Rule {
-            action,
-            on_exit_codes,
-        },
-    ) in rules.iter().enumerate()
-    {
-        let mut left_out = |why| remarks.push(remark(&format!("spec.podFailurePolicy.rules[{index}]"), why));
-        let Some(codes) = on_exit_codes else {
-            left_out(
-                "is left out: a disruption never spends a retry, and no other condition of a Pod can be matched",
-            );
+    for (index, rule) in rules.iter().enumerate() {
+        let Some(codes) = &rule.on_exit_codes else {
             continue;
         };
-        if codes.container_name.as_ref().is_some_and(|name| primary != name) {
-            left_out("is left out: onExitCodes cannot name a container");
-            continue;
-        }
-        let values: Vec<_> = undecided
-            .extract_if(.., |code| codes.values.contains(code) == (codes.operator == "In"))
-            .collect();
-        match action.as_str() {
-            // To count is the default. Its codes are only kept from later rules.
-            _ if values.is_empty() || action == "Count" => {}
+        let matches = |code: &i32| codes.values.contains(code) == (codes.operator == "In");
+        let values: Vec<_> = undecided.extract_if(.., matches).collect();
+        match rule.action.as_str() {
+            _ if values.is_empty() => {}
             "FailJob" => translated.push(json!({"values": values, "action": "Fail"})),
             "Ignore" => {
-                left_out("Ignore is bounded by the operator's --max-relaunches");
+                let field = format!("spec.podFailurePolicy.rules[{index}]");
+                remarks.push(remark(
+                    &field,
+                    "Ignore is bounded by the operator's --max-relaunches",
+                ));
                 translated.push(json!({"values": values, "action": "Ignore"}));
             }
-            _ => left_out("has no equivalent, and is left out"),
+            // To count is the default. Its codes are only kept from later rules.
+            _ => {}
         }
     }
     translated
@@ -245,75 +302,4 @@ fn own_metadata(metadata: &Value, fields: &[&str]) -> Map<String, Value> {
 
 fn remark(field: &str, text: &str) -> Remark {
     (field.to_owned(), text.to_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_field_of_a_job_is_translated_or_remarked_on() {
-        let rule = |action, operator, values: &[i32]| json!({"action": action, "onExitCodes": {"operator": operator, "values": values}});
-        let rules = [
-            rule("Count", "In", &[1]),
-            rule("Ignore", "In", &[1, 75]),
-            rule("FailJob", "NotIn", &(3..=255).collect::<Vec<_>>()),
-        ];
-        let codes = json!([{"values": [75], "action": "Ignore"}, {"values": [2], "action": "Fail"}]);
-        for (field, value, pointer, expected, says) in [
-            (
-                "backoffLimit",
-                Value::Null,
-                "/retries",
-                json!(6),
-                "a Job's default",
-            ),
-            ("backoffLimit", json!(0), "/retries", json!(0), "evictions"),
-            (
-                "activeDeadlineSeconds",
-                json!(90),
-                "/deadline",
-                json!("1m30s"),
-                "suspended",
-            ),
-            (
-                "podFailurePolicy",
-                json!({"rules": rules}),
-                "/onExitCodes",
-                codes,
-                "--max-relaunches",
-            ),
-            (
-                "managedBy",
-                json!("x"),
-                "/template",
-                json!({"spec": {"containers": [{"name": "a"}]}}),
-                "no equivalent",
-            ),
-            (
-                "completions",
-                json!(3),
-                "/resource/manifest/spec/completions",
-                json!(3),
-                "stays a Job",
-            ),
-        ] {
-            let pod = json!({"restartPolicy": "Never", "containers": [{"name": "a"}]});
-            let template =
-                json!({"metadata": {"creationTimestamp": null, "labels": {"job-name": "a"}}, "spec": pod});
-            let (action, remarks) = to_action(
-                &json!({"metadata": {"name": "a", "uid": "u"}, "spec": {"template": template, field: value}}),
-            )
-            .unwrap();
-            assert_eq!(
-                (action["spec"].pointer(pointer), &action["metadata"]),
-                (Some(&expected), &json!({"name": "a"})),
-                "{field}"
-            );
-            assert!(
-                remarks.iter().any(|(_, remark)| remark.contains(says)),
-                "{field}: {remarks:?}"
-            );
-        }
-    }
 }

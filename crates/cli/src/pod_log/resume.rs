@@ -19,9 +19,18 @@ pub struct Printed {
     unwanted_before: Option<Timestamp>,
     is_mid_line: bool,
     total: usize,
+    first: Option<Timestamp>,
+    /// The latest line that an earlier stream brought, until this one has brought its first.
+    resumed_after: Option<Timestamp>,
+    /// A stream began after the lines that we had, because the kubelet had rotated those away.
+    pub has_gap: bool,
 }
 
 impl Printed {
+    pub fn is_in_a_line(&self) -> bool {
+        self.open_line.is_some()
+    }
+
     pub fn total(&self) -> usize {
         self.total
     }
@@ -32,7 +41,13 @@ impl Printed {
         self.unwanted_before = self.lines.keys().next().copied().filter(|_| is_tail);
         self.lines.values_mut().for_each(|(_, brought)| *brought = 0);
         self.open_line = None;
+        self.resumed_after = self.lines.keys().next_back().copied();
         self.horizon()
+    }
+
+    /// The stream is that of a restarted container, whose log does not overlap the last one's.
+    pub fn begin_next_container(&mut self) {
+        self.resumed_after = None;
     }
 
     /// Takes a line, or a piece of one. Returns whether it starts an output line, and the part that is new.
@@ -40,14 +55,12 @@ impl Printed {
         let (time, text) = match (self.open_line, split(piece)) {
             (Some(time), _) => (time, piece),
             (None, Some(line)) => line,
-            // The kubelet's own error messages have no timestamp.
-            (None, None) if piece.ends_with(b"\n") || !piece.first().is_some_and(u8::is_ascii_digit) => {
-                return (true, piece);
-            }
             // The stream ended within a timestamp.
             (None, None) => return (false, &[]),
         };
         self.open_line = (!text.ends_with(b"\n")).then_some(time);
+        self.first.get_or_insert(time);
+        self.has_gap |= self.resumed_after.take().is_some_and(|latest| time > latest);
         if Some(time) < self.unwanted_before {
             return (false, &[]);
         }
@@ -77,9 +90,47 @@ impl Printed {
         })
     }
 
+    /// Whether the kubelet's file, of which this is the start, begins later than what we have printed.
+    pub fn was_rotated(&self, first_line: &[u8]) -> bool {
+        self.first
+            .is_some_and(|first| split(first_line).is_none_or(|(time, _)| time > first))
+    }
+
     fn horizon(&self) -> Option<Timestamp> {
         Timestamp::from_second(self.lines.last_key_value()?.0.as_second() - OVERLAP_SECONDS).ok()
     }
+}
+
+/// The kubelet has sent its status 200 before it meets an error, so it writes the error where the log would go on.
+/// Returns the log before that, and the error.
+pub fn split_off_error(piece: &[u8], is_mid_line: bool) -> (&[u8], Option<String>) {
+    const OPENINGS: [&str; 6] = [
+        "unable to retrieve container logs for ",
+        "failed to try resolving symlinks in path ",
+        "failed to open log file ",
+        "failed to read log file ",
+        "failed to create fsnotify watcher: ",
+        "failed to watch file ",
+    ];
+    let lacks_timestamp = !is_mid_line && piece.first().is_some_and(|first| !first.is_ascii_digit());
+    // A task may print the same words, but the kubelet's own end the stream with no newline.
+    let start_of = |words: &&str| {
+        piece
+            .windows(words.len())
+            .rposition(|window| window == words.as_bytes())
+    };
+    let start = if lacks_timestamp {
+        Some(0)
+    } else if piece.ends_with(b"\n") {
+        None
+    } else {
+        OPENINGS.iter().find_map(start_of)
+    };
+    let (log, error) = piece.split_at(start.unwrap_or(piece.len()));
+    (
+        log,
+        start.map(|_| String::from_utf8_lossy(error).trim().to_owned()),
+    )
 }
 
 fn split(line: &[u8]) -> Option<(Timestamp, &[u8])> {
@@ -127,6 +178,45 @@ mod tests {
             assert!(
                 printed.has_reached(b"2030-01-01T00:00:09Z no")
                     && !printed.has_reached(b"2030-01-01T00:00:09.5Z more")
+            );
+        }
+    }
+
+    #[test]
+    fn a_rotation_shows_as_a_stream_that_does_not_overlap_the_last() {
+        for (resumed_at, has_gap) in [("04.5", false), ("05.0", false), ("05.1", true)] {
+            let line = |second| format!("2030-01-01T00:00:{second}Z text\n");
+            let mut printed = Printed::default();
+            printed.add(line("05.0").as_bytes());
+            printed.resume(false);
+            printed.add(line(resumed_at).as_bytes());
+            printed.add(line("09.0").as_bytes());
+            assert_eq!(printed.has_gap, has_gap, "{resumed_at}");
+            assert_eq!(
+                printed.was_rotated(line(resumed_at).as_bytes()),
+                has_gap,
+                "{resumed_at}"
+            );
+            assert!(printed.was_rotated(b""));
+        }
+    }
+
+    #[test]
+    fn the_kubelets_errors_are_told_from_the_tasks_output() {
+        let error = "failed to create fsnotify watcher: too many open files";
+        let stamped = |text: &str| format!("2030-01-01T00:00:00Z {text}");
+        for (log, error, is_mid_line) in [
+            (String::new(), Some(error), false),
+            (String::new(), Some("words of a newer kubelet"), false),
+            (stamped("no newline"), Some(error), false),
+            (stamped(&format!("{error}\n")), None, false),
+            ("the rest of a long line\n".to_owned(), None, true),
+            ("2030-01".to_owned(), None, false),
+        ] {
+            let piece = log.clone() + error.unwrap_or_default();
+            assert_eq!(
+                split_off_error(piece.as_bytes(), is_mid_line),
+                (log.as_bytes(), error.map(str::to_owned))
             );
         }
     }

@@ -13,6 +13,7 @@ use taskaction_api::{
 use taskaction_lifecycle::{Cause, after};
 
 use super::{NO_OPERATOR, SILENCE, advice::advice, lines::Place};
+use crate::last_lines::LastLines;
 
 /// What the cluster shows about an action, besides its status.
 #[derive(Default)]
@@ -20,6 +21,9 @@ pub struct Findings {
     pub warnings: Vec<Event>,
     /// `logs` would print something.
     pub has_log: bool,
+    pub last_lines: Option<LastLines>,
+    /// What to do about a container that the task is waiting for.
+    pub awaited: Option<String>,
     pub refused_update: Option<String>,
     pub place: Option<Place>,
 }
@@ -39,6 +43,7 @@ pub struct Account {
     relaunches: i32,
     next_try_in: Option<String>,
     events: Vec<String>,
+    log: Option<LastLines>,
     flyte_task: Option<Value>,
     advice: Option<String>,
     #[serde(skip)]
@@ -121,7 +126,8 @@ impl Account {
                 cause.as_deref().unwrap_or(status.reason()),
                 &message,
                 findings.has_log,
-            ),
+            )
+            .or(findings.awaited.clone().filter(|_| !status.is_final())),
             next_try_in: status
                 .next_attempt_at
                 .filter(|due| due.0 > now)
@@ -132,6 +138,7 @@ impl Account {
                 .task_template
                 .as_ref()
                 .and_then(|_| taskaction_flyte::describe_template(&action.spec)),
+            log: findings.last_lines.clone(),
             place: findings.place.clone(),
             result: status.result,
             attempts: status.attempt_history,
@@ -182,6 +189,12 @@ impl Account {
                 .map(|pause| ("Next try", format!("in {pause}"))),
         );
         rows.extend(self.events.iter().map(|event| ("Event", brief(event))));
+        rows.extend(self.log.iter().map(|log| {
+            (
+                "Log",
+                format!("of container {} in {}:\n{}", log.container, log.pod, log.text),
+            )
+        }));
         rows.extend(self.advice.clone().map(|advice| ("To do", advice)));
         let rows = rows.into_iter().filter(|(_, text)| !text.is_empty());
         rows.map(|(label, text)| format!("  {label:<9}{}", text.replace('\n', "\n           ")))

@@ -140,7 +140,6 @@ fn remedy_after_the_end(cause: &str) -> Option<&'static str> {
     .then_some("It ran out of time while it waited: allow more time, or remove what the message names.")
 }
 
-#[expect(clippy::too_many_lines, reason = "a table")]
 fn remedy(cause: &str) -> Option<&'static str> {
     Some(match cause {
         "AdmissionDenied" => "Change what the message names.",
@@ -208,6 +207,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[expect(clippy::too_many_lines, reason = "a table")]
     fn advice_fits_its_cause() {
         let failed = json!({"errorState": {"code": "", "message": ""}});
         let plain = json!({"sleep": "1s"});
