@@ -75,6 +75,12 @@ flyte:
   eventsUrl: ""
   cacheUrl: ""
 
+metrics:
+  # TLS on port 8443, and only for a Kubernetes token that may get /metrics. If false, anyone can read them on port 8080.
+  secure: true
+  # A Secret with tls.crt, tls.key and ca.crt, for <full name>.<namespace>.svc. Default: a self-signed certificate.
+  tlsSecret: ""
+
 # See docs/monitoring.md. The first two need the Prometheus Operator's CRDs.
 monitoring:
   serviceMonitor: {enabled: false, interval: 30s, labels: {}}
@@ -93,6 +99,10 @@ crds:
   # A CRD that kubectl or another chart installed is left alone, unless this is set and Helm is
   # given --take-ownership.
   takeOver: false
+
+uninstall:
+  # A hook removes the operator's finalizers, so that namespaces can be deleted afterwards. It needs rbac.create.
+  releaseFinalizers: true
 
 rbac:
   create: true

@@ -1,4 +1,5 @@
-# Each night the CronJob creates one action. The concurrency key keeps two nights from overlapping.
+# Each night a Job runs one action, prints its log, and fails if the action does. The concurrency key keeps two
+# nights from overlapping, and the deadline keeps one that hangs from blocking the next.
 apiVersion: batch/v1
 kind: CronJob
 metadata: {name: nightly}
@@ -6,6 +7,8 @@ spec:
   schedule: "0 2 * * *"
   jobTemplate:
     spec:
+      # The action has its own retries.
+      backoffLimit: 0
       template:
         spec:
           serviceAccountName: nightly
@@ -13,8 +16,9 @@ spec:
           volumes: [{name: action, configMap: {name: nightly}}]
           containers:
             - name: submit
-              image: registry.k8s.io/kubectl:v1.34.3
-              args: [create, --filename=/action/report.yaml]
+              # The operator's image, under the name that you installed.
+              image: taskaction-operator:0.1.0
+              command: [kubectl-taskaction, run, --filename=/action/report.yaml]
               volumeMounts: [{name: action, mountPath: /action}]
 ---
 apiVersion: v1
@@ -27,6 +31,7 @@ data:
     metadata: {generateName: report-, labels: {schedule: nightly}}
     spec:
       retries: 2
+      deadline: 20h
       concurrency: {key: nightly, limit: 1}
       ttlSecondsAfterFinished: 604800
       template:
@@ -42,7 +47,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: nightly}
 rules:
-  - {apiGroups: [flyte.org], resources: [taskactions], verbs: [create]}
+  - {apiGroups: [flyte.org], resources: [taskactions], verbs: [create, list, watch]}
+  - {apiGroups: [""], resources: [pods, pods/log], verbs: [get, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

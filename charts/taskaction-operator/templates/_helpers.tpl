@@ -90,13 +90,41 @@ apiGroups: [{{ contains "/" .apiVersion | ternary (splitList "/" .apiVersion | f
 resources: [{{ .resource | default (printf "%ss" (lower .kind)) | quote }}]
 {{- end -}}
 
+{{- define "taskaction.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end -}}
+
+{{- define "taskaction.secureMetrics" -}}
+{{- if dig "secure" true (.Values.metrics | default dict) }}true{{ end -}}
+{{- end -}}
+
+{{- define "taskaction.metricsSecret" -}}
+{{- if include "taskaction.secureMetrics" . }}{{ dig "tlsSecret" "" (.Values.metrics | default dict) }}{{ end -}}
+{{- end -}}
+
+{{/* By target: each kubeconfig that is content and not a path, by the operator's own rule. */}}
+{{- define "taskaction.inlineKubeconfigs" -}}
+{{- $inline := dict -}}
+{{- range .Values.targets -}}
+{{- if regexMatch "\n|\\{|: |(^|:)[^/:][^:]{255}" (.kubeconfig | default "") }}{{ $_ := set $inline .name .kubeconfig }}{{ end -}}
+{{- end -}}
+{{- toYaml $inline -}}
+{{- end -}}
+
 {{- define "taskaction.config" -}}
 {{- $config := deepCopy .Values.config -}}
 {{- $_ := set $config "namespaces" .Values.namespaces -}}
 {{- $_ := set $config "leaderElect" .Values.leaderElect -}}
 {{- $_ := set $config "leaseName" (include "taskaction.fullname" .) -}}
 {{- $_ := set $config "allowedKinds" (include "taskaction.allowedKinds" . | fromYamlArray) -}}
-{{- $_ := set $config "targets" .Values.targets -}}
+{{- $targets := deepCopy .Values.targets -}}
+{{- $inline := include "taskaction.inlineKubeconfigs" . | fromYaml -}}
+{{- range $targets }}{{ if hasKey $inline .name }}{{ $_ := set . "kubeconfig" (printf "/etc/taskaction-kubeconfigs/%s" .name) }}{{ end }}{{ end -}}
+{{- $_ := set $config "targets" $targets -}}
+{{- if include "taskaction.secureMetrics" . -}}
+{{- $_ := set $config "secureMetricsAddr" ":8443" -}}
+{{- if include "taskaction.metricsSecret" . }}{{ $_ := set $config "metricsCertDir" "/etc/taskaction-tls" }}{{ end -}}
+{{- end -}}
 {{- $_ := set $config "defaultTargets" .Values.defaultTargets -}}
 {{- if .Values.flyte.enabled -}}
 {{- $flyte := dict -}}

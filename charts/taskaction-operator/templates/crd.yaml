@@ -11,7 +11,6 @@ that it does not own, so a CRD that is someone else's is left to them, unless cr
 
 {{- if and .Values.crds.install (not (include "taskaction.crdIsForeign" .)) }}
 {{- $crd := .Files.Get "files/taskactions.yaml" | fromYaml }}
-{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
 {{- if .Values.flyte.enabled }}
 {{- /* A newer Flyte may set fields that we do not know. They are kept, and reported in FieldIgnored. */}}
 {{- $_ := set (first $crd.spec.versions).schema.openAPIV3Schema.properties.spec "x-kubernetes-preserve-unknown-fields" true }}

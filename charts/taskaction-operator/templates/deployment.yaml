@@ -51,7 +51,7 @@ spec:
       {{- end }}
       containers:
         - name: operator
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: {{ include "taskaction.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - --config=/etc/taskaction/config.yaml
@@ -62,6 +62,9 @@ spec:
           {{- end }}
           ports:
             - {name: http, containerPort: 8080}
+            {{- if include "taskaction.secureMetrics" . }}
+            - {name: metrics, containerPort: 8443}
+            {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 3
@@ -73,6 +76,12 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: config, mountPath: /etc/taskaction, readOnly: true}
+            {{- if include "taskaction.inlineKubeconfigs" . | fromYaml }}
+            - {name: inline-kubeconfigs, mountPath: /etc/taskaction-kubeconfigs, readOnly: true}
+            {{- end }}
+            {{- if include "taskaction.metricsSecret" . }}
+            - {name: metrics-tls, mountPath: /etc/taskaction-tls, readOnly: true}
+            {{- end }}
             {{- if .Values.flyte.enabled }}
             - {name: flyte-config, mountPath: /etc/flyte/config.d, readOnly: true}
             {{- end }}
@@ -82,6 +91,14 @@ spec:
       volumes:
         - name: config
           configMap: {name: {{ include "taskaction.fullname" . }}}
+        {{- if include "taskaction.inlineKubeconfigs" . | fromYaml }}
+        - name: inline-kubeconfigs
+          secret: {secretName: {{ include "taskaction.fullname" . }}}
+        {{- end }}
+        {{- with include "taskaction.metricsSecret" . }}
+        - name: metrics-tls
+          secret: {secretName: {{ . | quote }}}
+        {{- end }}
         {{- if .Values.flyte.enabled }}
         - name: flyte-config
           projected:

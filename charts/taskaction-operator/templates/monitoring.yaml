@@ -16,7 +16,23 @@ spec:
     matchLabels:
       {{- include "taskaction.selector" $ | nindent 6 }}
   endpoints:
+    {{- if include "taskaction.secureMetrics" $ }}
+    - port: metrics
+      interval: {{ .interval }}
+      scheme: https
+      authorization:
+        credentials: {name: {{ include "taskaction.fullname" $ }}-metrics, key: token}
+      tlsConfig:
+        {{- with include "taskaction.metricsSecret" $ }}
+        ca:
+          secret: {name: {{ . | quote }}, key: ca.crt}
+        serverName: {{ include "taskaction.fullname" $ }}.{{ $.Release.Namespace }}.svc
+        {{- else }}
+        insecureSkipVerify: true
+        {{- end }}
+    {{- else }}
     - {port: http, interval: {{ .interval }}}
+    {{- end }}
 {{- end }}{{ end }}
 {{- with .Values.monitoring.prometheusRule }}{{ if .enabled }}
 ---

@@ -9,7 +9,7 @@ spec:
       {{- include "taskaction.selector" $ | nindent 6 }}
   policyTypes: [Ingress{{ if .egress }}, Egress{{ end }}]
   ingress:
-    - ports: [{port: http}]
+    - ports: [{port: http}{{ if include "taskaction.secureMetrics" $ }}, {port: metrics}{{ end }}]
       {{- with .metricsFrom }}
       from:
         {{- toYaml . | nindent 8 }}

@@ -26,6 +26,11 @@
   verbs: [list, watch]
 # To tell whether the node of a Pod that will not stop is gone.
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
+{{- if include "taskaction.secureMetrics" . }}
+# To tell who reads the metrics, and whether they may.
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- end }}
 {{- end -}}
 
 {{- define "taskaction.flyteRules" -}}

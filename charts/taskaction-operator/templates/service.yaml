@@ -10,3 +10,6 @@ spec:
     {{- include "taskaction.selector" . | nindent 4 }}
   ports:
     - {name: http, port: 8080, targetPort: http}
+    {{- if include "taskaction.secureMetrics" . }}
+    - {name: metrics, port: 8443, targetPort: metrics}
+    {{- end }}

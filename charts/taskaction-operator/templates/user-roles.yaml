@@ -28,7 +28,7 @@ rules:
     resources: [taskactions]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
-# Answering a condition is a write of status, so this role is never aggregated.
+# Answering a condition is a write of status, so this role is never aggregated. signal-policy.yaml limits it to that.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
