@@ -33,7 +33,6 @@ KNOWN_POD_DIFFERENCES = [
     "/metadata/annotations/primary_container_name",
     "/spec/activeDeadlineSeconds",
     "*/env/TASKACTION_*",
-    "/spec/containers/*/terminationMessagePolicy",
     "/spec/containers/side/resources/*",
     "/spec/initContainers/flyte-copilot-uploader/args/2",
 ]

@@ -94,6 +94,7 @@ def install_flyte():
 def load_our_image():
     libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", os.environ["OPERATOR"]], text=True))
     files = {"taskaction-operator": os.environ["OPERATOR"], **{path.lstrip("/"): path for path in libraries}}
+    files["kubectl-taskaction"] = os.path.join(os.path.dirname(os.environ["OPERATOR"]), "kubectl-taskaction")
     files["etc/ssl/certs/ca-certificates.crt"] = "/etc/ssl/certs/ca-certificates.crt"
     version = shell(os.environ["OPERATOR"], "--version").split()[-1]
     load_image(f"testbed.invalid/taskaction-operator:{version}", files, entrypoint="/taskaction-operator")

@@ -64,6 +64,26 @@ async fn renders_lints_and_packages_with_no_cluster() -> Test {
 }
 
 #[tokio::test]
+async fn a_kubeconfig_that_is_given_as_content_goes_only_into_a_secret() -> Test {
+    let folder = tempfile::tempdir()?;
+    let values = folder.path().join("values.json");
+    for (kubeconfig, is_content) in [
+        ("users:\n- user: {token: hunter2}", true),
+        (r#"{"token":"hunter2"}"#, true),
+        (&"hunter2".repeat(40), true),
+        ("/etc/hunter2:/etc/other", false),
+    ] {
+        let target =
+            serde_json::json!({"name": "east", "kubeconfig": kubeconfig, "allowedNamespaces": ["*"]});
+        std::fs::write(&values, serde_json::json!({"targets": [target]}).to_string())?;
+        let rendered = offline(&format!("template CHART -f {}", values.display())).await?;
+        assert_eq!(rendered.contains("hunter2"), !is_content, "{kubeconfig}");
+        assert_eq!(rendered.contains("kind: Secret"), is_content, "{kubeconfig}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn each_value_adds_its_objects_and_the_server_accepts_them() -> Test {
     let cluster = Cluster::private(false).await?;
     for (values, words, is_there) in [
@@ -85,6 +105,9 @@ async fn each_value_adds_its_objects_and_the_server_accepts_them() -> Test {
         ("flowControl.enabled=false", "flowcontrol.apiserver.k8s.io", false),
         ("rbac.create=false", "flowcontrol.apiserver.k8s.io", false),
         ("replicas=2", "kind: NetworkPolicy", false),
+        ("metrics=null,uninstall=null", "secureMetricsAddr", true),
+        ("metrics.secure=false", "tokenreviews", false),
+        ("uninstall.releaseFinalizers=false", "helm.sh/hook", false),
         (
             "networkPolicy.enabled=true,networkPolicy.metricsFrom[0].podSelector.matchLabels.app=prometheus",
             "policyTypes: [Ingress]",
@@ -244,7 +267,8 @@ async fn installs_upgrades_and_keeps_the_crd_and_grants_no_more_than_it_must() -
         may(operator, what, allowed).await?;
     }
 
-    helm("uninstall op").await?;
+    // This cluster has no node for the hook to run on.
+    helm("uninstall op --no-hooks").await?;
     assert_eq!(short_names().await?, r#"["ta"]"#);
 
     cluster.kubectl("delete crd taskactions.flyte.org").await?;

@@ -5,7 +5,7 @@ use std::{fmt::Write, fs, process::Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use taskaction_testbed::{
-    process::{Operator, Signal, http_get, run},
+    process::{Signal, http_get, run},
     proxy::Fault,
     repository,
     scenario::Scenario,
@@ -47,7 +47,10 @@ async fn each_alert_fires_and_keeps_quiet_and_has_its_runbook_entry() -> Test {
             format!("https://wiki/ta#{}", name.to_lowercase())
         );
     }
-    assert_eq!(of_kind("ServiceMonitor")["spec"]["endpoints"][0]["port"], "http");
+    assert_eq!(
+        of_kind("ServiceMonitor")["spec"]["endpoints"][0]["port"],
+        "metrics"
+    );
     let dashboard: Value = serde_json::from_str(
         of_kind("ConfigMap")["data"]["taskaction-operator.json"]
             .as_str()
@@ -57,15 +60,16 @@ async fn each_alert_fires_and_keeps_quiet_and_has_its_runbook_entry() -> Test {
     Ok(())
 }
 
-/// A real Prometheus that scrapes one operator each second.
-struct Prometheus {
+/// A real Prometheus that scrapes each second.
+pub struct Prometheus {
     address: String,
     _process: Child,
 }
 
 impl Prometheus {
-    async fn start(scenario: &Scenario, operator: &Operator) -> Result<Self> {
-        let scraping = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [{"job_name": "operator", "static_configs": [{"targets": [operator.address]}]}]});
+    /// `job` is an entry of its `scrape_configs`.
+    pub async fn start(scenario: &Scenario, job: Value) -> Result<Self> {
+        let scraping = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job.with("job_name", "operator")]});
         let address = std::net::TcpListener::bind("127.0.0.1:0")?
             .local_addr()?
             .to_string();
@@ -82,13 +86,13 @@ impl Prometheus {
             _process: command.stderr(Stdio::null()).kill_on_drop(true).spawn()?,
         };
         prometheus
-            .gives("taskaction_leader", |value| value == "1")
+            .gives("sum(taskaction_leader)", |value| value == "1")
             .await?;
         Ok(prometheus)
     }
 
     /// Waits until the first value of a query, which may have the dashboard's variables, is as wanted.
-    async fn gives(&self, query: &str, is_wanted: impl Fn(&str) -> bool) -> Test {
+    pub async fn gives(&self, query: &str, is_wanted: impl Fn(&str) -> bool) -> Test {
         let any = ["$job", "$instance", "$namespace"].map(|variable| (variable, ".+"));
         let windows = ["$__rate_interval", "$__interval", "$__range"].map(|variable| (variable, "5m"));
         let query = any
@@ -167,7 +171,11 @@ async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it()
             scenario.write("config", &config)?
         ))
         .await?;
-    let prometheus = Prometheus::start(&scenario, &operator).await?;
+    let prometheus = Prometheus::start(
+        &scenario,
+        json!({"static_configs": [{"targets": [operator.address]}]}),
+    )
+    .await?;
 
     scenario
         .create("moves", &scripted("run").with("targets", ["east", "local"]))

@@ -2,6 +2,8 @@
 
 mod cli;
 pub mod connectors;
+mod containers;
+mod convert;
 mod dask;
 mod failover;
 mod images;
@@ -9,6 +11,7 @@ mod install;
 mod jobs;
 mod kubelet;
 mod outcomes;
+mod privacy;
 mod python;
 mod recipes;
 mod sdk;

@@ -2,7 +2,13 @@
 
 use std::fs;
 
-use taskaction_testbed::{cluster::Cluster, process::run, repository};
+use taskaction_testbed::{
+    cluster::Cluster,
+    process::run,
+    repository,
+    spec::{Edit, manifest},
+    wait::eventually,
+};
 use tokio::process::Command;
 
 use crate::{Test, chart::offline};
@@ -94,9 +100,17 @@ async fn the_published_files_name_each_other_and_install() -> Test {
             .contains("runbook_url")
     );
 
+    installs_and_is_deleted_without_its_actions(&assets).await
+}
+
+async fn installs_and_is_deleted_without_its_actions(assets: &std::path::Path) -> Test {
     let cluster = Cluster::private(false).await?;
+    cluster.add_namespace("taskaction").await?;
     cluster
-        .kubectl(&format!("apply -f {}/install.yaml", assets.display()))
+        .kubectl(&format!(
+            "apply -f {0}/crd.yaml -f {0}/install.yaml",
+            assets.display()
+        ))
         .await?;
     let image = cluster
         .kubectl("get -n taskaction deployment taskaction-operator -o jsonpath={..image}")
@@ -104,6 +118,15 @@ async fn the_published_files_name_each_other_and_install() -> Test {
     assert_eq!(image, format!("ghcr.io/acme/taskaction-operator:{VERSION}"));
     cluster
         .kubectl("wait --for=condition=Established crd/taskactions.flyte.org")
+        .await?;
+    let action =
+        manifest("kept", &serde_json::json!({"sleep": "1h"})).with("metadata.namespace", "taskaction");
+    eventually(async || cluster.apply(&action).await).await?;
+    cluster
+        .kubectl(&format!("delete -f {}/install.yaml", assets.display()))
+        .await?;
+    cluster
+        .kubectl("get -n taskaction taskaction kept")
         .await
         .map(drop)
 }

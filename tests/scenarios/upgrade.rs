@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
+use taskaction_api::AWAITED_ANNOTATION;
 use taskaction_testbed::{
     cluster::Cluster,
     process::{Operator, Signal, built, output, run},
@@ -62,6 +63,14 @@ impl Version {
             self.chart.display(),
             values.display()
         );
+        // Operators of several tests run side by side here, so none can have the fixed port for TLS.
+        let is_current = self.chart == repository("charts/taskaction-operator");
+        let arguments = arguments
+            + if is_current {
+                " --set=metrics.secure=false"
+            } else {
+                ""
+            };
         helm(cluster.tool("helm"), &arguments).await?;
         let rendered = cluster
             .get("/api/v1/namespaces/ops/configmaps/op-taskaction-operator")
@@ -355,7 +364,9 @@ async fn upgrade_with_actions_in_every_state(released: Version) -> Test {
     rig.create("waiter", &scripted("exit 0").with("suspend", true))
         .await?;
     rig.waits_for("waiter", "Suspended").await?;
-    operator.shows("taskaction_namespace_waiting{").await?;
+    operator
+        .answers("/metrics", 200, "taskaction_namespace_waiting{")
+        .await?;
     assert_none_is_gone(&released_outputs, &current.outputs(&rig, &operator).await?);
     rig.check().await.map(drop)
 }
@@ -415,6 +426,35 @@ async fn suspended_and_limited_actions_keep_their_places_through_an_upgrade() ->
         assert_eq!(
             (counters(&status), status.attempt_history.len()),
             ([1, 0, 0], workloads),
+            "{name}"
+        );
+    }
+    rig.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn an_action_that_a_release_launched_keeps_ending_with_its_first_container() -> Test {
+    let released = Version::released("LAST_RELEASE")?;
+    let rig = cluster_with_the_releases_crd(&released).await?;
+    let mut operator = released.install(&rig).await?;
+    let containers = json!([{"name": "main", "image": "none"}, {"name": "proxy", "image": "none"}]);
+    let spec = scripted("run")
+        .with("template.spec.containers", containers)
+        .with("retries", 1)
+        .with("retryBackoff", "0s");
+    rig.create("old", &spec).await?;
+    rig.reaches("old", "Executing").await?;
+    operator.stop(Signal::TERM).await?;
+
+    let _operator = Version::current()?.install(&rig).await?;
+    rig.create("new", &spec).await?;
+    for (name, awaits_all) in [("old", false), ("new", true)] {
+        rig.reaches(name, "Executing").await?;
+        rig.exit(&format!("{name}-0"), 1).await?;
+        let retry = rig.object(&rig.path(&format!("pods/{name}-1")), |_| true).await?;
+        assert_eq!(
+            retry["metadata"]["annotations"][AWAITED_ANNOTATION].is_string(),
+            awaits_all,
             "{name}"
         );
     }

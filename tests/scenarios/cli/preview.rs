@@ -228,3 +228,23 @@ async fn prints_exactly_what_the_operator_creates() -> Test {
     }
     scenario.check().await.map(drop)
 }
+
+#[tokio::test]
+async fn a_check_that_was_skipped_fails_a_preview_that_requires_the_cluster() -> Test {
+    let scenario = Scenario::new().await?;
+    let good = manifest("a", &scripted("run")).to_string();
+    let lacks_account = manifest(
+        "a",
+        &scripted("run").with("template.spec.serviceAccountName", "absent"),
+    )
+    .to_string();
+    for (flags, action, code) in [
+        ("--require-cluster", &good, 0),
+        ("--as nobody", &good, 0),
+        ("--require-cluster --as nobody", &good, 3),
+        ("--require-cluster", &lacks_account, 3),
+    ] {
+        taskaction(&scenario, code, &format!("preview {flags} -f -"), action).await?;
+    }
+    Ok(())
+}

@@ -3,9 +3,11 @@
 use serde_json::{Value, json};
 use taskaction_testbed::{
     process::{built, run},
+    proxy::{Fault, Proxy},
     repository,
     scenario::Scenario,
     spec::{Edit, manifest, scripted},
+    wait::until,
 };
 
 use super::{plugin, taskaction, with_plugin};
@@ -83,11 +85,16 @@ async fn only_failures_are_retried_and_only_once() -> Test {
     submit(&scenario, "flaky", scripted("run")).await?;
     scenario.exit(&scenario.running_pod("flaky").await?, 1).await?;
     taskaction(&scenario, 1, "wait -l sweep=lr", "").await?;
-    let all = taskaction(&scenario, 0, "retry -l sweep=lr --dry-run", "").await?;
-    assert!(
-        all.out.lines().count() == 2 && all.err.contains("reruns 1 that succeeded"),
-        "{all:?}"
-    );
+    for (arguments, count) in [
+        ("retry -l sweep=lr --dry-run", 1),
+        ("retry -l sweep=lr --dry-run --all", 2),
+    ] {
+        assert_eq!(
+            taskaction(&scenario, 0, arguments, "").await?.out.lines().count(),
+            count
+        );
+    }
+    taskaction(&scenario, 2, "retry -l sweep=typo", "").await?;
 
     let by_tracking_label = "retry -l app.kubernetes.io/instance=argo --failed -o json";
     let copy: Value = serde_json::from_str(&taskaction(&scenario, 0, by_tracking_label, "").await?.out)?;
@@ -111,6 +118,89 @@ async fn only_failures_are_retried_and_only_once() -> Test {
         "2 actions: 2 succeeded\n"
     );
     scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn wait_does_not_call_a_set_a_success_if_a_ttl_may_have_deleted_its_failure() -> Test {
+    let (scenario, mut operator) = Scenario::with_operator("").await?;
+    for (name, script) in [("fails", "exit 1"), ("slow", "run")] {
+        submit(
+            &scenario,
+            name,
+            scripted(script).with("ttlSecondsAfterFinished", 2),
+        )
+        .await?;
+    }
+    scenario.gone(&scenario.action_path("fails")).await?;
+    // It must still be there when each command has listed it.
+    scenario
+        .edit("slow", json!({"ttlSecondsAfterFinished": null}))
+        .await?;
+    scenario.exit(&scenario.running_pod("slow").await?, 0).await?;
+    scenario.reaches("slow", "Completed").await?;
+    scenario
+        .object(&scenario.path("pods/slow-0"), |pod| {
+            pod["metadata"]["finalizers"].is_null()
+        })
+        .await?;
+    operator.stop(taskaction_testbed::process::Signal::TERM).await?;
+    scenario
+        .edit("slow", json!({"ttlSecondsAfterFinished": 2}))
+        .await?;
+    for (flags, code, words) in [
+        ("", 3, "--count confirms"),
+        (" --count=2", 3, "1 actions match, and not 2"),
+        (" --count=1", 0, ""),
+    ] {
+        let said = taskaction(&scenario, code, &format!("wait -l sweep=lr{flags}"), "").await?;
+        assert!(said.err.contains(words), "{said:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn run_has_the_outcome_of_an_action_that_is_deleted_before_it_looks() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    let proxy = Proxy::start(&scenario.cluster).await?;
+    let admin = scenario.write(
+        "admin",
+        &proxy.kubeconfig(&json!(scenario.cluster.config.auth_info)),
+    )?;
+    proxy.set(|call| {
+        if call.is_write() {
+            Fault::None
+        } else {
+            Fault::Refuse(503)
+        }
+    });
+    let action = manifest("quick", &json!({"sleep": "0s", "ttlSecondsAfterFinished": 0})).to_string();
+    let arguments = ["-n", &scenario.namespace, "run", "-f", "-"];
+    let (said, ()) = tokio::try_join!(plugin(&admin, &arguments, action.as_bytes()), async {
+        until("it is created", || proxy.count("LIST taskactions") > 0).await?;
+        scenario.gone(&scenario.action_path("quick")).await?;
+        proxy.heal();
+        Ok(())
+    })?;
+    assert!(
+        said.code == 0 && said.err.contains("quick: Completed"),
+        "{said:?}"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_script_on_standard_input_is_refused_and_other_input_is_mentioned() -> Test {
+    let scenario = Scenario::new().await?;
+    for (command, code) in [("sh", 2), ("/bin/bash -e", 2), ("python3 -", 2), ("wc -l", 0)] {
+        let arguments = format!("run --detach --image busybox:1.35 -- {command}");
+        let said = taskaction(&scenario, code, &arguments, "echo hi\n").await?;
+        assert!(said.err.contains("standard input is not passed on"), "{said:?}");
+    }
+    assert_eq!(
+        scenario.kubectl("get taskactions -o name").await?.lines().count(),
+        1
+    );
+    Ok(())
 }
 
 #[tokio::test]

@@ -88,13 +88,23 @@ async fn why_abort_and_retry() -> Test {
             .err
             .contains("has not ended")
     );
+    for bad in [
+        "abort staging/runs",
+        "abort pod/runs",
+        "abort ta/staging/runs",
+        "resume fails",
+    ] {
+        taskaction(&scenario, 2, bad, "").await?;
+    }
+    taskaction(&scenario, 0, "why ta/runs taskaction.flyte.org/runs", "").await?;
+    assert_eq!(scenario.status("runs").await?.reason(), "Executing");
     taskaction(&scenario, 0, "abort runs", "").await?;
     scenario.reaches("runs", "Aborted").await?;
     let copy: Value = serde_json::from_str(&taskaction(&scenario, 0, "retry runs -o json", "").await?.out)?;
     scenario
         .reaches(copy["metadata"]["name"].as_str().unwrap(), "Executing")
         .await?;
-    let many = taskaction(&scenario, 0, "retry -l batch=one", "").await?;
+    let many = taskaction(&scenario, 0, "retry -l batch=one --all", "").await?;
     assert_eq!(
         (many.out.lines().count(), many.err.lines().count()),
         (3, 2),
@@ -133,7 +143,8 @@ async fn an_action_that_cannot_be_decoded_does_not_stop_a_retry_of_many() -> Tes
         .await?;
     let _operator = scenario.operator("").await?;
     scenario.reaches("sound", "Completed").await?;
-    let said = taskaction(&scenario, 0, "retry -l batch=one", "").await?;
+    taskaction(&scenario, 1, "wait -l batch=one", "").await?;
+    let said = taskaction(&scenario, 1, "retry -l batch=one --all", "").await?;
     assert!(
         said.out.contains("/sound-retry-") && said.err.contains("skipping: odd cannot be decoded"),
         "{said:?}"
@@ -202,6 +213,16 @@ async fn release_removes_our_finalizers_from_every_kind_and_no_others() -> Test 
             .matches("released (dry run)")
             .count(),
         2
+    );
+    assert_eq!(finalizers().await?.split(' ').count(), 4);
+    scenario
+        .kubectl("create rolebinding editor --clusterrole=cluster-admin --user=editor")
+        .await?;
+    assert!(
+        taskaction(&scenario, 3, "release --as editor", "")
+            .await?
+            .err
+            .contains("cannot tell")
     );
     assert_eq!(finalizers().await?.split(' ').count(), 4);
     assert!(

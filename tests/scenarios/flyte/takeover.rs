@@ -11,18 +11,38 @@ use taskaction_testbed::{
 };
 
 use super::rig::{Rig, template};
-use crate::{QUICK, Test, chart::helm, counters, documented};
+use crate::{QUICK, Test, chart::helm, cli::taskaction, counters, documented};
 
 #[tokio::test]
 async fn an_action_that_flyte_started_is_adopted_with_its_pod() -> Test {
     let rig = Rig::new().await?;
+    begun_by_flyte(&rig, &["flyte/flytek8s"]).await?;
+    let _operator = rig.start("").await?;
+    rig.until("r", |status| {
+        status.attempt_history.len() == 1 && status.plugin_state.is_none()
+    })
+    .await?;
+    rig.exit("r-1", 0).await?;
+    assert_eq!(counters(&rig.reaches("r", "Completed").await?), [2, 0, 0]);
+    rig.event_of("r", 2, "SUCCEEDED").await?;
+    rig.settled("r").await?;
+    rig.object(&rig.path("pods/r-1"), |pod| {
+        pod["metadata"]["finalizers"].is_null()
+    })
+    .await?;
+    assert_eq!(rig.proxy.count("POST pods"), 0);
+    rig.check().await.map(drop)
+}
+
+/// An action and its Pod as Flyte's executor leaves them while the task runs.
+async fn begun_by_flyte(rig: &Rig, pod_finalizers: &[&str]) -> Test {
     let action = rig
         .submit("r", template().with("metadata.retries.retries", 3), "run")
         .await?;
     let owner = json!({"apiVersion": "flyte.org/v1", "kind": "TaskAction", "name": "r", "uid": action["metadata"]["uid"], "controller": true});
     let metadata = json!({
         "name": "r-1", "labels": {"flyte.org/managed": "true", "attempt": "2"}, "annotations": {node::SCRIPT: "run"},
-        "finalizers": ["flyte/flytek8s"], "ownerReferences": [owner],
+        "finalizers": pod_finalizers, "ownerReferences": [owner],
     });
     rig.cluster
         .call(
@@ -47,22 +67,50 @@ async fn an_action_that_flyte_started_is_adopted_with_its_pod() -> Test {
             &json!({"metadata": {"finalizers": ["flyte.org/plugin-finalizer"]}}),
         )
         .await?;
+    Ok(())
+}
 
-    let _operator = rig.start("").await?;
-    rig.until("r", |status| {
-        status.attempt_history.len() == 1 && status.plugin_state.is_none()
-    })
-    .await?;
+#[tokio::test]
+async fn an_adopted_pod_that_is_deleted_while_the_operator_is_down_keeps_its_result() -> Test {
+    let rig = Rig::new().await?;
+    begun_by_flyte(&rig, &[]).await?;
+    let mut operator = rig.start(QUICK).await?;
+    rig.until("r", |status| status.attempt_history.len() == 1).await?;
+    operator.stop(Signal::KILL).await?;
     rig.exit("r-1", 0).await?;
+    rig.delete(&rig.path("pods/r-1")).await?;
+
+    let _operator = rig.start(QUICK).await?;
     assert_eq!(counters(&rig.reaches("r", "Completed").await?), [2, 0, 0]);
-    rig.event_of("r", 2, "SUCCEEDED").await?;
-    rig.settled("r").await?;
-    rig.object(&rig.path("pods/r-1"), |pod| {
-        pod["metadata"]["finalizers"].is_null()
-    })
-    .await?;
     assert_eq!(rig.proxy.count("POST pods"), 0);
-    rig.check().await.map(drop)
+    rig.gone(&rig.path("pods/r-1")).await
+}
+
+#[tokio::test]
+async fn an_operator_that_is_not_set_up_for_an_action_of_flytes_leaves_it_alone() -> Test {
+    for settings in [json!({}), json!({"flyte": {"namespaces": ["elsewhere"]}})] {
+        let rig = Rig::new().await?;
+        begun_by_flyte(&rig, &["flyte/flytek8s"]).await?;
+        let operator = rig
+            .operator(&format!("--config={}", rig.write("own", &settings)?))
+            .await?;
+        assert!(rig.event("LeftAlone").await?.contains("Flyte's executor"));
+        // This one is reconciled after all that were there at the start.
+        rig.create("plain", &json!({"sleep": "0s"})).await?;
+        rig.reaches("plain", "Completed").await?;
+        let writes = rig
+            .proxy
+            .calls()
+            .into_iter()
+            .filter(|call| call.is_write() && call.is_work());
+        assert_eq!(writes.count(), 2, "only the Event and the plain action's status");
+        assert_eq!(rig.status("r").await?.reason(), "Executing");
+        operator
+            .shows("taskaction_active{phase=\"PhaseRunning\"} 0")
+            .await?;
+        assert_eq!(taskaction(&rig, 0, "release --force", "").await?.out, "");
+    }
+    Ok(())
 }
 
 #[tokio::test]
@@ -180,7 +228,7 @@ async fn the_crd_passes_from_flytes_chart_to_ours_and_survives_its_upgrade_and_u
         assert!(is_ours().await?, "{step}");
         cluster.kubectl("get taskaction r -n flyte").await?;
     }
-    helm("uninstall op -n flyte").await?;
+    helm("uninstall op -n flyte --no-hooks").await?;
     helm(&format!("install {flyte} --take-ownership{conflicts}")).await?;
     assert!(!is_ours().await?);
     cluster.kubectl("get taskaction r -n flyte").await.map(drop)

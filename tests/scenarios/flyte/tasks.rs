@@ -67,7 +67,9 @@ async fn what_may_not_or_cannot_run_fails_at_once_and_flyte_hears_why() -> Test 
     assert_eq!(rig.proxy.count("POST pods"), 0);
     drop(operator);
 
-    let (elsewhere, _operator) = Scenario::with_operator("").await?;
+    let elsewhere = Scenario::new().await?;
+    let settings = elsewhere.write("config", &json!({"flyte": {"namespaces": ["flyte"]}}))?;
+    let _operator = elsewhere.operator(&format!("--config={settings}")).await?;
     elsewhere.create("r", &rig.spec("r", &valid)).await?;
     elsewhere.fails("r", "InvalidSpec", "flyte.namespaces").await?;
     rig.check().await.map(drop)

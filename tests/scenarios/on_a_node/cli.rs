@@ -138,8 +138,43 @@ async fn a_log_survives_streams_that_end_early_or_break() -> Test {
     );
     assert_eq!(in_a_shell(&scenario, &command).await?.status.code(), Some(141));
     scenario
-        .fails("piped", "NonZeroExit", "exited with code 7: 200\n")
+        .fails("piped", "NonZeroExit", "exited with code 7")
         .await?;
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_log_that_is_rotated_past_a_slow_reader_or_is_out_of_reach_is_no_success() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    // The kubelet looks every 10 s for a file above 10 MiB.
+    let script = "for round in 1 2 3; do yes $(printf %01000d 0) | head -n 11000; sleep 12; done; echo end";
+    let namespace = &scenario.namespace;
+    let command = format!(
+        "kubectl taskaction -n {namespace} run long --image busybox:1.35 -- sh -c '{script}' | \
+         {{ head -c 1 >/dev/null; kubectl -n {namespace} wait --for=condition=Succeeded --timeout=3m ta/long >&2; wc -l; }}"
+    );
+    let done = in_a_shell(&scenario, &command).await?;
+    let is_whole = String::from_utf8(done.stdout.clone())?.trim() == "33001";
+    assert!(!is_whole && done.status.code() == Some(3), "{done:?}");
+    assert!(String::from_utf8(done.stderr)?.contains("rotated"));
+
+    scenario
+        .kubectl("create role submit --verb=create,list,watch --resource=taskactions")
+        .await?;
+    scenario
+        .kubectl("create rolebinding submit --role=submit --user=submitter")
+        .await?;
+    let said = taskaction(
+        &scenario,
+        3,
+        "run --as submitter --image busybox:1.35 -- true",
+        "",
+    )
+    .await?;
+    assert!(
+        said.err.contains("succeeded, but its log is incomplete"),
+        "{said:?}"
+    );
     scenario.check().await.map(drop)
 }
 

@@ -10,8 +10,17 @@ use tokio::{process::Command, sync::OnceCell};
 
 use crate::Test;
 
-/// The Dockerfile's image, with the test build in it.
-pub async fn load_operator(name: &str) -> Test {
+/// The Dockerfile's image, with the test build in it, under the chart's default name.
+pub async fn load_operator() -> Test {
+    static LOADED: OnceCell<()> = OnceCell::const_new();
+    let name = concat!(
+        "docker.io/library/taskaction-operator:",
+        env!("CARGO_PKG_VERSION")
+    );
+    LOADED.get_or_try_init(|| build_operator(name)).await.copied()
+}
+
+async fn build_operator(name: &str) -> Test {
     let context = tempfile::tempdir()?;
     for program in ["taskaction-operator", "kubectl-taskaction"] {
         copy_with_libraries(&built(program)?, &context.path().join("dist")).await?;

@@ -34,7 +34,7 @@ async fn a_job_that_fails_spends_a_retry_whatever_the_actions_name() -> Test {
 async fn the_pods_of_a_job_that_has_failed_by_its_rule_stop_before_the_next_job_starts() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
     let spec = as_job(shell(
-        "echo index $JOB_COMPLETION_INDEX; [ $JOB_COMPLETION_INDEX = 1 ] && sleep 600; sleep 2; exit 1",
+        "echo index $JOB_COMPLETION_INDEX | tee /dev/termination-log; [ $JOB_COMPLETION_INDEX = 1 ] && sleep 600; sleep 2; exit 1",
     ))
     .with("resource.manifest.spec.completionMode", "Indexed")
     .with("resource.manifest.spec.completions", 2)
@@ -47,7 +47,7 @@ async fn the_pods_of_a_job_that_has_failed_by_its_rule_stop_before_the_next_job_
     assert_eq!(
         counters(
             &scenario
-                .fails("task", "WorkloadFailed", "exited with code 1: index 0")
+                .fails("task", "WorkloadFailed", "exited with code 1; it wrote: index 0")
                 .await?
         ),
         [2, 0, 0]
@@ -68,7 +68,11 @@ async fn a_jobs_failure_names_the_container_its_exit_and_its_last_words() -> Tes
     let hungry = shell("sleep 2; exec tail /dev/zero")
         .with("template.spec.containers.0.resources.limits.memory", "24Mi");
     scenario.create("hungry", &as_job(hungry)).await?;
-    let exits = manifest("exits", &as_job(shell("echo no such table; exit 3"))).to_string();
+    let exits = manifest(
+        "exits",
+        &as_job(shell("echo no such table | tee /dev/termination-log; exit 3")),
+    )
+    .to_string();
     assert_eq!(
         taskaction(&scenario, 1, "run -f -", &exits).await?.out,
         "no such table\n"
@@ -77,7 +81,7 @@ async fn a_jobs_failure_names_the_container_its_exit_and_its_last_words() -> Tes
         .fails(
             "exits",
             "WorkloadFailed",
-            "container main exited with code 3: no such table",
+            "container main exited with code 3; it wrote: no such table",
         )
         .await?;
     assert_eq!(status.attempt_history[0].exit_code, Some(3));

@@ -32,18 +32,22 @@ async fn success_keeps_the_pod_and_its_log() -> Test {
 }
 
 #[tokio::test]
-async fn exit_1_is_retried_after_a_growing_pause_and_reports_its_log() -> Test {
+async fn exit_1_is_retried_after_a_growing_pause_and_reports_its_message() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
     scenario
         .create(
             "task",
-            &shell("echo no such table; exit 1")
+            &shell("echo no such table >/dev/termination-log; exit 1")
                 .with("retries", 2)
                 .with("retryBackoff", "2s"),
         )
         .await?;
     let status = scenario
-        .fails("task", "NonZeroExit", "exited with code 1: no such table")
+        .fails(
+            "task",
+            "NonZeroExit",
+            "exited with code 1; it wrote: no such table",
+        )
         .await?;
     assert_eq!(
         (blame(&status), counters(&status)),

@@ -112,18 +112,32 @@ async fn helm_waits_for_the_outcome() -> Test {
 }
 
 #[tokio::test]
-async fn a_nightly_run() -> Test {
+async fn a_nightly_runs_job_has_its_outcome_and_a_night_that_hangs_ends() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
     let recipe = fs::read_to_string(repository("examples/recipes/nightly.yaml"))?;
-    images::load_kubectl().await?;
-    scenario.kubectl_with("apply -f -", &recipe).await?;
-    scenario
-        .kubectl("create job tonight --from=cronjob/nightly")
-        .await?;
-    scenario
-        .kubectl("wait --for=condition=Complete --timeout=2m job/tonight")
-        .await?;
-    taskaction(&scenario, 0, "wait -l schedule=nightly", "").await?;
+    images::load_operator().await?;
+    for (night, command, deadline, outcome) in [
+        ("hangs", r#"[sleep, "600"]"#, "5s", "Failed"),
+        ("works", "[date]", "20h", "Complete"),
+    ] {
+        let recipe = recipe.replace("[date]", command).replace("20h", deadline);
+        scenario.kubectl_with("apply -f -", &recipe).await?;
+        scenario
+            .kubectl(&format!("create job {night} --from=cronjob/nightly"))
+            .await?;
+        scenario
+            .kubectl(&format!(
+                "wait --for=condition={outcome} --timeout=2m job/{night}"
+            ))
+            .await?;
+    }
+    assert!(
+        scenario
+            .kubectl("logs job/hangs")
+            .await?
+            .contains("DeadlineExceeded")
+    );
+    assert!(scenario.kubectl("logs job/works").await?.contains("UTC"));
     scenario.check().await.map(drop)
 }
 

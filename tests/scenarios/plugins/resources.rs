@@ -287,3 +287,53 @@ async fn a_kind_of_our_own_is_picked_up_when_its_crd_comes() -> Test {
         .await?;
     scenario.check().await.map(drop)
 }
+
+#[tokio::test]
+async fn a_copy_of_a_jobs_pod_gives_no_result_and_holds_nothing_up() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    let spec = as_job(scripted("run")).with("concurrency", json!({"key": "k", "limit": 1}));
+    scenario.create("task", &spec).await?;
+    let mut pods = scenario
+        .object(&scenario.path("pods"), |pods| {
+            pods["items"][0]["status"]["phase"] == "Running"
+        })
+        .await?;
+    let pod = pods["items"][0].take();
+    for name in ["finished-copy", "running-copy"] {
+        // With the Job's selector, the Job would adopt it.
+        let mut labels = pod["metadata"]["labels"].as_object().cloned().unwrap();
+        labels.retain(|label, _| !label.ends_with("controller-uid"));
+        let metadata = json!({"name": name, "labels": labels, "annotations": pod["metadata"]["annotations"]});
+        scenario
+            .cluster
+            .call(
+                "POST",
+                &scenario.path("pods"),
+                &scripted("run")["template"].take().with("metadata", metadata),
+            )
+            .await?;
+    }
+    let path = scenario.path("pods/finished-copy");
+    scenario.exit("finished-copy", 0).await?;
+    let forged = scenario
+        .cluster
+        .get(&path)
+        .await?
+        .with("status.containerStatuses.0.state.terminated.message", "forged");
+    scenario
+        .cluster
+        .call("PUT", &format!("{path}/status"), &forged)
+        .await?;
+
+    scenario
+        .create(
+            "next",
+            &scripted("exit 0").with("concurrency", &spec["concurrency"]),
+        )
+        .await?;
+    scenario
+        .exit(pod["metadata"]["name"].as_str().unwrap(), 0)
+        .await?;
+    assert_eq!(scenario.reaches("task", "Completed").await?.result, None);
+    scenario.reaches("next", "Completed").await.map(drop)
+}

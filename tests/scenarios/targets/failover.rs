@@ -239,7 +239,7 @@ async fn an_action_reaches_only_the_targets_and_accounts_that_it_may() -> Test {
         .target()
         .with("name", "private")
         .with("allowedNamespaces", ["someone-else"]);
-    let config = json!({"targets": [private, rig.target().with("allowedServiceAccounts", ["default"])], "defaultTargets": ["private", "east"]});
+    let config = json!({"targets": [private, rig.target()], "defaultTargets": ["private", "east"]});
     let _operator = rig
         .operator(&format!("--config={}", rig.write("config", &config)?))
         .await?;
@@ -252,6 +252,12 @@ async fn an_action_reaches_only_the_targets_and_accounts_that_it_may() -> Test {
     )
     .await?;
     rig.fails("admin", "AdmissionDenied", "allowedServiceAccounts")
+        .await?;
+    let outside_a_pod_spec = taskaction_testbed::spec::as_job(taskaction_testbed::spec::scripted("exit 0"))
+        .with("targets", ["east"])
+        .with("resource.manifest.spec.driver.serviceAccount", "admin");
+    rig.create("spark", &outside_a_pod_spec).await?;
+    rig.fails("spark", "AdmissionDenied", "allowedServiceAccounts")
         .await?;
     rig.create("typo", &on(&["eats", "local"], "exit 0")).await?;
     rig.fails("typo", "InvalidSpec", "\"eats\"").await?;

@@ -199,10 +199,10 @@ async fn a_kill_that_the_task_brought_on_itself_is_its_own_failure() -> Test {
             "init-failed",
             shell("true").with(
                 "template.spec.initContainers",
-                [helper("seq 200; echo no data; exit 3")],
+                [helper("{ seq 200; echo no data; } >/dev/termination-log; exit 3")],
             ),
             "NonZeroExit",
-            "init container helper exited with code 3: no data\n",
+            "init container helper exited with code 3; it wrote: no data\n",
         ),
         (
             "pod-oom",

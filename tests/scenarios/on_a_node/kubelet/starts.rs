@@ -71,9 +71,12 @@ async fn after_a_minute_every_wait_has_a_cause_which_the_final_error_repeats() -
         ),
         (
             "crashing-sidecar",
-            pod("initContainers", json!([sidecar("echo no route; exit 4")])),
+            pod(
+                "initContainers",
+                json!([sidecar("echo no route >/dev/termination-log; exit 4")]),
+            ),
             "CrashLoopBackOff",
-            "last with code 4: no route",
+            "last with code 4; it wrote: no route",
         ),
         (
             "job",
