@@ -298,7 +298,9 @@ async fn upgrade_with_actions_in_every_state(released: Version) -> Test {
     let rig = cluster_with_the_releases_crd(&released).await?;
     let mut operator = released.install(&rig).await?;
     leave_an_action_in_every_state(&rig).await?;
-    let released_outputs = released.outputs(&rig, &operator).await?;
+    let mut released_outputs = released.outputs(&rig, &operator).await?;
+    // The changelog announces that Pods no longer get this field.
+    released_outputs.retain(|name| !name.ends_with(".terminationMessagePolicy"));
     operator.stop(Signal::TERM).await?;
     let finished = rig.status("finished").await?;
     let pause = rig.status("pausing").await?.next_attempt_at;
