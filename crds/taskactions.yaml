@@ -120,6 +120,7 @@ spec:
                       This action starts only while fewer actions of the key than this have work that
                       has not stopped.
                     format: int32
+                    maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                 required:
@@ -254,6 +255,8 @@ spec:
               priority:
                 description: "Higher goes first among the namespace's waiting actions. It pre-empts nothing. Default: 0."
                 format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
                 nullable: true
                 type: integer
               project:
@@ -323,6 +326,7 @@ spec:
               retries:
                 description: "Further attempts after the task's own failure. Faults of the cluster spend none. Default: 0."
                 format: int32
+                maximum: 2147483647.0
                 minimum: 0.0
                 nullable: true
                 type: integer
@@ -427,6 +431,7 @@ spec:
               ttlSecondsAfterFinished:
                 description: "Delete the action and its Pods this long after it ends. Default: keep them."
                 format: int32
+                maximum: 2147483647.0
                 minimum: 0.0
                 nullable: true
                 type: integer
@@ -460,6 +465,10 @@ spec:
               admitted:
                 description: The action has been given a slot under its concurrency limit.
                 type: boolean
+              admittedUnder:
+                description: The concurrency key of that slot.
+                nullable: true
+                type: string
               attemptHistory:
                 description: The latest workloads, oldest first.
                 items:

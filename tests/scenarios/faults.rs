@@ -240,3 +240,21 @@ async fn the_api_server_restarts_while_a_hundred_actions_launch() -> Test {
     scenario.cluster.revive_api_server().await?;
     all_succeed_with_one_pod_each(&scenario, 100).await
 }
+
+#[tokio::test]
+async fn a_failing_watch_of_jobs_shows_in_readiness_and_in_the_targets_gauge() -> Test {
+    let (scenario, operator) = Scenario::with_operator("").await?;
+    scenario
+        .proxy
+        .spoil("WATCH jobs", std::iter::repeat(Fault::Refuse(500)));
+    scenario.create("job", &as_job(scripted("exit 0"))).await?;
+    operator.answers("/readyz", 503, "jobs").await?;
+    let metrics = operator.answers("/metrics", 200, "taskaction_target_up").await?;
+    assert!(
+        !metrics.contains(r#"taskaction_target_up{target="local",reason=""} 1"#),
+        "{metrics}"
+    );
+    scenario.proxy.heal();
+    operator.answers("/readyz", 200, "").await?;
+    scenario.reaches("job", "Completed").await.map(drop)
+}

@@ -19,6 +19,12 @@ async fn the_schema_refuses_what_it_can_tell_is_wrong() -> Test {
         ("new", json!({}), "set exactly one of"),
         ("new", valid().with("sleep", "1s"), "set exactly one of"),
         ("new", valid().with("retries", -1), "spec.retries"),
+        ("new", valid().with("priority", 1_i64 << 31), "spec.priority"),
+        (
+            "new",
+            valid().with("concurrency", json!({"key": "k", "limit": 9_999_999_999_i64})),
+            "spec.concurrency.limit",
+        ),
         (
             "new",
             valid().with("ttlSecondsAfterFinished", -1),

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use taskaction_testbed::{
+    process::Signal,
     proxy::Fault,
     scenario::Scenario,
     spec::{Edit, scripted},
@@ -98,4 +99,32 @@ async fn a_namespace_whose_requests_hang_starves_no_other() -> Test {
     other.reaches("task", "Completed").await?;
     assert_eq!(flooded.proxy.count("POST pods"), 7);
     other.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn room_that_appears_while_nobody_leads_goes_to_the_highest_priority() -> Test {
+    let (scenario, mut operator) = Scenario::with_operator("").await?;
+    scenario.quota(json!({"pods": "1"})).await?;
+    scenario.create("hog", &scripted("run")).await?;
+    let hog = scenario.running_pod("hog").await?;
+    for (name, priority) in [("a", 0), ("b", 1), ("c", 9), ("d", 5)] {
+        scenario
+            .create(name, &scripted("run").with("priority", priority))
+            .await?;
+        scenario.waits_for(name, "Quota").await?;
+    }
+    operator.stop(Signal::TERM).await?;
+    scenario.exit(&hog, 0).await?;
+    scenario
+        .object(&scenario.path("resourcequotas/team"), |quota| {
+            quota["status"]["used"]["pods"] == "0"
+        })
+        .await?;
+    let _operator = scenario.operator("").await?;
+    // Only one runs, so any other order would hang here.
+    for name in ["c", "d", "b", "a"] {
+        scenario.exit(&scenario.running_pod(name).await?, 0).await?;
+        scenario.reaches(name, "Completed").await?;
+    }
+    scenario.check().await.map(drop)
 }

@@ -29,6 +29,8 @@ spec:
         {{- merge $checksum .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "taskaction.serviceAccount" . }}
+      # Only a create that cannot be repeated, as on a connector, keeps the operator this long.
+      terminationGracePeriodSeconds: 80
       # A Service named taskaction would otherwise set TASKACTION_* variables.
       enableServiceLinks: false
       securityContext:

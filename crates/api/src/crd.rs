@@ -116,12 +116,29 @@ pub fn crd() -> CustomResourceDefinition {
         }
         if let Some(spec) = fields.get_mut("spec") {
             add_rules(spec);
+            bound_integers(spec);
             spec.properties
                 .get_or_insert_default()
                 .insert("recoveredFrom".to_owned(), kept_field());
         }
     }
     crd
+}
+
+/// The API server does not hold a number to its `format`, and one that we cannot decode would be ignored.
+fn bound_integers(schema: &mut JSONSchemaProps) {
+    if schema.format.as_deref() == Some("int32") {
+        schema.minimum.get_or_insert(i32::MIN.into());
+        schema.maximum.get_or_insert(i32::MAX.into());
+    }
+    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
+        bound_integers(item);
+    }
+    schema
+        .properties
+        .iter_mut()
+        .flatten()
+        .for_each(|(_, field)| bound_integers(field));
 }
 
 /// A field that Flyte is expected to add, in a form that is not known yet.

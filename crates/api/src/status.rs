@@ -26,6 +26,8 @@ pub struct TaskActionStatus {
     pub result: Option<String>,
     /// The action has been given a slot under its concurrency limit.
     pub admitted: bool,
+    /// The concurrency key of that slot.
+    pub admitted_under: Option<String>,
     /// Its Pods have several containers, which must all succeed.
     pub awaits_all_containers: bool,
     /// The latest changes of phase, oldest first.
@@ -199,6 +201,15 @@ impl TaskActionStatus {
             .true_condition(condition::SUCCEEDED)
             .or_else(|| self.true_condition(condition::FAILED))?;
         Some(end.last_transition_time.0)
+    }
+
+    /// A status from before `admittedUnder` existed is taken to mean the key that the action has now.
+    pub fn is_admitted_under(&self, concurrency_key: &str) -> bool {
+        self.admitted
+            && self
+                .admitted_under
+                .as_ref()
+                .is_none_or(|key| key == concurrency_key)
     }
 
     /// Whether this operator has written it. Flyte's executor knows neither of these fields.

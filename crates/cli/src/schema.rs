@@ -82,9 +82,6 @@ fn is_name(text: &str) -> bool {
 
 /// Adds the rules that Kubernetes applies, and that JSON Schema does not.
 fn to_json_schema(schema: &mut Value) {
-    if schema["format"] == "int32" && schema["maximum"].is_null() {
-        schema["maximum"] = i32::MAX.into();
-    }
     schema.get_mut("items").into_iter().for_each(to_json_schema);
     let is_closed = schema["x-kubernetes-preserve-unknown-fields"] != true;
     if let Some(fields) = schema.get_mut("properties").and_then(Value::as_object_mut) {

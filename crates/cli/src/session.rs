@@ -48,6 +48,8 @@ impl Session {
         let options = ConnectionOptions {
             user_agent,
             timeout: Duration::from_secs(35),
+            // Some commands take a whole list at once.
+            response_limit: 1 << 30,
             metrics: RequestMetrics::default(),
         };
         let connection = Connection::new(move || credentials.clone(), options);

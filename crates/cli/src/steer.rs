@@ -5,6 +5,7 @@ use serde_json::json;
 use taskaction_api::TaskAction;
 use taskaction_cluster::Key;
 use taskaction_flyte::is_flytes;
+use taskaction_lifecycle::Rank;
 
 use crate::{
     Error,
@@ -22,8 +23,16 @@ pub enum Steer {
 
 pub async fn selected(session: &Session, selection: &Selection, how: Steer) -> Result<(), Error> {
     let mut actions = selection.some_actions(session).await?;
-    // Waiters go first. Otherwise each would start in the slot that another has just left.
-    if !matches!(how, Steer::Resume) {
+    if matches!(how, Steer::Resume) {
+        // The first to be resumed gets the first slot.
+        actions.sort_by_key(|it| {
+            Rank::new(
+                it.spec.priority.unwrap_or(0),
+                it.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+            )
+        });
+    } else {
+        // Waiters go first. Otherwise each would start in the slot that another has just left.
         actions.sort_by_key(|action| {
             action
                 .status

@@ -177,8 +177,11 @@ impl<T: Cached> Cache<T> {
         self.contents.store.lock().remove(key, uid);
     }
 
-    /// Whether the namespace has been listed, and its watch works or has failed only briefly.
+    /// Whether the namespace has been listed, and its watch works or has failed only briefly. The empty name stands for all.
     pub fn is_current(&self, namespace: &str) -> bool {
+        if namespace.is_empty() {
+            return self.watches.iter().all(|watch| watch.health.is_current());
+        }
         self.health_in(namespace).is_some_and(WatchHealth::is_current)
     }
 

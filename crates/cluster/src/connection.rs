@@ -27,6 +27,8 @@ pub struct ConnectionOptions {
     pub user_agent: &'static str,
     /// The limit on a whole request. For a watch or a followed log, it ends when the response begins.
     pub timeout: Duration,
+    /// The most bytes of a response that is not read as a stream.
+    pub response_limit: usize,
     pub metrics: RequestMetrics,
 }
 

@@ -7,6 +7,9 @@ use taskaction_api::{duration, text::error_chain};
 
 use crate::{KubeconfigError, Outage};
 
+/// The most that is read of one object. etcd stores 1.5 MiB, which may take several times that as JSON.
+pub const OBJECT_LIMIT: usize = 12 << 20;
+
 /// Why a request got no answer. A [`kube::Error`] may wrap one.
 #[derive(Debug, thiserror::Error)]
 pub enum RequestError {
@@ -45,4 +48,8 @@ pub fn describe(error: &Error) -> String {
         Error::HyperError(cause) => error_chain(cause),
         other => error_chain(other),
     }
+}
+
+pub(crate) fn too_large() -> Error {
+    Error::Service("its answer is larger than any API server's".into())
 }

@@ -1,22 +1,28 @@
 //! The controller of one period of leadership. It begins with fresh lists, and keeps nothing when it ends.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
 use futures::future::join_all;
 use kube::Client;
 use taskaction_api::WORKLOADS_FINALIZER;
 use taskaction_cluster::{CacheOptions, WatchError};
-use taskaction_lifecycle::{LOCAL_TARGET, Policy};
+use taskaction_lifecycle::{LOCAL_TARGET, Policy, Rank};
 use taskaction_plugin::Registry;
 use taskaction_sinks::Sink;
 use taskaction_translate::Translators;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Metrics, Queue, actions::Actions, events::Events, gauges, reconcile::Reconciler, workers};
+
+/// How often the slots are counted while a first list has not succeeded.
+const RECOUNT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a controller is built from.
 pub struct Components {
@@ -81,6 +87,8 @@ impl Controller {
             started: Instant::now(),
             carried: parking_lot::Mutex::default(),
             slots: parking_lot::Mutex::default(),
+            is_stopping: AtomicBool::new(false),
+            unsettled_creates: parking_lot::Mutex::default(),
         };
         Self {
             reconciler: Arc::new(reconciler),
@@ -88,7 +96,7 @@ impl Controller {
         }
     }
 
-    /// Waits for the first lists, and then reconciles, oldest action first, until `stop`.
+    /// Waits for the first lists, and then reconciles, by priority and age, until `stop`.
     pub async fn run(&self, stop: &CancellationToken) {
         let Reconciler {
             actions,
@@ -109,9 +117,23 @@ impl Controller {
         stop.run_until_cancelled(async { tokio::join!(actions.cache.synced(), others) })
             .await;
         self.is_synced.store(true, Ordering::Relaxed);
-        queue.sort_by_key(|key| actions.cache.get(key).map(|found| found.value.created_at));
-        self.reconciler.restore_slots();
-        workers::run(queue, &self.reconciler, stop).await;
+        queue.sort_by_key(|key| {
+            actions
+                .cache
+                .get(key)
+                .map(|found| Rank::new(found.value.priority, found.value.created_at))
+        });
+        let count_slots = async {
+            while !self.reconciler.restore_slots() {
+                sleep(RECOUNT_INTERVAL).await;
+            }
+            std::future::pending::<()>().await;
+        };
+        tokio::select! {
+            biased;
+            () = count_slots => {}
+            () = workers::run(queue, &self.reconciler, stop) => {}
+        }
     }
 
     /// Why actions or local workloads cannot be watched.

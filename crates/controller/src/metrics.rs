@@ -125,12 +125,8 @@ impl Metrics {
 
     /// `status` and `reason` are what `kubectl get` shows in those columns.
     pub(crate) fn count_end_in(&self, namespace: &SmolStr, status: &str, reason: &str) {
-        let namespace = self.namespaces.label_for(namespace).into();
-        self.namespace_finished.count([
-            (namespaces::LABEL, namespace),
-            ("status", status.to_owned()),
-            ("reason", reason.to_owned()),
-        ]);
+        self.namespace_finished
+            .count(self.namespaces.series(namespace, status, reason));
     }
 
     /// Only the leader has `gauges` of the actions, so that no action is counted twice.
@@ -143,6 +139,9 @@ impl Metrics {
             .for_each(Counters::before_scrape);
         self.failovers.before_scrape();
         self.namespace_finished.before_scrape();
+        for series in self.namespaces.free_idle() {
+            self.namespace_finished.remove(&series);
+        }
         let is_leader = gauges.is_some();
         let mut gauges = gauges.unwrap_or_else(|| Registry::with_prefix(PREFIX));
         add::<Gauge>(&mut gauges, "leader", "Whether this replica does the work").set(is_leader.into());

@@ -8,9 +8,15 @@ mod carry_over;
 mod execute;
 mod load;
 mod report;
+mod slots;
 mod write;
 
-use std::{collections::HashMap, mem, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    mem,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -42,8 +48,11 @@ pub struct Reconciler {
     pub started: Instant,
     /// Only an action that has left something for its next reconcile has an entry.
     pub carried: Mutex<HashMap<Key, CarryOver>>,
-    /// By namespace and concurrency key, and then by action.
-    pub slots: Mutex<Slots<Key, Key>>,
+    pub slots: Mutex<Slots>,
+    /// The controller is stopping, so no further create is announced that cannot be repeated.
+    pub is_stopping: AtomicBool,
+    /// The actions for which such a create has been announced, and its answer not stored yet.
+    pub unsettled_creates: Mutex<HashSet<Key>>,
 }
 
 struct Reconcile<'a> {
@@ -85,25 +94,6 @@ impl Reconciler {
             .reconcile_seconds
             .observe(started.elapsed().as_secs_f64());
         requeue
-    }
-
-    /// Counts the work that is already running. This must come before the first reconcile.
-    pub fn restore_slots(&self) {
-        // The first lists have queued every action, and the owner of every Pod.
-        let mut keys = self.queue.keys();
-        keys.retain(|key| {
-            self.actions
-                .cache
-                .get(key)
-                .is_none_or(|found| found.value.has_concurrency)
-        });
-        let claim = |key| {
-            Some((
-                Key::clone(key),
-                Reconcile::from_caches(self, key, CarryOver::default()).claim()?,
-            ))
-        };
-        self.slots.lock().restore(keys.iter().filter_map(claim));
     }
 
     /// Whether every plugin's first list of a target has ended, in success or in an error.
@@ -186,8 +176,15 @@ impl Reconcile<'_> {
         }
         self.wake_for_overdue_stops();
         self.update_slot();
-        if self.snapshot.active().is_none_or(|(action, _)| action.suspend) {
+        if !self.snapshot.waits_to_launch() {
             plugins.watches().for_each(|watches| watches.forget(self.key));
+        }
+        let is_announced = self
+            .snapshot
+            .active()
+            .is_some_and(|(_, status)| status.creating.is_some());
+        if !is_announced && !self.snapshot.memory.needs_live_read {
+            self.reconciler.unsettled_creates.lock().remove(self.key);
         }
         let pause = self.carried.pause_left();
         let requeue = Requeue {
@@ -217,6 +214,9 @@ impl Reconcile<'_> {
 
 /// The time in whole milliseconds, so that a status reads back exactly as it was written.
 fn now() -> Timestamp {
+    #[cfg(test)]
+    let now = taskaction_testbed::wait::now();
+    #[cfg(not(test))]
     let now = Timestamp::now();
     Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
 }

@@ -1,9 +1,17 @@
 //! Takes keys from the queue and reconciles each in a task of its own.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use taskaction_cluster::Key;
-use tokio::{task::JoinSet, time::timeout};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -12,7 +20,10 @@ use crate::{
     reconcile::Reconciler,
 };
 
-/// How long shutdown waits for running reconciles. It is short, because cancelling one is safe.
+/// How long shutdown waits for the creates that cannot be repeated. A connector gets a minute for one by default, and
+/// the chart's grace period leaves room for this.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(70);
+/// How long it then waits for other reconciles. It is short, because cancelling one of those is safe.
 const DRAIN: Duration = Duration::from_millis(500);
 /// A reconcile that takes longer no longer counts towards the limit on concurrency.
 const SLOW: Duration = Duration::from_secs(2);
@@ -26,10 +37,20 @@ const AFTER_PANIC: Requeue = Requeue {
 pub async fn run(queue: &Arc<Queue>, reconciler: &Arc<Reconciler>, stop: &CancellationToken) {
     let mut running = JoinSet::new();
     let mut keys = HashMap::new();
+    let mut settled = pin!(async {
+        stop.cancelled().await;
+        reconciler.is_stopping.store(true, Ordering::Relaxed);
+        let all_settled = async {
+            while !reconciler.unsettled_creates.lock().is_empty() {
+                sleep(Duration::from_millis(20)).await;
+            }
+        };
+        let _ = timeout(TIME_TO_SETTLE, all_settled).await;
+    });
     loop {
         tokio::select! {
             biased;
-            () = stop.cancelled() => break,
+            () = &mut settled => break,
             Some(done) = running.join_next_with_id() => {
                 let (id, requeue) = done.unwrap_or_else(|panic| (panic.id(), AFTER_PANIC));
                 keys.remove(&id).into_iter().for_each(|key| queue.done(&key, requeue));

@@ -130,8 +130,7 @@ impl Plugin for Connectors {
     fn precheck(&self, task: &Task, _: &Run) -> Result<(), Fault> {
         self.routes
             .endpoint_for(&*flyte_task(task)?)?
-            .turn_to_create()
-            .map(drop)
+            .reserve_turn(&task.action.uid)
     }
 
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
@@ -140,7 +139,7 @@ impl Plugin for Connectors {
             .routes
             .endpoint_for(&task)
             .map_err(Fault::with_nothing_created)?;
-        let _turn = endpoint.turn_to_create()?;
+        let _turn = endpoint.turn_to_create(&task.action.uid)?;
         let request = request::create(&task, run.attempt, &self.cluster)
             .await
             .map_err(Fault::with_nothing_created)?;

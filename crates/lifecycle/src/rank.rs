@@ -12,4 +12,8 @@ impl Rank {
     pub fn new(priority: i32, created_at: Timestamp) -> Self {
         Self(Reverse(priority), created_at)
     }
+
+    pub fn priority(self) -> i32 {
+        self.0.0
+    }
 }

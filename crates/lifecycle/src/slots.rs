@@ -1,171 +1,136 @@
 //! Shares out the slots of each concurrency key.
 //!
-//! This lives in memory, and is filled from statuses and Pods before the first launch. That is enough,
-//! because an action stores `status.admitted` before it uses a slot.
+//! This lives in memory, and every claim in it is derived anew after each reconcile. A new leader grants nothing in a
+//! namespace until it has counted all the claims there. That is enough, because an action stores `status.admitted`
+//! before it uses a slot.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    hash::Hash,
-};
+mod claims;
 
-use taskaction_api::{Key, TaskActionStatus, Timestamp};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use crate::{Action, Rank};
+use taskaction_api::Key;
 
-/// What an action needs of the slots of one `Group`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Claim<Group> {
-    HasSlot(Group),
-    WantsSlot { group: Group, limit: usize, rank: Rank },
+pub use self::claims::{Claims, LiveWork, Slot, Want, claims, holds_by_status};
+use crate::Rank;
+
+#[derive(Default)]
+pub struct Slots {
+    /// By the action's name: its claims, and whether it has been granted the slot that it wants.
+    claims: HashMap<Key, (Claims, bool)>,
+    /// By namespace and concurrency key.
+    lines: HashMap<Key, Line>,
+    counted_namespaces: HashSet<String>,
+    are_all_counted: bool,
 }
 
-/// Work of an action that has not stopped.
-#[derive(Clone, Debug, Default)]
-pub struct LiveWork {
-    /// The key under which it was launched. It goes on counting there after its action has been deleted.
-    pub concurrency_key: Option<String>,
-}
-
-/// The claim of an action, or of the work that a deleted one has left. Its group is a namespace with a
-/// concurrency key. `status` is the stored one.
-pub fn claim(
-    namespace: &str,
-    action: Option<&Action>,
-    status: Option<&TaskActionStatus>,
-    live_work: impl FnOnce() -> Option<LiveWork>,
-    now: Timestamp,
-) -> Option<Claim<Key>> {
-    let Some(action) = action else {
-        return Some(Claim::HasSlot(Key::new(namespace, live_work()?.concurrency_key?)));
-    };
-    let concurrency = action.concurrency.as_ref()?;
-    let group = Key::new(namespace, &concurrency.key);
-    let status = status.filter(|status| !status.is_final() && action.deleted_at.is_none());
-    let has_or_may_create_work = status.is_some_and(|status| {
-        let last = status.attempt_history.last();
-        status.admitted
-            || status.creating.is_some()
-            || last.is_some_and(|it| it.finished_at.is_none() || it.stopping)
-    });
-    let is_due = !action.suspend
-        && status.is_some_and(|status| status.next_attempt_at.as_ref().is_none_or(|due| due.0 <= now));
-    // Live work under another key is that of an earlier action of this name, and gives this one no slot.
-    let is_counted_here = |work: LiveWork| !is_due || work.concurrency_key.as_ref() == Some(&concurrency.key);
-    if has_or_may_create_work || live_work().is_some_and(is_counted_here) {
-        return Some(Claim::HasSlot(group));
-    }
-    let limit = concurrency.limit.try_into().unwrap_or(1);
-    is_due.then(|| Claim::WantsSlot {
-        group,
-        limit,
-        rank: action.rank(),
-    })
-}
-
-pub struct Slots<Group, Id> {
-    /// Each action's claim, and whether it counts as having a slot.
-    claims: HashMap<Id, (Claim<Group>, bool)>,
-    lines: HashMap<Group, Line<Id>>,
-}
-
-struct Line<Id> {
+#[derive(Default)]
+struct Line {
     taken: usize,
     /// By their limits, since each action applies its own.
-    waiting: BTreeMap<usize, BTreeSet<(Rank, Id)>>,
+    waiting: BTreeMap<usize, BTreeSet<(Rank, Key)>>,
 }
 
-impl<Group, Id> Default for Slots<Group, Id> {
-    fn default() -> Self {
-        Self {
-            claims: HashMap::new(),
-            lines: HashMap::new(),
+impl Slots {
+    pub fn has(&self, action: &Key, slot: &Slot) -> bool {
+        self.claims.get(action).is_some_and(|(claims, is_granted)| {
+            claims.held.contains(slot)
+                || (*is_granted && claims.wanted.as_ref().is_some_and(|it| it.slot == *slot))
+        })
+    }
+
+    /// Replaces the claims under this name, and returns the actions that get a slot as a result.
+    pub fn update(&mut self, action: &Key, claims: Claims) -> Vec<Key> {
+        let changed = self.record(action, claims);
+        changed.iter().flat_map(|line| self.grant(line)).collect()
+    }
+
+    /// Takes in the `claims` that no reconcile has given yet, and only then gives out what is free. `is_complete` says
+    /// for which namespaces they are all there are; for the empty name, it says so of every namespace.
+    pub fn restore(
+        &mut self,
+        claims: impl IntoIterator<Item = (Key, Claims)>,
+        is_complete: impl Fn(&str) -> bool,
+    ) -> Vec<Key> {
+        for (action, claims) in claims {
+            self.record(&action, claims);
         }
-    }
-}
-
-impl<Group: Clone + Eq + Hash, Id: Clone + Ord + Hash> Slots<Group, Id> {
-    pub fn has_slot(&self, action: &Id) -> bool {
-        self.claims.get(action).is_some_and(|(_, has_slot)| *has_slot)
-    }
-
-    /// Replaces the action's claim, and returns the actions that get a slot as a result.
-    pub fn update(&mut self, action: &Id, claim: Option<Claim<Group>>) -> Vec<Id> {
-        self.record(action, claim)
-            .iter()
-            .flat_map(|group| self.grant(group))
-            .collect()
+        self.are_all_counted = is_complete("");
+        let lines: Vec<_> = self.lines.keys().cloned().collect();
+        let namespaces = lines.iter().map(|line| line.namespace.to_string());
+        self.counted_namespaces
+            .extend(namespaces.filter(|namespace| !self.are_all_counted && is_complete(namespace)));
+        lines.iter().flat_map(|line| self.grant(line)).collect()
     }
 
-    /// Takes in the claims of all actions, and only then gives out what is free.
-    pub fn restore(&mut self, claims: impl IntoIterator<Item = (Id, Claim<Group>)>) {
-        for (action, claim) in claims {
-            self.record(&action, Some(claim));
-        }
-        for group in self.lines.keys().cloned().collect::<Vec<_>>() {
-            self.grant(&group);
-        }
-    }
-
-    /// Returns the groups that have changed.
-    fn record(&mut self, action: &Id, claim: Option<Claim<Group>>) -> Vec<Group> {
-        if self.claims.get(action).map(|(old, _)| old) == claim.as_ref() {
+    /// Returns the lines that have changed.
+    fn record(&mut self, action: &Key, claims: Claims) -> Vec<Key> {
+        let none = Claims::default();
+        if *self.claims.get(action).map_or(&none, |(old, _)| old) == claims {
             return Vec::new();
         }
+        let line_of = |slot: &Slot| Key::new(&action.namespace, &slot.concurrency_key);
+        let (old, was_granted) = self.claims.remove(action).unwrap_or_default();
         let mut changed = Vec::new();
-        if let Some((old, had_slot)) = self.claims.remove(action)
-            && let Some(line) = self.lines.get_mut(old.group())
-        {
-            line.taken -= usize::from(had_slot);
-            if let Claim::WantsSlot { limit, rank, .. } = &old {
-                line.waiting
-                    .entry(*limit)
+        for (claims, is_new) in [(&old, false), (&claims, true)] {
+            let granted = claims
+                .wanted
+                .as_ref()
+                .filter(|_| was_granted && !is_new)
+                .map(|want| &want.slot);
+            for slot in claims.held.iter().chain(granted) {
+                let line = self.lines.entry(line_of(slot)).or_default();
+                line.taken = if is_new {
+                    line.taken + 1
+                } else {
+                    line.taken.saturating_sub(1)
+                };
+                changed.push(line_of(slot));
+            }
+            if let Some(Want { slot, limit, rank }) = &claims.wanted {
+                let waiters = self
+                    .lines
+                    .entry(line_of(slot))
                     .or_default()
-                    .remove(&(*rank, action.clone()));
+                    .waiting
+                    .entry(*limit)
+                    .or_default();
+                let waiter = (*rank, action.clone());
+                if is_new {
+                    waiters.insert(waiter)
+                } else {
+                    waiters.remove(&waiter)
+                };
+                changed.push(line_of(slot));
             }
-            changed.push(old.group().clone());
         }
-        if let Some(claim) = claim {
-            let line = self.lines.entry(claim.group().clone()).or_insert(Line {
-                taken: 0,
-                waiting: BTreeMap::new(),
-            });
-            match &claim {
-                Claim::HasSlot(_) => line.taken += 1,
-                Claim::WantsSlot { limit, rank, .. } => {
-                    line.waiting
-                        .entry(*limit)
-                        .or_default()
-                        .insert((*rank, action.clone()));
-                }
-            }
-            changed.push(claim.group().clone());
-            let has_slot = matches!(claim, Claim::HasSlot(_));
-            self.claims.insert(action.clone(), (claim, has_slot));
+        if claims != none {
+            self.claims.insert(action.clone(), (claims, false));
         }
         changed
     }
 
-    fn grant(&mut self, group: &Group) -> Vec<Id> {
-        let Some(line) = self.lines.get_mut(group) else {
+    fn grant(&mut self, name: &Key) -> Vec<Key> {
+        let is_counted = self.are_all_counted || self.counted_namespaces.contains(name.namespace.as_str());
+        let Some(line) = self.lines.get_mut(name) else {
             return Vec::new();
         };
-        let granted: Vec<_> = std::iter::from_fn(|| line.next()).collect();
+        let granted: Vec<_> = std::iter::from_fn(|| is_counted.then(|| line.next())?).collect();
         line.waiting.retain(|_, waiters| !waiters.is_empty());
         if line.taken == 0 && line.waiting.is_empty() {
-            self.lines.remove(group);
+            self.lines.remove(name);
         }
         for action in &granted {
             self.claims
                 .entry(action.clone())
-                .and_modify(|(_, has_slot)| *has_slot = true);
+                .and_modify(|(_, is_granted)| *is_granted = true);
         }
         granted
     }
 }
 
-impl<Id: Clone + Ord> Line<Id> {
+impl Line {
     /// The first in line among those whose limit leaves room.
-    fn next(&mut self) -> Option<Id> {
+    fn next(&mut self) -> Option<Key> {
         let have_room = self
             .waiting
             .range_mut(self.taken + 1..)
@@ -175,12 +140,5 @@ impl<Id: Clone + Ord> Line<Id> {
             .min_by_key(|waiters| waiters.first().cloned())?;
         self.taken += 1;
         first.pop_first().map(|(_, action)| action)
-    }
-}
-
-impl<Group> Claim<Group> {
-    fn group(&self) -> &Group {
-        let (Self::HasSlot(group) | Self::WantsSlot { group, .. }) = self;
-        group
     }
 }

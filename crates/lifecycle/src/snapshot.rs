@@ -75,6 +75,21 @@ impl Snapshot {
         both.filter(|(action, status)| action.deleted_at.is_none() && !status.is_final())
     }
 
+    /// Whether only a refusal or its turn keeps the action from creating its next workload.
+    pub fn waits_to_launch(&self) -> bool {
+        self.active()
+            .zip(self.latest_status())
+            .is_some_and(|((action, _), status)| {
+                !action.suspend
+                    && (self.has_slot || action.concurrency.is_none())
+                    && status
+                        .next_attempt_at
+                        .as_ref()
+                        .is_none_or(|due| due.0 <= self.now)
+                    && current_run(action, status, &self.policy, self.now).stage == Stage::Unlaunched
+            })
+    }
+
     /// The draft, unless someone else has written the status since. Otherwise the stored status.
     pub fn latest_status(&self) -> Option<&TaskActionStatus> {
         self.draft().map(|draft| &draft.status).or(self.status.as_ref())

@@ -5,6 +5,7 @@ mod members;
 mod names;
 mod scenarios;
 mod simulation;
+mod slots;
 mod starting;
 mod targets;
 mod verdicts;

@@ -283,7 +283,7 @@ impl Machine<'_> {
 
     /// Makes the next workload wait for a slot, and start from the first target.
     fn start_over(&mut self) {
-        self.status.admitted = false;
+        self.give_up_slot();
         self.forget_targets();
     }
 

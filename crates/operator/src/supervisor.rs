@@ -79,10 +79,16 @@ impl Supervisor {
                 return;
             };
             *self.controller.lock() = Arc::downgrade(&controller);
-            config = tokio::select! {
-                () = controller.run(stop) => return,
-                changed = reload::next_config(&config) => changed,
+            // A change of settings ends the controller as cleanly as a stop does.
+            let ends = stop.child_token();
+            let next = async {
+                let changed = ends.run_until_cancelled(reload::next_config(&config)).await;
+                ends.cancel();
+                changed
             };
+            let ((), changed) = tokio::join!(controller.run(&ends), next);
+            let Some(changed) = changed else { return };
+            config = changed;
         }
     }
 

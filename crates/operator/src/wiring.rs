@@ -40,6 +40,7 @@ impl Wiring {
         let options = ConnectionOptions {
             user_agent: USER_AGENT,
             timeout: config.request_timeout,
+            response_limit: taskaction_cluster::OBJECT_LIMIT,
             metrics: metrics.requests.clone(),
         };
         let kubeconfig = config.kubeconfig.clone();

@@ -5,7 +5,7 @@
 
 use async_trait::async_trait;
 use taskaction_cluster::{Key, WatchError};
-use taskaction_lifecycle::{Fault, Report, Run, Workload, slots::LiveWork};
+use taskaction_lifecycle::{Fault, Origin, Report, Run, Workload, slots::LiveWork};
 
 use crate::{Task, Work};
 
@@ -71,12 +71,26 @@ pub trait Watches: Send + Sync {
         None
     }
 
-    /// Whether anything of an action with this name can still run.
-    fn live_work(&self, action: &Key) -> Option<LiveWork> {
-        self.workloads(action)
-            .iter()
-            .any(|workload| !workload.stopped)
-            .then(LiveWork::default)
+    /// Whether the workloads of a namespace's actions on this target have been listed, and are being watched. An empty
+    /// `namespace` stands for all.
+    fn is_current(&self, target: &str, _namespace: &str) -> bool {
+        self.watch_error(target).is_none()
+    }
+
+    /// What can still run of the actions, past and present, that had this name. Concurrency limits count it.
+    fn live_work(&self, action: &Key) -> Vec<LiveWork> {
+        let live = self
+            .workloads(action)
+            .into_iter()
+            .filter(|workload| !workload.stopped);
+        live.filter_map(|workload| match workload.origin {
+            Origin::Launched { action_uid, .. } => Some(LiveWork {
+                action_uid,
+                ..LiveWork::default()
+            }),
+            Origin::Copied => None,
+        })
+        .collect()
     }
 
     /// Takes over a workload of this task that has lost its owner, as after a restore from a backup.
@@ -84,6 +98,6 @@ pub trait Watches: Send + Sync {
         Ok(())
     }
 
-    /// The action of this name is suspended, has ended or is gone, so it no longer waits to create anything.
+    /// The action of this name no longer waits to create anything.
     fn forget(&self, _action: &Key) {}
 }

@@ -6,7 +6,7 @@ mod demand;
 mod waiters;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -40,24 +40,40 @@ type ByNamespace = Mutex<HashMap<String, Waiters>>;
 pub struct AdmissionQueue {
     queues: Arc<ByNamespace>,
     quotas: Arc<Cache<Headroom>>,
-    changed: Arc<Notify>,
+    changed: Arc<Changed>,
     _waker: AbortOnDropHandle<()>,
 }
 
-impl Cached for Headroom {}
+/// The namespaces in which a waiter may be able to go on.
+#[derive(Default)]
+struct Changed {
+    namespaces: Mutex<HashSet<String>>,
+    notify: Notify,
+}
+
+impl Changed {
+    fn add(&self, namespace: &str) {
+        self.namespaces.lock().insert(namespace.to_owned());
+        self.notify.notify_one();
+    }
+}
+
+impl Cached for Headroom {
+    fn owner(&self) -> Option<&Key> {
+        Some(&self.namespace)
+    }
+}
 
 impl AdmissionQueue {
     pub fn start(client: Client, scope: &CacheOptions, wake: Waker) -> Self {
         let queues = Arc::<ByNamespace>::default();
-        let changed = Arc::new(Notify::new());
+        let changed = Arc::<Changed>::default();
         let notify = changed.clone();
         let quotas = Cache::start(
             &Collection::of::<ResourceQuota>(client),
             scope,
             headroom,
-            move |_, _| {
-                notify.notify_one();
-            },
+            move |quota, _| notify.add(&quota.namespace),
         );
         let quotas = Arc::new(quotas);
         let waker = tokio::spawn(wake_in_order(
@@ -145,7 +161,7 @@ impl AdmissionQueue {
             action.rank(),
             waiter(action, &refusal, Some(needs), None),
         );
-        self.changed.notify_one();
+        self.changed.add(namespace);
         Err(Fault {
             retry_after: Some(RECHECK),
             ..refusal
@@ -167,7 +183,7 @@ impl AdmissionQueue {
                     queue.record_accepted(&earlier, Instant::now());
                     // After a create, the quota's own event says what room is left.
                     if other.is_err() || earlier.needs.is_none() {
-                        self.changed.notify_one();
+                        self.changed.add(namespace);
                     }
                 }
                 return other;
@@ -189,22 +205,22 @@ impl AdmissionQueue {
             .or_default()
             .insert(action.key(), action.rank(), waiter);
         // The quota may have gained room since the refusal.
-        self.changed.notify_one();
+        self.changed.add(namespace);
         Err(Fault {
             retry_after: Some(RECHECK),
             ..refusal
         })
     }
 
-    pub fn forget(&self, action: &Key) {
+    pub fn forget(&self, namespace: &str, action: &Key) {
         if self
             .queues
             .lock()
-            .values_mut()
-            .filter_map(|queue| queue.remove(action))
-            .any(|waiter| waiter.woken_at.is_some())
+            .get_mut(namespace)
+            .and_then(|queue| queue.remove(action))
+            .is_some()
         {
-            self.changed.notify_one();
+            self.changed.add(namespace);
         }
     }
 }
@@ -225,36 +241,37 @@ fn waiter(
     }
 }
 
+/// An event costs the same however many namespaces have waiters. Only a timer goes through them all.
 async fn wake_in_order(
     queues: Arc<ByNamespace>,
     quotas: Arc<Cache<Headroom>>,
-    changed: Arc<Notify>,
+    changed: Arc<Changed>,
     wake: Waker,
 ) {
+    let mut sweep_at = Instant::now() + SWEEP;
     loop {
-        let next_probe = queues.lock().values().filter_map(Waiters::next_probe).min();
-        let _ = timeout_at(
-            next_probe.into_iter().fold(Instant::now() + SWEEP, Instant::min),
-            changed.notified(),
-        )
-        .await;
+        let _ = timeout_at(sweep_at, changed.notify.notified()).await;
         // A create raises the quota's usage before it is answered. Let that event arrive.
         sleep(Duration::from_millis(50)).await;
+        let now = Instant::now();
         let mut queues = queues.lock();
-        queues.retain(|_, queue| !queue.is_empty());
-        if queues.is_empty() {
-            continue;
+        let mut due = std::mem::take(&mut *changed.namespaces.lock());
+        if sweep_at <= now {
+            sweep_at = now + SWEEP;
+            queues.retain(|_, queue| !queue.is_empty());
+            due.extend(queues.keys().cloned());
         }
-        queues.values_mut().for_each(|queue| queue.headroom.clear());
-        for (key, room) in quotas.all() {
-            if let Some(queue) = queues.get_mut(key.namespace.as_str()) {
-                queue.headroom.insert(key.name.into(), Headroom::clone(&room));
-            }
+        for namespace in due {
+            let Some(queue) = queues.get_mut(&namespace) else {
+                continue;
+            };
+            let rooms = quotas.owned_by(&Key::new(&namespace, "")).into_iter();
+            queue.headroom = rooms
+                .map(|(quota, room)| (quota.name.into(), Headroom::clone(&room)))
+                .collect();
+            queue.wake_next(now).iter().for_each(|action| wake(action));
+            sweep_at = queue.next_probe().map_or(sweep_at, |probe| probe.min(sweep_at));
         }
-        queues
-            .values_mut()
-            .flat_map(|queue| queue.wake_next(Instant::now()))
-            .for_each(|action| wake(&action));
     }
 }
 
@@ -272,6 +289,7 @@ fn headroom(quota: &RawObject) -> Headroom {
         Some((resource, quantity::nanos(&hard.0)?.saturating_sub(used)))
     });
     Headroom {
+        namespace: Key::new(quota.key().namespace, ""),
         version: quota.resource_version().to_owned(),
         free: free.collect(),
         is_scoped,

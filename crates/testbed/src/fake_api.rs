@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use http::{Request, Response, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Client;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -19,7 +19,8 @@ use tokio::{sync::watch, time::sleep};
 
 use crate::{
     proxy::{Call, Fault},
-    server::{Body, json_response},
+    server::{Body, full, json_response},
+    wait,
 };
 
 type Rule = Box<dyn FnMut(&str, &Value) -> Fault + Send>;
@@ -90,6 +91,11 @@ impl FakeApi {
             .collect()
     }
 
+    /// Every change so far, in order: the resource, and the object before and after.
+    pub fn history(&self) -> Vec<(String, Option<Value>, Option<Value>)> {
+        self.store.borrow().history.clone()
+    }
+
     /// Creates the object or merges `patch` into it, as another client would.
     pub fn apply(&self, resource: &str, name: &str, patch: &Value) {
         let mut object = self.get(resource, name);
@@ -138,6 +144,9 @@ impl FakeApi {
         let (verb, resource) = call.what.split_once(' ').unwrap_or_default();
         let answer = match fault {
             Fault::Refuse(code) => Err((code, "Injected")),
+            Fault::Gateway { code, body, .. } => {
+                return Ok(Response::builder().status(code).body(full(body))?);
+            }
             Fault::Drop => bail!("dropped"),
             Fault::Hang => std::future::pending().await,
             _ if verb == "WATCH" => return Ok(Response::new(self.watch(resource, &request))),
@@ -263,5 +272,5 @@ fn selects(selector: &str, object: &Value) -> bool {
 }
 
 fn now() -> Value {
-    json!(Time(Timestamp::now()))
+    json!(Time(wait::now()))
 }

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use bytes::Bytes;
+use futures::{StreamExt, stream};
 use http::{Request, Response};
-use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
-use hyper::{server::conn::http1, service::service_fn};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::{body::Frame, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
@@ -21,6 +22,12 @@ pub fn full(content: impl Into<Bytes>) -> Body {
     Full::new(content.into())
         .map_err(|never| match never {})
         .boxed_unsync()
+}
+
+/// A body that begins with `start`, and then repeats one letter for ever.
+pub fn endless(start: &'static str) -> Body {
+    let chunks = stream::iter([Bytes::from(start)]).chain(stream::repeat(Bytes::from(vec![b'x'; 1 << 16])));
+    StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync()
 }
 
 pub fn json_response(code: u16, body: &serde_json::Value) -> Result<Response<Body>> {

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use k8s_openapi::jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 /// Far more than anything takes, so that a busy machine fails no test.
@@ -22,4 +23,12 @@ pub async fn eventually<T>(mut probe: impl AsyncFnMut() -> Result<T>) -> Result<
 
 pub async fn until(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
     eventually(async || holds().then_some(()).with_context(|| format!("not yet: {what}"))).await
+}
+
+/// The time of day, plus whatever a paused clock has skipped.
+pub fn now() -> Timestamp {
+    Timestamp::now()
+        + Instant::now()
+            .into_std()
+            .saturating_duration_since(std::time::Instant::now())
 }

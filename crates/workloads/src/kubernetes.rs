@@ -19,12 +19,12 @@ mod observe;
 use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
-use taskaction_cluster::{Key, WatchError};
-use taskaction_lifecycle::{Cause, Fault, Origin, Report, Run, Stage, Workload, slots::LiveWork};
+use taskaction_cluster::{Key, WatchError, WatchErrorKind};
+use taskaction_lifecycle::{Cause, Fault, Report, Run, Stage, Workload, slots::LiveWork};
 use taskaction_plugin::{Environment, Plugin, Task, Watches, Work};
 
-use self::{driver::Driver, drivers::Drivers, entry::View};
-use crate::{AllowedKind, StartGrace, build, ownership::Role};
+use self::{driver::Driver, drivers::Drivers};
+use crate::{AllowedKind, StartGrace, build};
 
 pub struct KubernetesPlugin {
     /// Whether it takes `spec.resource`, rather than Pods.
@@ -170,36 +170,30 @@ impl Watches for KubernetesPlugin {
     }
 
     fn watch_error(&self, target: &str) -> Option<WatchError> {
-        self.targets.get(target)?.pods.cache.watch_error()
+        let drivers = self.targets.get(target)?;
+        // Any tenant can name an allowed kind whose CRD is not installed.
+        let mut others = drivers
+            .all()
+            .into_iter()
+            .filter_map(|driver| driver.cache.watch_error());
+        drivers
+            .pods
+            .cache
+            .watch_error()
+            .or(others.find(|error| error.kind != WatchErrorKind::NotFound))
     }
 
-    fn live_work(&self, action: &Key) -> Option<LiveWork> {
-        let mut entries: Vec<_> = self
-            .all_drivers()
-            .iter()
-            .flat_map(|driver| driver.cache.owned_by(action))
-            .collect();
-        entries.retain(|(_, entry)| entry.ownership.role() != Some(&Role::Copy));
-        let has_owner = entries
-            .iter()
-            .any(|(_, entry)| matches!(&entry.view, View::Object(object) if object.owns_its_pods));
-        entries.retain(|(_, entry)| {
-            !has_owner || entry.as_pod().is_none() || entry.ownership.has_owner_reference
-        });
-        // Member Pods can outlast their workload.
-        let is_live = entries
-            .iter()
-            .any(|(_, entry)| entry.as_pod().is_some_and(|pod| !pod.stopped))
-            || self
-                .workloads(action)
-                .iter()
-                .any(|it| !it.stopped && it.origin != Origin::Copied);
-        let concurrency_key = entries
-            .iter()
-            .find_map(|(_, entry)| entry.ownership.concurrency_key.as_deref());
-        is_live.then(|| LiveWork {
-            concurrency_key: concurrency_key.map(str::to_owned),
-        })
+    fn is_current(&self, target: &str, namespace: &str) -> bool {
+        self.targets
+            .get(target)
+            .is_none_or(|drivers| drivers.is_current(namespace))
+    }
+
+    fn live_work(&self, action: &Key) -> Vec<LiveWork> {
+        self.targets
+            .values()
+            .flat_map(|drivers| cleanup::live_work(drivers, action))
+            .collect()
     }
 
     async fn adopt(&self, task: &Task) -> Result<(), Fault> {
@@ -210,8 +204,10 @@ impl Watches for KubernetesPlugin {
     }
 
     fn forget(&self, action: &Key) {
-        self.targets
-            .values()
-            .for_each(|drivers| drivers.client.admission_queue.forget(action));
+        for Drivers { client, .. } in self.targets.values().map(AsRef::as_ref) {
+            if let Ok(namespace) = client.target.namespace_for(&action.namespace) {
+                client.admission_queue.forget(namespace, action);
+            }
+        }
     }
 }

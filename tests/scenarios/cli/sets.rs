@@ -46,7 +46,7 @@ async fn a_sweep_is_explained_suspended_resumed_and_aborted() -> Test {
         taskaction(&scenario, 0, "why a b", "")
             .await?
             .out
-            .contains("2 of 2 in line for the concurrency key k")
+            .contains("2 of 2 in line for the concurrency key k, held by a")
     );
     taskaction(&scenario, 4, "wait -l sweep=lr --timeout=1s", "").await?;
     taskaction(&scenario, 2, "wait -l sweep=typo", "").await?;
@@ -297,5 +297,26 @@ async fn a_dry_run_prints_the_action_that_the_flags_describe() -> Test {
         action["spec"]["onExitCodes"],
         json!([{"values": [75], "action": "Ignore"}])
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn resuming_a_set_starts_its_highest_priority_first() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    for (name, priority) in [("a", 0), ("b", 9), ("c", 5)] {
+        let spec = scripted("run").with("priority", priority).with("suspend", true);
+        submit(
+            &scenario,
+            name,
+            spec.with("concurrency", json!({"key": "k", "limit": 1})),
+        )
+        .await?;
+        scenario.waits_for(name, "Suspended").await?;
+    }
+    taskaction(&scenario, 0, "resume -l sweep=lr", "").await?;
+    // Only one runs, so any other order would hang here.
+    for name in ["b", "c", "a"] {
+        scenario.exit(&scenario.running_pod(name).await?, 0).await?;
+    }
     Ok(())
 }

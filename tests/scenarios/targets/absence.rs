@@ -4,8 +4,10 @@ use std::fs;
 
 use serde_json::json;
 use taskaction_testbed::{
+    cluster::kubeconfig,
     proxy::{Fault, Flow},
     scenario::Scenario,
+    server::{endless, serve},
     spec::scripted,
     wait::until,
 };
@@ -25,8 +27,7 @@ async fn our_own_cluster_may_come_after_us() -> Test {
     fs::remove_file(scenario.file("kubeconfig"))?;
     let operator = scenario.launch("").await?;
     operator.answers("/readyz", 503, "no such file").await?;
-    let nobody_listens =
-        taskaction_testbed::cluster::kubeconfig(&json!({"server": "http://127.0.0.1:1"}), &json!({}));
+    let nobody_listens = kubeconfig(&json!({"server": "http://127.0.0.1:1"}), &json!({}));
     for (content, why) in [
         (String::new(), "empty kubeconfig"),
         ("kind: Pod".to_owned(), "not a kubeconfig"),
@@ -138,5 +139,27 @@ async fn past_the_tolerance_it_fails_and_what_was_left_is_removed_later() -> Tes
     rig.east.proxy.heal();
     rig.east_is_empty().await?;
     assert_eq!(rig.check().await?.pods, 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_target_whose_answers_never_end_is_down_and_gives_way() -> Test {
+    let rig = Rig::new().await?;
+    let answer = async |_| Ok(http::Response::new(endless(r#"{"items": [{"kind": ""#)));
+    let server = serve(None, answer).await?;
+    let address = json!({"server": format!("http://127.0.0.1:{}", server.port)});
+    rig.east.write("kubeconfig", &kubeconfig(&address, &json!({})))?;
+    let operator = rig.start(&[rig.target()], "").await?;
+    operator
+        .shows(r#"taskaction_target_up{target="east",reason="Unreachable"} 0"#)
+        .await?;
+    rig.create("task", &on(&["east", "local"], "exit 0")).await?;
+    let status = rig.reaches("task", "Completed").await?;
+    assert!(
+        status.targets_tried[0]
+            .message
+            .contains("larger than any API server's"),
+        "{status:?}"
+    );
     Ok(())
 }

@@ -302,3 +302,32 @@ async fn namespaces_and_operators_share_a_target_without_collision() -> Test {
     );
     neighbour.check().await.map(drop)
 }
+
+#[tokio::test]
+async fn an_action_that_has_failed_over_leaves_the_queue_of_the_quota_that_refused_it() -> Test {
+    let rig = Rig::new().await?;
+    let _operator = rig.start(&[rig.target()], "").await?;
+    rig.east.quota(json!({"pods": "1"})).await?;
+    rig.create("hog", &on(&["east"], "run")).await?;
+    let hog = rig.running_pod("hog").await?;
+    for name in (0..5).map(|number| format!("moved-{number}")) {
+        rig.create(&name, &on(BOTH, "run")).await?;
+        assert_eq!(
+            route(&rig.reaches(&name, "Executing").await?),
+            "east wait Quota, local"
+        );
+    }
+    rig.east.exit(&hog, 0).await?;
+    rig.east
+        .object(&rig.east.path("resourcequotas/team"), |quota| {
+            quota["status"]["used"]["pods"] == "0"
+        })
+        .await?;
+    rig.create("later", &on(&["east"], "exit 0").with("queueTimeout", "25s"))
+        .await?;
+    assert_eq!(
+        rig.until("later", TaskActionStatus::is_final).await?.reason(),
+        "Completed"
+    );
+    Ok(())
+}

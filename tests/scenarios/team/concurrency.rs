@@ -101,3 +101,27 @@ async fn the_pod_of_a_deleted_action_counts_until_it_stops_even_after_a_restart(
     scenario.reaches("next", "Completed").await?;
     scenario.check().await.map(drop)
 }
+
+#[tokio::test]
+async fn no_slot_is_granted_from_a_list_that_failed() -> Test {
+    let (scenario, mut operator) = Scenario::with_operator("").await?;
+    scenario.create("deleted", &limited(scripted("dead"), 1)).await?;
+    scenario.reaches("deleted", "Executing").await?;
+    scenario.delete(&scenario.action_path("deleted")).await?;
+    scenario.create("next", &limited(scripted("exit 0"), 1)).await?;
+    scenario.waits_for("next", "Concurrency").await?;
+    operator.stop(Signal::KILL).await?;
+    scenario.proxy.spoil("LIST pods", [Fault::Refuse(429); 2]);
+    scenario.edit("next", json!({"priority": 1})).await?;
+    let _operator = scenario.operator("").await?;
+    let status = scenario
+        .until("next", |status| status.observed_generation == Some(2))
+        .await?;
+    assert!(
+        !status.admitted && status.attempt_history.is_empty(),
+        "{status:?}"
+    );
+    scenario.exit("deleted-0", 137).await?;
+    scenario.reaches("next", "Completed").await?;
+    scenario.check().await.map(drop)
+}

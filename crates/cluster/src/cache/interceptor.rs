@@ -17,7 +17,12 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{CacheOptions, WatchHealth};
-use crate::{Collection, RawObject, collection::read_page, connection::is_watch};
+use crate::{
+    Collection, RawObject,
+    collection::read_page,
+    connection::is_watch,
+    error::{OBJECT_LIMIT, too_large},
+};
 
 /// How far from its timeout a watch may end and still count as unbroken.
 const TIMEOUT_TOLERANCE: Duration = Duration::from_secs(1);
@@ -103,6 +108,21 @@ impl Interceptor {
                 health.heard();
             }
             next
+        });
+        let mut line_length = 0;
+        let frames = frames.map(move |frame| {
+            let data = frame
+                .as_ref()
+                .ok()
+                .and_then(|frame| frame.data_ref())
+                .map_or(&[][..], |data| data);
+            let after_newline = data.iter().rev().position(|byte| *byte == b'\n');
+            line_length = after_newline.unwrap_or(line_length + data.len());
+            if line_length > OBJECT_LIMIT {
+                Err(too_large())
+            } else {
+                frame
+            }
         });
         Ok(Response::from_parts(head, StreamBody::new(frames).boxed_unsync()))
     }

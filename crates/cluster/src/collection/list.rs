@@ -8,12 +8,17 @@ use kube::{
     Client, Error,
     api::{ListMeta, ObjectList},
 };
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use crate::{RawObject, connection::Streamed};
+use crate::{
+    RawObject,
+    connection::Streamed,
+    error::{OBJECT_LIMIT, too_large},
+};
 
 /// How long a response that has begun may send nothing.
 const SILENCE_LIMIT: Duration = Duration::from_mins(1);
+const PAGE_RETRIES: u32 = 10;
 
 pub async fn read_page(
     client: &Client,
@@ -21,7 +26,22 @@ pub async fn read_page(
     each: &mut impl FnMut(RawObject),
 ) -> Result<ListMeta, Error> {
     request.extensions_mut().insert(Streamed);
-    let mut body = Box::pin(client.request_stream(request).await?);
+    // Starting over would meet the same throttling, however far it got.
+    let is_later_page = request
+        .uri()
+        .query()
+        .is_some_and(|query| query.contains("continue="));
+    let mut tries_left = if is_later_page { PAGE_RETRIES } else { 0 };
+    let mut body = loop {
+        match client.request_stream(request.clone()).await {
+            Err(Error::Api(refusal)) if refusal.code == 429 && tries_left > 0 => {
+                tries_left -= 1;
+                let seconds = refusal.details.map_or(0, |details| details.retry_after_seconds);
+                sleep(Duration::from_secs(seconds.max(1).into())).await;
+            }
+            answer => break Box::pin(answer?),
+        }
+    };
     let mut splitter = Splitter::default();
     loop {
         let chunk = timeout(SILENCE_LIMIT, body.fill_buf())
@@ -36,6 +56,9 @@ pub async fn read_page(
         splitter
             .split(chunk, |item| serde_json::from_slice(item).map(&mut *each))
             .map_err(Error::SerdeError)?;
+        if splitter.item.len().max(splitter.rest.len()) > OBJECT_LIMIT {
+            return Err(too_large());
+        }
         let length = chunk.len();
         body.consume_unpin(length);
     }
@@ -91,8 +114,25 @@ impl Splitter {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
+    use taskaction_testbed::{fake_api::FakeApi, proxy::Fault};
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_later_page_is_asked_for_again_after_a_429() {
+        for (query, is_read) in [("limit=1", false), ("limit=1&continue=token", true)] {
+            let api = FakeApi::default();
+            api.fail_once("LIST pods", Fault::Refuse(429));
+            let request = Request::get(format!("/api/v1/pods?{query}"))
+                .body(Vec::new())
+                .unwrap();
+            assert_eq!(
+                read_page(&api.client(), request, &mut drop).await.is_ok(),
+                is_read,
+                "{query}"
+            );
+        }
+    }
 
     #[test]
     fn finds_the_items_wherever_the_chunks_end() {

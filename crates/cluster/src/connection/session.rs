@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::{HeaderValue, Request, Response, StatusCode, header::USER_AGENT};
+use http_body_util::{BodyExt, Limited};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Client,
@@ -11,7 +12,7 @@ use kube::{
 use tokio::time::Instant;
 
 use super::{ConnectionOptions, is_stream, login, refusal, transport};
-use crate::{Credentials, Fence, KubeconfigError, RequestError, describe};
+use crate::{Credentials, Fence, KubeconfigError, RequestError, describe, error::too_large};
 
 pub struct Session {
     client: Client,
@@ -20,6 +21,7 @@ pub struct Session {
     rejected: AtomicBool,
     expires_at: Option<Timestamp>,
     hint_on_refusal: Option<String>,
+    response_limit: usize,
 }
 
 impl Session {
@@ -65,6 +67,7 @@ impl Session {
             rejected: AtomicBool::new(false),
             expires_at,
             hint_on_refusal,
+            response_limit: options.response_limit,
         })
     }
 
@@ -105,7 +108,14 @@ impl Session {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
-        let mut body = body.collect_bytes().await.map_err(unreachable)?;
+        let body = Limited::new(body, self.response_limit)
+            .collect()
+            .await
+            .map_err(|error| match error.downcast() {
+                Ok(error) => unreachable(*error),
+                Err(_) => unreachable(too_large()),
+            });
+        let mut body = body?.to_bytes();
         if !code.is_success() {
             let hint = self
                 .hint_on_refusal

@@ -49,6 +49,11 @@ impl<Labels: Clone + Hash + Eq + EncodeLabelSet + std::fmt::Debug + Send + Sync 
         }
     }
 
+    pub fn remove(&self, labels: &Labels) {
+        self.new_series.lock().remove(labels);
+        self.family.remove(labels);
+    }
+
     pub fn before_scrape(&self) {
         self.new_series.lock().retain(|labels, series| {
             series.scrapes += 1;

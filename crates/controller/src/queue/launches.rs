@@ -14,9 +14,9 @@ use taskaction_lifecycle::Rank;
 pub struct LaneId {
     pub namespace: SmolStr,
     pub target: SmolStr,
-    /// Each request for a large action costs the API server about a second, and delays every watch. Such
-    /// actions are launched one at a time.
-    pub is_for_large_specs: bool,
+    /// Its actions are launched one at a time. Large ones are, because each request for one costs the API server
+    /// about a second, and delays every watch.
+    pub is_serial: bool,
 }
 
 #[derive(Default)]
@@ -129,7 +129,7 @@ fn has_room(lane: &LaneId, in_lane: usize, in_all: usize, limit: usize) -> bool 
     if in_lane == 0 {
         in_all < limit.saturating_mul(16)
     } else {
-        !lane.is_for_large_specs && in_lane < limit - limit / 4 && in_all < limit.saturating_mul(2)
+        !lane.is_serial && in_lane < limit - limit / 4 && in_all < limit.saturating_mul(2)
     }
 }
 
@@ -143,11 +143,11 @@ mod tests {
         Rank::new(priority, Timestamp::from_second(second).unwrap())
     }
 
-    fn lane(namespace: &str, is_for_large_specs: bool) -> LaneId {
+    fn lane(namespace: &str, is_serial: bool) -> LaneId {
         LaneId {
             namespace: namespace.into(),
             target: "local".into(),
-            is_for_large_specs,
+            is_serial,
         }
     }
 

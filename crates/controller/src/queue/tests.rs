@@ -76,7 +76,7 @@ fn a_large_action_that_launches_or_is_slow_lets_the_next_be_served() {
     let lane = LaneId {
         namespace: "a".into(),
         target: "local".into(),
-        is_for_large_specs: true,
+        is_serial: true,
     };
     assert!(queue.may_launch(&key("a1"), lane, Rank::new(0, Timestamp::UNIX_EPOCH)));
     assert_eq!(served(), "a2");

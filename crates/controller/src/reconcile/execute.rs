@@ -1,10 +1,10 @@
 //! Carries out the effects of a plan.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp, WORKLOADS_FINALIZER};
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{Cleanup, Effect, Fault, Observation, Question, Run, StatusWrite};
+use taskaction_lifecycle::{Cause, Cleanup, Effect, Fault, Observation, Question, Run, StatusWrite, after};
 use taskaction_plugin::fault;
 use taskaction_sinks::Notice;
 use tokio::time::Instant;
@@ -55,6 +55,11 @@ impl Reconcile<'_> {
     async fn ask(&mut self, question: Question, run: &Run) -> Flow {
         let answer = match (&self.task, question) {
             (None, _) => return Flow::Stop,
+            (Some(Ok((task, _))), Question::Precheck)
+                if task.action.stores_handle && self.reconciler.is_stopping.load(Ordering::Relaxed) =>
+            {
+                return Flow::Stop;
+            }
             (Some(Err(failure)), _) => Observation::Fatal(failure.clone()),
             (Some(Ok((task, plugin))), Question::Observe) => match plugin.observe(task, run).await {
                 Ok(report) => report.map_or(Observation::Absent, Observation::Seen),
@@ -71,7 +76,8 @@ impl Reconcile<'_> {
                 let lane = LaneId {
                     namespace: self.key.namespace.clone(),
                     target: run.target.as_str().into(),
-                    is_for_large_specs: self.version.as_ref().is_some_and(|action| action.is_large),
+                    is_serial: self.version.as_ref().is_some_and(|action| action.is_large)
+                        || self.has_waited_for_quota_before_us(),
                 };
                 if self
                     .reconciler
@@ -90,6 +96,18 @@ impl Reconcile<'_> {
         self.take_workloads();
         self.snapshot.answer(answer, now());
         Flow::DecideAgain
+    }
+
+    /// We have not seen what those need, so they go in order and one at a time, lest a later one take the room.
+    fn has_waited_for_quota_before_us(&self) -> bool {
+        let waiting = self
+            .snapshot
+            .status
+            .as_ref()
+            .and_then(|status| status.waiting.as_ref());
+        waiting.is_some_and(|it| {
+            it.cause == Cause::Quota.name() && after(it.since.0, self.snapshot.uptime) < self.snapshot.now
+        })
     }
 
     async fn store(&mut self, write: StatusWrite) -> Result<Flow, Fault> {
@@ -123,6 +141,9 @@ impl Reconcile<'_> {
             }
         }
         self.snapshot.memory.draft = None;
+        if status.creating.is_some() {
+            self.reconciler.unsettled_creates.lock().insert(self.key.clone());
+        }
         if !self.edit_metadata(&finalizers, &[], Vec::new()).await? || !self.write_status(&status).await? {
             return Ok(Flow::Stop);
         }

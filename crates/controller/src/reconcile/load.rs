@@ -4,10 +4,7 @@ use std::{mem, sync::Arc};
 
 use taskaction_api::TaskActionSpec;
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{
-    Failure, Fault, Snapshot, is_accepted,
-    slots::{Claim, claim},
-};
+use taskaction_lifecycle::{Failure, Fault, Snapshot, is_accepted};
 use taskaction_plugin::{Task, Work};
 use taskaction_translate::{Spec, decode_part};
 
@@ -186,34 +183,5 @@ impl<'a> Reconcile<'a> {
             }
             ActionSpec::Omitted(OmittedWork::Other) => return None,
         })
-    }
-
-    /// Its group is the namespace with the concurrency key.
-    pub fn claim(&self) -> Option<Claim<Key>> {
-        let Snapshot { action, status, .. } = &self.snapshot;
-        let live_work = || {
-            self.reconciler
-                .plugins
-                .watches()
-                .find_map(|watches| watches.live_work(self.key))
-        };
-        claim(
-            &self.key.namespace,
-            action.as_ref(),
-            status.as_ref(),
-            live_work,
-            now(),
-        )
-    }
-
-    /// Also wakes the actions that get a slot as a result.
-    pub fn update_slot(&mut self) {
-        let claim = self.claim();
-        let mut slots = self.reconciler.slots.lock();
-        slots
-            .update(self.key, claim)
-            .iter()
-            .for_each(|granted| self.reconciler.queue.add(granted));
-        self.snapshot.has_slot = slots.has_slot(self.key);
     }
 }

@@ -1,13 +1,17 @@
 //! Work outside Kubernetes, whose create is not safe to repeat.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::json;
-use taskaction_api::Timestamp;
 use taskaction_plugin::{Cause, ExternalJobs, Fault, Plugin, Report, Run, State, Task, Work};
-use taskaction_testbed::{proxy, wait::until};
+use taskaction_testbed::{
+    proxy,
+    spec::manifest,
+    wait::{now, until},
+};
+use tokio::time::sleep;
 
 use super::rig::Rig;
 
@@ -17,12 +21,11 @@ struct Service {
     calls: Mutex<Vec<String>>,
     /// How many cancels it will refuse.
     refusals: Mutex<usize>,
+    time_to_create: Duration,
 }
 
 fn running() -> Report {
-    Report::new(State::Running {
-        since: Timestamp::now(),
-    })
+    Report::new(State::Running { since: now() })
 }
 
 #[async_trait]
@@ -41,6 +44,7 @@ impl Plugin for Service {
 
     async fn launch(&self, _: &Task, _: &Run) -> Result<Report, Fault> {
         self.calls.lock().push("create".to_owned());
+        sleep(self.time_to_create).await;
         Ok(Report {
             handle: Some("job-7".to_owned()),
             ..running()
@@ -91,7 +95,7 @@ async fn a_handle_survives_a_failed_write_and_is_cancelled_when_its_action_is_de
         rig.api.apply(
             "taskactions",
             "a",
-            &json!({"metadata": {"deletionTimestamp": Timestamp::now().to_string()}}),
+            &json!({"metadata": {"deletionTimestamp": now().to_string()}}),
         );
         until("the action is gone", || rig.api.list("taskactions").is_empty())
             .await
@@ -131,4 +135,33 @@ async fn a_cancel_that_fails_is_repeated_with_the_whole_spec_however_large_that_
     rig.until(|status| status.is_final() && status.attempt_history[0].handle.is_none())
         .await;
     assert_eq!(*service.calls.lock(), ["create", "cancel job-7", "cancel job-7"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clean_stop_loses_none_of_many_slow_creates() {
+    let service = Arc::new(Service {
+        time_to_create: Duration::from_secs(3),
+        ..Service::default()
+    });
+    let mut rig = Rig {
+        plugin: Some(service.clone()),
+        ..Rig::default()
+    };
+    for name in (0..40).map(|number| format!("job-{number}")) {
+        rig.api
+            .apply("taskactions", &name, &manifest(&name, &json!({"sleep": "1h"})));
+    }
+    rig.restart();
+    until("some are being created", || !service.calls.lock().is_empty())
+        .await
+        .unwrap();
+    rig.stop().await;
+    let actions = rig.api.list("taskactions");
+    let statuses = || actions.iter().map(|action| &action["status"]);
+    assert_eq!(
+        statuses().filter(|status| !status["creating"].is_null()).count(),
+        0
+    );
+    let stored = statuses().filter(|status| status["attemptHistory"][0]["handle"].is_string());
+    assert_eq!(stored.count(), service.calls.lock().len());
 }

@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
-use taskaction_api::Timestamp;
 use taskaction_testbed::{
     proxy::Fault,
     spec::{Edit, as_job, shell},
+    wait::now,
 };
 
 use super::rig::Rig;
@@ -12,7 +12,7 @@ const DENIAL: &str =
 
 fn report_refusal(rig: &Rig, kind: &str, name: &str, reason: &str) {
     let object = json!({"kind": kind, "name": name});
-    let event = json!({"involvedObject": object, "reason": reason, "message": DENIAL, "lastTimestamp": Timestamp::now().to_string()});
+    let event = json!({"involvedObject": object, "reason": reason, "message": DENIAL, "lastTimestamp": now().to_string()});
     rig.api.apply("events", "refusal", &event);
 }
 

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use taskaction_api::Timestamp;
 use taskaction_testbed::{
     proxy::Fault,
     spec::{Edit, manifest, shell},
+    wait::now,
 };
 use tokio::time::sleep;
 
@@ -43,7 +43,7 @@ async fn a_short_task_costs_three_requests_and_then_none() {
 async fn a_finished_pod_is_released_after_other_work_unless_its_action_is_deleted() {
     for (change, is_urgent) in [
         (json!({"labels": {"seen": "true"}}), false),
-        (json!({"deletionTimestamp": Timestamp::now()}), true),
+        (json!({"deletionTimestamp": now()}), true),
     ] {
         let rig = executing(&shell("true")).await;
         rig.api.fail_while(|request, _| {

@@ -1,12 +1,16 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
-use taskaction_api::{TaskActionStatus, Timestamp};
+use taskaction_api::TaskActionStatus;
 use taskaction_cluster::CacheOptions;
 use taskaction_lifecycle::Policy;
 use taskaction_plugin::{Environment, Plugin};
 use taskaction_targets::{Shared, Target, TargetClient, Targets};
-use taskaction_testbed::{fake_api::FakeApi, spec::manifest, wait::until};
+use taskaction_testbed::{
+    fake_api::FakeApi,
+    spec::manifest,
+    wait::{now, until},
+};
 use taskaction_translate::Translators;
 use taskaction_workloads::StartGrace;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -20,6 +24,7 @@ pub struct Rig {
     pub targets: Vec<&'static str>,
     pub plugin: Option<Arc<dyn Plugin>>,
     pub controller: Option<AbortOnDropHandle<()>>,
+    pub stop: CancellationToken,
 }
 
 impl Rig {
@@ -82,15 +87,19 @@ impl Rig {
                 all: Vec::new(),
                 targets: Arc::new(targets),
             },
-            // Pauses that are stored in status follow the wall clock, which cannot be paused.
-            policy: Policy {
-                system_failure_backoff: Duration::ZERO,
-                ..Policy::default()
-            },
+            policy: Policy::default(),
             metrics: Arc::new(Metrics::new(&[])),
         });
-        let task = tokio::spawn(async move { controller.run(&CancellationToken::new()).await });
+        self.stop = CancellationToken::new();
+        let stop = self.stop.clone();
+        let task = tokio::spawn(async move { controller.run(&stop).await });
         self.controller = Some(AbortOnDropHandle::new(task));
+    }
+
+    /// Ends the controller as SIGTERM does.
+    pub async fn stop(&mut self) {
+        self.stop.cancel();
+        self.controller.take().unwrap().await.unwrap();
     }
 
     pub fn edit(&self, spec: &Value) {
@@ -123,7 +132,7 @@ impl Rig {
     /// Has a Pod run or, with a code, exit.
     pub async fn set_pod(&self, name: &str, exit_code: Option<i32>) {
         self.object("pods", name, |_| true).await;
-        let now = Timestamp::now().to_string();
+        let now = now().to_string();
         let (phase, state) = match exit_code {
             None => ("Running", json!({"running": {"startedAt": now}})),
             Some(code) => (

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use proptest::{collection::vec, prelude::*};
-use taskaction_api::{Concurrency, ExitCodeAction, ExitCodeRule, Timestamp};
+use taskaction_api::{Concurrency, ExitCodeAction, ExitCodeRule};
 
 use super::case::{Case, crashed, queued};
 use crate::{
-    Cause, Limits, Observation, Outcome, Rank, Report, State, current_run,
-    slots::{Claim, Slots, claim},
+    Cause, Limits, Observation, Outcome, Report, Snapshot, State, current_run, slots::claims,
     transition::Launch,
 };
 
@@ -35,9 +33,16 @@ fn slot(case: &Case) -> &'static str {
         key: "any".to_owned(),
         limit: 1,
     });
-    match claim("", Some(&action), Some(&case.status), || None, case.now) {
-        Some(Claim::HasSlot(_)) => "has one",
-        Some(Claim::WantsSlot { .. }) => "wants one",
+    let snapshot = Snapshot {
+        action: Some(action),
+        status: Some(case.status.clone()),
+        now: case.now,
+        ..Snapshot::default()
+    };
+    let claims = claims(&snapshot, &[], |_| true);
+    match claims.wanted {
+        _ if !claims.held.is_empty() => "has one",
+        Some(_) => "wants one",
         None => "none",
     }
 }
@@ -201,48 +206,5 @@ fn kstatus_reads_progress_until_the_end_and_then_the_outcome() {
         assert_eq!(health(&case), [true, false]);
         case.end(outcome);
         assert_eq!(health(&case), expected);
-    }
-}
-
-fn wants(limit: usize, priority: i32) -> Claim<()> {
-    Claim::WantsSlot {
-        group: (),
-        limit,
-        rank: Rank::new(priority, Timestamp::UNIX_EPOCH),
-    }
-}
-
-#[test]
-fn slots_go_by_priority_to_those_whose_own_limit_has_room() {
-    let mut slots = Slots::default();
-    slots.restore([
-        ("a", wants(1, 0)),
-        ("b", wants(1, 9)),
-        ("running", Claim::HasSlot(())),
-    ]);
-    assert!(!slots.has_slot(&"a") && !slots.has_slot(&"b"));
-    assert_eq!(slots.update(&"wide", Some(wants(2, -1))), ["wide"]);
-    assert_eq!(slots.update(&"running", None), [""; 0]);
-    assert_eq!(slots.update(&"wide", None), ["b"]);
-    assert_eq!(slots.update(&"a", Some(wants(2, 0))), ["a"]);
-}
-
-proptest! {
-    #![proptest_config(super::seeded())]
-
-    #[test]
-    fn no_slot_is_given_twice_or_left_free(limit in 1..5usize, steps in vec((0..12u8, 0..3u8, -2..3i32), 0..200)) {
-        let mut slots = Slots::default();
-        let mut claimants = std::collections::BTreeSet::new();
-        for (action, step, priority) in steps {
-            let claim = match step {
-                0 => None,
-                1 if slots.has_slot(&action) => Some(Claim::HasSlot(())),
-                _ => Some(wants(limit, priority)),
-            };
-            if claim.is_some() { claimants.insert(action) } else { claimants.remove(&action) };
-            slots.update(&action, claim);
-            prop_assert_eq!((0..12).filter(|action| slots.has_slot(action)).count(), limit.min(claimants.len()));
-        }
     }
 }

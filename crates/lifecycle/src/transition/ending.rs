@@ -125,7 +125,7 @@ impl Machine<'_> {
         self.mark_stopped();
         self.status.waiting = None;
         self.status.creating = None;
-        self.status.admitted = false;
+        self.give_up_slot();
         self.status.next_attempt_at = None;
         self.launch = None;
         self.wake_at = None;

@@ -28,7 +28,7 @@ impl Machine<'_> {
         }
         self.launch = None;
         self.status.creating = None;
-        self.status.admitted = false;
+        self.give_up_slot();
         self.park(Cause::Suspended, message);
     }
 
@@ -41,15 +41,30 @@ impl Machine<'_> {
             "waiting until fewer than {} actions of the concurrency key {} run",
             concurrency.limit, concurrency.key
         );
+        // Its key may have been edited since it was given a slot.
+        self.give_up_slot();
         self.park(Cause::Concurrency, &message);
         true
     }
 
     /// Returns whether status must be stored before the launch, so that a new leader counts it.
     pub(super) fn take_slot(&mut self) -> bool {
-        let is_new = self.action.concurrency.is_some() && !self.status.admitted;
-        self.status.admitted |= is_new;
-        is_new
+        let key = self
+            .action
+            .concurrency
+            .as_ref()
+            .map(|concurrency| &concurrency.key);
+        let Some(key) = key.filter(|key| !self.status.is_admitted_under(key)) else {
+            return false;
+        };
+        self.status.admitted = true;
+        self.status.admitted_under = Some(key.clone());
+        true
+    }
+
+    pub(super) fn give_up_slot(&mut self) {
+        self.status.admitted = false;
+        self.status.admitted_under = None;
     }
 
     pub(super) fn is_parked(&self) -> bool {
@@ -87,7 +102,12 @@ impl Machine<'_> {
     }
 
     fn may_run(&self) -> bool {
-        self.action.concurrency.is_none() || self.status.admitted || self.has_slot
+        self.has_slot
+            || self
+                .action
+                .concurrency
+                .as_ref()
+                .is_none_or(|it| self.status.is_admitted_under(&it.key))
     }
 
     fn park(&mut self, cause: Cause, message: &str) {

@@ -29,6 +29,8 @@ pub type Amounts = BTreeMap<String, u128>;
 /// What one ResourceQuota has left.
 #[derive(Clone, Debug, Default)]
 pub struct Headroom {
+    /// With no name. The cache finds a namespace's quotas by it.
+    pub namespace: Key,
     pub version: String,
     pub free: Amounts,
     /// It covers only some of the namespace's Pods.
@@ -150,7 +152,8 @@ impl Waiters {
         self.lines.values().map(|line| line.probe_at).min()
     }
 
-    /// Returns the waiters that may try now. Room in a quota is kept for them, the first in line first.
+    /// Returns the waiters that may try now. Room in a quota is kept for them, the first in line first. One that
+    /// does not fit is passed only by those of its own priority.
     pub fn wake_next(&mut self, now: Instant) -> Vec<Key> {
         let absent = self
             .in_order
@@ -161,14 +164,22 @@ impl Waiters {
             self.remove(action);
         }
         let mut headroom = self.headroom.clone();
-        for ((_, action), waiter) in &mut self.in_order {
+        // By quota and resource: the highest priority that waits for room there.
+        let mut kept_for = HashMap::new();
+        for ((rank, action), waiter) in &mut self.in_order {
             let may_try = match &waiter.needs {
                 Some((quota, needs)) => {
                     let room = headroom.get_mut(quota);
                     let version = Some(room.as_ref().map(|room| room.version.clone()).unwrap_or_default());
                     // If the quota has been deleted, every request fits.
-                    room.is_none_or(|room| room.reserve(needs))
-                        && waiter.woken_at.is_none()
+                    let wanted = || needs.keys().map(|resource| (quota.clone(), resource.clone()));
+                    let gives_way =
+                        wanted().any(|it| kept_for.get(&it).is_some_and(|kept| *kept > rank.priority()));
+                    let fits = !gives_way && room.is_none_or(|room| room.reserve(needs));
+                    for resource in wanted().filter(|_| !fits) {
+                        kept_for.entry(resource).or_insert(rank.priority());
+                    }
+                    fits && waiter.woken_at.is_none()
                         && std::mem::replace(&mut waiter.woken_at_version, version.clone()) != version
                 }
                 None => self.lines.get_mut(waiter.line()).is_some_and(|line| {
@@ -261,6 +272,7 @@ mod tests {
         queue.headroom.insert(
             "q".to_owned(),
             Headroom {
+                namespace: Key::default(),
                 version: "1".to_owned(),
                 free: [("cpu".to_owned(), free)].into(),
                 is_scoped: false,
@@ -297,6 +309,16 @@ mod tests {
                 "",
                 "those who were woken keep their room"
             );
+        }
+    }
+
+    #[test]
+    fn room_is_kept_for_a_large_waiter_of_a_higher_priority() {
+        let now = Instant::now();
+        for (free, woken) in [(2, ""), (3, "a"), (4, "ab")] {
+            let mut queue = queue(&[Some(3), Some(1), Some(1)], free, now);
+            queue.set_rank(&Key::new("", "a"), Rank::new(1000, Timestamp::UNIX_EPOCH));
+            assert_eq!(wake_next(&mut queue, now), woken);
         }
     }
 

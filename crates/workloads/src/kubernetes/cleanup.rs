@@ -6,6 +6,7 @@ use serde_json::json;
 use taskaction_cluster::{Cached, Key, RawObject};
 use taskaction_lifecycle::{
     DeletionPolicy, Fault, Origin, Pod, Run, Workload,
+    slots::LiveWork,
     stop::{PATIENCE, StopProgress},
 };
 use taskaction_plugin::fault;
@@ -82,6 +83,42 @@ pub fn workloads(drivers: &Drivers, action: &Key) -> Vec<Workload> {
         .flat_map(|driver| driver.cache.owned_by(action))
         .filter_map(describe)
         .collect()
+}
+
+/// What can still run on one target, of the work that was launched under a concurrency key.
+pub fn live_work(drivers: &Drivers, action: &Key) -> Vec<LiveWork> {
+    let mut entries: Vec<_> = drivers
+        .all()
+        .iter()
+        .flat_map(|driver| driver.cache.owned_by(action))
+        .collect();
+    let has_owner = entries
+        .iter()
+        .any(|(_, it)| matches!(&it.view, View::Object(object) if object.owns_its_pods));
+    entries.retain(|(key, entry)| {
+        entry.ownership.concurrency_key.is_some()
+            && match entry.ownership.role() {
+                Some(Role::Workload(_)) => progress(drivers, key, entry) != StopProgress::Stopped,
+                // Member Pods can outlast their workload.
+                Some(Role::Member(_)) => {
+                    entry.as_pod().is_some_and(|pod| !pod.stopped)
+                        && (entry.ownership.has_owner_reference || !has_owner)
+                }
+                Some(Role::Copy) | None => false,
+            }
+    });
+    let describe = |(key, entry): (Key, Arc<Entry>)| {
+        Some(LiveWork {
+            action_uid: entry.ownership.owner.as_ref()?.uid.clone(),
+            concurrency_key: entry.ownership.concurrency_key.as_deref().map(str::to_owned),
+            unseen_for: drivers
+                .pods
+                .cache
+                .watch_error_in(&key.namespace)
+                .map(|error| error.lasted),
+        })
+    };
+    entries.into_iter().filter_map(describe).collect()
 }
 
 fn progress(drivers: &Drivers, key: &Key, entry: &Entry) -> StopProgress {

@@ -93,6 +93,15 @@ impl Drivers {
         self.others.lock().values().chain([&self.pods]).cloned().collect()
     }
 
+    /// Whether the Pods of this namespace's actions are all in the cache. An empty `namespace` stands for all.
+    pub fn is_current(&self, namespace: &str) -> bool {
+        match self.client.target.namespace_for(namespace) {
+            _ if namespace.is_empty() => self.pods.cache.is_current(""),
+            Ok(there) => self.pods.cache.is_current(there),
+            Err(_) => true,
+        }
+    }
+
     pub async fn synced(&self) {
         self.pods.cache.synced().await;
         for (is_done, _) in &self.searches {

@@ -1,0 +1,123 @@
+//! Derives what an action needs of the slots from its stored status and its workloads.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use taskaction_api::{AttemptRecord, TaskActionStatus};
+
+use crate::{Action, Rank, Snapshot, after};
+
+/// The claims under one name: those of the action, and of the work that earlier actions of that name have left.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Claims {
+    pub held: BTreeSet<Slot>,
+    pub wanted: Option<Want>,
+    /// One of the slots is held for work that cannot be seen. That ends with time, and with no event.
+    pub is_for_unseen_work: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot {
+    pub concurrency_key: Box<str>,
+    pub action_uid: Box<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Want {
+    pub slot: Slot,
+    pub limit: usize,
+    pub rank: Rank,
+}
+
+/// Work that has not stopped.
+#[derive(Clone, Debug, Default)]
+pub struct LiveWork {
+    pub action_uid: String,
+    /// The key under which it was launched. It goes on counting there whatever becomes of its action.
+    pub concurrency_key: Option<String>,
+    /// For how long its target has been out of sight, if it is.
+    pub unseen_for: Option<Duration>,
+}
+
+impl Slot {
+    pub fn new(concurrency_key: &str, action_uid: &str) -> Self {
+        Self {
+            concurrency_key: concurrency_key.into(),
+            action_uid: action_uid.into(),
+        }
+    }
+
+    /// The one that the action needs in order to launch.
+    pub fn of(action: &Action) -> Option<Self> {
+        Some(Self::new(&action.concurrency.as_ref()?.key, &action.uid))
+    }
+}
+
+/// Whether an action that has not ended has, or may create, work under this concurrency key.
+pub fn holds_by_status(status: &TaskActionStatus, concurrency_key: &str) -> bool {
+    let last = status.attempt_history.last();
+    !status.is_final()
+        && (status.is_admitted_under(concurrency_key)
+            || status.creating.is_some()
+            || last.is_some_and(|record| record.finished_at.is_none() || record.stopping))
+}
+
+/// `is_watched` says whether a target's Pods can be seen.
+pub fn claims(snapshot: &Snapshot, live_work: &[LiveWork], is_watched: impl Fn(&str) -> bool) -> Claims {
+    let tolerance = snapshot.policy.outage_tolerance;
+    let own = snapshot.action.as_ref().and_then(Slot::of);
+    let mut claims = Claims::default();
+    for work in live_work
+        .iter()
+        .filter(|work| work.unseen_for.is_none_or(|time| time < tolerance))
+    {
+        let own_key = own
+            .as_ref()
+            .filter(|own| *own.action_uid == *work.action_uid)
+            .map(|own| &*own.concurrency_key);
+        let key = work.concurrency_key.as_deref().or(own_key);
+        claims
+            .held
+            .extend(key.map(|key| Slot::new(key, &work.action_uid)));
+        claims.is_for_unseen_work |= work.unseen_for.is_some();
+    }
+    let (Some(action), Some(status), Some(slot)) = (&snapshot.action, &snapshot.status, own) else {
+        return claims;
+    };
+    // An exit code shows that the work ended by itself. Anything else that we gave up may still run.
+    let may_run_unseen = |record: &AttemptRecord| {
+        let given_up_at = record
+            .finished_at
+            .as_ref()
+            .map(|time| time.0)
+            .or(action.deleted_at);
+        (record.finished_at.is_none() || (record.error.is_some() && record.exit_code.is_none()))
+            && given_up_at.is_some_and(|time| snapshot.now < after(time, tolerance))
+            && !is_watched(&record.target)
+    };
+    if snapshot.active().is_none() {
+        if status.attempt_history.last().is_some_and(may_run_unseen) {
+            claims.is_for_unseen_work = true;
+            claims.held.insert(slot);
+        }
+    } else if holds_by_status(status, &slot.concurrency_key) {
+        claims.held.insert(slot);
+    } else if !claims.held.contains(&slot)
+        && !action.suspend
+        && status
+            .next_attempt_at
+            .as_ref()
+            .is_none_or(|due| due.0 <= snapshot.now)
+    {
+        let limit = action
+            .concurrency
+            .as_ref()
+            .and_then(|it| it.limit.try_into().ok())
+            .unwrap_or(1);
+        claims.wanted = Some(Want {
+            slot,
+            limit,
+            rank: action.rank(),
+        });
+    }
+    claims
+}
