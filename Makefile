@@ -7,7 +7,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)
 TOOLS := source tests/cluster/tools.sh
 SCRIPTS = $(shell git grep -lE '^\#(!/usr/bin/env bash| shellcheck shell)')
 
-.PHONY: test lint unit scenarios interop build release demo bench soak crds
+.PHONY: test lint unit simulate scenarios interop build release demo bench soak crds
 
 test: lint unit scenarios
 
@@ -21,6 +21,10 @@ lint:
 
 unit: build
 	cargo test --locked --workspace --lib --bins
+
+# With 100 fresh seeds, or with SEEDS.
+simulate:
+	SEEDS="$(or $(SEEDS),$$(shuf -i 100-999999999 -n 100))" cargo test --locked --workspace --lib tests::simulation::the_promises
 
 # `make scenarios ONLY=denial` runs the tests whose names contain that word.
 scenarios: build

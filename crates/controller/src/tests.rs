@@ -4,3 +4,4 @@ mod handles;
 mod objects;
 mod pods;
 mod rig;
+mod simulation;

@@ -1,0 +1,131 @@
+//! The promises, checked from what the API server saw.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use taskaction_api::TaskActionStatus;
+use taskaction_testbed::fake_api::FakeApi;
+use taskaction_workloads::ownership::ACTION_UID_LABEL;
+
+use super::{
+    LIMITS,
+    world::{JOBS, can_run},
+};
+
+fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object
+        .pointer(pointer)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
+}
+
+fn action_of(work: &Value) -> &str {
+    work["metadata"]["labels"][ACTION_UID_LABEL]
+        .as_str()
+        .unwrap_or_default()
+}
+
+fn key_of(pod: &Value) -> &str {
+    text(pod, "/metadata/annotations/taskaction.flyte.org~1concurrency")
+}
+
+fn end_of(action: &Value) -> Option<String> {
+    let status: TaskActionStatus = serde_json::from_value(action["status"].clone()).ok()?;
+    status.is_final().then(|| status.reason().to_owned())
+}
+
+pub fn held_throughout(api: &FakeApi) -> Result<(), String> {
+    let history = api.history();
+    let mut running: BTreeMap<&str, &Value> = BTreeMap::new();
+    let mut have_succeeded = BTreeSet::new();
+    let mut have_a_job = BTreeSet::new();
+    for (version, (resource, before, after)) in (1..).zip(&history) {
+        let Some(object) = after.as_ref().or(before.as_ref()) else {
+            continue;
+        };
+        let (name, uid) = (text(object, "/metadata/name"), text(object, "/metadata/uid"));
+        let broken = |promise: &str| Err(format!("at version {version}, {name} {promise}"));
+        if resource == "taskactions" {
+            let end = end_of(object);
+            if before
+                .as_ref()
+                .and_then(end_of)
+                .is_some_and(|earlier| Some(earlier) != end)
+            {
+                return broken("changed its end");
+            }
+            if end.as_deref() == Some("Completed") && !have_succeeded.contains(uid) {
+                return broken("is Completed, though none of its work succeeded");
+            }
+        } else if resource == "pods" || resource == JOBS {
+            running.remove(uid);
+            if object["status"]["phase"] == "Succeeded" {
+                have_succeeded.insert(action_of(object));
+            }
+            if before.is_none() {
+                if resource == JOBS && !have_a_job.insert(action_of(object)) {
+                    return broken("is the second job of its action");
+                }
+                if running
+                    .values()
+                    .any(|other| action_of(other) == action_of(object))
+                {
+                    return broken("runs beside other work of its action");
+                }
+                let others = running.values().filter(|other| key_of(other) == key_of(object));
+                let others: Vec<_> = others.map(|other| text(other, "/metadata/name")).collect();
+                if LIMITS
+                    .iter()
+                    .any(|(key, limit)| *key == key_of(object) && others.len() >= *limit)
+                {
+                    return broken(&format!("exceeds its concurrency limit, beside {others:?}"));
+                }
+            }
+            if after.is_some() && can_run(object) {
+                running.insert(uid, object);
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn everything_has_ended(api: &FakeApi) -> Result<(), String> {
+    let actions = api.list("taskactions").into_iter();
+    let mut actions =
+        actions.filter(|it| end_of(it).is_none() || it["metadata"]["deletionTimestamp"].is_string());
+    let is_left = |work: &Value| can_run(work) || work["metadata"]["finalizers"][0].is_string();
+    let left = actions.next().or_else(|| {
+        [api.list("pods"), api.list(JOBS)]
+            .concat()
+            .into_iter()
+            .find(is_left)
+    });
+    left.map_or(Ok(()), |it| {
+        Err(format!("this has not ended: {} {}", it["metadata"], it["status"]))
+    })
+}
+
+/// One line for each change that the server saw.
+pub fn timeline(api: &FakeApi) -> String {
+    let line = |(version, (resource, before, after)): (usize, &(String, Option<Value>, Option<Value>))| {
+        let object = after.as_ref().or(before.as_ref())?;
+        let facts = [
+            "/metadata/name",
+            "/metadata/uid",
+            "/metadata/deletionTimestamp",
+            "/spec/concurrency/key",
+            "/status/admittedUnder",
+            "/status/phase",
+            "/status/pluginPhase",
+            "/status/waiting/cause",
+        ];
+        let facts = facts.map(|pointer| text(object, pointer)).join(" ");
+        let gone = if after.is_none() { "is gone" } else { "" };
+        Some(format!(
+            "{version} {resource} {facts} {} {} {gone}\n",
+            action_of(object),
+            key_of(object)
+        ))
+    };
+    (1..).zip(&api.history()).filter_map(line).collect()
+}
