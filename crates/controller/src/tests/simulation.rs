@@ -25,6 +25,14 @@ const TICKS_TO_END: usize = 1200;
 /// Every action with one of these concurrency keys has the same limit.
 const LIMITS: [(&str, usize); 2] = [("one", 1), ("two", 2)];
 
+/// How bad one run is. A milder one can be held to more promises.
+#[derive(Clone, Copy)]
+struct Trouble {
+    may_crash: bool,
+    /// Otherwise the server only throttles.
+    has_errors: bool,
+}
+
 fn any_concurrency(dice: &mut Rng) -> Value {
     let (key, limit) = LIMITS[dice.usize(..LIMITS.len())];
     json!({"key": key, "limit": limit})
@@ -79,14 +87,18 @@ async fn simulate(seed: u64) -> Result<(), String> {
         plugin: Some(world.clone()),
         ..Rig::default()
     };
-    world.set_faults(10);
+    let trouble = Trouble {
+        may_crash: dice.bool(),
+        has_errors: dice.u8(..3) > 0,
+    };
+    world.set_faults(10, trouble);
     rig.restart();
     for _ in 0..ACTIONS {
         meddle(&rig, &mut dice);
     }
     for _ in 0..TICKS_WITH_FAULTS {
         if dice.u8(..15) == 0 {
-            if dice.bool() {
+            if dice.bool() || !trouble.may_crash {
                 rig.stop().await;
             }
             world.fail_next_lists(dice.u8(..12));
@@ -98,7 +110,7 @@ async fn simulate(seed: u64) -> Result<(), String> {
         world.tick();
         sleep(TICK).await;
     }
-    world.set_faults(0);
+    world.set_faults(0, trouble);
     for action in rig
         .api
         .list("taskactions")
@@ -116,7 +128,7 @@ async fn simulate(seed: u64) -> Result<(), String> {
         world.tick();
         sleep(TICK).await;
     }
-    promises::held_throughout(&world.api)
+    promises::held_throughout(&world.api, trouble)
         .and_then(|()| promises::everything_has_ended(&world.api))
         .inspect_err(|_| eprintln!("seed {seed}:\n{}", promises::timeline(&world.api)))
 }

@@ -8,7 +8,7 @@ use taskaction_testbed::fake_api::FakeApi;
 use taskaction_workloads::ownership::ACTION_UID_LABEL;
 
 use super::{
-    LIMITS,
+    LIMITS, Trouble,
     world::{JOBS, can_run},
 };
 
@@ -34,7 +34,7 @@ fn end_of(action: &Value) -> Option<String> {
     status.is_final().then(|| status.reason().to_owned())
 }
 
-pub fn held_throughout(api: &FakeApi) -> Result<(), String> {
+pub fn held_throughout(api: &FakeApi, trouble: Trouble) -> Result<(), String> {
     let history = api.history();
     let mut running: BTreeMap<&str, &Value> = BTreeMap::new();
     let mut have_succeeded = BTreeSet::new();
@@ -53,6 +53,12 @@ pub fn held_throughout(api: &FakeApi) -> Result<(), String> {
                 .is_some_and(|earlier| Some(earlier) != end)
             {
                 return broken("changed its end");
+            }
+            if !trouble.may_crash && object["status"]["errorState"]["code"] == "WorkloadUnconfirmed" {
+                return broken("lost the answer to its create, though every stop was clean");
+            }
+            if !trouble.has_errors && object["status"]["waiting"]["cause"] == "SystemFailure" {
+                return broken("pauses after a system failure, though the server only throttled");
             }
             if end.as_deref() == Some("Completed") && !have_succeeded.contains(uid) {
                 return broken("is Completed, though none of its work succeeded");

@@ -11,6 +11,8 @@ use taskaction_testbed::{fake_api::FakeApi, proxy::Fault, wait::now};
 use taskaction_workloads::ownership::ACTION_UID_LABEL;
 use tokio::time::sleep;
 
+use super::Trouble;
+
 /// The resource under which the job service keeps its jobs, so that they are in the server's history.
 pub const JOBS: &str = "externaljobs";
 /// It plays the part of a grace period: a deleted Pod stays until the kubelet has stopped it.
@@ -48,7 +50,7 @@ impl World {
     }
 
     /// Has this percentage of requests fail. The quota is always enforced.
-    pub fn set_faults(&self, percent: u8) {
+    pub fn set_faults(&self, percent: u8, trouble: Trouble) {
         let (api, mut dice, lists_to_fail) = (
             self.api.clone(),
             self.dice.lock().fork(),
@@ -71,7 +73,7 @@ impl World {
                     Fault::Refuse(500),
                     Fault::Drop,
                     Fault::LoseReply,
-                ][dice.usize(..4)]
+                ][if trouble.has_errors { dice.usize(..4) } else { 0 }]
             } else {
                 Fault::None
             }
