@@ -57,7 +57,8 @@ pub async fn run(queue: &Arc<Queue>, reconciler: &Arc<Reconciler>, stop: &Cancel
             }
             key = queue.next() => {
                 let span = tracing::info_span!("reconcile", action = %key);
-                let task = running.spawn(work(queue.clone(), reconciler.clone(), key.clone()).instrument(span));
+                // Unboxed, this large future would be allocated with a task's alignment, which fragments the heap.
+                let task = running.spawn(Box::pin(work(queue.clone(), reconciler.clone(), key.clone())).instrument(span));
                 keys.insert(task.id(), key);
             }
         }
