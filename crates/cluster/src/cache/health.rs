@@ -29,6 +29,8 @@ pub enum WatchErrorKind {
     Forbidden,
     /// The server has no such kind of object.
     NotFound,
+    /// The server answers 429.
+    Throttled,
     ServerError,
     /// The server accepted the watch, but sends nothing and does not close it at its timeout.
     Silent,

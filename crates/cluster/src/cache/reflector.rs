@@ -201,6 +201,7 @@ fn explain(error: &Error) -> (String, WatchErrorKind) {
             ),
             403 => (format!("refused: {}", status.message), WatchErrorKind::Forbidden),
             404 => (status.message.clone(), WatchErrorKind::NotFound),
+            429 => (status.message.clone(), WatchErrorKind::Throttled),
             _ => (status.message.clone(), WatchErrorKind::ServerError),
         },
         (_, Some(RequestError::Kubeconfig(why))) => (why.to_string(), WatchErrorKind::Kubeconfig),

@@ -285,8 +285,14 @@ impl Driver {
         let holder = match self.read(key).await {
             Ok(Some(holder)) if holder.ownership.is_workload_of(&task.action, None) => return Ok(holder),
             Ok(holder) => holder,
-            Err(unread) if refusal.verdict == Verdict::Denied => {
+            // Neither of these means anything until we know who has the name.
+            Err(unread) if refusal.verdict == Verdict::Denied || refusal.cause == Cause::NameTaken => {
                 return Err(Fault {
+                    verdict: if unread.cause == Cause::Throttled {
+                        Verdict::Wait
+                    } else {
+                        unread.verdict
+                    },
                     create_outcome: refusal.create_outcome,
                     ..unread
                 });
@@ -329,6 +335,9 @@ fn unwatchable(error: &WatchError) -> Fault {
         WatchErrorKind::Unauthorized => Cause::Unauthorized,
         WatchErrorKind::Forbidden => Cause::RBAC,
         WatchErrorKind::NotFound => Cause::NotFound,
+        WatchErrorKind::Throttled => {
+            return Fault::wait(Cause::Throttled, Duration::from_secs(1), &error.message);
+        }
         WatchErrorKind::ServerError => Cause::ServerError,
         _ => Cause::Unreachable,
     };

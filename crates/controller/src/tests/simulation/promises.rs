@@ -58,7 +58,8 @@ pub fn held_throughout(api: &FakeApi, trouble: Trouble) -> Result<(), String> {
                 return broken("lost the answer to its create, though every stop was clean");
             }
             if !trouble.has_errors && object["status"]["waiting"]["cause"] == "SystemFailure" {
-                return broken("pauses after a system failure, though the server only throttled");
+                let message = &object["status"]["conditions"][0]["message"];
+                return broken(&format!("pauses, though the server only throttled: {message}"));
             }
             if end.as_deref() == Some("Completed") && !have_succeeded.contains(uid) {
                 return broken("is Completed, though none of its work succeeded");
