@@ -1,6 +1,7 @@
 //! Dozens of actions with mixed features, under seeded crashes, failed requests, edits and deletes.
 //!
-//! A seed fixes the actions and the dice. The controller's own jitter is not seeded, so a replay is close and not exact.
+//! A seed fixes the actions, the faults and the controller's jitter. It does not fix the order of hash maps, so a replay
+//! is close and not exact.
 
 mod promises;
 mod world;
@@ -79,6 +80,7 @@ fn meddle(rig: &Rig, dice: &mut Rng) {
 }
 
 async fn simulate(seed: u64) -> Result<(), String> {
+    fastrand::seed(seed);
     let mut dice = Rng::with_seed(seed);
     let world = Arc::new(World::new(dice.fork()));
     let mut rig = Rig {
