@@ -53,4 +53,6 @@ def check_file(file):
     )
 
 
-print(sum(check_file(file) for file in files if file.package.startswith("flyteidl2")))
+# Our connector messages match Flyte's only on the wire, which the tests with the SDK's connector service check.
+mirrored = [file for file in files if file.package.startswith("flyteidl2") and file.name != "connector.proto"]
+print(sum(map(check_file, mirrored)))

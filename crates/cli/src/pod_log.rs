@@ -74,10 +74,14 @@ pub async fn print(
             part,
         )
         .await;
-        result = result.and(if pods.len() > 1 {
-            unless_never_started(printed)
-        } else {
-            printed
+        result = result.and(match printed {
+            printed if pods.len() == 1 => printed,
+            // The kubelet removes a deleted Pod's log first. Such a member is as good as gone.
+            Err(error) if pod.metadata.deletion_timestamp.is_some() => {
+                output::note(&format!("{} has been deleted: {error}", pod.name_any()));
+                Ok(())
+            }
+            printed => unless_never_started(printed),
         });
     }
     result

@@ -182,7 +182,7 @@ async fn a_slow_pull_after_a_failed_one_outlasts_the_grace_period() -> Test {
 }
 
 #[tokio::test]
-async fn a_second_container_that_cannot_start_shows_and_does_not_hide_the_result() -> Test {
+async fn a_second_container_that_cannot_start_shows_and_does_not_hide_the_primary_ones_result() -> Test {
     let (scenario, _operator) = Scenario::with_operator("").await?;
     let recorder = Recorder::start(&scenario);
     let mut spec = super::polite(0);
@@ -190,7 +190,9 @@ async fn a_second_container_that_cannot_start_shows_and_does_not_hide_the_result
         .as_array_mut()
         .unwrap()
         .push(helper("true").with("image", "127.0.0.1:1/absent"));
-    scenario.create("broken-helper", &spec).await?;
+    scenario
+        .create("broken-helper", &spec.with("primaryContainer", "main"))
+        .await?;
     let status = scenario
         .until("broken-helper", |status| {
             status.reason() == "Executing" && status.waiting.is_some()
