@@ -68,10 +68,8 @@ async fn the_standby_takes_over_after_a_kill_and_after_a_clean_stop() -> Test {
         signal(standby.pid, Signal::CONT)?;
         scenario.exit("task-0", 0).await?;
         scenario.reaches("task", "Completed").await?;
-        assert!(
-            scenario.proxy.count("LIST taskactions") > lists,
-            "a new leader lists afresh"
-        );
+        // That one asks only for the resource version.
+        assert_eq!(scenario.proxy.count("LIST taskactions"), lists + 1);
         assert_eq!(scenario.check().await?.pods, 1);
     }
     Ok(())

@@ -25,12 +25,7 @@ pub async fn selected(session: &Session, selection: &Selection, how: Steer) -> R
     let mut actions = selection.some_actions(session).await?;
     if matches!(how, Steer::Resume) {
         // The first to be resumed gets the first slot.
-        actions.sort_by_key(|it| {
-            Rank::new(
-                it.spec.priority.unwrap_or(0),
-                it.creation_timestamp().map(|time| time.0).unwrap_or_default(),
-            )
-        });
+        actions.sort_by_key(Rank::of);
     } else {
         // Waiters go first. Otherwise each would start in the slot that another has just left.
         actions.sort_by_key(|action| {

@@ -3,6 +3,7 @@
 //! kube-runtime's `Store` is not used, because it can neither take in responses nor merge several
 //! namespaces.
 
+mod catch_up;
 mod health;
 mod interceptor;
 mod reflector;
@@ -189,7 +190,7 @@ impl<T: Cached> Cache<T> {
     pub fn is_synced(&self) -> bool {
         self.watches
             .iter()
-            .all(|watch| watch.health.is_current() || watch.health.error().is_some())
+            .all(|watch| watch.health.is_listed() || watch.health.error().is_some())
     }
 
     /// Waits until [`Self::is_synced`].
@@ -198,7 +199,27 @@ impl<T: Cached> Cache<T> {
         let _ = self.health_changes().wait_for(|()| self.is_synced()).await;
     }
 
-    /// Signalled when a list ends, and when a watch fails or recovers.
+    /// Others may have written what the watches have not shown yet. No namespace is current until its watch has passed
+    /// a resource version that the server gives after this call.
+    pub fn fall_behind(&self) {
+        self.watches.iter().for_each(|watch| watch.health.fall_behind());
+    }
+
+    pub fn is_behind(&self, namespace: &str) -> bool {
+        self.health_in(namespace)
+            .is_some_and(|health| health.behind_since().is_some())
+    }
+
+    /// Waits until nothing that has been listed is behind.
+    pub async fn caught_up(&self) {
+        let is_done = |watch: &Watch| watch.health.behind_since().is_none() || !watch.health.is_listed();
+        let _ = self
+            .health_changes()
+            .wait_for(|()| self.watches.iter().all(is_done))
+            .await;
+    }
+
+    /// Signalled when a list ends, and when a watch fails, recovers, falls behind or catches up.
     pub fn health_changes(&self) -> watch::Receiver<()> {
         self.contents.health_changes.subscribe()
     }

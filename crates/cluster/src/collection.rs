@@ -263,7 +263,7 @@ impl Collection {
         serde_json::from_str(&text).map_err(Error::SerdeError)
     }
 
-    fn path(&self, namespace: &str) -> String {
+    pub(crate) fn path(&self, namespace: &str) -> String {
         RawObject::url_path(
             &self.resource,
             Some(escape(namespace).as_str()).filter(|name| !name.is_empty()),

@@ -62,7 +62,7 @@ impl Connection {
         }))
     }
 
-    /// A client that starts no request once `fence`, if there is one, has closed.
+    /// A client that only lists and watches while `fence`, if there is one, is closed.
     pub fn client(&self, fence: Option<Fence>) -> Client {
         self.new_client(fence, false)
     }

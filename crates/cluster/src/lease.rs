@@ -17,7 +17,7 @@ const LEASE_SECONDS: u8 = 15;
 const MARGIN: Duration = Duration::from_secs(5);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 /// A standby takes a released Lease within this time.
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Short, so that one request that hangs leaves time for another before the Lease expires.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -42,15 +42,19 @@ impl Election {
         }
     }
 
+    /// It is open from [`Self::acquire`] for as long as [`Self::keep_renewing`] runs.
+    pub fn fence(&self) -> Fence {
+        self.fence.clone()
+    }
+
     /// Waits to become the leader. `on_round` is called after each try, with its error if it had one.
-    /// The fence is open for as long as [`Self::keep_renewing`] runs.
-    pub async fn acquire(&mut self, mut on_round: impl FnMut(Option<String>)) -> Fence {
-        self.fence = Fence::closed();
+    pub async fn acquire(&mut self, mut on_round: impl FnMut(Option<String>)) {
+        self.fence.open_until(Instant::now());
         loop {
             let round = self.try_claim(true).await;
             on_round(round.clone().err());
             if round == Ok(true) {
-                return self.fence.clone();
+                return;
             }
             sleep(POLL_INTERVAL).await;
         }
@@ -60,7 +64,7 @@ impl Election {
     pub async fn keep_renewing(&mut self) {
         let mut reread = false;
         loop {
-            sleep(if reread { POLL_INTERVAL / 2 } else { RENEW_INTERVAL }).await;
+            sleep(if reread { POLL_INTERVAL } else { RENEW_INTERVAL }).await;
             let deadline = self.fence.deadline();
             if deadline <= Instant::now() {
                 break;
@@ -91,7 +95,7 @@ impl Election {
             }
             Ok::<_, kube::Error>(())
         };
-        if self.seen.is_some() && !matches!(timeout(REQUEST_TIMEOUT, release).await, Ok(Ok(()))) {
+        if self.seen.take().is_some() && !matches!(timeout(REQUEST_TIMEOUT, release).await, Ok(Ok(()))) {
             tracing::warn!("cannot release the lease; it will expire");
         }
     }
@@ -177,9 +181,10 @@ mod tests {
         let api = FakeApi::default();
         let mut leader = replica(&api, "a");
         let mut standby = replica(&api, "b");
-        let fence = leader.acquire(drop).await;
+        let fence = leader.fence();
+        leader.acquire(drop).await;
         let either_ends = async {
-            tokio::select! { () = leader.keep_renewing() => {}, _ = standby.acquire(drop) => {} }
+            tokio::select! { () = leader.keep_renewing() => {}, () = standby.acquire(drop) => {} }
         };
         assert!(timeout(Duration::from_mins(3), either_ends).await.is_err());
         assert!(fence.deadline() > Instant::now());
@@ -194,7 +199,8 @@ mod tests {
             let api = FakeApi::default();
             let mut leader = replica(&api, "a");
             let mut standby = replica(&api, "b");
-            let fence = leader.acquire(drop).await;
+            let fence = leader.fence();
+            leader.acquire(drop).await;
             api.fail_while(move |_, body| {
                 if body["spec"]["holderIdentity"] == "a" {
                     fault

@@ -13,8 +13,8 @@
 //! small decoded form of each object. Unlike an informer it also stores the responses to our own
 //! requests, so it never shows an object as it was before our last write.
 //!
-//! An [`Election`] decides which replica is the leader. The leader's clients carry a [`Fence`], which
-//! stops them from sending requests before another replica could have taken the Lease.
+//! An [`Election`] decides which replica is the leader. Every replica's clients carry a [`Fence`], which
+//! lets them do more than list and watch only while no other replica can hold the Lease.
 
 mod cache;
 mod circuit_breaker;

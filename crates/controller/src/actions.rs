@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use kube::Client;
+use parking_lot::RwLock;
 use serde_json::Value;
-use taskaction_api::TaskAction;
+use taskaction_api::{TaskAction, WORKLOADS_FINALIZER};
 use taskaction_cluster::{Cache, CacheOptions, Collection, Key};
-use taskaction_lifecycle::{Cause, Fault, Run, Verdict};
+use taskaction_lifecycle::{Cause, Fault, Run};
 use taskaction_plugin::{Purpose, Source, Work, fault};
-use taskaction_translate::{Spec, Translators};
+use taskaction_translate::Spec;
 
 use crate::{
+    Handlers,
     cached::{CachedAction, CachedSpec},
     queue::Queue,
 };
@@ -19,22 +21,20 @@ use crate::{
 pub struct Actions {
     pub api: Collection,
     pub cache: Cache<CachedAction>,
-    pub translators: Translators,
+    /// They are kept here, because what the cache keeps of an action depends on them.
+    pub handlers: Arc<RwLock<Arc<Handlers>>>,
     queue: Arc<Queue>,
 }
 
 impl Actions {
-    /// `finalizers` are those that we act on.
-    pub fn start(
-        client: Client,
-        scope: &CacheOptions,
-        translators: Translators,
-        finalizers: Vec<&'static str>,
-        queue: Arc<Queue>,
-    ) -> Self {
+    pub fn start(client: Client, scope: &CacheOptions, handlers: Handlers, queue: Arc<Queue>) -> Self {
         let api = Collection::of::<TaskAction>(client);
-        let for_cache = translators.clone();
-        let compact = move |object: &_| CachedAction::compact(object, &for_cache, &finalizers);
+        let of_sinks = handlers.sinks.iter().map(|sink| sink.finalizer());
+        let finalizers: Vec<_> = of_sinks.chain([WORKLOADS_FINALIZER, "orphan"]).collect();
+        let handlers = Arc::new(RwLock::new(Arc::new(handlers)));
+        let for_cache = handlers.clone();
+        let compact =
+            move |object: &_| CachedAction::compact(object, &for_cache.read().translators, &finalizers);
         let to_wake = queue.clone();
         let wake = move |key: &Key, action: &CachedAction| {
             if action.is_large {
@@ -46,21 +46,15 @@ impl Actions {
         Self {
             cache: Cache::start(&api, scope, compact, wake),
             api,
-            translators,
+            handlers,
             queue,
         }
     }
 
-    /// Reads the whole action from the API server. A 429 is a wait, and any other error a system failure.
+    /// Reads the whole action from the API server.
     pub async fn load(&self, key: &Key) -> Result<Option<CachedAction>, Fault> {
         let cached = self.cache.get(key).map(|found| found.value);
-        let live = self.api.get(key).await.map_err(|error| match fault(&error) {
-            fault if fault.cause == Cause::Throttled => Fault {
-                verdict: Verdict::Wait,
-                ..fault
-            },
-            fault => fault,
-        })?;
+        let live = self.api.get(key).await.map_err(|error| fault(&error))?;
         match (&live, &cached) {
             (Some(live), Some(cached)) if live.resource_version() == cached.resource_version => {}
             // The watch will not report a version that the cache has already.
@@ -71,7 +65,7 @@ impl Actions {
             (None, Some(cached)) => self.cache.forget(key, &cached.uid),
             (None, None) => {}
         }
-        Ok(live.map(|live| CachedAction::whole(&live, &self.translators)))
+        Ok(live.map(|live| CachedAction::whole(&live, &self.handlers.read().translators)))
     }
 }
 

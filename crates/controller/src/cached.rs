@@ -57,10 +57,12 @@ pub enum CachedSpec {
     Outline(Box<str>, OmittedWork),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum OmittedWork {
     /// `spec.template`, which only a launch needs.
     PodTemplate { fingerprint: Option<u64> },
+    /// `spec.resource`. Its API version and its kind may be enough to follow an object that exists.
+    Resource(Box<(String, String)>),
     /// Work that cannot even be observed without the whole spec.
     Other,
 }
@@ -198,6 +200,14 @@ impl CachedAction {
                 Some(OmittedWork::PodTemplate {
                     fingerprint: template.fingerprint(),
                 })
+            }
+            Ok(Work::Resource(it))
+                if is_plain && is_oversize && it.api_version.len() + it.kind.len() <= FIELD_LIMIT =>
+            {
+                Some(OmittedWork::Resource(Box::new((
+                    it.api_version.clone(),
+                    it.kind.clone(),
+                ))))
             }
             _ => is_oversize.then_some(OmittedWork::Other),
         };

@@ -18,8 +18,9 @@ pub fn count(reconciler: &Reconciler) -> Registry {
     let mut registry = Registry::with_prefix(PREFIX);
     let r = &mut registry;
     let up: ByTwo = add(r, "target_up", "Whether a target can be watched, and if not, why");
-    for target in reconciler.actions.translators.targets.all() {
-        let error = reconciler.watch_error(&target.name);
+    let handlers = reconciler.handlers();
+    for target in handlers.translators.targets.all() {
+        let error = handlers.watch_error(&target.name);
         let reason = error
             .as_ref()
             .map(|error| format!("{:?}", error.kind))
@@ -28,8 +29,12 @@ pub fn count(reconciler: &Reconciler) -> Registry {
             .set(error.is_none().into());
     }
     register_actions(reconciler, r);
+    let depth = reconciler.queue.depth()
+        + reconciler
+            .admission
+            .with(|admission, _| admission.awaiting_turn());
     add::<Gauge>(r, "queue_depth", "Actions that wait for a reconcile")
-        .set(reconciler.queue.depth().try_into().unwrap_or(i64::MAX));
+        .set(depth.try_into().unwrap_or(i64::MAX));
     registry
 }
 
@@ -38,7 +43,7 @@ fn register_actions(
         actions,
         metrics,
         policy,
-        carried,
+        term,
         ..
     }: &Reconciler,
     r: &mut Registry,
@@ -74,8 +79,9 @@ fn register_actions(
             continue;
         };
         let Some(phase) = status.phase else { continue };
-        if carried
+        if term
             .lock()
+            .carried
             .get(&key)
             .is_some_and(|carried| carried.is_left_alone)
         {

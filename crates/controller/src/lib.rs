@@ -1,8 +1,8 @@
 //! Reconciles TaskActions.
 //!
-//! A [`Controller`] exists for one period of leadership. It lists and watches TaskActions, while its
-//! plugins watch workloads. Each change puts the action's key in the [`Queue`], from which workers take
-//! keys and reconcile them.
+//! A [`Controller`] lists and watches TaskActions, while its plugins watch workloads. Each change puts the
+//! action's key in the [`Queue`]. On the leader, workers take keys from there and reconcile them. A standby only
+//! notes them.
 //!
 //! ```text
 //! watches ──> Queue ──> load a snapshot ──> decide ──> execute
@@ -16,13 +16,16 @@ mod cached;
 mod controller;
 mod events;
 mod gauges;
+mod handlers;
 mod metrics;
 mod queue;
 mod reconcile;
+mod standby;
 #[cfg(test)]
 mod tests;
 mod workers;
 
 pub use controller::{Components, Controller};
+pub use handlers::Handlers;
 pub use metrics::{Format, Metrics};
 pub use queue::Queue;

@@ -4,7 +4,6 @@
 //! flood in one namespace delays all others. And it drops the key of an action that no longer exists,
 //! whose workloads we still have to release.
 
-mod launches;
 mod postponed;
 #[cfg(test)]
 mod tests;
@@ -18,18 +17,19 @@ use std::{
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 use taskaction_cluster::Key;
-use taskaction_lifecycle::Rank;
 use taskaction_plugin::Waker;
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
 };
 
-pub(crate) use self::launches::LaneId;
-use self::{launches::Launches, postponed::Postponed};
+use self::postponed::Postponed;
 
 /// A longer timer fires after this long and is set again, in case the wall clock has jumped.
 const LONGEST_TIMER: Duration = Duration::from_hours(1);
+
+/// Under constant load, one key of the backlog is let in for this many others.
+const BACKLOG_SHARE: usize = 8;
 
 /// When a key needs another reconcile, if nothing changes before.
 #[derive(Clone, Copy)]
@@ -54,9 +54,11 @@ struct Schedule {
     running: usize,
     /// Slow reconciles, which no longer count towards `running`. There are at most `limit` of them.
     slow: HashSet<Key>,
-    /// Reconciles that have gone on to launch. They count in `launches` instead.
+    /// Reconciles that have gone on to launch. Admission counts those instead.
     launching: HashSet<Key>,
-    launches: Launches,
+    /// Keys that need a reconcile though nothing has changed, last to be served first.
+    backlog: Vec<(Key, bool)>,
+    served_since_backlog: usize,
     keys: HashMap<Key, KeyState>,
     lanes: HashMap<LaneName, Lane>,
     /// The lanes with keys waiting, next to be served first.
@@ -95,11 +97,7 @@ enum KeyState {
 impl Queue {
     pub fn new(limit: usize) -> Self {
         Self {
-            state: Mutex::new(Schedule {
-                limit,
-                launches: Launches::new(limit),
-                ..Schedule::default()
-            }),
+            state: Mutex::new(Schedule::new(limit)),
             changed: Notify::new(),
         }
     }
@@ -117,11 +115,7 @@ impl Queue {
 
     /// Like [`Self::add`], for an action with a large spec.
     pub(crate) fn add_large(&self, key: &Key) {
-        let mut state = self.state.lock();
-        if !state.keys.contains_key(key) {
-            state.large.insert(key.clone());
-        }
-        state.add(key);
+        self.state.lock().add_sized(key, true);
         self.changed.notify_one();
     }
 
@@ -174,22 +168,28 @@ impl Queue {
         }
     }
 
-    /// Whether the running reconcile of `key` may launch. If not, the key is added again when it may.
-    pub(crate) fn may_launch(&self, key: &Key, lane: LaneId, rank: Rank) -> bool {
+    /// The running reconcile of `key` has its turn to launch, and makes room for another.
+    pub(crate) fn mark_launching(&self, key: &Key) {
         let mut state = self.state.lock();
-        let is_granted = state.launches.request(key, lane, rank);
-        if is_granted && state.launching.insert(key.clone()) && !state.slow.remove(key) {
+        if state.launching.insert(key.clone()) && !state.slow.remove(key) {
             state.free_slot(key);
             self.changed.notify_one();
         }
-        is_granted
     }
 
-    /// Reorders the keys that wait, within each namespace.
-    pub(crate) fn sort_by_key<T: Ord>(&self, rank: impl Fn(&Key) -> T) {
-        for lane in self.state.lock().lanes.values_mut() {
-            lane.waiting.make_contiguous().sort_by_cached_key(&rank);
-        }
+    /// Has these keys reconciled in this order, but after those that are added meanwhile. Each says if it is large.
+    pub(crate) fn set_backlog(&self, mut keys: Vec<(Key, bool)>) {
+        keys.reverse();
+        self.state.lock().backlog = keys;
+        self.changed.notify_one();
+    }
+
+    /// Empties the queue, and returns the keys that had been added or had a timer. No reconcile may be running.
+    pub(crate) fn drain(&self) -> Vec<Key> {
+        let mut state = self.state.lock();
+        let empty = Schedule::new(state.limit);
+        let Schedule { keys, timer_of, .. } = std::mem::replace(&mut *state, empty);
+        keys.into_keys().chain(timer_of.into_keys()).collect()
     }
 
     pub(crate) fn keys(&self) -> Vec<Key> {
@@ -198,11 +198,43 @@ impl Queue {
 
     pub(crate) fn depth(&self) -> usize {
         let state = self.state.lock();
-        state.keys.len() - state.running - state.slow.len() - state.launching.len() + state.launches.waiting()
+        state.keys.len() - state.running - state.slow.len() - state.launching.len() + state.backlog.len()
     }
 }
 
 impl Schedule {
+    fn new(limit: usize) -> Self {
+        Self {
+            limit,
+            ..Self::default()
+        }
+    }
+
+    fn add_sized(&mut self, key: &Key, is_large: bool) {
+        if is_large && !self.keys.contains_key(key) {
+            self.large.insert(key.clone());
+        }
+        self.add(key);
+    }
+
+    /// Lets keys of the backlog in while there is room that nothing else wants, and now and then besides.
+    fn draw_on_backlog(&mut self) {
+        while (self.served_since_backlog >= BACKLOG_SHARE
+            || (self.running < self.limit - self.limit / 4 && self.next_lane().is_none()))
+            && let Some((key, is_large)) = self.backlog.pop()
+        {
+            self.served_since_backlog = 0;
+            self.add_sized(&key, is_large);
+        }
+        if self.backlog.is_empty() {
+            self.backlog.shrink_to_fit();
+        }
+    }
+
+    fn next_lane(&self) -> Option<usize> {
+        self.rotation.iter().position(|name| self.has_room(name))
+    }
+
     fn lane_of(&self, key: &Key) -> LaneName {
         LaneName {
             namespace: key.namespace.clone(),
@@ -235,7 +267,8 @@ impl Schedule {
             self.add(&key);
             self.served_at_low_priority.insert(key);
         }
-        let turn = self.rotation.iter().position(|name| self.has_room(name))?;
+        self.draw_on_backlog();
+        let turn = self.next_lane()?;
         let name = self.rotation.remove(turn)?;
         let lane = self.lanes.get_mut(&name)?;
         let key = lane.waiting.pop_front()?;
@@ -244,6 +277,7 @@ impl Schedule {
             self.rotation.push_back(name);
         }
         self.running += 1;
+        self.served_since_backlog += 1;
         self.keys.insert(key.clone(), KeyState::Running);
         Some(key)
     }
@@ -263,7 +297,7 @@ impl Schedule {
     /// A reconcile that is running counts as other work too, since it is what keeps the API server busy.
     fn next_at_low_priority(&mut self, now: Instant) -> Option<Key> {
         let has_other_work = !self.rotation.is_empty()
-            || self.launches.waiting() > 0
+            || !self.backlog.is_empty()
             || !self.with_pending_status.is_empty()
             || self.running + self.launching.len() > self.served_at_low_priority.len();
         if has_other_work {
@@ -306,18 +340,10 @@ impl Schedule {
             self.large.remove(key);
         }
         self.set_timer(key, requeue_at);
-        let is_stale = self.keys.remove(key) == Some(KeyState::RunningStale);
-        if is_stale {
+        if self.keys.remove(key) == Some(KeyState::RunningStale) {
             self.add(key);
         }
-        // A turn that came during this reconcile is kept for the next.
-        if has_launched || !(is_stale && self.launches.is_granted(key)) {
-            self.launches.release(key);
-        }
-        while let Some(next) = self.launches.next() {
-            self.add(&next);
-        }
-        // After a restart every action has passed through here, and that room is not needed again.
+        // After a watch has broken, every action passes through here, and that room is not needed again.
         if self.keys.capacity() > 1024 && self.keys.len() < self.keys.capacity() / 16 {
             self.keys.shrink_to_fit();
         }

@@ -5,31 +5,30 @@
 //! snapshot and the decision is made again.
 
 mod carry_over;
+mod claims;
 mod execute;
 mod load;
 mod report;
-mod slots;
 mod write;
 
 use std::{
     collections::{HashMap, HashSet},
     mem,
-    sync::{Arc, atomic::AtomicBool},
+    sync::Arc,
     time::Duration,
 };
 
-use futures::FutureExt;
 use parking_lot::Mutex;
 use taskaction_api::Timestamp;
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{Effect, Failure, Fault, Plan, Policy, Snapshot, decide, slots::Slots};
-use taskaction_plugin::{Plugin, Registry, Task, Watches};
-use taskaction_sinks::Sink;
-use tokio::{task::unconstrained, time::Instant};
+use taskaction_lifecycle::{Effect, Failure, Fault, Plan, Policy, Snapshot, decide};
+use taskaction_plugin::{Plugin, Task, Watches};
+use taskaction_targets::AdmissionQueue;
+use tokio::time::Instant;
 
 use self::{carry_over::CarryOver, load::ActionSpec};
 use crate::{
-    Metrics,
+    Handlers, Metrics,
     actions::Actions,
     cached::CachedAction,
     events::Events,
@@ -40,23 +39,38 @@ use crate::{
 pub struct Reconciler {
     pub queue: Arc<Queue>,
     pub actions: Arc<Actions>,
-    pub plugins: Registry,
-    pub sinks: Vec<Arc<dyn Sink>>,
+    pub admission: Arc<AdmissionQueue>,
     pub policy: Policy,
     pub events: Events,
     pub metrics: Arc<Metrics>,
-    pub started: Instant,
+    pub term: Mutex<Term>,
+}
+
+/// What is remembered for one period of leadership.
+pub struct Term {
+    began: Instant,
     /// Only an action that has left something for its next reconcile has an entry.
-    pub carried: Mutex<HashMap<Key, CarryOver>>,
-    pub slots: Mutex<Slots>,
+    pub carried: HashMap<Key, CarryOver>,
     /// The controller is stopping, so no further create is announced that cannot be repeated.
-    pub is_stopping: AtomicBool,
+    pub is_stopping: bool,
     /// The actions for which such a create has been announced, and its answer not stored yet.
-    pub unsettled_creates: Mutex<HashSet<Key>>,
+    pub unsettled_creates: HashSet<Key>,
+}
+
+impl Term {
+    pub fn new() -> Self {
+        Self {
+            began: Instant::now(),
+            carried: HashMap::new(),
+            is_stopping: false,
+            unsettled_creates: HashSet::new(),
+        }
+    }
 }
 
 struct Reconcile<'a> {
     reconciler: &'a Reconciler,
+    handlers: &'a Handlers,
     key: &'a Key,
     snapshot: Snapshot,
     /// The version of the action that the snapshot shows.
@@ -81,9 +95,13 @@ enum Flow {
 impl Reconciler {
     pub async fn reconcile(&self, key: &Key) -> Requeue {
         let started = Instant::now();
-        let mut carried = self.carried.lock().remove(key).unwrap_or_default();
+        let mut carried = self.term.lock().carried.remove(key).unwrap_or_default();
         let was_postponed = mem::take(&mut carried.is_postponed);
-        let mut reconcile = Reconcile::from_caches(self, key, carried);
+        let handlers = self.handlers();
+        let mut reconcile = Reconcile::from_caches(self, &handlers, key, carried);
+        self.admission.with(|admission, _| admission.begin(key));
+        // The former leader may have written a version that the watch has not shown yet.
+        reconcile.snapshot.memory.needs_live_read |= self.actions.cache.is_behind(&key.namespace);
         // A reconcile for another reason, such as a new label, does not end the wait of postponed cleanup.
         reconcile.snapshot.may_postpone &= !was_postponed || self.queue.is_postponed(key);
         if !reconcile.is_left_alone() && reconcile.carried.pause_left().is_none() {
@@ -96,17 +114,8 @@ impl Reconciler {
         requeue
     }
 
-    /// Whether every plugin's first list of a target has ended, in success or in an error.
-    pub fn is_synced(&self, target: &str) -> bool {
-        self.plugins
-            .watches()
-            .all(|watches| unconstrained(watches.synced(target)).now_or_never().is_some())
-    }
-
-    pub fn watch_error(&self, target: &str) -> Option<taskaction_cluster::WatchError> {
-        self.plugins
-            .watches()
-            .find_map(|watches| watches.watch_error(target))
+    pub fn handlers(&self) -> Arc<Handlers> {
+        self.actions.handlers.read().clone()
     }
 }
 
@@ -114,7 +123,7 @@ impl Reconcile<'_> {
     /// Whether the action is another executor's. An Event says so once.
     fn is_left_alone(&mut self) -> bool {
         let stored = self.snapshot.action.as_ref().zip(self.snapshot.status.as_ref());
-        let mut translators = self.reconciler.actions.translators.all.iter();
+        let mut translators = self.handlers.translators.all.iter();
         let why =
             stored.and_then(|(action, status)| translators.find_map(|it| it.leaves_alone(action, status)));
         let has_said_so = mem::replace(&mut self.carried.is_left_alone, why.is_some());
@@ -131,7 +140,7 @@ impl Reconcile<'_> {
         }
         'decide: loop {
             self.snapshot.now = now();
-            self.snapshot.uptime = self.reconciler.started.elapsed();
+            self.snapshot.uptime = self.reconciler.term.lock().began.elapsed();
             let Plan {
                 effects,
                 memory,
@@ -161,9 +170,9 @@ impl Reconcile<'_> {
 
     fn finish(mut self, was_postponed: bool) -> Requeue {
         let Reconciler {
-            plugins,
+            admission,
             metrics,
-            carried,
+            term,
             ..
         } = self.reconciler;
         if let Some(error) = self.first_error.take() {
@@ -175,16 +184,14 @@ impl Reconcile<'_> {
             self.carried.errors = 0;
         }
         self.wake_for_overdue_stops();
-        self.update_slot();
-        if !self.snapshot.waits_to_launch() {
-            plugins.watches().for_each(|watches| watches.forget(self.key));
-        }
+        self.update_claims();
+        admission.with(|admission, _| admission.finish(self.key, self.snapshot.has_announced_a_create()));
         let is_announced = self
             .snapshot
             .active()
             .is_some_and(|(_, status)| status.creating.is_some());
         if !is_announced && !self.snapshot.memory.needs_live_read {
-            self.reconciler.unsettled_creates.lock().remove(self.key);
+            term.lock().unsettled_creates.remove(self.key);
         }
         let pause = self.carried.pause_left();
         let requeue = Requeue {
@@ -195,7 +202,7 @@ impl Reconcile<'_> {
         };
         self.carried.memory = self.snapshot.memory;
         if self.carried != CarryOver::default() {
-            carried.lock().insert(self.key.clone(), self.carried);
+            term.lock().carried.insert(self.key.clone(), self.carried);
         }
         requeue
     }

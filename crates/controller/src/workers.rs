@@ -1,11 +1,6 @@
 //! Takes keys from the queue and reconciles each in a task of its own.
 
-use std::{
-    collections::HashMap,
-    pin::pin,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use taskaction_cluster::Key;
 use tokio::{
@@ -15,10 +10,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::{
-    queue::{Queue, Requeue},
-    reconcile::Reconciler,
-};
+use crate::{queue::Requeue, reconcile::Reconciler};
 
 /// How long shutdown waits for the creates that cannot be repeated. A connector gets a minute for one by default, and
 /// the chart's grace period leaves room for this.
@@ -34,14 +26,15 @@ const AFTER_PANIC: Requeue = Requeue {
     is_large: false,
 };
 
-pub async fn run(queue: &Arc<Queue>, reconciler: &Arc<Reconciler>, stop: &CancellationToken) {
+pub async fn run(reconciler: &Arc<Reconciler>, stop: &CancellationToken) {
+    let queue = &reconciler.queue;
     let mut running = JoinSet::new();
     let mut keys = HashMap::new();
     let mut settled = pin!(async {
         stop.cancelled().await;
-        reconciler.is_stopping.store(true, Ordering::Relaxed);
+        reconciler.term.lock().is_stopping = true;
         let all_settled = async {
-            while !reconciler.unsettled_creates.lock().is_empty() {
+            while !reconciler.term.lock().unsettled_creates.is_empty() {
                 sleep(Duration::from_millis(20)).await;
             }
         };
@@ -52,13 +45,18 @@ pub async fn run(queue: &Arc<Queue>, reconciler: &Arc<Reconciler>, stop: &Cancel
             biased;
             () = &mut settled => break,
             Some(done) = running.join_next_with_id() => {
+                let has_panicked = done.is_err();
                 let (id, requeue) = done.unwrap_or_else(|panic| (panic.id(), AFTER_PANIC));
-                keys.remove(&id).into_iter().for_each(|key| queue.done(&key, requeue));
+                let Some(key) = keys.remove(&id) else { continue };
+                if has_panicked {
+                    reconciler.admission.with(|admission, _| admission.finish(&key, false));
+                }
+                queue.done(&key, requeue);
             }
             key = queue.next() => {
                 let span = tracing::info_span!("reconcile", action = %key);
                 // Unboxed, this large future would be allocated with a task's alignment, which fragments the heap.
-                let task = running.spawn(Box::pin(work(queue.clone(), reconciler.clone(), key.clone())).instrument(span));
+                let task = running.spawn(Box::pin(work(reconciler.clone(), key.clone())).instrument(span));
                 keys.insert(task.id(), key);
             }
         }
@@ -66,11 +64,11 @@ pub async fn run(queue: &Arc<Queue>, reconciler: &Arc<Reconciler>, stop: &Cancel
     let _ = timeout(DRAIN, async { while running.join_next().await.is_some() {} }).await;
 }
 
-async fn work(queue: Arc<Queue>, reconciler: Arc<Reconciler>, key: Key) -> Requeue {
+async fn work(reconciler: Arc<Reconciler>, key: Key) -> Requeue {
     let mut pass = pin!(reconciler.reconcile(&key));
     if let Ok(requeue) = timeout(SLOW, &mut pass).await {
         return requeue;
     }
-    queue.mark_slow(&key);
+    reconciler.queue.mark_slow(&key);
     pass.await
 }

@@ -51,8 +51,9 @@ struct Handle {
 }
 
 impl Connectors {
-    pub fn start(settings: Arc<Settings>, cluster: Client, wake: Waker) -> Self {
-        let polls = Polls::new(wake, settings.files.plugins.connectors.poll_interval());
+    pub fn start(settings: Arc<Settings>, cluster: Client, wake: Waker, earlier: Option<&Self>) -> Self {
+        let interval = settings.files.plugins.connectors.poll_interval();
+        let polls = Polls::new(wake, interval, earlier.map(|it| &it.polls));
         let routes = Arc::new(Routes::new(settings));
         let (done, has_discovered) = watch::channel(false);
         let discovery = AbortOnDropHandle::new(tokio::spawn(routes.clone().keep_discovering(done)));
@@ -128,9 +129,7 @@ impl Plugin for Connectors {
     }
 
     fn precheck(&self, task: &Task, _: &Run) -> Result<(), Fault> {
-        self.routes
-            .endpoint_for(&*flyte_task(task)?)?
-            .reserve_turn(&task.action.uid)
+        self.routes.endpoint_for(&*flyte_task(task)?).map(drop)
     }
 
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
@@ -139,7 +138,6 @@ impl Plugin for Connectors {
             .routes
             .endpoint_for(&task)
             .map_err(Fault::with_nothing_created)?;
-        let _turn = endpoint.turn_to_create(&task.action.uid)?;
         let request = request::create(&task, run.attempt, &self.cluster)
             .await
             .map_err(Fault::with_nothing_created)?;
@@ -206,6 +204,11 @@ impl Plugin for Connectors {
 
 #[async_trait]
 impl ExternalJobs for Connectors {
+    fn service(&self, task: &Task) -> Option<String> {
+        let endpoint = self.routes.endpoint_for(&*flyte_task(task).ok()?).ok()?;
+        Some(format!("the connector {}", endpoint.address()))
+    }
+
     async fn cancel(&self, task: &Task, handle: &str) -> Result<(), Fault> {
         let flyte = flyte_task(task)?;
         let (endpoint, job) = self.open(handle)?;

@@ -57,20 +57,35 @@ pub const FAILURE_CODES: &[&str] = &[
 
 /// Adds Flyte's plugins, which hand their workloads to those that `plugins` has already. `cluster` has the
 /// Secrets that connectors need. Only connectors are contacted before an action needs it.
+///
+/// After a change of settings, what is under way passes on from the `earlier` sink and its translator: unsent events,
+/// cache reservations and polls.
 pub fn start(
     settings: Arc<Settings>,
     plugins: &mut Registry,
     cluster: kube::Client,
     wake: Waker,
+    earlier: Option<&EventSink>,
 ) -> (Arc<FlyteTranslator>, Arc<EventSink>) {
     let mut translator = FlyteTranslator::offline(settings.clone());
     let mut inner = plugins.clone();
-    translator.cache = settings
-        .cache_url
-        .as_deref()
-        .map(|url| Arc::new(cache::Cache::new(url)));
+    let before = earlier.map(|sink| sink.flyte.as_ref());
+    let same_cache = before.filter(|it| it.settings.cache_url == settings.cache_url);
+    translator.cache = match same_cache {
+        Some(before) => before.cache.clone(),
+        None => settings
+            .cache_url
+            .as_deref()
+            .map(|url| Arc::new(cache::Cache::new(url))),
+    };
     if settings.files.plugins.connectors.has_endpoints() {
-        let connectors = Arc::new(connector::Connectors::start(settings, cluster, wake.clone()));
+        let earlier = before.and_then(|it| it.connectors.as_deref());
+        let connectors = Arc::new(connector::Connectors::start(
+            settings,
+            cluster,
+            wake.clone(),
+            earlier,
+        ));
         inner.add(connectors.clone());
         translator.connectors = Some(connectors);
     }
@@ -80,5 +95,8 @@ pub fn start(
     }));
     plugins.add(Arc::new(condition::ConditionPlugin));
     let translator = Arc::new(translator);
-    (translator.clone(), Arc::new(EventSink::start(translator, wake)))
+    (
+        translator.clone(),
+        Arc::new(EventSink::start(translator, wake, earlier)),
+    )
 }

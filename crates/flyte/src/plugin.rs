@@ -169,6 +169,15 @@ impl Plugin for FlytePlugin {
 
 #[async_trait]
 impl ExternalJobs for FlytePlugin {
+    fn service(&self, task: &Task) -> Option<String> {
+        let (_, inner) = Self::unwrap(task).ok()?;
+        self.inner
+            .plugin_for(&inner.work)
+            .ok()?
+            .external_jobs(&inner)?
+            .service(&inner)
+    }
+
     async fn cancel(&self, task: &Task, handle: &str) -> Result<(), Fault> {
         let (_, inner) = Self::unwrap(task)?;
         let jobs = self.inner.plugin_for(&inner.work)?.external_jobs(&inner);

@@ -26,23 +26,23 @@ const RECORDED_LABEL: &str = "flyte.org/terminal-status-recorded";
 const TIME_TO_RECORD: Duration = Duration::from_mins(1);
 
 pub struct EventSink {
-    flyte: Arc<FlyteTranslator>,
-    outbox: Option<Outbox>,
+    pub(crate) flyte: Arc<FlyteTranslator>,
+    outbox: Option<Arc<Outbox>>,
     /// The UIDs of the actions that the cache or the outbox may be keeping something for.
-    active: Mutex<HashMap<Key, String>>,
+    active: Arc<Mutex<HashMap<Key, String>>>,
 }
 
 impl EventSink {
-    pub(crate) fn start(flyte: Arc<FlyteTranslator>, wake: Waker) -> Self {
-        let outbox = flyte
-            .settings
-            .events_url
-            .as_deref()
-            .map(|url| Outbox::start(url, wake));
+    pub(crate) fn start(flyte: Arc<FlyteTranslator>, wake: Waker, earlier: Option<&Self>) -> Self {
+        let url = &flyte.settings.events_url;
+        let outbox = match earlier.filter(|it| it.flyte.settings.events_url == *url) {
+            Some(earlier) => earlier.outbox.clone(),
+            None => url.as_deref().map(|url| Arc::new(Outbox::start(url, wake))),
+        };
         Self {
             flyte,
             outbox,
-            active: Mutex::default(),
+            active: earlier.map(|it| it.active.clone()).unwrap_or_default(),
         }
     }
 

@@ -24,7 +24,7 @@ use crate::{
     uri::Uri,
 };
 
-/// It is created anew each time that this replica becomes the leader.
+/// It is created anew when the settings change, and when this replica stops being the leader.
 pub struct FlyteTranslator {
     pub(crate) settings: Arc<Settings>,
     storage: Arc<Storage>,

@@ -88,6 +88,16 @@ impl Fault {
         }
     }
 
+    /// The fault of a request that a launch needs first. Being throttled only delays that launch.
+    pub fn before_a_launch(self) -> Self {
+        let verdict = if self.cause == Cause::Throttled {
+            Verdict::Wait
+        } else {
+            self.verdict
+        };
+        Self { verdict, ..self }
+    }
+
     /// The same fault, where it is known that no workload exists.
     pub fn with_nothing_created(self) -> Self {
         Self {

@@ -12,10 +12,11 @@
 //!
 //! [`decide()`] is the one entry for a reconcile, and `transition` the state machine within it. Plugins use
 //! the rest: [`classify`] gives a failed request its [`Verdict`], [`members`] derives the state of a Job or
-//! another object from its Pods, and [`stop`] says how a workload is stopped. [`slots`] decides who may
-//! run under a concurrency limit.
+//! another object from its Pods, and [`stop`] says how a workload is stopped. [`admission`] decides which
+//! action launches next.
 
 mod action;
+pub mod admission;
 mod cause;
 pub mod code;
 mod decide;
@@ -30,7 +31,6 @@ mod policy;
 mod rank;
 mod report;
 mod run;
-pub mod slots;
 mod snapshot;
 mod status;
 pub mod stop;

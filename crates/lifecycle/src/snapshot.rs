@@ -12,7 +12,7 @@ use crate::{Action, Note, Observation, Policy, Stage, Workload, current_run, sta
 pub struct Snapshot {
     pub policy: Policy,
     pub now: Timestamp,
-    /// A clock that is never set, by which the delay of a write is measured.
+    /// For how long this replica has been the leader, by a clock that is never set.
     pub uptime: Duration,
     /// `None` if there is no action of this name. Its workloads may still need cleanup.
     pub action: Option<Action>,
@@ -43,7 +43,7 @@ pub struct Progress {
     pub(crate) answers: Vec<(Timestamp, Observation)>,
 }
 
-/// What one reconcile leaves for the next. A new leader starts without it, from freshly listed caches.
+/// What one reconcile leaves for the next. A new leader starts without it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Memory {
     /// A write of the action failed, but may have been applied. Our cached copy may be stale, and could
@@ -52,6 +52,8 @@ pub struct Memory {
     pub draft: Option<Box<Draft>>,
     /// This process wrote the status that announces the next create, and has not sent that create yet.
     pub(crate) is_first_create: bool,
+    /// The uptime at which a create last got no answer. Zero stands for one that a former leader may have sent.
+    pub(crate) unanswered_at: Duration,
     /// The record with a job's handle, until status has it. Without it the job is lost to us.
     pub(crate) unstored_record: Option<Box<AttemptRecord>>,
 }
@@ -75,19 +77,9 @@ impl Snapshot {
         both.filter(|(action, status)| action.deleted_at.is_none() && !status.is_final())
     }
 
-    /// Whether only a refusal or its turn keeps the action from creating its next workload.
-    pub fn waits_to_launch(&self) -> bool {
-        self.active()
-            .zip(self.latest_status())
-            .is_some_and(|((action, _), status)| {
-                !action.suspend
-                    && (self.has_slot || action.concurrency.is_none())
-                    && status
-                        .next_attempt_at
-                        .as_ref()
-                        .is_none_or(|due| due.0 <= self.now)
-                    && current_run(action, status, &self.policy, self.now).stage == Stage::Unlaunched
-            })
+    /// Whether status announces a create that cannot be repeated, and that we have yet to send.
+    pub fn has_announced_a_create(&self) -> bool {
+        self.memory.is_first_create && self.active().is_some_and(|(_, status)| status.creating.is_some())
     }
 
     /// The draft, unless someone else has written the status since. Otherwise the stored status.
@@ -119,6 +111,7 @@ impl Snapshot {
         if self.progress.is_none() {
             self.memory.draft = None;
             self.memory.is_first_create = false;
+            self.memory.unanswered_at = Duration::ZERO;
         }
     }
 

@@ -1,3 +1,4 @@
+mod admission;
 mod case;
 mod cleanup;
 mod controls;
@@ -5,7 +6,6 @@ mod members;
 mod names;
 mod scenarios;
 mod simulation;
-mod slots;
 mod starting;
 mod targets;
 mod verdicts;

@@ -16,8 +16,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{Phase, TaskActionStatus, Timestamp, Waiting, condition};
 
 use crate::{
-    Action, Cause, Failure, Fault, Observation, Policy, Report, Run, Stage, State, Verdict, after, code,
-    current_run, health, status,
+    Action, Cause, Failure, Observation, Policy, Report, Run, Stage, State, after, code, current_run, health,
+    status,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -132,7 +132,7 @@ impl Machine<'_> {
         let mut is_unreachable = false;
         match observation {
             Observation::Fatal(failure) => self.fail(failure),
-            Observation::Refused(fault) => self.refused(fault),
+            Observation::Refused(fault) => self.refused(fault.before_a_launch()),
             // Nothing is created on one of several targets before status names it, so nothing is missed.
             // Nor is anything created while the action is parked.
             Observation::Unreadable(_)
@@ -145,10 +145,7 @@ impl Machine<'_> {
                 if self.run.stage == Stage::Unlaunched && fault.cause == Cause::Throttled =>
             {
                 if self.pause_is_over() {
-                    self.apply_verdict(Fault {
-                        verdict: Verdict::Wait,
-                        ..fault
-                    });
+                    self.apply_verdict(fault.before_a_launch());
                 }
             }
             Observation::Unreadable(fault) if self.run.stage == Stage::Unlaunched => {

@@ -1,8 +1,8 @@
 //! The operator's process: its flags, its leader election and its HTTP endpoints.
 //!
 //! A replica works only while the installed CRD has every field that it writes and, with leader
-//! election, while it holds the Lease. The supervisor waits for both, and then runs a controller from
-//! `taskaction-controller` until either stops being true. `wiring.rs` shows how a controller is put together.
+//! election, while it holds the Lease. Otherwise its controller, from
+//! `taskaction-controller`, only keeps its caches warm. `wiring.rs` shows how a controller is put together.
 //!
 //! ```text
 //! process ──> supervisor: CRD check, Lease ──> wiring ──> Controller

@@ -15,7 +15,7 @@ pub async fn next_config(current: &Config) -> Config {
         sleep(INTERVAL).await;
         match current.with_changed_flyte_files() {
             Ok(Some(config)) => {
-                tracing::info!("Flyte's config has changed; starting again with it");
+                tracing::info!("Flyte's config has changed; using it from now on");
                 log_warnings(&config);
                 return config;
             }

@@ -1,18 +1,21 @@
-//! Runs a controller whenever this replica may work, and says why when it may not.
+//! Has the controller serve whenever this replica may work, and says why when it may not.
 
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use taskaction_cluster::{Election, Fence, WatchErrorKind};
+use taskaction_cluster::{Election, WatchErrorKind};
 use taskaction_controller::{Controller, Format};
 use tokio_util::sync::CancellationToken;
 
-use crate::{crd_check::CrdCheck, reload, wiring::Wiring};
+use crate::{
+    crd_check::CrdCheck,
+    reload,
+    wiring::{Reloadable, Wiring},
+};
 
 pub struct Supervisor {
     wiring: Wiring,
     crd: CrdCheck,
-    lease_problem: Mutex<Option<String>>,
     controller: Mutex<Weak<Controller>>,
 }
 
@@ -22,7 +25,6 @@ impl Supervisor {
         Self {
             wiring,
             crd,
-            lease_problem: Mutex::default(),
             controller: Mutex::default(),
         }
     }
@@ -33,62 +35,44 @@ impl Supervisor {
             if self.wiring.config.leader_elect && election.is_none() {
                 election = Some(self.election());
             }
-            tokio::select! {
-                () = self.lead(election.as_mut(), stop) => {}
-                () = self.crd.wait_for(|problem| problem.is_some()) => tracing::warn!("pausing all work"),
-            }
+            self.run_in_this_installation(election.as_mut(), stop).await;
         }
         if let Some(election) = &mut election {
             election.release().await;
         }
     }
 
-    async fn lead(&self, election: Option<&mut Election>, stop: &CancellationToken) {
-        let Some(election) = election else {
-            return self.work(None, stop).await;
-        };
-        let acquired = election.acquire(|problem| {
-            let earlier = std::mem::replace(&mut *self.lease_problem.lock(), problem.clone());
-            if problem.is_some() && problem != earlier {
-                tracing::info!(why = problem, "cannot use the lease");
-            }
-        });
-        let Some(fence) = stop.run_until_cancelled(acquired).await else {
+    /// Keeps one controller until `stop`, or until the CRD has been replaced, which changes the labels that it watches.
+    async fn run_in_this_installation(&self, mut election: Option<&mut Election>, stop: &CancellationToken) {
+        let installation = self.crd.installation();
+        let fence = election.as_deref().map(Election::fence);
+        let starting = self.wiring.start_controller(installation.clone(), fence);
+        let Some((controller, mut reloadable)) = stop.run_until_cancelled(starting).await else {
             return;
         };
-        tokio::select! {
-            () = self.work(Some(fence), stop) => {}
-            () = election.keep_renewing() => tracing::warn!("lost the lease"),
-        }
-    }
-
-    async fn work(&self, fence: Option<Fence>, stop: &CancellationToken) {
-        tracing::info!("leading");
-        let mut config = self
-            .wiring
-            .config
-            .with_changed_flyte_files()
-            .ok()
-            .flatten()
-            .unwrap_or(self.wiring.config.clone());
-        loop {
-            let starting = self
-                .wiring
-                .start_controller(&config, self.crd.installation(), fence.clone());
-            let Some(controller) = stop.run_until_cancelled(starting).await.map(Arc::new) else {
+        let controller = Arc::new(controller);
+        *self.controller.lock() = Arc::downgrade(&controller);
+        while self.crd.installation() == installation {
+            tokio::select! {
+                () = controller.serve(election.as_deref_mut(), stop) => {}
+                () = keep_reloading(&controller, &mut reloadable) => {}
+                () = self.crd.wait_for(|problem| problem.is_some()) => tracing::warn!("pausing all work"),
+            }
+            if stop.is_cancelled() {
+                // Freeing large caches takes a while, and the standby need not wait for that.
+                if let Some(election) = election {
+                    election.release().await;
+                }
                 return;
-            };
-            *self.controller.lock() = Arc::downgrade(&controller);
-            // A change of settings ends the controller as cleanly as a stop does.
-            let ends = stop.child_token();
-            let next = async {
-                let changed = ends.run_until_cancelled(reload::next_config(&config)).await;
-                ends.cancel();
-                changed
-            };
-            let ((), changed) = tokio::join!(controller.run(&ends), next);
-            let Some(changed) = changed else { return };
-            config = changed;
+            }
+            controller.reset_handlers(reloadable.fresh_handlers());
+            if stop
+                .run_until_cancelled(controller.stand_by_until(self.cluster_is_usable()))
+                .await
+                .is_none()
+            {
+                return;
+            }
         }
     }
 
@@ -126,21 +110,11 @@ impl Supervisor {
         self.controller.lock().upgrade()
     }
 
-    /// A replica that is waiting for the Lease is ready, since it can take over.
     pub fn why_not_ready(&self) -> Option<String> {
-        let lease = || {
-            self.lease_problem
-                .lock()
-                .as_ref()
-                .map(|problem| format!("cannot use the lease: {problem}"))
-        };
-        self.crd
-            .problem()
-            .or_else(lease)
-            .or_else(|| match self.controller() {
-                Some(controller) => controller.why_not_ready(),
-                None => (!self.wiring.config.leader_elect).then(|| "starting".to_owned()),
-            })
+        self.crd.problem().or_else(|| match self.controller() {
+            Some(controller) => controller.why_not_ready(),
+            None => Some("starting".to_owned()),
+        })
     }
 
     /// Reports only what a restart could mend. A cluster that is absent or refuses us is not among that.
@@ -159,6 +133,13 @@ impl Supervisor {
     pub fn scrape(&self, format: Format) -> String {
         self.wiring
             .metrics
-            .encode(self.controller().map(|it| it.gauges()), format)
+            .encode(self.controller().and_then(|it| it.gauges()), format)
+    }
+}
+
+async fn keep_reloading(controller: &Controller, reloadable: &mut Reloadable) {
+    loop {
+        reloadable.config = reload::next_config(&reloadable.config).await;
+        controller.replace_handlers(reloadable.handlers()).await;
     }
 }

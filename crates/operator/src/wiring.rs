@@ -1,11 +1,13 @@
-//! Puts a controller together, each time that this replica becomes the leader.
+//! Puts a controller together.
 
 use std::sync::Arc;
 
+use kube::Client;
 use taskaction_cluster::{CacheOptions, Connection, ConnectionOptions, Fence};
-use taskaction_controller::{Components, Controller, Metrics, Queue};
-use taskaction_plugin::{Environment, Registry};
-use taskaction_targets::Shared;
+use taskaction_controller::{Components, Controller, Handlers, Metrics, Queue};
+use taskaction_flyte::EventSink;
+use taskaction_plugin::{Environment, Registry, Waker};
+use taskaction_targets::{AdmissionQueue, Shared};
 use taskaction_translate::Translators;
 
 use taskaction_settings::Config;
@@ -14,18 +16,56 @@ use crate::target_clients;
 
 const USER_AGENT: &str = concat!("taskaction-operator/", env!("CARGO_PKG_VERSION"));
 
-/// Adds a program's own plugins. It is called each time that this replica becomes the leader.
+/// Adds a program's own plugins. It is called at start-up, also on a standby.
 pub type Extension = fn(&mut Registry, &Environment);
 
 /// What lives as long as the process.
 pub struct Wiring {
-    /// As it was at the start. A controller may be given a newer one.
+    /// As it was at the start. [`Reloadable`] has the latest.
     pub config: Config,
     pub metrics: Arc<Metrics>,
     /// To the cluster that has the TaskActions.
     pub connection: Connection,
     options: ConnectionOptions,
     extend: Extension,
+}
+
+/// Makes the handlers for each version of Flyte's config. The plugins that have watches are shared by all.
+pub struct Reloadable {
+    pub config: Config,
+    plugins: Registry,
+    client: Client,
+    wake: Waker,
+    flytes_events: Option<Arc<EventSink>>,
+}
+
+impl Reloadable {
+    /// They carry on the work of the last ones.
+    pub fn handlers(&mut self) -> Handlers {
+        let mut plugins = self.plugins.clone();
+        let (flyte, flytes_events) = taskaction_flyte::start(
+            self.config.flyte.clone(),
+            &mut plugins,
+            self.client.clone(),
+            self.wake.clone(),
+            self.flytes_events.as_deref(),
+        );
+        self.flytes_events = Some(flytes_events.clone());
+        Handlers {
+            translators: Translators {
+                all: vec![flyte],
+                targets: self.config.targets.clone(),
+            },
+            plugins,
+            sinks: vec![flytes_events],
+        }
+    }
+
+    /// They have nothing under way.
+    pub fn fresh_handlers(&mut self) -> Handlers {
+        self.flytes_events = None;
+        self.handlers()
+    }
 }
 
 impl Wiring {
@@ -54,13 +94,13 @@ impl Wiring {
         }
     }
 
-    /// With a `fence`, the controller's clients stop sending before another replica can become the leader.
+    /// With a `fence`, the controller's clients only list and watch unless this replica holds the Lease.
     pub async fn start_controller(
         &self,
-        config: &Config,
         installation: String,
         fence: Option<Fence>,
-    ) -> Controller {
+    ) -> (Controller, Reloadable) {
+        let config = &self.config;
         let queue = Arc::new(Queue::new(config.concurrency));
         let scope = CacheOptions {
             namespaces: config.namespaces.clone(),
@@ -74,6 +114,7 @@ impl Wiring {
             rules: config.verdict_rules.clone(),
             fence: fence.clone(),
             wake: queue.waker(),
+            admission: AdmissionQueue::start(config.concurrency, queue.waker()),
         };
 
         let sites = target_clients::connect(config, &self.connection, &self.options, &shared).await;
@@ -82,21 +123,22 @@ impl Wiring {
             taskaction_workloads::start(&environment, config.start_grace, &config.allowed_kinds);
         (self.extend)(&mut plugins, &environment);
         let client = self.connection.client(fence);
-        let (flyte, flytes_events) =
-            taskaction_flyte::start(config.flyte.clone(), &mut plugins, client.clone(), queue.waker());
-
-        Controller::start(Components {
+        let mut reloadable = Reloadable {
+            config: config.clone(),
+            plugins,
+            client: client.clone(),
+            wake: queue.waker(),
+            flytes_events: None,
+        };
+        let controller = Controller::start(Components {
             client,
             scope,
             queue,
-            translators: Translators {
-                all: vec![flyte],
-                targets: config.targets.clone(),
-            },
-            plugins,
-            sinks: vec![flytes_events],
+            admission: shared.admission,
+            handlers: reloadable.handlers(),
             policy: config.policy.clone(),
             metrics: self.metrics.clone(),
-        })
+        });
+        (controller, reloadable)
     }
 }

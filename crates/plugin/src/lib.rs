@@ -20,6 +20,6 @@ pub use taskaction_api::{Key, Timestamp};
 pub use taskaction_cluster::{Collection, WatchError};
 pub use taskaction_lifecycle::{
     Action, Cause, CreateOutcome, DeletionPolicy, Failure, Fault, Origin, Outcome, Report, Run, Stage, State,
-    Verdict, Workload, slots::LiveWork,
+    Verdict, Workload, admission::LiveWork,
 };
 pub use taskaction_targets::{TargetClient, Waker};

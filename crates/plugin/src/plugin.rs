@@ -5,7 +5,7 @@
 
 use async_trait::async_trait;
 use taskaction_cluster::{Key, WatchError};
-use taskaction_lifecycle::{Fault, Origin, Report, Run, Workload, slots::LiveWork};
+use taskaction_lifecycle::{Fault, Origin, Report, Run, Workload, admission::LiveWork};
 
 use crate::{Task, Work};
 
@@ -44,6 +44,11 @@ pub trait Plugin: Send + Sync {
 /// stores the [`Report::handle`] that it returns. Later calls find that in [`Run::handle`].
 #[async_trait]
 pub trait ExternalJobs: Send + Sync {
+    /// The name of the service that gets this task's create. Only a few creates are sent to each at a time.
+    fn service(&self, _task: &Task) -> Option<String> {
+        None
+    }
+
     /// Success means that the job no longer runs.
     async fn cancel(&self, task: &Task, handle: &str) -> Result<(), Fault>;
 }
@@ -65,6 +70,18 @@ pub trait Watches: Send + Sync {
 
     /// Waits until the first list of a target has ended, in success or in an error.
     async fn synced(&self, target: &str);
+
+    /// This replica has become the leader, and the watches may not have shown the last writes of the former one yet.
+    fn fall_behind(&self) {}
+
+    /// After [`Self::fall_behind`]: waits until the watches of a target have shown all that had happened by then.
+    async fn caught_up(&self, _target: &str) {}
+
+    /// Whether `observe` needs the manifest of a `spec.resource` once one of these workloads exists. If it does, a
+    /// large one is read in every reconcile.
+    fn needs_manifest(&self) -> bool {
+        true
+    }
 
     /// Why a target cannot be watched.
     fn watch_error(&self, _target: &str) -> Option<WatchError> {
@@ -97,7 +114,4 @@ pub trait Watches: Send + Sync {
     async fn adopt(&self, _task: &Task) -> Result<(), Fault> {
         Ok(())
     }
-
-    /// The action of this name no longer waits to create anything.
-    fn forget(&self, _action: &Key) {}
 }

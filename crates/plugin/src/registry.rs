@@ -1,4 +1,4 @@
-//! The plugins of one controller.
+//! The plugins.
 
 use std::sync::Arc;
 
@@ -7,7 +7,8 @@ use taskaction_targets::TargetClient;
 
 use crate::{Plugin, Watches, Work};
 
-/// What plugins are built from. It and they are built again each time this replica becomes the leader.
+/// What plugins are built from. They are built once, also on a standby, and only the leader calls them. Until then
+/// these clients can only list and watch.
 pub struct Environment {
     /// A client for each target.
     pub sites: Vec<Arc<TargetClient>>,

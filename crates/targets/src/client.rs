@@ -24,6 +24,7 @@ pub struct Shared {
     pub rules: Arc<[Rule]>,
     pub fence: Option<Fence>,
     pub wake: Waker,
+    pub admission: Arc<AdmissionQueue>,
 }
 
 pub struct TargetClient {
@@ -32,7 +33,6 @@ pub struct TargetClient {
     pub shared: Shared,
     /// The namespaces to watch on this target.
     pub scope: CacheOptions,
-    pub admission_queue: AdmissionQueue,
     /// By namespace. Only a namespace whose last launch failed has one.
     breakers: Mutex<HashMap<String, CircuitBreaker<Fault>>>,
     connection: Option<Connection>,
@@ -68,13 +68,14 @@ impl TargetClient {
             ..shared.scope.clone()
         };
         let _span = tracing::info_span!(parent: None, "watch", target = target.name).entered();
-        let admission_queue = AdmissionQueue::start(client.clone(), &scope, shared.wake.clone());
+        shared
+            .admission
+            .watch_quotas(&target.name, client.clone(), &scope);
         Self {
             target,
             client,
             shared,
             scope,
-            admission_queue,
             connection: None,
             breakers: Mutex::default(),
         }

@@ -1,8 +1,8 @@
 //! The places where workloads can run.
 //!
 //! A [`Target`] is a cluster, namespace or node pool as the administrator describes it, and [`Targets`] has
-//! them all. A [`TargetClient`] is our connection to one. It also remembers what that target has refused: a
-//! breaker for launches that keep failing, and an [`AdmissionQueue`] for those that were told to wait.
+//! them all. A [`TargetClient`] is our connection to one. It has a breaker for launches that keep failing, and
+//! shows that target's quotas to the [`AdmissionQueue`], which says when an action may launch.
 
 mod admission_queue;
 mod client;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use taskaction_api::pod_templates::pod_specs;
-use taskaction_lifecycle::{Cause, Fault, LOCAL_TARGET, Verdict};
+use taskaction_lifecycle::{Cause, Fault, LOCAL_TARGET, Verdict, admission::Destination};
 
 #[derive(Clone, Debug, Default)]
 pub struct Target {
@@ -59,6 +59,14 @@ impl Target {
             )));
         }
         Ok(self.namespace.as_deref().unwrap_or(action_namespace))
+    }
+
+    /// [`Self::namespace_for`], with the target's name.
+    pub fn destination(&self, action_namespace: &str) -> Result<Destination, Fault> {
+        Ok(Destination {
+            target: self.name.as_str().into(),
+            namespace: self.namespace_for(action_namespace)?.into(),
+        })
     }
 
     /// Applies the overrides and the restrictions to every Pod spec in a workload.

@@ -15,7 +15,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Client;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, sleep_until},
+};
 
 use crate::{
     proxy::{Call, Fault},
@@ -29,7 +32,10 @@ type Refusal = (u16, &'static str);
 
 #[derive(Clone, Default)]
 pub struct FakeApi {
-    store: watch::Sender<Store>,
+    store: Arc<Mutex<Store>>,
+    /// Unlike a `watch` channel, it wakes in a fixed order, so that a simulation can be replayed.
+    changed: Arc<Notify>,
+    watch_delay: Arc<Mutex<Duration>>,
     calls: Arc<Mutex<Vec<Call>>>,
     rule: Arc<Mutex<Option<Rule>>>,
 }
@@ -40,6 +46,7 @@ struct Store {
     objects: BTreeMap<(String, String), Value>,
     /// Every change: the resource, and the object before and after. Its index gives the resource version.
     history: Vec<(String, Option<Value>, Option<Value>)>,
+    changed_at: Vec<Instant>,
 }
 
 impl FakeApi {
@@ -49,6 +56,20 @@ impl FakeApi {
             tower::service_fn(move |request| api.clone().serve(request)),
             "default",
         )
+    }
+
+    /// Another way to the same objects, with its own faults and delay, as another replica has.
+    pub fn connection(&self) -> Self {
+        Self {
+            store: self.store.clone(),
+            changed: self.changed.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Watches tell of each change this long after it has happened.
+    pub fn set_watch_delay(&self, delay: Duration) {
+        *self.watch_delay.lock() = delay;
     }
 
     /// Has `rule` choose a fault for each request, given its name (such as `POST pods`) and its body.
@@ -74,7 +95,7 @@ impl FakeApi {
     /// The object, or null.
     pub fn get(&self, resource: &str, name: &str) -> Value {
         self.store
-            .borrow()
+            .lock()
             .objects
             .get(&(resource.to_owned(), name.to_owned()))
             .cloned()
@@ -82,7 +103,7 @@ impl FakeApi {
     }
 
     pub fn list(&self, resource: &str) -> Vec<Value> {
-        let store = self.store.borrow();
+        let store = self.store.lock();
         store
             .objects
             .iter()
@@ -93,7 +114,7 @@ impl FakeApi {
 
     /// Every change so far, in order: the resource, and the object before and after.
     pub fn history(&self) -> Vec<(String, Option<Value>, Option<Value>)> {
-        self.store.borrow().history.clone()
+        self.store.lock().history.clone()
     }
 
     /// Creates the object or merges `patch` into it, as another client would.
@@ -110,23 +131,34 @@ impl FakeApi {
 
     fn write(&self, resource: &str, name: &str, mut object: Option<Value>) -> Value {
         let mut response = Value::Null;
-        self.store.send_modify(|store| {
+        {
+            let mut store = self.store.lock();
             let key = (resource.to_owned(), name.to_owned());
             let version = store.history.len() + 1;
             if let Some(object) = &mut object {
                 let mut metadata = json!({"namespace": "default", "uid": format!("uid-{version}"), "creationTimestamp": now()});
-                json_patch::merge(&mut metadata, &object["metadata"].as_object().cloned().unwrap_or_default().into());
-                json_patch::merge(&mut metadata, &json!({"name": name, "resourceVersion": version.to_string()}));
+                json_patch::merge(
+                    &mut metadata,
+                    &object["metadata"].as_object().cloned().unwrap_or_default().into(),
+                );
+                json_patch::merge(
+                    &mut metadata,
+                    &json!({"name": name, "resourceVersion": version.to_string()}),
+                );
                 object["metadata"] = metadata;
                 response = object.clone();
             }
-            object.take_if(|it| it["metadata"]["deletionTimestamp"].is_string() && it["metadata"]["finalizers"][0].is_null());
+            object.take_if(|it| {
+                it["metadata"]["deletionTimestamp"].is_string() && it["metadata"]["finalizers"][0].is_null()
+            });
             let before = match &object {
                 Some(object) => store.objects.insert(key, object.clone()),
                 None => store.objects.remove(&key),
             };
             store.history.push((resource.to_owned(), before, object));
-        });
+            store.changed_at.push(Instant::now());
+        }
+        self.changed.notify_waiters();
         response
     }
 
@@ -149,6 +181,14 @@ impl FakeApi {
             }
             Fault::Drop => bail!("dropped"),
             Fault::Hang => std::future::pending().await,
+            Fault::Slow(delay) => {
+                let (api, verb, resource) = (self.clone(), verb.to_owned(), resource.to_owned());
+                let answer = async move {
+                    sleep(delay).await;
+                    api.answer(&verb, &resource, &request, body)
+                };
+                tokio::spawn(answer).await?
+            }
             _ if verb == "WATCH" => return Ok(Response::new(self.watch(resource, &request))),
             _ => self.answer(verb, resource, &request, body),
         };
@@ -186,7 +226,7 @@ impl FakeApi {
                     .into_iter()
                     .filter(|it| selects(&selector, it))
                     .collect();
-                let version = self.store.borrow().history.len().to_string();
+                let version = self.store.lock().history.len().to_string();
                 return Ok(json!({"metadata": {"resourceVersion": version}, "items": items}));
             }
             "POST" if object.is_null() => object = body,
@@ -224,16 +264,26 @@ impl FakeApi {
         let resource = resource.to_owned();
         let selector = parameter(request, "labelSelector");
         let from: usize = parameter(request, "resourceVersion").parse().unwrap_or(0);
-        let changes = stream::unfold((self.store.subscribe(), from), |(mut store, index)| async move {
-            let change = store
-                .wait_for(|store| store.history.len() > index)
-                .await
-                .ok()?
-                .history[index]
-                .clone();
-            Some(((index + 1, change), (store, index + 1)))
+        let timeout = Duration::from_secs(parameter(request, "timeoutSeconds").parse().unwrap_or(60));
+        let changes = stream::unfold((self.clone(), from), |(api, index)| async move {
+            loop {
+                let changed = api.changed.clone().notified_owned();
+                let change = {
+                    let store = api.store.lock();
+                    store
+                        .history
+                        .get(index)
+                        .cloned()
+                        .zip(store.changed_at.get(index).copied())
+                };
+                match change {
+                    Some(change) => return Some(((index + 1, change), (api, index + 1))),
+                    None => changed.await,
+                }
+            }
         });
-        let events = changes.flat_map(move |(version, (of, before, after))| {
+        let changes = changes.take_until(sleep(timeout));
+        let events = changes.flat_map(move |(version, ((of, before, after), time))| {
             let selected =
                 |object: Option<Value>| object.filter(|it| of == resource && selects(&selector, it));
             let event = selected(after)
@@ -242,13 +292,20 @@ impl FakeApi {
             stream::iter(event.map(|(kind, mut object)| {
                 object["metadata"]["resourceVersion"] = version.to_string().into();
                 // A client reads the object without buffering it only if the type comes first.
-                anyhow::Ok(Frame::data(
-                    format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n").into(),
-                ))
+                (time, format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n"))
             }))
         });
-        let timeout = Duration::from_secs(parameter(request, "timeoutSeconds").parse().unwrap_or(60));
-        StreamBody::new(events.take_until(sleep(timeout))).boxed_unsync()
+        let delay = self.watch_delay.clone();
+        let deliver = move |(time, line): (Instant, String)| {
+            let due = time + *delay.lock();
+            async move {
+                if due > Instant::now() {
+                    sleep_until(due).await;
+                }
+                anyhow::Ok(Frame::data(line.into()))
+            }
+        };
+        StreamBody::new(events.then(deliver)).boxed_unsync()
     }
 }
 

@@ -46,6 +46,8 @@ pub enum Fault {
     Drop,
     /// Drop it after the server has acted.
     LoseReply,
+    /// The server acts this much later. The fake API does so even if the client has gone by then.
+    Slow(Duration),
     /// Neither pass the request on nor answer it.
     Hang,
     /// `kill -9` this process after the server has acted, and before it hears the reply.
@@ -218,6 +220,7 @@ impl Shared {
             }
             Fault::Drop => bail!("dropped"),
             Fault::Hang => std::future::pending().await,
+            Fault::Slow(delay) => tokio::time::sleep(delay).await,
             Fault::None | Fault::LoseReply | Fault::Kill(_) | Fault::Truncate(_) => {}
         }
         let response = self.upstream.send(request.map(Into::into)).await?;

@@ -25,10 +25,12 @@ pub async fn until(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
     eventually(async || holds().then_some(()).with_context(|| format!("not yet: {what}"))).await
 }
 
-/// The time of day, plus whatever a paused clock has skipped.
+/// The time of day by tokio's clock, which may be paused. On each thread it begins at a whole second, so that the same
+/// steps are always rounded in the same way.
 pub fn now() -> Timestamp {
-    Timestamp::now()
-        + Instant::now()
-            .into_std()
-            .saturating_duration_since(std::time::Instant::now())
+    thread_local! {
+        static ORIGIN: (Timestamp, Instant) =
+            (Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(), Instant::now());
+    }
+    ORIGIN.with(|(time, instant)| *time + instant.elapsed())
 }

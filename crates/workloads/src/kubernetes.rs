@@ -16,11 +16,11 @@ mod entry;
 mod members;
 mod observe;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use taskaction_cluster::{Key, WatchError, WatchErrorKind};
-use taskaction_lifecycle::{Cause, Fault, Report, Run, Stage, Workload, slots::LiveWork};
+use taskaction_lifecycle::{Cause, Fault, Report, Run, Stage, Workload, admission::LiveWork};
 use taskaction_plugin::{Environment, Plugin, Task, Watches, Work};
 
 use self::{driver::Driver, drivers::Drivers};
@@ -31,14 +31,14 @@ pub struct KubernetesPlugin {
     runs_resources: bool,
     allowed: Vec<AllowedKind>,
     /// By the name of the target.
-    targets: HashMap<String, Arc<Drivers>>,
+    targets: BTreeMap<String, Arc<Drivers>>,
 }
 
 impl KubernetesPlugin {
     /// The plugins `pod` and `resource`. They share their caches, and differ in their label in metrics.
     pub fn pair(environment: &Environment, grace: StartGrace, allowed: &[AllowedKind]) -> [Self; 2] {
         let sites = environment.sites.iter();
-        let targets: HashMap<_, _> = sites
+        let targets: BTreeMap<_, _> = sites
             .map(|site| {
                 (
                     site.target.name.clone(),
@@ -124,7 +124,7 @@ impl Plugin for KubernetesPlugin {
     }
 
     fn precheck(&self, task: &Task, run: &Run) -> Result<(), Fault> {
-        self.driver_to_launch(task, run)?.precheck(&task.action, run)
+        self.driver_to_launch(task, run)?.precheck(&task.action)
     }
 
     /// One of the pair answers for the caches that both share.
@@ -169,6 +169,21 @@ impl Watches for KubernetesPlugin {
         }
     }
 
+    fn fall_behind(&self) {
+        self.targets.values().for_each(Drivers::fall_behind);
+    }
+
+    async fn caught_up(&self, target: &str) {
+        if let Some(drivers) = self.targets.get(target) {
+            drivers.caught_up().await;
+        }
+    }
+
+    /// An object has its rules in an annotation.
+    fn needs_manifest(&self) -> bool {
+        false
+    }
+
     fn watch_error(&self, target: &str) -> Option<WatchError> {
         let drivers = self.targets.get(target)?;
         // Any tenant can name an allowed kind whose CRD is not installed.
@@ -201,13 +216,5 @@ impl Watches for KubernetesPlugin {
             driver.adopt(task).await?;
         }
         Ok(())
-    }
-
-    fn forget(&self, action: &Key) {
-        for Drivers { client, .. } in self.targets.values().map(AsRef::as_ref) {
-            if let Ok(namespace) = client.target.namespace_for(&action.namespace) {
-                client.admission_queue.forget(namespace, action);
-            }
-        }
     }
 }

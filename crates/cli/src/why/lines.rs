@@ -1,21 +1,24 @@
 //! The order in which a namespace's waiting actions will start, as their specs and statuses show it.
 
-use std::{collections::HashMap, fmt};
+use std::{collections::HashMap, fmt, time::Instant};
 
 use kube::{ResourceExt, api::ListParams};
 use serde::Serialize;
-use taskaction_api::TaskAction;
-use taskaction_lifecycle::{Cause, Rank, slots::holds_by_status};
+use taskaction_api::{Key, TaskAction, Timestamp};
+use taskaction_lifecycle::{
+    Action, Cause, Limits, Snapshot, TargetChoice,
+    admission::{self, Admission, Claims, Destination},
+};
 
 use crate::session::Session;
 
 const HOLDERS_SHOWN: usize = 5;
 
-/// Each map is by what the actions wait for.
+/// The operator's own admission, built from the same claims that a new leader would find.
 #[derive(Default)]
 pub struct Lines {
-    waiters: HashMap<String, Vec<(Rank, String)>>,
-    holders: HashMap<String, Vec<String>>,
+    admission: Admission,
+    places: HashMap<Key, admission::Place>,
 }
 
 #[derive(Clone, Serialize)]
@@ -31,77 +34,89 @@ pub struct Place {
 impl Lines {
     /// It makes a request only if one of `actions` is in a line. Without the right to list, there are no places.
     pub async fn of(session: &Session, actions: &[TaskAction]) -> Self {
-        let mut lines = Self::default();
-        if actions.iter().any(|action| line_of(action).is_some()) {
-            let add = |object: taskaction_cluster::RawObject| {
-                let Ok(action) = object.parse::<TaskAction>() else {
-                    return;
-                };
-                if let Some((line, entry)) = line_of(&action) {
-                    lines.waiters.entry(line).or_default().push(entry);
-                }
-                if let Some((concurrency, status)) =
-                    action.spec.concurrency.as_ref().zip(action.status.as_ref())
-                    && holds_by_status(status, &concurrency.key)
-                {
-                    lines
-                        .holders
-                        .entry(line_for(&concurrency.key))
-                        .or_default()
-                        .push(action.name_any());
-                }
-            };
-            if session
+        let mut found = Vec::new();
+        let add = |object: taskaction_cluster::RawObject| {
+            found.extend(
+                object
+                    .parse()
+                    .ok()
+                    .map(|action| (object.key(), claims_of(action))),
+            );
+        };
+        let all = ListParams::default();
+        if !actions.iter().any(is_in_a_line)
+            || session
                 .actions
-                .for_each(&session.namespace, &ListParams::default(), add)
+                .for_each(&session.namespace, &all, add)
                 .await
                 .is_err()
-            {
-                return Self::default();
-            }
+        {
+            return Self::default();
         }
-        lines.waiters.values_mut().for_each(|line| line.sort());
-        lines
+        let locate = |action: &Key, target: &str| {
+            let there = Destination {
+                target: target.into(),
+                namespace: action.namespace.clone(),
+            };
+            Some((there, true))
+        };
+        let mut admission = Admission::default();
+        // Only the operator sees the workloads, so this view is never complete, and grants nothing.
+        admission.restore(found, |_| false, locate, Instant::now());
+        Self {
+            places: admission.places(),
+            admission,
+        }
     }
 
     pub fn place_of(&self, action: &TaskAction) -> Option<Place> {
-        let (line, entry) = line_of(action)?;
-        let entries = self.waiters.get(&line)?;
+        let key = Key::new(action.namespace()?, action.name_any());
+        let place = self.places.get(&key).filter(|_| is_in_a_line(action))?;
+        let concurrency_key = place.concurrency_key.as_deref();
+        let holders = concurrency_key
+            .into_iter()
+            .flat_map(|it| self.admission.holders(&key.namespace, it));
         Some(Place {
-            position: entries.binary_search(&entry).ok()? + 1,
-            length: entries.len(),
-            holders: self.holders.get(&line).cloned().unwrap_or_default(),
-            line,
+            position: place.position,
+            length: place.length,
+            line: concurrency_key.map_or("quota".to_owned(), |it| format!("the concurrency key {it}")),
+            holders: holders.map(|holder| holder.name.to_string()).collect(),
         })
     }
 }
 
-fn line_for(concurrency_key: &str) -> String {
-    format!("the concurrency key {concurrency_key}")
+fn is_in_a_line(action: &TaskAction) -> bool {
+    let waiting = action.status.as_ref().and_then(|status| status.waiting.as_ref());
+    waiting.is_some_and(|it| matches!(Cause::named(&it.cause), Cause::Concurrency | Cause::Quota))
 }
 
-fn line_of(action: &TaskAction) -> Option<(String, (Rank, String))> {
-    let status = action.status.as_ref()?;
-    let line = match Cause::named(&status.waiting.as_ref()?.cause) {
-        Cause::Concurrency => line_for(&action.spec.concurrency.as_ref()?.key),
-        // The Pods of a workload that exists are not in the operator's line.
-        Cause::Quota
-            if status
-                .attempt_history
-                .last()
-                .is_none_or(|last| last.finished_at.is_some()) =>
-        {
-            "quota".to_owned()
-        }
-        _ => return None,
+fn claims_of(
+    TaskAction {
+        metadata,
+        spec,
+        status,
+    }: TaskAction,
+) -> Claims {
+    let status = status.unwrap_or_default();
+    // The operator's default targets are not known here, but status names those that it has tried.
+    let tried = status.targets_tried.iter().map(|tried| TargetChoice {
+        name: tried.target.clone(),
+        unschedulable_after: None,
+    });
+    let action = Action {
+        uid: metadata.uid.unwrap_or_default(),
+        created_at: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+        deleted_at: metadata.deletion_timestamp.map(|time| time.0),
+        targets: tried.collect(),
+        ..Action::default()
     };
-    Some((
-        line,
-        (
-            Rank::new(action.spec.priority.unwrap_or(0), action.creation_timestamp()?.0),
-            action.name_any(),
-        ),
-    ))
+    let snapshot = Snapshot {
+        now: Timestamp::now(),
+        action: Some(action.with_spec(&spec, &Limits::default())),
+        status: Some(status),
+        ..Snapshot::default()
+    };
+    admission::claims(&snapshot, &[], |_| true)
 }
 
 impl fmt::Display for Place {

@@ -45,6 +45,9 @@ pub struct WatchHealth {
 
 struct Signs {
     listed: bool,
+    /// The resource version of the last event or, if that is later, the one from which the watch began.
+    position: String,
+    behind_since: Option<Instant>,
     heard_at: Instant,
     failing: Option<(Instant, String, WatchErrorKind)>,
 }
@@ -53,6 +56,8 @@ impl WatchHealth {
     pub fn new(watch_timeout: Duration, changes: watch::Sender<()>) -> Self {
         let state = Mutex::new(Signs {
             listed: false,
+            position: String::new(),
+            behind_since: None,
             heard_at: Instant::now(),
             failing: None,
         });
@@ -77,8 +82,36 @@ impl WatchHealth {
         }
     }
 
-    pub fn listed(&self) {
+    /// A list that `began` at this time has ended.
+    pub fn listed(&self, began: Instant) {
         self.state.lock().listed = true;
+        self.caught_up_with(began);
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.state.lock().listed
+    }
+
+    pub fn position(&self) -> String {
+        self.state.lock().position.clone()
+    }
+
+    pub fn set_position(&self, version: &str) {
+        version.clone_into(&mut self.state.lock().position);
+    }
+
+    pub fn fall_behind(&self) {
+        self.state.lock().behind_since = Some(Instant::now());
+        self.changes.send_replace(());
+    }
+
+    pub fn behind_since(&self) -> Option<Instant> {
+        self.state.lock().behind_since
+    }
+
+    /// The cache shows everything that had happened by `time`.
+    pub fn caught_up_with(&self, time: Instant) {
+        self.state.lock().behind_since.take_if(|since| *since <= time);
         self.changes.send_replace(());
     }
 
@@ -134,9 +167,9 @@ impl WatchHealth {
         })
     }
 
-    /// Whether the cache can be trusted: it has been listed, and the watch works or has only just failed.
+    /// Whether the cache can be trusted: it has been listed, is not behind, and the watch works or has only just failed.
     pub fn is_current(&self) -> bool {
-        !self.is_broken() && self.state.lock().listed
+        !self.is_broken() && self.is_listed() && self.behind_since().is_none()
     }
 
     pub fn is_broken(&self) -> bool {

@@ -73,7 +73,9 @@ impl Interceptor {
     /// A restore breaks every watch, so it is looked for after each watch that did not end at its timeout.
     async fn watch(&self, request: Request<Body>) -> Answer {
         let mut parameters = request.uri().query().unwrap_or_default().split('&');
-        let ours = parameters.find_map(|pair| pair.strip_prefix("resourceVersion=")?.parse().ok());
+        let position = parameters.find_map(|pair| pair.strip_prefix("resourceVersion="));
+        self.health.set_position(position.unwrap_or_default());
+        let ours = position.and_then(|version| version.parse().ok());
         let last_lasted = self
             .watch_began
             .lock()
@@ -96,6 +98,7 @@ impl Interceptor {
             && last_lasted.is_some_and(|it| it.abs_diff(self.options.watch_timeout) > TIMEOUT_TOLERANCE)
         {
             tokio::select! {
+                biased;
                 Some(_) = frames.as_mut().peek() => {}
                 checked = async { sleep(SUSPICIOUS_SILENCE).await; self.check_for_restore(ours).await } => checked?,
             }

@@ -9,7 +9,9 @@ use kube_runtime::watcher::{self, Event, watcher};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{CacheOptions, Cached, Contents, WatchErrorKind, WatchHealth, interceptor::Interceptor};
+use super::{
+    CacheOptions, Cached, Contents, WatchErrorKind, WatchHealth, catch_up::CatchUp, interceptor::Interceptor,
+};
 use crate::{Collection, Key, RawObject, RequestError, describe};
 
 const RETRY: ExponentialBuilder = ExponentialBuilder::new()
@@ -28,8 +30,15 @@ pub struct Reflector<T> {
 
 impl<T: Cached> Reflector<T> {
     pub async fn run(self: Arc<Self>, collection: Collection, options: CacheOptions) {
+        let catch_up = CatchUp {
+            collection: &collection,
+            namespace: self.namespace.as_deref().unwrap_or_default(),
+            options: &options,
+            health: &self.health,
+        };
         tokio::join!(
-            self.follow(collection, options),
+            self.follow(collection.clone(), options.clone()),
+            catch_up.whenever_behind(self.contents.health_changes.subscribe()),
             self.announce_outages(),
             self.expire_unwatched()
         );
@@ -82,12 +91,15 @@ impl<T: Cached> Reflector<T> {
     }
 
     fn take_in(&self, event: Event<RawObject>) {
+        if let Event::Apply(object) | Event::Delete(object) = &event {
+            self.health.set_position(object.resource_version());
+        }
         match event {
             Event::Init => *self.list_began.lock() = Instant::now(),
             Event::InitApply(object) => self.apply_listed(&object),
             Event::InitDone => {
-                self.health.listed();
                 let began = *self.list_began.lock();
+                self.health.listed(began);
                 let gone = self
                     .contents
                     .store
@@ -140,6 +152,7 @@ impl<T: Cached> Reflector<T> {
         let mut was_broken = false;
         loop {
             tokio::select! {
+                biased;
                 _ = changes.changed() => {}
                 () = sleep_until(self.health.broken_at()), if !was_broken => {}
             }
@@ -165,6 +178,9 @@ impl<T: Cached> Reflector<T> {
     }
 
     fn announce(&self, changed: impl IntoIterator<Item = (Key, Arc<T>)>) {
+        // A fixed order lets a simulation be replayed.
+        let mut changed: Vec<_> = changed.into_iter().collect();
+        changed.sort_unstable_by(|(left, _), (right, _)| left.cmp(right));
         for (key, value) in changed {
             (self.contents.on_change)(&key, &value);
         }

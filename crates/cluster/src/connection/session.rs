@@ -9,7 +9,6 @@ use kube::{
     Client,
     client::{AuthError, Body},
 };
-use tokio::time::Instant;
 
 use super::{ConnectionOptions, is_stream, login, refusal, transport};
 use crate::{Credentials, Fence, KubeconfigError, RequestError, describe, error::too_large};
@@ -84,7 +83,8 @@ impl Session {
         request: Request<Body>,
         fence: Option<&Fence>,
     ) -> Result<Response<Body>, RequestError> {
-        if fence.is_some_and(|fence| fence.deadline() <= Instant::now()) {
+        let is_stream = is_stream(&request);
+        if !is_stream && fence.is_some_and(|fence| !fence.is_open()) {
             return Err(RequestError::Fenced);
         }
         let unreachable = |error| RequestError::Unreachable {
@@ -92,7 +92,6 @@ impl Session {
             why: explain(&error),
             connected: !failed_before_sending(&error),
         };
-        let is_stream = is_stream(&request);
         let response = self.client.send(request).await.map_err(unreachable)?;
         let code = response.status();
         if code.is_redirection() {

@@ -1,5 +1,3 @@
-use taskaction_api::Timestamp;
-
 use super::*;
 
 fn state(limit: usize, keys: &str) -> Schedule {
@@ -73,12 +71,7 @@ fn a_large_action_that_launches_or_is_slow_lets_the_next_be_served() {
     "a1 a2 a3".split(' ').for_each(|name| queue.add_large(&key(name)));
     let served = || drain(&mut queue.state.lock(), now);
     assert_eq!(served(), "a1");
-    let lane = LaneId {
-        namespace: "a".into(),
-        target: "local".into(),
-        is_serial: true,
-    };
-    assert!(queue.may_launch(&key("a1"), lane, Rank::new(0, Timestamp::UNIX_EPOCH)));
+    queue.mark_launching(&key("a1"));
     assert_eq!(served(), "a2");
     queue.mark_slow(&key("a2"));
     assert_eq!(served(), "a3");
@@ -154,5 +147,20 @@ fn the_latest_timer_replaces_the_last() {
     assert_eq!(
         (drain(&mut state, at(8)), drain(&mut state, at(9))),
         (String::new(), "a1".to_owned())
+    );
+}
+
+#[test]
+fn the_backlog_gives_way_to_changes_and_is_not_starved_by_them() {
+    let mut state = state(1, "a0 a1 a2 a3 a4 a5 a6 a7 a8 a9");
+    state.backlog = vec![(key("b1"), false), (key("b0"), false)];
+    let served = std::iter::from_fn(|| {
+        let key = state.take(Instant::now())?;
+        state.done(&key, None, false);
+        Some(key.name)
+    });
+    assert_eq!(
+        served.collect::<Vec<_>>().join(" "),
+        "a0 a1 a2 a3 a4 a5 a6 a7 a8 b0 a9 b1"
     );
 }

@@ -1,16 +1,20 @@
 //! Carries out the effects of a plan.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::time::Duration;
 
 use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp, WORKLOADS_FINALIZER};
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{Cause, Cleanup, Effect, Fault, Observation, Question, Run, StatusWrite, after};
-use taskaction_plugin::fault;
+use taskaction_lifecycle::{
+    Cause, Cleanup, Effect, Fault, Observation, Question, Run, StatusWrite, admission::Lane,
+};
+use taskaction_plugin::{Plugin, Task, fault};
 use taskaction_sinks::Notice;
 use tokio::time::Instant;
 
 use super::{Flow, Reconcile, now};
-use crate::queue::LaneId;
+
+/// An action that waits for its turn is woken when that comes. Its own timer is only a safeguard.
+const TURN_RECHECK: Duration = Duration::from_mins(10);
 
 impl Reconcile<'_> {
     pub async fn execute(&mut self, effect: Effect) -> Flow {
@@ -56,7 +60,7 @@ impl Reconcile<'_> {
         let answer = match (&self.task, question) {
             (None, _) => return Flow::Stop,
             (Some(Ok((task, _))), Question::Precheck)
-                if task.action.stores_handle && self.reconciler.is_stopping.load(Ordering::Relaxed) =>
+                if task.action.stores_handle && self.reconciler.term.lock().is_stopping =>
             {
                 return Flow::Stop;
             }
@@ -68,46 +72,64 @@ impl Reconcile<'_> {
                     Observation::Unreadable(fault)
                 }
             },
-            (Some(Ok((task, plugin))), Question::Precheck) => match plugin.precheck(task, run) {
-                Ok(()) => Observation::Absent,
-                Err(fault) => Observation::Refused(fault.with_nothing_created()),
-            },
-            (Some(Ok((task, plugin))), Question::Launch) => {
-                let lane = LaneId {
-                    namespace: self.key.namespace.clone(),
-                    target: run.target.as_str().into(),
-                    is_serial: self.version.as_ref().is_some_and(|action| action.is_large)
-                        || self.has_waited_for_quota_before_us(),
-                };
-                if self
-                    .reconciler
-                    .queue
-                    .may_launch(self.key, lane, task.action.rank())
+            (Some(Ok((task, plugin))), Question::Precheck) => {
+                match plugin
+                    .precheck(task, run)
+                    .and_then(|()| self.turn_to_announce(task, *plugin, run))
                 {
-                    plugin
-                        .launch(task, run)
-                        .await
-                        .map_or_else(Observation::Refused, Observation::Seen)
-                } else {
-                    Observation::NoTurn
+                    Ok(()) => Observation::Absent,
+                    Err(fault) => Observation::Refused(fault.with_nothing_created()),
                 }
             }
+            (Some(Ok((task, plugin))), Question::Launch)
+                if self.request_turn(task, self.lane(task, *plugin, run)) =>
+            {
+                self.reconciler.queue.mark_launching(self.key);
+                let launched = plugin.launch(task, run).await;
+                launched.map_or_else(Observation::Refused, Observation::Seen)
+            }
+            (Some(Ok(_)), Question::Launch) => Observation::NoTurn,
         };
         self.take_workloads();
         self.snapshot.answer(answer, now());
         Flow::DecideAgain
     }
 
-    /// We have not seen what those need, so they go in order and one at a time, lest a later one take the room.
-    fn has_waited_for_quota_before_us(&self) -> bool {
-        let waiting = self
-            .snapshot
-            .status
-            .as_ref()
-            .and_then(|status| status.waiting.as_ref());
-        waiting.is_some_and(|it| {
-            it.cause == Cause::Quota.name() && after(it.since.0, self.snapshot.uptime) < self.snapshot.now
-        })
+    /// A create that cannot be repeated is announced only when it can be sent at once, so that a stop can finish it.
+    fn turn_to_announce(&self, task: &Task, plugin: &dyn Plugin, run: &Run) -> Result<(), Fault> {
+        if !task.action.stores_handle || self.snapshot.has_announced_a_create() {
+            return Ok(());
+        }
+        let lane = self.lane(task, plugin, run);
+        if self.request_turn(task, lane.clone()) {
+            return Ok(());
+        }
+        let name = if let Lane::Service(name) = &lane {
+            name
+        } else {
+            plugin.name()
+        };
+        Err(Fault::wait(
+            Cause::Throttled,
+            TURN_RECHECK,
+            format!("{name} is busy creating other jobs"),
+        ))
+    }
+
+    fn lane(&self, task: &Task, plugin: &dyn Plugin, run: &Run) -> Lane {
+        let target = run.target.as_str().into();
+        match plugin.external_jobs(task).and_then(|jobs| jobs.service(task)) {
+            Some(service) => Lane::Service(service.into()),
+            None if self.version.as_ref().is_some_and(|it| it.is_large) => {
+                Lane::TargetForLargeObjects(target)
+            }
+            None => Lane::Target(target),
+        }
+    }
+
+    fn request_turn(&self, task: &Task, lane: Lane) -> bool {
+        let admission = &self.reconciler.admission;
+        admission.with(|admission, _| admission.request_turn(self.key, lane, task.action.rank()))
     }
 
     async fn store(&mut self, write: StatusWrite) -> Result<Flow, Fault> {
@@ -118,7 +140,7 @@ impl Reconcile<'_> {
             wait_for_sinks,
         } = write;
         if let Some((action, spec)) = self.snapshot.action.as_ref().zip(self.loaded_spec())
-            && let Some(translator) = self.reconciler.actions.translators.of(spec)
+            && let Some(translator) = self.handlers.translators.of(spec)
         {
             translator.amend(action, spec, &mut status, now());
         }
@@ -130,7 +152,7 @@ impl Reconcile<'_> {
             .filter(|_| status.is_final() && !stored.is_final())
         {
             let behind = self
-                .reconciler
+                .handlers
                 .sinks
                 .iter()
                 .filter(|sink| !sink.announce_end(notice))
@@ -142,7 +164,11 @@ impl Reconcile<'_> {
         }
         self.snapshot.memory.draft = None;
         if status.creating.is_some() {
-            self.reconciler.unsettled_creates.lock().insert(self.key.clone());
+            self.reconciler
+                .term
+                .lock()
+                .unsettled_creates
+                .insert(self.key.clone());
         }
         if !self.edit_metadata(&finalizers, &[], Vec::new()).await? || !self.write_status(&status).await? {
             return Ok(Flow::Stop);
@@ -257,7 +283,7 @@ impl Reconcile<'_> {
         deadline: Option<Timestamp>,
         awaits_workloads: bool,
     ) -> Result<Flow, Fault> {
-        let sinks = &self.reconciler.sinks;
+        let sinks = &self.handlers.sinks;
         let status = self.snapshot.status.clone().unwrap_or_default();
         let Some(notice) = self.notice(&status) else {
             for sink in sinks {

@@ -2,14 +2,15 @@
 
 use std::{mem, sync::Arc};
 
-use taskaction_api::TaskActionSpec;
+use taskaction_api::{ResourceWork, TaskActionSpec};
 use taskaction_cluster::Key;
 use taskaction_lifecycle::{Failure, Fault, Snapshot, is_accepted};
-use taskaction_plugin::{Task, Work};
+use taskaction_plugin::{Resource, Task, Work};
 use taskaction_translate::{Spec, decode_part};
 
 use super::{CarryOver, Reconcile, Reconciler, now};
 use crate::{
+    Handlers,
     actions::OmittedTemplate,
     cached::{CachedAction, CachedSpec, OmittedWork},
 };
@@ -21,20 +22,23 @@ pub enum ActionSpec {
 
 impl<'a> Reconcile<'a> {
     /// Makes no request.
-    pub fn from_caches(reconciler: &'a Reconciler, key: &'a Key, mut carried: CarryOver) -> Self {
-        let elsewhere = reconciler
-            .actions
+    pub fn from_caches(
+        reconciler: &'a Reconciler,
+        handlers: &'a Handlers,
+        key: &'a Key,
+        mut carried: CarryOver,
+    ) -> Self {
+        let elsewhere = handlers
             .translators
             .targets
             .all()
             .iter()
             .filter(|it| !it.is_beside_actions());
-        let is_watched = |target| reconciler.is_synced(target) && reconciler.watch_error(target).is_none();
         let snapshot = Snapshot {
             policy: reconciler.policy.clone(),
             now: now(),
             targets_elsewhere: elsewhere
-                .map(|target| (target.name.clone(), is_watched(&target.name)))
+                .map(|target| (target.name.clone(), handlers.is_watched(&target.name)))
                 .collect(),
             may_postpone: carried.errors == 0,
             memory: mem::take(&mut carried.memory),
@@ -42,6 +46,7 @@ impl<'a> Reconcile<'a> {
         };
         let mut reconcile = Self {
             reconciler,
+            handlers,
             key,
             snapshot,
             carried,
@@ -59,8 +64,12 @@ impl<'a> Reconcile<'a> {
 
     /// Adds what takes a request, or what only an action that may go on needs.
     pub async fn load(&mut self) -> Result<(), Fault> {
-        let Reconciler { plugins, sinks, .. } = self.reconciler;
-        let lacks_spec = matches!(self.spec, Some(ActionSpec::Omitted(OmittedWork::Other)));
+        let Handlers { plugins, sinks, .. } = self.handlers;
+        let lacks_spec = match self.spec {
+            Some(ActionSpec::Omitted(OmittedWork::Other)) => true,
+            Some(ActionSpec::Omitted(OmittedWork::Resource(_))) => !self.only_follows_an_object(),
+            _ => false,
+        };
         let sink_needs_spec = |action| sinks.iter().any(|sink| sink.needs_spec(action));
         if self.snapshot.memory.needs_live_read
             || (lacks_spec
@@ -95,7 +104,7 @@ impl<'a> Reconcile<'a> {
                 self.take_workloads();
             }
         }
-        self.update_slot();
+        self.update_claims();
         self.snapshot.begin();
         Ok(())
     }
@@ -115,12 +124,17 @@ impl<'a> Reconcile<'a> {
         if let Some(cached) = &version {
             let (CachedSpec::Whole(json) | CachedSpec::Outline(json, _)) = &cached.spec;
             let spec = Spec::decode(json);
-            let translators = &self.reconciler.actions.translators;
-            self.snapshot.action = Some(translators.configure(cached.to_action(self.key), &spec.fields));
+            let translators = &self.handlers.translators;
+            let mut action = cached.to_action(self.key);
+            // The settings may have changed since it was cached.
+            if matches!(cached.spec, CachedSpec::Whole(_)) {
+                action.name_limit = translators.name_limit(&spec.fields);
+            }
+            self.snapshot.action = Some(translators.configure(action, &spec.fields));
             self.snapshot.status = decode_part("status", &cached.status).ok();
-            self.spec = Some(match cached.spec {
+            self.spec = Some(match &cached.spec {
                 CachedSpec::Whole(_) => ActionSpec::Loaded(Box::new(spec)),
-                CachedSpec::Outline(_, work) => ActionSpec::Omitted(work),
+                CachedSpec::Outline(_, work) => ActionSpec::Omitted(work.clone()),
             });
         }
         self.version = version;
@@ -128,7 +142,7 @@ impl<'a> Reconcile<'a> {
 
     /// Also called after our own requests, whose replies the plugins' caches have taken in.
     pub fn take_workloads(&mut self) {
-        let of_each = self.reconciler.plugins.watches();
+        let of_each = self.handlers.plugins.watches();
         let all = of_each.flat_map(|watches| {
             watches
                 .workloads(self.key)
@@ -158,30 +172,45 @@ impl<'a> Reconcile<'a> {
         has_job || self.snapshot.active().is_some()
     }
 
+    /// Whether the current run has an object that can be followed without its manifest. No launch can follow from
+    /// that in this reconcile, and no adoption.
+    fn only_follows_an_object(&self) -> bool {
+        let (Some(action), Some(status)) = (&self.snapshot.action, self.snapshot.latest_status()) else {
+            return false;
+        };
+        let last = status.attempt_history.last();
+        let current = last.filter(|record| record.finished_at.is_none() || record.stopping);
+        let uid = current.and_then(|record| record.uid.as_ref());
+        let mut workloads = self.snapshot.workloads.iter().zip(&self.watches);
+        self.snapshot.workloads.iter().all(|it| it.belongs_to(action))
+            && workloads.any(|(workload, watches)| Some(&workload.uid) == uid && !watches.needs_manifest())
+    }
+
     fn find_task(&self) -> Option<Result<Task, Failure>> {
-        let actions = &self.reconciler.actions;
+        let translators = &self.handlers.translators;
         let action = self.snapshot.action.clone()?;
         let status = self.snapshot.latest_status()?;
         let is_accepted =
             is_accepted(status) || self.snapshot.workloads.iter().any(|it| it.belongs_to(&action));
-        Some(match self.spec.as_ref()? {
-            ActionSpec::Loaded(spec) => actions.translators.task(action, spec, status, is_accepted),
+        let work = match self.spec.as_ref()? {
+            ActionSpec::Loaded(spec) => return Some(translators.task(action, spec, status, is_accepted)),
             &ActionSpec::Omitted(OmittedWork::PodTemplate { fingerprint }) => {
-                let template = OmittedTemplate {
-                    actions: actions.clone(),
+                Work::Pod(Arc::new(OmittedTemplate {
+                    actions: self.reconciler.actions.clone(),
                     key: action.key(),
                     uid: action.uid.clone(),
                     fingerprint,
-                };
-                let checked = actions.translators.check(&action, is_accepted);
-                checked
-                    .map(|()| Task {
-                        action,
-                        work: Work::Pod(Arc::new(template)),
-                    })
-                    .map_err(Failure::from)
+                }))
             }
+            ActionSpec::Omitted(OmittedWork::Resource(type_meta)) => Work::Resource(Arc::new(Resource {
+                api_version: type_meta.0.clone(),
+                kind: type_meta.1.clone(),
+                spec: ResourceWork::default(),
+                generated: None,
+            })),
             ActionSpec::Omitted(OmittedWork::Other) => return None,
-        })
+        };
+        let checked = translators.check(&action, is_accepted);
+        Some(checked.map(|()| Task { action, work }).map_err(Failure::from))
     }
 }

@@ -121,7 +121,7 @@ impl Reconcile<'_> {
         if let Some(status) = &self.snapshot.status {
             let translator = self
                 .loaded_spec()
-                .and_then(|spec| self.reconciler.actions.translators.of(spec));
+                .and_then(|spec| self.handlers.translators.of(spec));
             if let Some((reason, message)) = translator.and_then(|it| it.warning(action, status)) {
                 tracing::warn!(reason, "{message}");
                 self.warn(reason, &message);

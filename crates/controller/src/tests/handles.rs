@@ -138,7 +138,7 @@ async fn a_cancel_that_fails_is_repeated_with_the_whole_spec_however_large_that_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_clean_stop_loses_none_of_many_slow_creates() {
+async fn a_reload_and_a_clean_stop_lose_none_of_many_slow_creates() {
     let service = Arc::new(Service {
         time_to_create: Duration::from_secs(3),
         ..Service::default()
@@ -155,6 +155,7 @@ async fn a_clean_stop_loses_none_of_many_slow_creates() {
     until("some are being created", || !service.calls.lock().is_empty())
         .await
         .unwrap();
+    rig.replica.as_ref().unwrap().reload().await;
     rig.stop().await;
     let actions = rig.api.list("taskactions");
     let statuses = || actions.iter().map(|action| &action["status"]);

@@ -1,21 +1,15 @@
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use taskaction_api::TaskActionStatus;
-use taskaction_cluster::CacheOptions;
-use taskaction_lifecycle::Policy;
-use taskaction_plugin::{Environment, Plugin};
-use taskaction_targets::{Shared, Target, TargetClient, Targets};
+use taskaction_plugin::Plugin;
 use taskaction_testbed::{
     fake_api::FakeApi,
     spec::manifest,
     wait::{now, until},
 };
-use taskaction_translate::Translators;
-use taskaction_workloads::StartGrace;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{Components, Controller, Metrics, Queue};
+use super::replica::Replica;
 
 /// One action, named `a`, and the controller that runs it.
 #[derive(Default)]
@@ -23,8 +17,7 @@ pub struct Rig {
     pub api: FakeApi,
     pub targets: Vec<&'static str>,
     pub plugin: Option<Arc<dyn Plugin>>,
-    pub controller: Option<AbortOnDropHandle<()>>,
-    pub stop: CancellationToken,
+    pub replica: Option<Replica>,
 }
 
 impl Rig {
@@ -40,66 +33,17 @@ impl Rig {
 
     /// Ends the controller, as a crash would, and starts another.
     pub fn restart(&mut self) {
-        let queue = Arc::new(Queue::new(4));
-        let scope = CacheOptions {
-            namespaces: Vec::new(),
-            labels: None,
-            fields: None,
-            watch_timeout: Duration::from_mins(1),
-        };
-        let shared = Shared {
-            installation: "here".to_owned(),
-            scope: scope.clone(),
-            rules: [].into(),
-            fence: None,
-            wake: queue.waker(),
-        };
-        let targets = Targets::new(
-            self.targets.iter().map(|name| Target::named(name)).collect(),
-            Vec::new(),
-        )
-        .unwrap();
-        let connect = |target: &Target| {
-            Arc::new(TargetClient::with_client(
-                target.clone(),
-                self.api.client(),
-                shared.clone(),
-            ))
-        };
-        let kinds = json!([
-            {"apiVersion": "batch/v1", "kind": "Job"},
-            {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet"},
-            {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"},
-        ]);
-        let kinds: Vec<_> = serde_json::from_value(kinds).unwrap();
-        let environment = Environment {
-            sites: targets.all().iter().map(connect).collect(),
-        };
-        let mut plugins = taskaction_workloads::start(&environment, StartGrace::default(), &kinds);
-        self.plugin.iter().for_each(|plugin| plugins.add(plugin.clone()));
-        let controller = Controller::start(Components {
-            client: self.api.client(),
-            scope,
-            queue,
-            plugins,
-            sinks: Vec::new(),
-            translators: Translators {
-                all: Vec::new(),
-                targets: Arc::new(targets),
-            },
-            policy: Policy::default(),
-            metrics: Arc::new(Metrics::new(&[])),
-        });
-        self.stop = CancellationToken::new();
-        let stop = self.stop.clone();
-        let task = tokio::spawn(async move { controller.run(&stop).await });
-        self.controller = Some(AbortOnDropHandle::new(task));
+        self.replica = Some(Replica::start(
+            &self.api,
+            &self.targets,
+            self.plugin.as_ref(),
+            None,
+        ));
     }
 
     /// Ends the controller as SIGTERM does.
     pub async fn stop(&mut self) {
-        self.stop.cancel();
-        self.controller.take().unwrap().await.unwrap();
+        self.replica.take().unwrap().stop().await;
     }
 
     pub fn edit(&self, spec: &Value) {

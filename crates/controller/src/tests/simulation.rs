@@ -1,7 +1,5 @@
-//! Dozens of actions with mixed features, under seeded crashes, failed requests, edits and deletes.
-//!
-//! A seed fixes the actions, the faults and the controller's jitter. It does not fix the order of hash maps, so a replay
-//! is close and not exact.
+//! Two replicas and dozens of actions with mixed features, under seeded crashes, partitions, late watches, failed
+//! requests, edits and deletes.
 
 mod promises;
 mod world;
@@ -10,18 +8,20 @@ use std::{sync::Arc, time::Duration};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
+use taskaction_plugin::Plugin;
 use taskaction_testbed::{
+    fake_api::FakeApi,
     spec::{Edit, manifest, shell},
     wait::now,
 };
 use tokio::time::sleep;
 
 use self::world::World;
-use super::rig::Rig;
+use super::replica::Replica;
 
 const ACTIONS: usize = 24;
 const TICK: Duration = Duration::from_secs(1);
-const TICKS_WITH_FAULTS: usize = 120;
+const TICKS_WITH_FAULTS: usize = 150;
 const TICKS_TO_END: usize = 1200;
 /// Every action with one of these concurrency keys has the same limit.
 const LIMITS: [(&str, usize); 2] = [("one", 1), ("two", 2)];
@@ -58,9 +58,9 @@ fn any_spec(dice: &mut Rng) -> Value {
 }
 
 /// What a user does to an action, or creates it if there is none.
-fn meddle(rig: &Rig, dice: &mut Rng) {
+fn meddle(api: &FakeApi, dice: &mut Rng) {
     let name = format!("task{}", dice.usize(..ACTIONS));
-    let action = rig.api.get("taskactions", &name);
+    let action = api.get("taskactions", &name);
     let spec = &action["spec"];
     let change = match dice.u8(..8) {
         _ if action.is_null() => manifest(&name, &any_spec(dice)),
@@ -72,67 +72,125 @@ fn meddle(rig: &Rig, dice: &mut Rng) {
         5 | 6 if spec["concurrency"].is_object() => json!({"spec": {"concurrency": any_concurrency(dice)}}),
         _ => json!({"spec": {"priority": dice.i32(-1..3)}}),
     };
-    rig.api.apply("taskactions", &name, &change);
+    api.apply("taskactions", &name, &change);
     // A deleted action often comes straight back, while its Pod is still terminating.
-    if rig.api.get("taskactions", &name).is_null() && dice.bool() {
-        rig.api.apply("taskactions", &name, &manifest(&name, spec));
+    if api.get("taskactions", &name).is_null() && dice.bool() {
+        api.apply("taskactions", &name, &manifest(&name, spec));
     }
 }
 
-async fn simulate(seed: u64) -> Result<(), String> {
+/// A replica, and its own way to the API server.
+struct Seat {
+    connection: FakeApi,
+    replica: Replica,
+}
+
+impl Seat {
+    fn new(world: &Arc<World>, trouble: Trouble, dice: &mut Rng) -> Self {
+        let connection = world.api.connection();
+        world.set_faults(&connection, 10, trouble);
+        world.fail_next_lists(dice.u8(..12));
+        let plugin: Arc<dyn Plugin> = world.clone();
+        let replica = Replica::start(
+            &connection,
+            &["east"],
+            Some(&plugin),
+            Some(dice.u64(..).to_string()),
+        );
+        Self { connection, replica }
+    }
+}
+
+/// What happens to the operator in one tick. It is mostly nothing.
+async fn disturb(world: &Arc<World>, seats: &mut Vec<Seat>, trouble: Trouble, dice: &mut Rng) {
+    let leader = seats.iter().position(|seat| seat.replica.is_leading());
+    let chosen = leader
+        .filter(|_| dice.u8(..4) > 0)
+        .unwrap_or_else(|| dice.usize(..seats.len()));
+    match dice.u8(..60) {
+        0..3 => {
+            let Seat { replica, .. } = seats.remove(chosen);
+            if dice.bool() || !trouble.may_crash {
+                replica.stop().await;
+            } else {
+                drop(replica);
+            }
+            seats.push(Seat::new(world, trouble, dice));
+        }
+        3 => seats[chosen].replica.reload().await,
+        4 if trouble.may_crash && trouble.has_errors => {
+            world.set_faults(&seats[chosen].connection, 100, trouble);
+        }
+        5..8 => {
+            for seat in seats {
+                world.set_faults(&seat.connection, 10, trouble);
+            }
+        }
+        8..14 => {
+            let delay = Duration::from_millis(dice.u64(..6000)) * dice.u32(..2);
+            seats[dice.usize(..2)].connection.set_watch_delay(delay);
+        }
+        _ => {}
+    }
+}
+
+/// Returns every change that the server saw, and the first promise that was broken.
+async fn simulate(seed: u64) -> (String, Result<(), String>) {
     fastrand::seed(seed);
     let mut dice = Rng::with_seed(seed);
     let world = Arc::new(World::new(dice.fork()));
-    let mut rig = Rig {
-        api: world.api.clone(),
-        targets: vec!["east"],
-        plugin: Some(world.clone()),
-        ..Rig::default()
-    };
+    let api = &world.api;
     let trouble = Trouble {
         may_crash: dice.bool(),
         has_errors: dice.u8(..3) > 0,
     };
-    world.set_faults(10, trouble);
-    rig.restart();
+    let mut seats: Vec<_> = (0..2).map(|_| Seat::new(&world, trouble, &mut dice)).collect();
     for _ in 0..ACTIONS {
-        meddle(&rig, &mut dice);
+        meddle(api, &mut dice);
     }
     for _ in 0..TICKS_WITH_FAULTS {
-        if dice.u8(..15) == 0 {
-            if dice.bool() || !trouble.may_crash {
-                rig.stop().await;
-            }
-            world.fail_next_lists(dice.u8(..12));
-            rig.restart();
-        }
+        disturb(&world, &mut seats, trouble, &mut dice).await;
         if dice.bool() {
-            meddle(&rig, &mut dice);
+            meddle(api, &mut dice);
         }
         world.tick();
         sleep(TICK).await;
     }
-    world.set_faults(0, trouble);
-    for action in rig
-        .api
+    for Seat { connection, .. } in &seats {
+        world.set_faults(connection, 0, trouble);
+        connection.set_watch_delay(Duration::ZERO);
+    }
+    for action in api
         .list("taskactions")
         .iter()
         .filter(|it| it["spec"]["suspend"] == true)
     {
         let name = action["metadata"]["name"].as_str().unwrap();
-        rig.api
-            .apply("taskactions", name, &json!({"spec": {"suspend": false}}));
+        api.apply("taskactions", name, &json!({"spec": {"suspend": false}}));
     }
     for _ in 0..TICKS_TO_END {
-        if promises::everything_has_ended(&world.api).is_ok() {
+        if promises::everything_has_ended(api).is_ok() {
             break;
         }
         world.tick();
         sleep(TICK).await;
     }
-    promises::held_throughout(&world.api, trouble)
-        .and_then(|()| promises::everything_has_ended(&world.api))
-        .inspect_err(|_| eprintln!("seed {seed}:\n{}", promises::timeline(&world.api)))
+    let kept = promises::held_throughout(api, trouble).and_then(|()| promises::everything_has_ended(api));
+    (promises::timeline(api), kept)
+}
+
+/// On a thread of its own, which has its own clock and its own random numbers.
+fn run(seed: u64) -> (String, Result<(), String>) {
+    let on_a_paused_clock = move || {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime
+            .enable_time()
+            .start_paused(true)
+            .build()
+            .unwrap()
+            .block_on(simulate(seed))
+    };
+    std::thread::spawn(on_a_paused_clock).join().unwrap()
 }
 
 /// `SEEDS="7 8"` takes the place of the fixed seeds.
@@ -142,14 +200,23 @@ fn the_promises_hold_and_everything_ends_once_the_faults_stop() {
         std::env::var("SEEDS").map(|all| all.split_whitespace().map(|it| it.parse().unwrap()).collect());
     let seeds: Vec<u64> = chosen.unwrap_or_else(|_| (0..12).collect());
     let failure = |seed| {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_time()
-            .start_paused(true)
-            .build()
-            .unwrap();
-        let broken = runtime.block_on(simulate(seed)).err()?;
+        let (timeline, kept) = run(seed);
+        let broken = kept.err()?;
+        eprintln!("seed {seed}:\n{timeline}");
         Some(format!("make simulate SEEDS={seed}: {broken}"))
     };
     let failures: Vec<_> = seeds.into_iter().filter_map(failure).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in [12, 13] {
+        let [(first, _), (second, _)] = [seed; 2].map(run);
+        let difference = first
+            .lines()
+            .zip(second.lines())
+            .find(|(left, right)| left != right);
+        assert!(first == second, "{difference:?}");
+    }
 }

@@ -1,13 +1,13 @@
 //! The calls to one connector, the limits on them, and what their errors mean.
 
-use std::{collections::HashMap, error::Error, sync::Arc, time::Duration};
+use std::{error::Error, time::Duration};
 
 use parking_lot::Mutex;
 use prost::Message;
 use taskaction_api::text;
 use taskaction_lifecycle::{Cause, CreateOutcome, Fault, Verdict};
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit},
+    sync::{Semaphore, SemaphorePermit},
     time::{Instant, sleep_until, timeout},
 };
 use tonic::{
@@ -22,19 +22,12 @@ use crate::messages::connector::{
 };
 use crate::settings::Deployment;
 
-/// Fewer than a namespace's launches, so that a slow connector leaves room for Pods and for other connectors.
-const CREATES_IN_FLIGHT: usize = 4;
-/// A turn is given up after this long, since its action may have ended before its create.
-const RESERVATION: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const REPLY_LIMIT: usize = 10 << 20;
 
 pub struct Endpoint {
     pub settings: Deployment,
     channel: Result<Channel, String>,
-    creates: Arc<Semaphore>,
-    /// By the action's UID.
-    reserved: Mutex<HashMap<String, (OwnedSemaphorePermit, Instant)>>,
     polls: Semaphore,
     between_polls: Duration,
     next_poll: Mutex<Instant>,
@@ -59,8 +52,6 @@ impl Endpoint {
         };
         Self {
             channel: channel().map_err(|error| text::error_chain(&*error)),
-            creates: Arc::new(Semaphore::new(CREATES_IN_FLIGHT)),
-            reserved: Mutex::default(),
             polls: Semaphore::new(workers),
             between_polls,
             next_poll: Mutex::new(Instant::now()),
@@ -70,26 +61,6 @@ impl Endpoint {
 
     pub fn address(&self) -> &str {
         &self.settings.endpoint
-    }
-
-    /// Keeps a turn for the action's create, which status is about to announce.
-    pub fn reserve_turn(&self, action_uid: &str) -> Result<(), Fault> {
-        let turn = self.turn_to_create(action_uid)?;
-        self.reserved
-            .lock()
-            .insert(action_uid.to_owned(), (turn, Instant::now()));
-        Ok(())
-    }
-
-    pub fn turn_to_create(&self, action_uid: &str) -> Result<OwnedSemaphorePermit, Fault> {
-        let mut reserved = self.reserved.lock();
-        let own = reserved.remove(action_uid).map(|(turn, _)| turn);
-        reserved.retain(|_, (_, since)| since.elapsed() < RESERVATION);
-        own.or_else(|| self.creates.clone().try_acquire_owned().ok())
-            .ok_or_else(|| {
-                let busy = format!("the connector {} is busy creating other jobs", self.address());
-                Fault::wait(Cause::Throttled, Duration::from_secs(1), busy).with_nothing_created()
-            })
     }
 
     pub async fn turn_to_poll(&self) -> Option<SemaphorePermit<'_>> {

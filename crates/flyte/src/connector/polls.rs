@@ -14,7 +14,7 @@ use crate::messages::{connector::Resource, core::TaskLog};
 type Answer = Result<Resource, Fault>;
 
 pub struct Polls {
-    by_action: Mutex<HashMap<Key, Poll>>,
+    by_action: Arc<Mutex<HashMap<Key, Poll>>>,
     wake: Waker,
     interval: Duration,
 }
@@ -27,9 +27,10 @@ struct Poll {
 }
 
 impl Polls {
-    pub fn new(wake: Waker, interval: Duration) -> Self {
+    /// It shares the answers, and the polls in flight, of the `earlier` one.
+    pub fn new(wake: Waker, interval: Duration, earlier: Option<&Self>) -> Self {
         Self {
-            by_action: Mutex::default(),
+            by_action: earlier.map(|it| it.by_action.clone()).unwrap_or_default(),
             wake,
             interval,
         }

@@ -8,8 +8,8 @@ use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp};
 
 use super::finalizers;
 use crate::{
-    Action, Cause, CreateOutcome, Effect, Failure, Memory, Observation, Progress, Question, Report, Run,
-    Snapshot, Stage, State, after, code, current_run,
+    Action, Cause, CreateOutcome, Effect, Failure, Fault, Memory, Observation, Progress, Question, Report,
+    Run, Snapshot, Stage, State, after, code, current_run,
     health::refresh_health,
     is_accepted,
     transition::{Launch, Transition, transition},
@@ -17,6 +17,9 @@ use crate::{
 
 /// How often an action that waits for its turn to launch asks whether its target still answers.
 const TARGET_RECHECK: Duration = Duration::from_secs(2);
+
+/// The API server gives up a create after 34 s, however long its webhooks take.
+const LONGEST_CREATE: Duration = Duration::from_secs(35);
 
 /// The next status, or the effect whose answer is needed to find it.
 pub fn find(
@@ -41,6 +44,9 @@ pub fn find(
     } else {
         return Err(Effect::AddFinalizers(missing).into());
     };
+    if memory.unanswered_at + LONGEST_CREATE <= snapshot.uptime || next.status.is_final() {
+        memory.unanswered_at = Duration::ZERO;
+    }
     refresh_health(&mut next.status, action.generation);
     Ok(next)
 }
@@ -121,6 +127,11 @@ fn follow_answers(
                     ..run.record(time)
                 }));
             }
+            let answer = if action.targets.len() > 1 {
+                unless_still_on_its_way(answer, is_first_create, snapshot.uptime, memory)
+            } else {
+                answer
+            };
             (
                 time,
                 after_create(&run, answer, is_repeatable, is_first_create, memory),
@@ -176,6 +187,31 @@ fn awaiting_turn(next: Transition, from: &TaskActionStatus, recheck_at: Option<T
         wake_at: next.wake_at.into_iter().chain(recheck_at).min(),
         ..next
     }
+}
+
+/// A live read cannot see a create that is still held up in admission. One that got no answer may be, and so may any
+/// that a former leader sent. Until that is impossible, a refusal is no reason to leave the target.
+fn unless_still_on_its_way(
+    answer: Observation,
+    is_first_create: bool,
+    uptime: Duration,
+    memory: &mut Memory,
+) -> Observation {
+    let time_left = (memory.unanswered_at + LONGEST_CREATE).saturating_sub(uptime);
+    let Observation::Refused(fault) = answer else {
+        return answer;
+    };
+    Observation::Refused(match fault.create_outcome {
+        CreateOutcome::Unknown => {
+            memory.unanswered_at = uptime;
+            fault
+        }
+        CreateOutcome::NotCreated if !is_first_create && !time_left.is_zero() => Fault {
+            create_outcome: CreateOutcome::Unknown,
+            ..Fault::wait(Cause::PreviousWorkload, time_left, fault.message)
+        },
+        _ => fault,
+    })
 }
 
 /// The answer to a create, given what we know of earlier creates of the same workload.

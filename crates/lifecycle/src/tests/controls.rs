@@ -6,7 +6,7 @@ use taskaction_api::{Concurrency, ExitCodeAction, ExitCodeRule};
 
 use super::case::{Case, crashed, queued};
 use crate::{
-    Cause, Limits, Observation, Outcome, Report, Snapshot, State, current_run, slots::claims,
+    Cause, Limits, Observation, Outcome, Report, Snapshot, State, admission::claims, current_run,
     transition::Launch,
 };
 
@@ -39,7 +39,7 @@ fn slot(case: &Case) -> &'static str {
         now: case.now,
         ..Snapshot::default()
     };
-    let claims = claims(&snapshot, &[], |_| true);
+    let claims = claims(&snapshot, &[], |_| true).slots;
     match claims.wanted {
         _ if !claims.held.is_empty() => "has one",
         Some(_) => "wants one",

@@ -6,7 +6,7 @@ use serde_json::json;
 use taskaction_cluster::{Cached, Key, RawObject};
 use taskaction_lifecycle::{
     DeletionPolicy, Fault, Origin, Pod, Run, Workload,
-    slots::LiveWork,
+    admission::LiveWork,
     stop::{PATIENCE, StopProgress},
 };
 use taskaction_plugin::fault;

@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use kube::api::ApiResource;
 use serde_json::Value;
 use taskaction_cluster::{Cache, CacheOptions, Cached, Collection, Key, WatchError, WatchErrorKind};
-use taskaction_lifecycle::{Action, Cause, CreateOutcome, DeletionPolicy, Fault, Run, Stage, Verdict};
+use taskaction_lifecycle::{
+    Action, Cause, CreateOutcome, DeletionPolicy, Fault, Run, Stage, Verdict, admission::Destination,
+};
 use taskaction_plugin::{LaunchContext, Purpose, TargetClient, Task, Work, classify_refusal, fault};
 
 use super::entry::{Entry, View};
@@ -117,10 +119,10 @@ impl Driver {
         }))
     }
 
-    pub fn precheck(&self, action: &Action, run: &Run) -> Result<(), Fault> {
-        let namespace = self.key(action, run)?.namespace;
-        self.check(action, &namespace)?;
-        self.client.open_breaker(&namespace).map_or(Ok(()), Err)
+    pub fn precheck(&self, action: &Action) -> Result<(), Fault> {
+        let there = self.client.target.destination(&action.namespace)?;
+        self.check(action, &there)?;
+        self.client.open_breaker(&there.namespace).map_or(Ok(()), Err)
     }
 
     /// Creates the run's object, unless the action must wait for its turn.
@@ -133,10 +135,10 @@ impl Driver {
         {
             return Err(wait);
         }
-        let queue = &self.client.admission_queue;
+        let queue = &self.client.shared.admission;
         let namespace = key.namespace.as_str();
-        queue.update_rank(namespace, action);
-        self.check(action, namespace)?;
+        let there = self.client.target.destination(&action.namespace)?;
+        self.check(action, &there)?;
         let client = self.client.client.clone();
         let context = LaunchContext {
             kind: self.resource.clone(),
@@ -144,12 +146,12 @@ impl Driver {
             client,
         };
         let created = match build::object(work, claim, Purpose::Launch(&context)).await {
-            Ok(object) if queue.must_ask_by_dry_run(namespace, action) => {
+            Ok(object) if queue.with(|admission, _| admission.must_ask_by_dry_run(&there, action)) => {
                 match self.objects.dry_run(namespace, &object).await {
                     Ok(admitted) => {
                         // The dry run has also shown that no object has this name.
                         let admitted = admitted.parse().unwrap_or_default();
-                        let joined = queue.join_if_competing(namespace, action, &admitted, &self.resource);
+                        let joined = queue.join_if_competing(&there, action, &admitted, &self.resource);
                         joined.map_err(Fault::with_nothing_created)?;
                         self.create(task, claim, &key, object).await
                     }
@@ -175,7 +177,7 @@ impl Driver {
             // An earlier create may have worked, before something that the build needs went missing.
             Err(fault) => self.unless_it_exists(task, &key, fault).await,
         };
-        let entry = queue.record(namespace, action, created)?;
+        let entry = queue.record(&there, action, created)?;
         Ok(Found {
             key,
             entry,
@@ -218,17 +220,18 @@ impl Driver {
     }
 
     /// Refuses a create that is known, without a request, to be of no use now.
-    fn check(&self, action: &Action, namespace: &str) -> Result<(), Fault> {
+    fn check(&self, action: &Action, there: &Destination) -> Result<(), Fault> {
         // On another target we launch only what we can watch, because only we can clean it up.
         let unwatched = self
             .cache
-            .watch_error_in(namespace)
+            .watch_error_in(&there.namespace)
             .filter(|_| !self.client.target.is_local());
+        let admission = &self.client.shared.admission;
         self.client
             .outage()
             .or(unwatched.as_ref().map(unwatchable))
-            .map_or(Ok(()), Err)?;
-        self.client.admission_queue.take_turn(namespace, action)
+            .or_else(|| admission.with(|admission, _| admission.standing_refusal(there, action)))
+            .map_or(Ok(()), Err)
     }
 
     async fn create(
@@ -288,11 +291,6 @@ impl Driver {
             // Neither of these means anything until we know who has the name.
             Err(unread) if refusal.verdict == Verdict::Denied || refusal.cause == Cause::NameTaken => {
                 return Err(Fault {
-                    verdict: if unread.cause == Cause::Throttled {
-                        Verdict::Wait
-                    } else {
-                        unread.verdict
-                    },
                     create_outcome: refusal.create_outcome,
                     ..unread
                 });

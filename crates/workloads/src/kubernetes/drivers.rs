@@ -1,7 +1,6 @@
-//! The drivers of one target. Pods are always watched, and any other kind from its first use.
+//! The drivers of one target. Pods are always watched, and any other kind as soon as the target is known to have it.
 
 use std::{
-    collections::HashMap,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -26,51 +25,74 @@ pub struct Drivers {
     pub client: Arc<TargetClient>,
     pub pods: Arc<Driver>,
     pub grace: StartGrace,
-    others: Mutex<HashMap<ApiResource, Arc<Driver>>>,
+    others: Mutex<Vec<Arc<Driver>>>,
+    allowed: Vec<ApiResource>,
     /// For each search: true once its objects are in a cache, or could not be listed.
-    searches: Vec<(watch::Receiver<bool>, AbortOnDropHandle<()>)>,
+    searches: Mutex<Vec<(watch::Receiver<bool>, AbortOnDropHandle<()>)>>,
 }
 
 impl Drivers {
     pub fn start(client: Arc<TargetClient>, grace: StartGrace, allowed: &[AllowedKind]) -> Arc<Self> {
-        Arc::new_cyclic(|this| {
-            let namespaces = &client.scope.namespaces;
-            let mut searches = Vec::new();
-            for namespace in namespaces
-                .iter()
-                .cloned()
-                .chain(namespaces.is_empty().then(String::new))
-            {
-                for kind in allowed {
-                    let (done, is_done) = watch::channel(false);
-                    let search = search(
-                        this.clone(),
-                        client.clone(),
-                        kind.to_resource(),
-                        namespace.clone(),
-                        done,
-                    );
-                    searches.push((is_done, AbortOnDropHandle::new(tokio::spawn(search))));
-                }
-            }
-            let pods = Arc::new(Driver::start(client.clone(), pod::kind(), grace));
-            Self {
-                client,
-                pods,
-                grace,
-                others: Mutex::default(),
-                searches,
-            }
-        })
+        let this = Arc::new(Self {
+            pods: Arc::new(Driver::start(client.clone(), pod::kind(), grace)),
+            client,
+            grace,
+            others: Mutex::default(),
+            allowed: allowed.iter().map(AllowedKind::to_resource).collect(),
+            searches: Mutex::default(),
+        });
+        this.search_unwatched_kinds();
+        this
     }
 
     pub fn of_kind(&self, kind: ApiResource) -> Arc<Driver> {
-        if kind == pod::kind() {
+        if kind == self.pods.resource {
             return self.pods.clone();
         }
-        let start =
-            |kind: &ApiResource| Arc::new(Driver::start(self.client.clone(), kind.clone(), self.grace));
-        self.others.lock().entry(kind).or_insert_with_key(start).clone()
+        let mut others = self.others.lock();
+        let known = others.iter().find(|driver| driver.resource == kind).cloned();
+        known.unwrap_or_else(|| {
+            let driver = Arc::new(Driver::start(self.client.clone(), kind, self.grace));
+            others.push(driver.clone());
+            driver
+        })
+    }
+
+    pub fn fall_behind(self: &Arc<Self>) {
+        self.all().iter().for_each(|driver| driver.cache.fall_behind());
+        // A CRD may have been installed, and used by the former leader.
+        self.search_unwatched_kinds();
+    }
+
+    pub async fn caught_up(&self) {
+        for driver in self.all() {
+            driver.cache.caught_up().await;
+        }
+        self.synced().await;
+    }
+
+    fn search_unwatched_kinds(self: &Arc<Self>) {
+        let watched = self.all();
+        let namespaces = &self.client.scope.namespaces;
+        let scopes = namespaces
+            .iter()
+            .cloned()
+            .chain(namespaces.is_empty().then(String::new));
+        let mut searches = Vec::new();
+        for namespace in scopes {
+            for kind in (self.allowed.iter()).filter(|kind| watched.iter().all(|it| it.resource != **kind)) {
+                let (done, is_done) = watch::channel(false);
+                let search = search(
+                    Arc::downgrade(self),
+                    self.client.clone(),
+                    kind.clone(),
+                    namespace.clone(),
+                    done,
+                );
+                searches.push((is_done, AbortOnDropHandle::new(tokio::spawn(search))));
+            }
+        }
+        *self.searches.lock() = searches;
     }
 
     /// The driver for a kind that the settings no longer describe. The API server knows its plural.
@@ -90,7 +112,7 @@ impl Drivers {
     }
 
     pub fn all(&self) -> Vec<Arc<Driver>> {
-        self.others.lock().values().chain([&self.pods]).cloned().collect()
+        self.others.lock().iter().chain([&self.pods]).cloned().collect()
     }
 
     /// Whether the Pods of this namespace's actions are all in the cache. An empty `namespace` stands for all.
@@ -104,15 +126,21 @@ impl Drivers {
 
     pub async fn synced(&self) {
         self.pods.cache.synced().await;
-        for (is_done, _) in &self.searches {
+        let searches: Vec<_> = self
+            .searches
+            .lock()
+            .iter()
+            .map(|(is_done, _)| is_done.clone())
+            .collect();
+        for mut is_done in searches {
             // An error means that the search has ended, which is as good.
-            let _ = is_done.clone().wait_for(|is_done| *is_done).await;
+            let _ = is_done.wait_for(|is_done| *is_done).await;
         }
     }
 }
 
-/// Looks for objects of one kind that an earlier leader created. They may need cleanup even if no action
-/// uses that kind again.
+/// Watches a kind if the target has it, and lets us list it. The objects of another leader may need cleanup even if no
+/// action uses that kind again.
 async fn search(
     drivers: Weak<Drivers>,
     client: Arc<TargetClient>,
@@ -123,9 +151,9 @@ async fn search(
     let params =
         ListParams::default().labels(&ownership::selector(&client.target, &client.shared.installation));
     let objects = Collection::new(client.client.clone(), kind.clone());
-    let is_in_use = loop {
+    let is_served = loop {
         match objects.has_any(&namespace, &params).await {
-            Ok(has_any) => break has_any,
+            Ok(_) => break true,
             Err(kube::Error::Api(refusal)) if matches!(refusal.code, 403 | 404) => break false,
             Err(_) => drop(done.send_replace(true)),
         }
@@ -133,7 +161,7 @@ async fn search(
     };
     if let Some(driver) = drivers
         .upgrade()
-        .filter(|_| is_in_use)
+        .filter(|_| is_served)
         .map(|drivers| drivers.of_kind(kind))
     {
         driver.cache.synced().await;

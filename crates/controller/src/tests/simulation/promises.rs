@@ -115,11 +115,14 @@ pub fn everything_has_ended(api: &FakeApi) -> Result<(), String> {
 /// One line for each change that the server saw.
 pub fn timeline(api: &FakeApi) -> String {
     let line = |(version, (resource, before, after)): (usize, &(String, Option<Value>, Option<Value>))| {
-        let object = after.as_ref().or(before.as_ref())?;
+        // An Event's name comes from the real clock.
+        let object = after
+            .as_ref()
+            .or(before.as_ref())
+            .filter(|_| resource != "events")?;
         let facts = [
             "/metadata/name",
             "/metadata/uid",
-            "/metadata/deletionTimestamp",
             "/spec/concurrency/key",
             "/status/admittedUnder",
             "/status/phase",
@@ -127,7 +130,11 @@ pub fn timeline(api: &FakeApi) -> String {
             "/status/waiting/cause",
         ];
         let facts = facts.map(|pointer| text(object, pointer)).join(" ");
-        let gone = if after.is_none() { "is gone" } else { "" };
+        let gone = match after {
+            None => "is gone",
+            Some(it) if it["metadata"]["deletionTimestamp"].is_string() => "is being deleted",
+            Some(_) => "",
+        };
         Some(format!(
             "{version} {resource} {facts} {} {} {gone}\n",
             action_of(object),

@@ -49,14 +49,14 @@ impl World {
         }
     }
 
-    /// Has this percentage of requests fail. The quota is always enforced.
-    pub fn set_faults(&self, percent: u8, trouble: Trouble) {
+    /// Has this percentage of a connection's requests fail. The quota is always enforced.
+    pub fn set_faults(&self, connection: &FakeApi, percent: u8, trouble: Trouble) {
         let (api, mut dice, lists_to_fail) = (
             self.api.clone(),
             self.dice.lock().fork(),
             self.lists_to_fail.clone(),
         );
-        self.api.fail_while(move |request, _| {
+        connection.fail_while(move |request, _| {
             let mut lists_to_fail = lists_to_fail.lock();
             if matches!(request, "LIST pods" | "LIST taskactions") && *lists_to_fail > 0 && dice.bool() {
                 *lists_to_fail -= 1;
@@ -67,6 +67,11 @@ impl World {
                     body: QUOTA_REFUSAL,
                     retry_after: 0,
                 }
+            } else if request.ends_with("leases") && percent < 100 {
+                // Only a partition costs the Lease, so that every other end of a leadership is a stop or a crash.
+                Fault::None
+            } else if request == "POST pods" && percent > 0 && dice.u8(..8) == 0 {
+                Fault::Slow(Duration::from_secs(dice.u64(..4)))
             } else if dice.u8(..100) < percent {
                 [
                     Fault::Refuse(429),

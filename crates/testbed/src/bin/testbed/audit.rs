@@ -51,6 +51,9 @@ impl Audit {
                 && verb != "watch"
                 && resource != "leases"
             {
+                // A list of one object only asks for the resource version.
+                let is_for_version = text("/requestURI").split(['?', '&']).any(|it| it == "limit=1");
+                let verb = if is_for_version { "version of" } else { verb };
                 *requests.counts.entry(format!("{verb} {resource}")).or_default() += 1;
                 requests.last_at = text("/stageTimestamp").parse()?;
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde_json::json;
 use taskaction_api::Timestamp;
 use taskaction_testbed::{
@@ -15,7 +15,7 @@ use crate::{
     audit::Audit,
     bare::BareClient,
     load::{Kind, Load},
-    scale, tenants,
+    quotas, scale, takeover, tenants,
     usage::cpu,
 };
 
@@ -27,13 +27,14 @@ const ROUNDS: usize = 3;
 const SETTLE: Duration = Duration::from_secs(8);
 
 /// `make bench` runs these. `large` takes half an hour, and `flyte` needs Flyte, so they run only when named.
-const PARTS: [&str; 8] = [
+const PARTS: [&str; 9] = [
     "speed",
     "scale",
     "waiters",
     "templates",
     "flyte-memory",
     "tenants",
+    "quotas",
     "strangers",
     "takeover",
 ];
@@ -51,7 +52,8 @@ pub async fn run(only: Option<&str>) -> Result<()> {
             "flyte-memory" => scale::flyte_actions(&cluster().await?).await,
             "tenants" => tenants::run(&cluster().await?).await,
             "strangers" => scale::strangers(&cluster().await?).await,
-            "takeover" => takeover(&cluster().await?).await,
+            "takeover" => takeovers(&cluster().await?).await,
+            "quotas" => quotas::run().await,
             _ => bail!("the parts are {}, large and flyte", PARTS.join(", ")),
         }?;
     }
@@ -184,25 +186,15 @@ pub fn compare(what: &str, samples: [Vec<f64>; 2]) {
     println!("{what:<36}{ours:>10.2}{theirs:>16.2}{:>8.2}", ours / theirs);
 }
 
-async fn takeover(cluster: &Cluster) -> Result<()> {
-    let mut leader = leading(replica(cluster).await?).await?;
+async fn takeovers(cluster: &Cluster) -> Result<()> {
+    let leader = leading(replica(cluster).await?).await?;
     println!();
-    for (what, how, promised) in [("a clean stop", Signal::TERM, 2), ("a kill", Signal::KILL, 20)] {
-        let mut slowest = Duration::ZERO;
-        for _ in 0..ROUNDS {
-            let standby = replica(cluster).await?;
-            // Just after it has looked at the Lease, which is the worst moment.
-            sleep(Duration::from_millis(1100)).await;
-            let began = Instant::now();
-            leader.stop(how).await?;
-            leader = leading(standby).await?;
-            slowest = slowest.max(began.elapsed());
-        }
-        println!("slowest of {ROUNDS} takeovers after {what}: {slowest:.1?}");
-        ensure!(
-            slowest < Duration::from_secs(promised),
-            "the manual promises {promised} s"
-        );
-    }
-    Ok(())
+    takeover::run(
+        cluster,
+        leader,
+        &mut Load::new(cluster, Kind::Action).await?,
+        ROUNDS,
+    )
+    .await
+    .map(drop)
 }

@@ -6,8 +6,10 @@ mod bench;
 mod demo;
 mod flyte;
 mod load;
+mod quotas;
 mod scale;
 mod soak;
+mod takeover;
 mod tenants;
 mod usage;
 

@@ -23,13 +23,14 @@ use crate::{
     audit::Audit,
     bench::{OURS, leading, replica},
     load::{Kind, Load},
-    usage::{cpu, peak_memory},
+    takeover,
+    usage::{at_rest, cpu, peak_memory},
 };
 
-/// Starts `total` actions that keep running, in ten steps. Then it leaves them alone, restarts the operator,
-/// and makes it list again.
+/// Starts `total` actions that keep running, in ten steps. Then it leaves them alone, has a standby take over,
+/// restarts the operator, and makes it list again.
 pub async fn running(cluster: &Cluster, total: u32) -> Result<()> {
-    let mut operator = leading(replica(cluster).await?).await?;
+    let operator = leading(replica(cluster).await?).await?;
     let mut load = Load::new(cluster, Kind::Action).await?;
     let empty = peak_memory(operator.pid)?;
     let step = total / 10;
@@ -55,7 +56,6 @@ pub async fn running(cluster: &Cluster, total: u32) -> Result<()> {
             (memory - empty) * 1024.0 / f64::from(count)
         );
     }
-    drop(load);
     // Longer than a watch request lasts, so that their renewal is included.
     let audit = Audit::from_now(cluster)?;
     let quiet = Duration::from_secs(70);
@@ -64,6 +64,8 @@ pub async fn running(cluster: &Cluster, total: u32) -> Result<()> {
         "requests in {quiet:?} without change, but for watches and the lease: {:?}",
         audit.requests(OURS, None)?.counts
     );
+    let mut operator = takeover::run(cluster, operator, &mut load, 1).await?;
+    drop(load);
     operator.stop(Signal::TERM).await?;
     restart_and_relist(cluster).await
 }
@@ -80,17 +82,11 @@ async fn restart_and_relist(cluster: &Cluster) -> Result<()> {
     let began = Instant::now();
     let operator = Operator::start(&built(OURS)?, &path, &["--leader-elect"]).await?;
     let report = async |what: &str, began: Instant| {
-        let mut used = Duration::MAX;
-        // It is done when it has used next to no CPU for this long.
-        let rest = Duration::from_secs(5);
-        while cpu(operator.pid)?.abs_diff(used) > Duration::from_millis(50) {
-            used = cpu(operator.pid)?;
-            sleep(rest).await;
-        }
+        let rested_at = at_rest(operator.pid).await?;
         operator.answers("/readyz", 200, "ok").await?;
         println!(
             "{what}: at rest within {:.0?}, peak {:.1} MiB, {} requests for actions",
-            began.elapsed().saturating_sub(rest),
+            rested_at - began,
             peak_memory(operator.pid)?,
             proxy
                 .calls()

@@ -3,6 +3,7 @@
 use std::{fs, time::Duration};
 
 use anyhow::{Context, Result};
+use tokio::time::{Instant, sleep};
 
 pub fn cpu(process: u32) -> Result<Duration> {
     let mut nanoseconds = 0;
@@ -21,4 +22,15 @@ pub fn peak_memory(process: u32) -> Result<f64> {
         .find_map(|line| line.strip_prefix("VmHWM:"))
         .context("no VmHWM")?;
     Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
+}
+
+/// Waits until the process has used next to no CPU for a while, and returns when that began.
+pub async fn at_rest(process: u32) -> Result<Instant> {
+    let mut used = Duration::MAX;
+    let mut since = Instant::now();
+    while cpu(process)?.abs_diff(used) > Duration::from_millis(50) {
+        (used, since) = (cpu(process)?, Instant::now());
+        sleep(Duration::from_secs(5)).await;
+    }
+    Ok(since)
 }

@@ -6,12 +6,12 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use taskaction_cluster::Key;
-use taskaction_lifecycle::{Fault, Rank};
-use tokio::time::Instant;
+use taskaction_api::Key;
+
+use crate::{Cause, Fault, Rank};
 
 /// A waiter that has not come back this long after it was woken loses its place, and the room kept for it.
 const TURN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,11 +26,12 @@ const WOKEN_PER_ACCEPTED: usize = 2;
 /// Amounts by the name of the resource, in billionths.
 pub type Amounts = BTreeMap<String, u128>;
 
+/// The ResourceQuotas of one namespace, by name.
+pub type Quotas = HashMap<String, Headroom>;
+
 /// What one ResourceQuota has left.
 #[derive(Clone, Debug, Default)]
 pub struct Headroom {
-    /// With no name. The cache finds a namespace's quotas by it.
-    pub namespace: Key,
     pub version: String,
     pub free: Amounts,
     /// It covers only some of the namespace's Pods.
@@ -61,11 +62,23 @@ struct Line {
 pub struct Waiters {
     in_order: BTreeMap<(Rank, Key), Waiter>,
     rank_of: HashMap<Key, Rank>,
-    lines: HashMap<String, Line>,
-    pub headroom: HashMap<String, Headroom>,
+    lines: BTreeMap<String, Line>,
+    /// When they are to be looked at next.
+    pub due_at: Option<Instant>,
 }
 
 impl Waiter {
+    pub fn new(action_uid: &str, refusal: Fault, needs: Option<(String, Amounts)>, now: Instant) -> Self {
+        Self {
+            action_uid: action_uid.to_owned(),
+            refusal,
+            needs,
+            refused_at: now,
+            woken_at: None,
+            woken_at_version: None,
+        }
+    }
+
     fn line(&self) -> &str {
         self.needs
             .as_ref()
@@ -115,15 +128,17 @@ impl Waiters {
         self.in_order.insert((rank, action), waiter);
     }
 
-    /// Moves a waiter whose priority has been edited.
-    pub fn set_rank(&mut self, action: &Key, rank: Rank) {
+    /// Moves a waiter whose priority has been edited, and returns whether it did.
+    pub fn set_rank(&mut self, action: &Key, rank: Rank) -> bool {
         if let Some(earlier) = self.rank_of.get_mut(action).filter(|earlier| **earlier != rank)
             && let Some(waiter) = self
                 .in_order
                 .remove(&(std::mem::replace(earlier, rank), action.clone()))
         {
             self.in_order.insert((rank, action.clone()), waiter);
+            return true;
         }
+        false
     }
 
     pub fn remove(&mut self, action: &Key) -> Option<Waiter> {
@@ -147,14 +162,24 @@ impl Waiters {
         }
     }
 
-    /// When the next probe is due.
-    pub fn next_probe(&self) -> Option<Instant> {
-        self.lines.values().map(|line| line.probe_at).min()
+    /// When the next probe is due, or a waiter that was woken loses its place.
+    pub fn next_timer(&self) -> Option<Instant> {
+        let woken = self.in_order.values().filter_map(|waiter| waiter.woken_at);
+        let probes = self.lines.values().map(|line| line.probe_at);
+        probes.chain(woken.map(|at| at + TURN_TIMEOUT)).min()
+    }
+
+    /// Those that wait for any quota, in order.
+    pub fn for_a_quota(&self) -> Vec<&Key> {
+        let waiters = self.in_order.iter();
+        waiters
+            .filter_map(|((_, action), waiter)| (waiter.refusal.cause == Cause::Quota).then_some(action))
+            .collect()
     }
 
     /// Returns the waiters that may try now. Room in a quota is kept for them, the first in line first. One that
     /// does not fit is passed only by those of its own priority.
-    pub fn wake_next(&mut self, now: Instant) -> Vec<Key> {
+    pub fn wake_next(&mut self, mut headroom: Quotas, now: Instant) -> Vec<Key> {
         let absent = self
             .in_order
             .iter()
@@ -163,7 +188,6 @@ impl Waiters {
         for action in &woken {
             self.remove(action);
         }
-        let mut headroom = self.headroom.clone();
         // By quota and resource: the highest priority that waits for room there.
         let mut kept_for = HashMap::new();
         for ((rank, action), waiter) in &mut self.in_order {
@@ -244,23 +268,17 @@ impl Headroom {
 #[cfg(test)]
 mod tests {
     use taskaction_api::Timestamp;
-    use taskaction_lifecycle::{Cause, Verdict};
 
     use super::*;
+    use crate::Verdict;
 
     fn waiter(cpus: Option<u128>, now: Instant) -> Waiter {
-        Waiter {
-            action_uid: String::new(),
-            needs: cpus.map(|cpus| ("q".to_owned(), [("cpu".to_owned(), cpus)].into())),
-            refusal: Fault::new(Verdict::Wait, Cause::Rule, ""),
-            refused_at: now,
-            woken_at: None,
-            woken_at_version: None,
-        }
+        let needs = cpus.map(|cpus| ("q".to_owned(), [("cpu".to_owned(), cpus)].into()));
+        Waiter::new("", Fault::new(Verdict::Wait, Cause::Rule, ""), needs, now)
     }
 
-    /// Waiters `a`, `b`, ... with these requests, under a quota with this much free.
-    fn queue(requests: &[Option<u128>], free: u128, now: Instant) -> Waiters {
+    /// Waiters `a`, `b`, ... with these requests.
+    fn queue(requests: &[Option<u128>], now: Instant) -> Waiters {
         let mut queue = Waiters::default();
         for (name, cpus) in ('a'..).zip(requests) {
             queue.insert(
@@ -269,24 +287,22 @@ mod tests {
                 waiter(*cpus, now),
             );
         }
-        queue.headroom.insert(
-            "q".to_owned(),
-            Headroom {
-                namespace: Key::default(),
-                version: "1".to_owned(),
-                free: [("cpu".to_owned(), free)].into(),
-                is_scoped: false,
-            },
-        );
         queue
     }
 
-    fn wake_next(queue: &mut Waiters, now: Instant) -> String {
-        queue
-            .wake_next(now)
+    /// Under a quota with this much free, or with none.
+    fn wake_next(queue: &mut Waiters, free: Option<u128>, now: Instant) -> String {
+        let room = |free| Headroom {
+            version: "1".to_owned(),
+            free: [("cpu".to_owned(), free)].into(),
+            is_scoped: false,
+        };
+        let quotas = free
+            .map(|free| ("q".to_owned(), room(free)))
             .into_iter()
-            .map(|key| key.name.to_string())
-            .collect()
+            .collect();
+        let woken = queue.wake_next(quotas, now);
+        woken.into_iter().map(|key| key.name.to_string()).collect()
     }
 
     fn refuse_again(queue: &mut Waiters, name: &str, now: Instant) {
@@ -302,10 +318,10 @@ mod tests {
     fn wakes_the_oldest_that_fit_and_no_more() {
         let now = Instant::now();
         for (requests, free, woken) in [([1, 1, 1], 0, ""), ([1, 1, 1], 2, "ab"), ([3, 1, 2], 2, "b")] {
-            let mut queue = queue(&requests.map(Some), free, now);
-            assert_eq!(wake_next(&mut queue, now), woken);
+            let mut queue = queue(&requests.map(Some), now);
+            assert_eq!(wake_next(&mut queue, Some(free), now), woken);
             assert_eq!(
-                wake_next(&mut queue, now),
+                wake_next(&mut queue, Some(free), now),
                 "",
                 "those who were woken keep their room"
             );
@@ -316,39 +332,38 @@ mod tests {
     fn room_is_kept_for_a_large_waiter_of_a_higher_priority() {
         let now = Instant::now();
         for (free, woken) in [(2, ""), (3, "a"), (4, "ab")] {
-            let mut queue = queue(&[Some(3), Some(1), Some(1)], free, now);
+            let mut queue = queue(&[Some(3), Some(1), Some(1)], now);
             queue.set_rank(&Key::new("", "a"), Rank::new(1000, Timestamp::UNIX_EPOCH));
-            assert_eq!(wake_next(&mut queue, now), woken);
+            assert_eq!(wake_next(&mut queue, Some(free), now), woken);
         }
     }
 
     #[test]
     fn a_stale_quota_wakes_a_waiter_once() {
         let now = Instant::now();
-        let mut queue = queue(&[Some(1)], 1, now);
-        assert_eq!(wake_next(&mut queue, now), "a");
+        let mut queue = queue(&[Some(1)], now);
+        assert_eq!(wake_next(&mut queue, Some(1), now), "a");
         refuse_again(&mut queue, "a", now);
-        assert_eq!(wake_next(&mut queue, now), "");
-        queue.headroom.clear();
-        assert_eq!(wake_next(&mut queue, now), "a");
+        assert_eq!(wake_next(&mut queue, Some(1), now), "");
+        assert_eq!(wake_next(&mut queue, None, now), "a");
     }
 
     #[test]
     fn a_waiter_that_never_comes_gives_up_its_room() {
         let now = Instant::now();
-        let mut queue = queue(&[Some(1); 2], 1, now);
-        assert_eq!(wake_next(&mut queue, now), "a");
-        assert_eq!(wake_next(&mut queue, now + TURN_TIMEOUT), "ab");
+        let mut queue = queue(&[Some(1); 2], now);
+        assert_eq!(wake_next(&mut queue, Some(1), now), "a");
+        assert_eq!(wake_next(&mut queue, Some(1), now + TURN_TIMEOUT), "ab");
     }
 
     #[test]
     fn a_line_sends_one_probe_at_a_time_however_long_it_is() {
         for (needs, expected) in [(Some(1), "aaa"), (None, "abc")] {
-            let mut queue = queue(&[needs; 20], 0, Instant::now());
+            let mut queue = queue(&[needs; 20], Instant::now());
             let mut probes = String::new();
             for _ in 0..3 {
-                let due = queue.next_probe().unwrap();
-                let probe = wake_next(&mut queue, due);
+                let due = queue.next_timer().unwrap();
+                let probe = wake_next(&mut queue, Some(0), due);
                 refuse_again(&mut queue, &probe, due);
                 probes += &probe;
             }
@@ -359,9 +374,9 @@ mod tests {
     #[test]
     fn each_that_gets_through_an_unwatched_line_is_followed_by_two() {
         let now = Instant::now();
-        let mut queue = queue(&[None; 5], 0, now);
+        let mut queue = queue(&[None; 5], now);
         let first = queue.remove(&Key::new("", "a")).unwrap();
         queue.record_accepted(&first, now);
-        assert_eq!(wake_next(&mut queue, now), "bc");
+        assert_eq!(wake_next(&mut queue, Some(0), now), "bc");
     }
 }

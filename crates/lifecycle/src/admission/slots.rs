@@ -1,33 +1,31 @@
 //! Shares out the slots of each concurrency key.
 //!
-//! This lives in memory, and every claim in it is derived anew after each reconcile. A new leader grants nothing in a
-//! namespace until it has counted all the claims there. That is enough, because an action stores `status.admitted`
-//! before it uses a slot.
-
-mod claims;
+//! A new leader grants nothing in a namespace until it has counted all the claims there. That is enough, because an
+//! action stores `status.admitted` before it uses a slot.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use taskaction_api::Key;
 
-pub use self::claims::{Claims, LiveWork, Slot, Want, claims, holds_by_status};
+use super::{Slot, SlotClaims, Want};
 use crate::Rank;
 
 #[derive(Default)]
 pub struct Slots {
     /// By the action's name: its claims, and whether it has been granted the slot that it wants.
-    claims: HashMap<Key, (Claims, bool)>,
+    claims: HashMap<Key, (SlotClaims, bool)>,
     /// By namespace and concurrency key.
-    lines: HashMap<Key, Line>,
+    lines: BTreeMap<Key, Line>,
     counted_namespaces: HashSet<String>,
     are_all_counted: bool,
 }
 
 #[derive(Default)]
 struct Line {
-    taken: usize,
+    /// The name and the UID of each action that holds a slot, or has been granted one.
+    taken: BTreeSet<(Key, Box<str>)>,
     /// By their limits, since each action applies its own.
-    waiting: BTreeMap<usize, BTreeSet<(Rank, Key)>>,
+    waiting: BTreeMap<usize, BTreeMap<(Rank, Key), Box<str>>>,
 }
 
 impl Slots {
@@ -39,7 +37,7 @@ impl Slots {
     }
 
     /// Replaces the claims under this name, and returns the actions that get a slot as a result.
-    pub fn update(&mut self, action: &Key, claims: Claims) -> Vec<Key> {
+    pub fn update(&mut self, action: &Key, claims: SlotClaims) -> Vec<Key> {
         let changed = self.record(action, claims);
         changed.iter().flat_map(|line| self.grant(line)).collect()
     }
@@ -48,7 +46,7 @@ impl Slots {
     /// for which namespaces they are all there are; for the empty name, it says so of every namespace.
     pub fn restore(
         &mut self,
-        claims: impl IntoIterator<Item = (Key, Claims)>,
+        claims: impl IntoIterator<Item = (Key, SlotClaims)>,
         is_complete: impl Fn(&str) -> bool,
     ) -> Vec<Key> {
         for (action, claims) in claims {
@@ -62,9 +60,29 @@ impl Slots {
         lines.iter().flat_map(|line| self.grant(line)).collect()
     }
 
+    /// Each concurrency key, with those that wait for it, in order.
+    pub fn lines(&self) -> impl Iterator<Item = (&str, Vec<&Key>)> {
+        self.lines.iter().map(|(name, line)| {
+            let waiters: BTreeSet<_> = line.waiting.values().flat_map(BTreeMap::keys).collect();
+            (
+                name.name.as_str(),
+                waiters.into_iter().map(|(_, action)| action).collect(),
+            )
+        })
+    }
+
+    pub fn holders(&self, line: &Key) -> impl Iterator<Item = &Key> + use<'_> {
+        let taken = self.lines.get(line).into_iter().flat_map(|line| &line.taken);
+        taken.map(|(action, _)| action)
+    }
+
+    pub fn into_claimants(self) -> Vec<Key> {
+        self.claims.into_keys().collect()
+    }
+
     /// Returns the lines that have changed.
-    fn record(&mut self, action: &Key, claims: Claims) -> Vec<Key> {
-        let none = Claims::default();
+    fn record(&mut self, action: &Key, claims: SlotClaims) -> Vec<Key> {
+        let none = SlotClaims::default();
         if *self.claims.get(action).map_or(&none, |(old, _)| old) == claims {
             return Vec::new();
         }
@@ -79,10 +97,11 @@ impl Slots {
                 .map(|want| &want.slot);
             for slot in claims.held.iter().chain(granted) {
                 let line = self.lines.entry(line_of(slot)).or_default();
-                line.taken = if is_new {
-                    line.taken + 1
+                let holder = (action.clone(), slot.action_uid.clone());
+                if is_new {
+                    line.taken.insert(holder)
                 } else {
-                    line.taken.saturating_sub(1)
+                    line.taken.remove(&holder)
                 };
                 changed.push(line_of(slot));
             }
@@ -96,7 +115,7 @@ impl Slots {
                     .or_default();
                 let waiter = (*rank, action.clone());
                 if is_new {
-                    waiters.insert(waiter)
+                    waiters.insert(waiter, slot.action_uid.clone())
                 } else {
                     waiters.remove(&waiter)
                 };
@@ -116,7 +135,7 @@ impl Slots {
         };
         let granted: Vec<_> = std::iter::from_fn(|| is_counted.then(|| line.next())?).collect();
         line.waiting.retain(|_, waiters| !waiters.is_empty());
-        if line.taken == 0 && line.waiting.is_empty() {
+        if line.taken.is_empty() && line.waiting.is_empty() {
             self.lines.remove(name);
         }
         for action in &granted {
@@ -133,12 +152,13 @@ impl Line {
     fn next(&mut self) -> Option<Key> {
         let have_room = self
             .waiting
-            .range_mut(self.taken + 1..)
+            .range_mut(self.taken.len() + 1..)
             .map(|(_, waiters)| waiters);
         let first = have_room
             .filter(|waiters| !waiters.is_empty())
-            .min_by_key(|waiters| waiters.first().cloned())?;
-        self.taken += 1;
-        first.pop_first().map(|(_, action)| action)
+            .min_by_key(|waiters| waiters.keys().next().cloned())?;
+        let ((_, action), uid) = first.pop_first()?;
+        self.taken.insert((action.clone(), uid));
+        Some(action)
     }
 }

@@ -1,14 +1,31 @@
-//! Derives what an action needs of the slots from its stored status and its workloads.
+//! Derives what an action holds and wants from its stored status and its workloads.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use taskaction_api::{AttemptRecord, TaskActionStatus};
+use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp};
 
-use crate::{Action, Rank, Snapshot, after};
+use crate::{Action, Cause, Rank, Snapshot, Stage, Verdict, after, current_run};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Claims {
+    pub slots: SlotClaims,
+    /// Present if nothing but admission keeps the action from creating its next workload.
+    pub candidate: Option<Candidate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    pub action_uid: String,
+    pub rank: Rank,
+    /// The slot that it must have first.
+    pub slot: Option<Slot>,
+    /// Each target on which status says that it waits for a quota, and the words of that refusal.
+    pub quota_refusals: Vec<(String, String)>,
+}
 
 /// The claims under one name: those of the action, and of the work that earlier actions of that name have left.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Claims {
+pub struct SlotClaims {
     pub held: BTreeSet<Slot>,
     pub wanted: Option<Want>,
     /// One of the slots is held for work that cannot be seen. That ends with time, and with no event.
@@ -53,7 +70,7 @@ impl Slot {
 }
 
 /// Whether an action that has not ended has, or may create, work under this concurrency key.
-pub fn holds_by_status(status: &TaskActionStatus, concurrency_key: &str) -> bool {
+fn holds_by_status(status: &TaskActionStatus, concurrency_key: &str) -> bool {
     let last = status.attempt_history.last();
     !status.is_final()
         && (status.is_admitted_under(concurrency_key)
@@ -63,9 +80,45 @@ pub fn holds_by_status(status: &TaskActionStatus, concurrency_key: &str) -> bool
 
 /// `is_watched` says whether a target's Pods can be seen.
 pub fn claims(snapshot: &Snapshot, live_work: &[LiveWork], is_watched: impl Fn(&str) -> bool) -> Claims {
+    Claims {
+        slots: slot_claims(snapshot, live_work, is_watched),
+        candidate: candidate(snapshot),
+    }
+}
+
+fn candidate(snapshot: &Snapshot) -> Option<Candidate> {
+    let ((action, _), status) = snapshot.active().zip(snapshot.latest_status())?;
+    if !is_due(action, status, snapshot.now) {
+        return None;
+    }
+    let run = current_run(action, status, &snapshot.policy, snapshot.now);
+    if run.stage != Stage::Unlaunched {
+        return None;
+    }
+    let is_quota = |cause: &str| cause == Cause::Quota.name();
+    let of_the_round = (status.targets_tried.iter())
+        .filter(|tried| is_quota(&tried.cause) && tried.verdict == Verdict::Wait.as_str())
+        .map(|tried| (tried.target.clone(), tried.message.clone()));
+    let of_its_only_target = (status.waiting.as_ref())
+        .filter(|waiting| is_quota(&waiting.cause) && action.targets.len() <= 1)
+        .map(|_| (run.target, status.message().to_owned()));
+    Some(Candidate {
+        action_uid: action.uid.clone(),
+        rank: action.rank(),
+        slot: Slot::of(action),
+        quota_refusals: of_the_round.chain(of_its_only_target).collect(),
+    })
+}
+
+/// It is neither suspended, nor pausing before a retry.
+fn is_due(action: &Action, status: &TaskActionStatus, now: Timestamp) -> bool {
+    !action.suspend && status.next_attempt_at.as_ref().is_none_or(|due| due.0 <= now)
+}
+
+fn slot_claims(snapshot: &Snapshot, live_work: &[LiveWork], is_watched: impl Fn(&str) -> bool) -> SlotClaims {
     let tolerance = snapshot.policy.outage_tolerance;
     let own = snapshot.action.as_ref().and_then(Slot::of);
-    let mut claims = Claims::default();
+    let mut claims = SlotClaims::default();
     for work in live_work
         .iter()
         .filter(|work| work.unseen_for.is_none_or(|time| time < tolerance))
@@ -101,13 +154,7 @@ pub fn claims(snapshot: &Snapshot, live_work: &[LiveWork], is_watched: impl Fn(&
         }
     } else if holds_by_status(status, &slot.concurrency_key) {
         claims.held.insert(slot);
-    } else if !claims.held.contains(&slot)
-        && !action.suspend
-        && status
-            .next_attempt_at
-            .as_ref()
-            .is_none_or(|due| due.0 <= snapshot.now)
-    {
+    } else if !claims.held.contains(&slot) && is_due(action, status, snapshot.now) {
         let limit = action
             .concurrency
             .as_ref()
