@@ -29,7 +29,7 @@ simulate:
 # `make scenarios ONLY=denial` runs the tests whose names contain that word.
 scenarios: build
 	$(TOOLS) && source tests/release/release.sh && need lua weed prometheus && need_promtool && need_releases && \
-	  need_flyte_sdk tests/flyte/requirements.txt && tests/cluster/run tests/scenarios.sh $(ONLY)
+	  need_flyte_sdk tests/flyte/requirements.txt && tests/scenarios.sh $(ONLY)
 
 # Against other projects' real programs, from PATH. `ONLY=word` picks files by name.
 interop: build
@@ -50,6 +50,8 @@ bench soak: release
 ifeq ($(ONLY),flyte)
 	$(TOOLS) && need weed && need_flyte_sdk tests/flyte/requirements.txt && \
 	  tests/cluster/run tests/interop/flyte-control-plane $(BIN)/release/testbed bench flyte
+else ifeq ($(ONLY),nodes)
+	tests/cluster/run --nodes=3 $(BIN)/release/testbed soak nodes
 else
 	$(TOOLS) && need_flyte_sdk tests/flyte/requirements.txt && tests/cluster/run --no-node $(BIN)/release/testbed $@ $(ONLY)
 endif

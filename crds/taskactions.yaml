@@ -174,12 +174,21 @@ spec:
                 - message: "what runs cannot be changed: create a new TaskAction"
                   rule: self == oldSelf
               interruptible:
-                description: "Flyte: whether the run may use interruptible nodes."
+                description: >-
+                  Lets an autoscaler evict the task to remove its node. A Flyte task may then use
+                  interruptible nodes too.
                 nullable: true
                 type: boolean
                 x-kubernetes-validations:
                 - message: "what runs cannot be changed: create a new TaskAction"
                   rule: self == oldSelf
+              maxRelaunches:
+                description: "How often lost work is replaced, up to the administrator's ceiling. Default: the operator's, 20."
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                nullable: true
+                type: integer
               onExitCodes:
                 description: What particular exit codes mean. The first rule that matches wins.
                 items:
@@ -517,6 +526,16 @@ spec:
                         that is cleaned up.
                       nullable: true
                       type: string
+                    hasFinishedShards:
+                      description: >-
+                        Some of its Pods have finished their share of the work, which a new workload
+                        would repeat.
+                      type: boolean
+                    idleSince:
+                      description: Since when none of its Pods has been running. The queueTimeout counts from then.
+                      format: date-time
+                      nullable: true
+                      type: string
                     launch:
                       description: How many workloads the attempt had before this one.
                       format: int32
@@ -524,6 +543,124 @@ spec:
                     launchedAt:
                       description: When it was created.
                       format: date-time
+                      nullable: true
+                      type: string
+                    members:
+                      description: >-
+                        What has happened to its Pods, which their controller may delete. It is removed
+                        once they have stopped.
+                      nullable: true
+                      properties:
+                        failure:
+                          description: The first Pod that failed by itself, until a later Pod does.
+                          nullable: true
+                          properties:
+                            at:
+                              description: When it happened.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            cause:
+                              description: A fixed name for what happened, such as Evicted or NonZeroExit.
+                              type: string
+                            exitCode:
+                              description: The exit code, if the Pod failed by itself.
+                              format: int32
+                              nullable: true
+                              type: integer
+                            message:
+                              description: What happened.
+                              type: string
+                            needsMemory:
+                              additionalProperties:
+                                type: string
+                              description: The memory that onOutOfMemory would give a container, by its name.
+                              type: object
+                            node:
+                              description: The Pod's node.
+                              nullable: true
+                              type: string
+                            pod:
+                              description: The Pod's name.
+                              type: string
+                          type: object
+                        killed:
+                          description: Pods that were killed, and that their controller may count as successes.
+                          items:
+                            description: The end of one Pod of a workload.
+                            properties:
+                              at:
+                                description: When it happened.
+                                format: date-time
+                                nullable: true
+                                type: string
+                              cause:
+                                description: A fixed name for what happened, such as Evicted or NonZeroExit.
+                                type: string
+                              exitCode:
+                                description: The exit code, if the Pod failed by itself.
+                                format: int32
+                                nullable: true
+                                type: integer
+                              message:
+                                description: What happened.
+                                type: string
+                              needsMemory:
+                                additionalProperties:
+                                  type: string
+                                description: The memory that onOutOfMemory would give a container, by its name.
+                                type: object
+                              node:
+                                description: The Pod's node.
+                                nullable: true
+                                type: string
+                              pod:
+                                description: The Pod's name.
+                                type: string
+                            type: object
+                          type: array
+                        loss:
+                          description: The first Pod that was lost, until the workload has recovered from that.
+                          nullable: true
+                          properties:
+                            at:
+                              description: When it happened.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            cause:
+                              description: A fixed name for what happened, such as Evicted or NonZeroExit.
+                              type: string
+                            exitCode:
+                              description: The exit code, if the Pod failed by itself.
+                              format: int32
+                              nullable: true
+                              type: integer
+                            message:
+                              description: What happened.
+                              type: string
+                            needsMemory:
+                              additionalProperties:
+                                type: string
+                              description: The memory that onOutOfMemory would give a container, by its name.
+                              type: object
+                            node:
+                              description: The Pod's node.
+                              nullable: true
+                              type: string
+                            pod:
+                              description: The Pod's name.
+                              type: string
+                          type: object
+                        primaryUid:
+                          description: The UID of the Pod without which the workload cannot go on.
+                          nullable: true
+                          type: string
+                      type: object
+                    node:
+                      description: >-
+                        The node of its Pod. For a workload of several Pods, that of the one which was
+                        lost.
                       nullable: true
                       type: string
                     observedAt:
@@ -545,6 +682,9 @@ spec:
                       description: >-
                         It has finished, but parts of it may still run. The next workload waits for
                         them.
+                      type: boolean
+                    suspended:
+                      description: It is kept, with no Pod running, until its action is resumed.
                       type: boolean
                     suspendedMillis:
                       description: >-

@@ -43,14 +43,12 @@ remove_child_cgroups() {
   done
 }
 
-# Runs inside new namespaces, which have no route out.
+# isolate HOSTNAME [DISK]: runs inside new namespaces, which have no route out. What DISK gets outlasts them.
 isolate() {
-  export NODE_IP=10.244.255.1
-  hostname node-1
+  hostname "$1"
   ip link set lo up
   ip link add node0 up type bridge
   ip addr add "$NODE_IP/32" dev node0
-  ip addr add 10.96.0.1/32 dev node0
   # Without a route, the node itself could not reach a Service.
   ip route add 10.96.0.0/24 dev node0
   sysctl -qw net.ipv4.ip_forward=1
@@ -58,7 +56,12 @@ isolate() {
   umount -Rl /sys/fs/cgroup
   for folder in /run /sys/fs/cgroup /var/log /var/lib/cni /var/lib/kubelet; do
     mkdir -p $folder
-    mount -t tmpfs tmpfs $folder
+    if [[ ${2:-} && $folder == @(/var/log|/var/lib/kubelet) ]]; then
+      mkdir -p "$2$folder"
+      mount --bind "$2$folder" $folder
+    else
+      mount -t tmpfs tmpfs $folder
+    fi
   done
   for controller in "${controllers[@]}"; do
     mkdir "/sys/fs/cgroup/$controller"
@@ -67,22 +70,35 @@ isolate() {
   # containerd reports OOMKilled only if it finds every hierarchy mounted.
   mkdir /sys/fs/cgroup/systemd
   mount -t cgroup -o none,name=systemd cgroup /sys/fs/cgroup/systemd
-  # The kubelet insists on three machine-wide settings; it gets private stand-ins.
-  for setting in kernel/panic=10 kernel/panic_on_oops=1 vm/overcommit_memory=1; do
+  # The kubelet insists on three machine-wide settings, and tells a reboot by the fourth. It gets private stand-ins.
+  for setting in kernel/panic=10 kernel/panic_on_oops=1 vm/overcommit_memory=1 \
+    "kernel/random/boot_id=$(</proc/sys/kernel/random/uuid)"; do
     local key=${setting%=*}
-    echo "${setting#*=}" >"/run/${key#*/}"
-    mount --bind "/run/${key#*/}" "/proc/sys/$key"
+    echo "${setting#*=}" >"/run/${key##*/}"
+    mount --bind "/run/${key##*/}" "/proc/sys/$key"
   done
   mount --make-rshared /
 }
 
-start_node() {
-  local load_image=$1/load-image
+# build_images FOLDER-OF-THESE-SCRIPTS
+build_images() {
   cd "$TESTBED" || exit
-  mkdir -p cni busybox/{bin,tmp}
+  mkdir -p images busybox/{bin,tmp}
+  cp /bin/busybox busybox/bin/
+  busybox/bin/busybox --list | grep -vx busybox | xargs -I{} ln -s busybox busybox/bin/{}
+  printf 'FROM scratch\nCOPY . /\nENV PATH=/bin\n' >busybox.dockerfile
+  "$1/load-image" docker.io/library/busybox:1.35 -f busybox.dockerfile busybox
+  echo 'ENTRYPOINT ["/bin/sleep", "2147483647"]' >>busybox.dockerfile
+  "$1/load-image" testbed.invalid/pause:1 -f busybox.dockerfile busybox
+}
+
+# start_node ADDRESS-OF-COREDNS
+start_node() {
+  cd "$TESTBED" || exit
+  mkdir -p cni
   cat >cni/pods.conflist <<JSON
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
-  "ipam": {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
+  "ipam": {"type": "host-local", "subnet": "$POD_NETWORK", "routes": [{"dst": "0.0.0.0/0"}]}}]}
 JSON
   cat >containerd.toml <<TOML
 version = 2
@@ -108,26 +124,30 @@ evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
 resolvConf: ""
 serializeImagePulls: false
 volumeStatsAggPeriod: 2s
-clusterDNS: [$NODE_IP]
+clusterDNS: [$1]
 clusterDomain: cluster.local
 YAML
   ! kubernetes_has 34 || echo 'featureGates: {ContainerRestartRules: true}' >>kubelet.yaml
+  # With several nodes, one that fails is to be noticed within seconds.
+  [[ ! ${NODES:-} ]] || printf 'nodeLeaseDurationSeconds: 8\nnodeStatusUpdateFrequency: 2s\n' >>kubelet.yaml
   start containerd -c containerd.toml
-  start kube-scheduler --kubeconfig="$KUBECONFIG" --secure-port=0 --leader-elect=false
-  cp /bin/busybox busybox/bin/
-  busybox/bin/busybox --list | grep -vx busybox | xargs -I{} ln -s busybox busybox/bin/{}
   await ctr version
-  printf 'FROM scratch\nCOPY . /\nENV PATH=/bin\n' >busybox.dockerfile
-  "$load_image" docker.io/library/busybox:1.35 -f busybox.dockerfile busybox
-  echo 'ENTRYPOINT ["/bin/sleep", "2147483647"]' >>busybox.dockerfile
-  "$load_image" testbed.invalid/pause:1 -f busybox.dockerfile busybox
-  start kubelet --kubeconfig="$KUBECONFIG" --config=kubelet.yaml --node-ip="$NODE_IP"
-  start_services
-  await kubectl wait --for=condition=Ready node/node-1 --timeout=1s
+  local image
+  for image in images/*; do ctr -n k8s.io images import "$image" >/dev/null; done
+  start_kubelet
+  start_kube_proxy
+  await kubectl wait --for=condition=Ready "node/$(hostname)" --timeout=1s
 }
 
-# Routes Services, and resolves their names. CoreDNS runs on the node, since no image can be pulled.
+start_kubelet() {
+  start kubelet --kubeconfig="$KUBECONFIG" --config=kubelet.yaml --node-ip="$NODE_IP"
+}
+
+# What runs beside the control plane once there are nodes. CoreDNS is no Pod, since no image can be pulled.
 start_services() {
+  cd "$TESTBED" || exit
+  ip addr add 10.96.0.1/32 dev node0
+  start kube-scheduler --kubeconfig="$KUBECONFIG" --secure-port=0 --leader-elect=false
   cat >Corefile <<COREFILE
 cluster.local:53 {
   bind $NODE_IP
@@ -137,6 +157,9 @@ cluster.local:53 {
 }
 COREFILE
   start coredns -conf Corefile
+}
+
+start_kube_proxy() {
   # Masquerading sends replies back through the node, so the bridge needs no netfilter module. The zeros
   # leave the machine-wide connection tracking settings alone.
   start kube-proxy --kubeconfig="$KUBECONFIG" --proxy-mode=iptables --masquerade-all --bind-address="$NODE_IP" \

@@ -97,3 +97,12 @@ start() {
   "$@" >>"$TESTBED/$1.log" 2>&1 </dev/null &
   echo $! >"$TESTBED/$1.pid"
 }
+
+# start_control_plane FOLDER-OF-THESE-SCRIPTS: sets KUBECONFIG, and `control_plane` to its process id.
+start_control_plane() {
+  export KUBECONFIG=$TESTBED/kubeconfig KUBECACHEDIR=$TESTBED/kubectl-cache
+  unset http_proxy https_proxy HTTP_PROXY HTTPS_PROXY KUBERNETES_SERVICE_HOST "${!HELM_KUBE@}"
+  "$1/control-plane" "$TESTBED" &
+  export control_plane=$!
+  await test -e "$TESTBED/ready"
+}

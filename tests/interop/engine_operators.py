@@ -13,7 +13,14 @@ from rig import answers, eventually, kubectl, make_certificate, shell
 
 SPARK_HOME = Path(sysconfig.get_path("purelib"), "pyspark")
 JAVA_HOME = Path(os.environ["FLYTE_SDK"], "lib/jvm")
-PROGRAMS = {"clustered": "jobset", "pytorch": "training-operator", "ray": "kuberay-operator", "spark": "spark-operator"}
+KOPF = str(Path(os.environ["FLYTE_SDK"], "bin/kopf"))
+PROGRAMS = {
+    "dask": KOPF,
+    "clustered": "jobset",
+    "pytorch": "training-operator",
+    "ray": "kuberay-operator",
+    "spark": "spark-operator",
+}
 
 
 def create(*objects):
@@ -114,6 +121,22 @@ def spark_operator(folder, start):
     start(8105, "spark-operator", "controller", "start", *flags.split(), environment=environment)
 
 
+def dask_operator(_folder, start):
+    package = Path(sysconfig.get_path("purelib"), "dask_kubernetes")
+    kubectl(f"apply --server-side -f {package}/operator/deployment/helm/dask-kubernetes-operator/crds")
+    flags = "--standalone --namespace=flyte --liveness=http://127.0.0.1:8106/readyz"
+    start(8106, KOPF, "run", "-m", "dask_kubernetes.operator.controller", *flags.split())
+
+
+STARTERS = {
+    "clustered": job_set,
+    "dask": dask_operator,
+    "pytorch": training_operator,
+    "ray": kuberay,
+    "spark": spark_operator,
+}
+
+
 @contextlib.contextmanager
 def running(engine):
     if not shutil.which(PROGRAMS[engine]):
@@ -129,7 +152,5 @@ def running(engine):
             eventually(lambda: answers(f"http://127.0.0.1:{probe_port}/readyz") or program.poll())
             assert program.poll() is None, folder.with_suffix(".log").read_text()[-3000:]
 
-        {"clustered": job_set, "pytorch": training_operator, "ray": kuberay, "spark": spark_operator}[engine](
-            folder, start
-        )
+        STARTERS[engine](folder, start)
         yield

@@ -91,10 +91,13 @@ def load_image(name, files, entrypoint=None, user=65532):
         shell(REPOSITORY / "tests/cluster/load-image", name, "-f", Path(folder, "Dockerfile"), context)
 
 
-@contextlib.contextmanager
 def our_executor():
-    settings = [f"--config={FLYTE_DIR}/operator.yaml", f"--flyte-config={FLYTE_DIR}/flyte.yaml"]
-    with open(FLYTE_DIR / "operator.log", "a") as log:
+    return operator_with(FLYTE_DIR, f"--config={FLYTE_DIR}/operator.yaml", f"--flyte-config={FLYTE_DIR}/flyte.yaml")
+
+
+@contextlib.contextmanager
+def operator_with(log_folder, *settings):
+    with open(log_folder / "operator.log", "a") as log:
         operator = subprocess.Popen([os.environ["OPERATOR"], "--http-addr=127.0.0.1:8070", *settings], stderr=log)
     try:
         eventually(lambda: answers("http://127.0.0.1:8070/readyz"))

@@ -8,45 +8,35 @@ import contextlib
 import importlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import engine_examples
 import engine_operators
 import flyte
 import pytest
-import yaml
-from engine_operators import JAVA_HOME, SPARK_HOME, create
+from engine_examples import KINDS
+from engine_operators import create
 from flyte.models import ActionPhase
 from flyteidl2.core.tasks_pb2 import TaskTemplate
 from google.protobuf import text_format
 from rig import (
     FLYTE_DIR,
-    HERE,
-    REPOSITORY,
     connect,
     eventually,
     flytes_executor,
     get,
     is_running,
     kubectl,
-    load_image,
     our_executor,
     shell,
     status_of,
 )
 from test_flyte_executor import comparable, differences
 
-IMAGE = "testbed.invalid/engines:1"
-KINDS = {
-    "clustered": ("jobset.x-k8s.io/v1alpha2", "JobSet"),
-    "pytorch": ("kubeflow.org/v1", "PyTorchJob"),
-    "ray": ("ray.io/v1", "RayJob"),
-    "spark": ("sparkoperator.k8s.io/v1beta2", "SparkApplication"),
-}
 # Every pattern here has its reason in docs/engines.md.
-KNOWN_DIFFERENCES = ["*taskaction.flyte.org/*", "*/env/TASKACTION_*"]
+KNOWN_DIFFERENCES = ["*taskaction.flyte.org/*", "*/env/TASKACTION_*", "*karpenter.sh/*", "*safe-to-evict"]
 KNOWN_DIFFERENCES_OF = {
     "ray": [
         "/spec/entrypoint",
@@ -62,30 +52,14 @@ KNOWN_DIFFERENCES_OF = {
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
     connect()
-    kubectl(f"apply --server-side -f {os.environ['ENGINE_CRDS']}")
-    kubectl("wait --for=condition=Established crd --all")
-    kinds = [{"apiVersion": version, "kind": kind} for version, kind in KINDS.values()]
     with open(FLYTE_DIR / "operator.yaml", "a") as settings:
-        settings.write(f"allowedKinds: {json.dumps(kinds)}\n")
-    (FLYTE_DIR / "passwd").write_text("root:x:0:0::/root:/bin/sh\n")
-    files = {
-        "bin/bash": shutil.which("bash"),
-        "entrypoint": HERE / "engine-entrypoint",
-        "etc/passwd": FLYTE_DIR / "passwd",
-    }
-    load_image(IMAGE, files, "/entrypoint", user=0)
+        settings.write(f"allowedKinds: {json.dumps(engine_examples.install())}\n")
     template = get("podtemplate default")
-    spec = template["template"]["spec"]
-    spec["volumes"].append({"name": "spark", "hostPath": {"path": str(SPARK_HOME)}})
-    (container,) = spec["containers"]
-    container["volumeMounts"].append({"name": "spark", "mountPath": "/opt/spark/examples", "subPath": "examples"})
-    variables = {"JAVA_HOME": JAVA_HOME, "SPARK_HOME": SPARK_HOME, "RAY_USAGE_STATS_ENABLED": 0}
-    container["env"] += [{"name": name, "value": str(value)} for name, value in variables.items()]
-    container |= {"imagePullPolicy": "IfNotPresent", "workingDir": "/work"}
+    engine_examples.lend_java(template["template"]["spec"])
     kubectl("replace -f -", json.dumps(template))
 
 
-@pytest.fixture(scope="module", params=KINDS)
+@pytest.fixture(scope="module", params=["clustered", "pytorch", "ray", "spark"])
 def engine(request):
     with engine_operators.running(request.param):
         yield request.param
@@ -261,27 +235,7 @@ def taskaction(*arguments):
 
 
 def example(engine, name):
-    """The engine's example, with the test's image and what that needs from this machine."""
-    action = yaml.safe_load((REPOSITORY / f"examples/engines/{engine}.yaml").read_text())
-    lent = get("podtemplate default")["template"]["spec"]
-
-    def lend(value):
-        for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else []:
-            lend(child)
-        if isinstance(value, dict) and "containers" in value:
-            value["volumes"] = lent["volumes"]
-            value["containers"] = [lent["containers"][0] | it | {"image": IMAGE} for it in value["containers"]]
-
-    spec = action["spec"]["resource"]["manifest"]["spec"]
-    if engine == "spark":
-        spec["image"] = IMAGE
-        spec["sparkConf"] = {"spark.pyspark.python": sys.executable}
-        for role in ("driver", "executor"):
-            spec[role] |= {"template": {"spec": {"containers": [{"name": f"spark-kubernetes-{role}"}]}}}
-    if engine == "ray":
-        spec["submitterPodTemplate"] = {"spec": {"restartPolicy": "Never", "containers": [{"name": "submitter"}]}}
-    lend(spec)
-    return action | {"metadata": {"name": name, "namespace": "flyte"}}
+    return engine_examples.example(engine, name, get("podtemplate default")["template"]["spec"])
 
 
 def test_the_example_runs_and_the_plugin_explains_it(engine):

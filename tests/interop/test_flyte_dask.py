@@ -12,6 +12,7 @@ from test_flyte_executor import comparable, differences
 
 # Every pattern here has its reason under "Dask" in docs/engines.md.
 KNOWN_DIFFERENCES = ["/metadata/*taskaction.flyte.org/*", "*/env/TASKACTION_*", "/spec/cluster/metadata/*"]
+KNOWN_DIFFERENCES += ["*karpenter.sh/*", "*safe-to-evict"]
 
 
 def submit(name):

@@ -30,6 +30,8 @@ from rig import (
 # Every pattern here has its reason under "Differences" in docs/flyte.md.
 KNOWN_POD_DIFFERENCES = [
     "/metadata/*/taskaction.flyte.org/*",
+    "/metadata/annotations/karpenter.sh/do-not-disrupt",
+    "/metadata/annotations/*/safe-to-evict",
     "/metadata/annotations/primary_container_name",
     "/spec/activeDeadlineSeconds",
     "*/env/TASKACTION_*",

@@ -82,7 +82,7 @@ async fn a_job_whose_later_pods_are_denied_while_the_operator_is_down_fails_as_p
         .with("resource.manifest.spec.completions", 2)
         .with("resource.manifest.metadata.name", "own");
     scenario.create("task", &spec).await?;
-    scenario.reaches("task", "Initializing").await?;
+    scenario.reaches("task", "Executing").await?;
     operator.stop(Signal::KILL).await?;
     scenario.restrict().await?;
     scenario

@@ -192,7 +192,7 @@ async fn a_restart_lists_jobs_twice_however_many_there_are() -> Test {
     let (scenario, mut operator) = Scenario::with_operator("").await?;
     for name in ["first", "second", "third"] {
         scenario.create(name, &as_job(scripted("run"))).await?;
-        scenario.reaches(name, "Initializing").await?;
+        scenario.reaches(name, "Executing").await?;
     }
     operator.stop(Signal::TERM).await?;
     let lists_before = scenario.proxy.count("LIST jobs");

@@ -15,6 +15,7 @@ mod leadership;
 mod manifests;
 mod monitoring;
 mod on_a_node;
+mod on_many_nodes;
 mod ownership;
 mod plugins;
 mod process;

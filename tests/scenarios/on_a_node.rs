@@ -10,6 +10,8 @@ mod images;
 mod install;
 mod jobs;
 mod kubelet;
+mod members;
+mod obstacles;
 mod outcomes;
 mod privacy;
 mod python;

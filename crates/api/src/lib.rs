@@ -28,7 +28,8 @@ pub use spec::{
     TaskActionSpec,
 };
 pub use status::{
-    AttemptRecord, ErrorKind, ErrorState, PhaseTransition, TaskActionStatus, TriedTarget, Waiting,
+    AttemptRecord, ErrorKind, ErrorState, Incident, MemberFindings, PhaseTransition, TaskActionStatus,
+    TriedTarget, Waiting,
 };
 
 /// The start of the keys of labels that belong to the resource's API group.

@@ -45,6 +45,9 @@ pub struct TaskActionSpec {
     /// The pause before the first retry; it doubles with each one. Default: 10s.
     #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
     pub retry_backoff: Option<String>,
+    /// How often lost work is replaced, up to the administrator's ceiling. Default: the operator's, 20.
+    #[schemars(range(min = 0))]
+    pub max_relaunches: Option<i32>,
     /// Gives a container that was killed for its memory more of it in the next attempt. It needs retries.
     pub on_out_of_memory: Option<OnOutOfMemory>,
     /// The limit on one attempt, from when it runs. Reaching it spends a retry. Default: none.
@@ -114,7 +117,7 @@ pub struct TaskActionSpec {
     /// Flyte: environment variables for every task of the run.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env_vars: BTreeMap<String, String>,
-    /// Flyte: whether the run may use interruptible nodes.
+    /// Lets an autoscaler evict the task to remove its node. A Flyte task may then use interruptible nodes too.
     pub interruptible: Option<bool>,
     /// Flyte: the PodTemplate of the task's project, which applies unless the task names its own.
     #[schemars(length(max = 253))]
@@ -202,8 +205,8 @@ impl TaskActionSpec {
                 "spec.envVars: only a Flyte task uses it; set `env` on the container",
             ),
             (
-                self.interruptible.is_some(),
-                "spec.interruptible: only a Flyte task uses it; use a nodeSelector or targets",
+                self.interruptible.is_some() && self.sleep.is_some(),
+                "spec.interruptible: a sleep has no Pod",
             ),
             (
                 self.pod_template_name.is_some(),

@@ -86,6 +86,7 @@ pub struct TaskActionStatus {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct AttemptRecord {
     /// The attempt that this workload ran, from 1.
     pub attempt: i32,
@@ -100,6 +101,8 @@ pub struct AttemptRecord {
     pub handle: Option<String>,
     /// Where it was launched.
     pub target: String,
+    /// The node of its Pod. For a workload of several Pods, that of the one which was lost.
+    pub node: Option<String>,
     /// When it was created.
     pub launched_at: Option<MicroTime>,
     /// When it began to run.
@@ -107,6 +110,16 @@ pub struct AttemptRecord {
     /// For a workload other than a Pod: one of its Pods has been running.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pods_started: bool,
+    /// What has happened to its Pods, which their controller may delete. It is removed once they have stopped.
+    pub members: Option<Box<MemberFindings>>,
+    /// Some of its Pods have finished their share of the work, which a new workload would repeat.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_finished_shards: bool,
+    /// Since when none of its Pods has been running. The queueTimeout counts from then.
+    pub idle_since: Option<MicroTime>,
+    /// It is kept, with no Pod running, until its action is resumed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspended: bool,
     /// How long it has been suspended since it began to run. The timeout does not count that time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub suspended_millis: i64,
@@ -122,6 +135,42 @@ pub struct AttemptRecord {
     pub exit_code: Option<i32>,
     /// Why it did not succeed.
     pub error: Option<ErrorState>,
+}
+
+/// What the Pods of a workload have shown.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberFindings {
+    /// The first Pod that was lost, until the workload has recovered from that.
+    pub loss: Option<Incident>,
+    /// The first Pod that failed by itself, until a later Pod does.
+    pub failure: Option<Incident>,
+    /// Pods that were killed, and that their controller may count as successes.
+    pub killed: Vec<Incident>,
+    /// The UID of the Pod without which the workload cannot go on.
+    pub primary_uid: Option<String>,
+}
+
+/// The end of one Pod of a workload.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Incident {
+    /// The Pod's name.
+    pub pod: String,
+    /// The Pod's node.
+    pub node: Option<String>,
+    /// When it happened.
+    pub at: Option<Time>,
+    /// A fixed name for what happened, such as Evicted or NonZeroExit.
+    pub cause: String,
+    /// What happened.
+    pub message: String,
+    /// The exit code, if the Pod failed by itself.
+    pub exit_code: Option<i32>,
+    /// The memory that onOutOfMemory would give a container, by its name.
+    pub needs_memory: BTreeMap<String, String>,
 }
 
 /// A target that did not take a workload.

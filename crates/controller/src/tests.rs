@@ -1,5 +1,6 @@
 //! The controller with the real plugins, against an API server in memory and on a paused clock.
 
+mod engines;
 mod handles;
 mod leadership;
 mod objects;

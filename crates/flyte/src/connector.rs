@@ -5,6 +5,7 @@
 
 mod client;
 mod polls;
+mod replicas;
 mod request;
 pub mod routes;
 

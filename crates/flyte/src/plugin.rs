@@ -57,7 +57,8 @@ impl FlytePlugin {
         mut report: Report,
     ) -> Result<Report, Fault> {
         // The end of a workload that we are stopping is already recorded, whatever it writes now.
-        if matches!(runner, Runner::Sleep) || matches!(run.stage, Stage::Stopping { .. }) {
+        let is_recorded = matches!(run.stage, Stage::Stopping { .. }) && !report.is_own_end;
+        if matches!(runner, Runner::Sleep) || is_recorded {
             return Ok(report);
         }
         let State::Ended {

@@ -123,7 +123,7 @@ impl FlyteTask {
                 .pod_pending_timeout
                 .positive()),
             deadline: positive(timeouts.deadline),
-            ttl: None,
+            ..Limits::default()
         }
     }
 

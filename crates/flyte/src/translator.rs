@@ -121,6 +121,8 @@ impl Translator for FlyteTranslator {
                 work,
                 limits: Limits::default(),
                 launch_blocker: None,
+                is_interruptible: false,
+                unused_field: None,
             });
         }
         let (routed, launch_blocker) = match self
@@ -157,6 +159,12 @@ impl Translator for FlyteTranslator {
         };
         Ok(Translation {
             limits: routed.task.limits(),
+            is_interruptible: routed.task.interruptible,
+            unused_field: routed.task.template.reuse_policy.is_some().then(|| {
+                Fault::invalid_spec(
+                    "spec.taskTemplate: its ReusePolicy is not honoured, so the task gets a Pod of its own",
+                )
+            }),
             work: Work::Custom(Arc::new(routed)),
             launch_blocker,
         })

@@ -31,6 +31,8 @@ pub struct Action {
     pub limits: Limits,
     pub abort: bool,
     pub suspend: bool,
+    /// An autoscaler may evict its Pods.
+    pub is_interruptible: bool,
     pub priority: i32,
     pub concurrency: Option<Concurrency>,
     pub on_exit_codes: Vec<ExitCodeRule>,
@@ -52,6 +54,7 @@ impl Action {
             limits,
             abort: spec.abort == Some(true),
             suspend: spec.suspend == Some(true),
+            is_interruptible: spec.interruptible.unwrap_or(self.is_interruptible),
             priority: spec.priority.unwrap_or(0),
             concurrency: spec.concurrency.clone(),
             on_exit_codes: spec.on_exit_codes.clone(),

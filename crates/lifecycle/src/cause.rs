@@ -65,6 +65,9 @@ causes! {
     Concurrency: [Wait],
     PodSetup: [Wait],
     CrashLoopBackOff: [Wait],
+    FailedResourceClaim: [Wait],
+    /// Another container of the Pod has failed, and the primary one may be waiting for it.
+    ContainerFailed: [Wait],
     // A start that is only slow. These four show in status after a minute.
     Pending: [Wait],
     Starting: [Wait],

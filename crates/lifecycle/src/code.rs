@@ -14,3 +14,16 @@ pub const QUEUE_TIMEOUT: &str = "QueueTimeout";
 pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
 pub const SUSPENDED: &str = "Suspended";
 pub const ABORTED: &str = "Aborted";
+pub const PROGRESS_LOST: &str = "ProgressLost";
+
+/// The ways in which a task fails by itself.
+pub const OF_TASKS: [&str; 7] = [
+    "NonZeroExit",
+    "OOMKilled",
+    "StartError",
+    "ProbeFailed",
+    "PostStartHookFailed",
+    "StorageLimitExceeded",
+    WORKLOAD_FAILED,
+];
+pub const WORKLOAD_FAILED: &str = "WorkloadFailed";

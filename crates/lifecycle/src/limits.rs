@@ -14,6 +14,7 @@ pub const MIB: u128 = (1 << 20) * 1_000_000_000;
 pub struct Limits {
     pub retries: i32,
     pub retry_backoff: Backoff,
+    pub max_relaunches: Option<i32>,
     pub timeout: Option<Duration>,
     pub queue_timeout: Option<Duration>,
     pub deadline: Option<Duration>,
@@ -43,6 +44,7 @@ impl Limits {
             retries: spec.retries.unwrap_or(self.retries),
             retry_backoff: read("retryBackoff", &spec.retry_backoff)
                 .map_or(self.retry_backoff, Backoff::doubling),
+            max_relaunches: spec.max_relaunches.or(self.max_relaunches),
             timeout: read("timeout", &spec.timeout).or(self.timeout),
             queue_timeout: read("queueTimeout", &spec.queue_timeout).or(self.queue_timeout),
             deadline: read("deadline", &spec.deadline).or(self.deadline),

@@ -23,7 +23,7 @@ pub enum Effect {
     /// Read the action from the API server, because the cached copy is not enough for what comes next.
     ReadAction,
     AddFinalizers(Vec<&'static str>),
-    Ask(Question, Run),
+    Ask(Question, Box<Run>),
     WriteStatus(Box<StatusWrite>),
     /// Cancel the job that has this record's handle, and then store [`crate::Snapshot::without_handle`].
     Cancel(Box<AttemptRecord>),
@@ -70,6 +70,8 @@ pub struct Cleanup {
     pub release: bool,
     /// Delete it, and with it its logs.
     pub remove: bool,
+    /// Suspend it, or resume it.
+    pub set_suspended: Option<bool>,
 }
 
 impl Plan {

@@ -14,7 +14,9 @@ const MAX_SYSTEM_PAUSE: Duration = Duration::from_mins(5);
 pub struct Policy {
     pub max_system_failures: i32,
     pub system_failure_backoff: Duration,
+    /// For an action that sets none of its own.
     pub max_relaunches: i32,
+    pub max_relaunches_ceiling: i32,
     pub outage_tolerance: Duration,
     pub queue_timeout: Duration,
 }
@@ -26,6 +28,7 @@ impl Default for Policy {
             max_system_failures: 3,
             system_failure_backoff: Duration::from_secs(10),
             max_relaunches: 20,
+            max_relaunches_ceiling: 1000,
             outage_tolerance: Duration::from_mins(15),
             queue_timeout: Duration::from_hours(24),
         }
@@ -33,6 +36,12 @@ impl Default for Policy {
 }
 
 impl Policy {
+    /// The limit for an action that has `asked` for this one. Asking never gives less than not asking would.
+    pub(crate) fn relaunch_limit(&self, asked: Option<i32>) -> i32 {
+        let ceiling = self.max_relaunches_ceiling.max(self.max_relaunches);
+        asked.map_or(self.max_relaunches, |asked| asked.min(ceiling))
+    }
+
     /// The pause after this many consecutive failures. Jitter only lengthens it, by under a tenth.
     pub(crate) fn system_pause(&self, failures: i32, seed: u64) -> Duration {
         let first = self.system_failure_backoff;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use taskaction_api::Timestamp;
+use taskaction_api::{MemberFindings, Timestamp};
 
 use crate::{Cause, Failure, Fault};
 
@@ -16,6 +16,11 @@ pub struct Report {
     pub stopped: bool,
     /// It has stopped, or will without being asked.
     pub winding_down: bool,
+    pub stop_request: StopRequest,
+    /// Its record has been closed, but it turns out to have ended before anyone could stop it.
+    pub is_own_end: bool,
+    /// The node of its Pod, or of the member that was lost.
+    pub node: Option<String>,
     /// Observe it again after this long, because no watch will report its next change.
     pub recheck_after: Option<Duration>,
     /// The UID of the workload's object, which status then records.
@@ -24,6 +29,14 @@ pub struct Report {
     pub handle: Option<String>,
     /// For a workload with member Pods: one of them has been running.
     pub pods_started: bool,
+    /// What status must keep of those Pods. It comes back as [`crate::Run::members`].
+    pub members: Option<Box<MemberFindings>>,
+    /// None of them is running, and that is more than the gap between two.
+    pub is_idle: bool,
+    /// Some have finished their share of the work, which a new workload would repeat.
+    pub has_finished_shards: bool,
+    /// It can be suspended and resumed, and then keeps those shards.
+    pub can_suspend: bool,
     /// It is a Pod of several containers, which must all succeed.
     pub awaits_all_containers: bool,
     /// Why a part of the workload cannot start. This is shown in status, and fails nothing.
@@ -42,16 +55,31 @@ impl Report {
             state,
             stopped,
             winding_down: stopped,
+            stop_request: StopRequest::Unknown,
+            is_own_end: false,
+            node: None,
             recheck_after: None,
             uid: None,
             handle: None,
             pods_started: false,
+            members: None,
+            is_idle: false,
+            has_finished_shards: false,
+            can_suspend: false,
             awaits_all_containers: false,
             obstacle: None,
             start_step: None,
             result: None,
         }
     }
+}
+
+/// Whether a workload has been told to stop. Its node is not blamed for the time before that, nor for its grace period.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopRequest {
+    Unknown,
+    NotSent,
+    Sent { grace_ends_at: Timestamp },
 }
 
 /// What came of asking a plugin to observe, check or launch the current run's workload.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp, TriedTarget, Waiting};
+use taskaction_api::{AttemptRecord, MemberFindings, TaskActionStatus, Timestamp, TriedTarget, Waiting};
 
 use crate::{Action, Cause, CauseClass, LOCAL_TARGET, Policy, Verdict, after, code, name::workload_name};
 
@@ -23,6 +23,12 @@ pub struct Run {
     pub uid: Option<String>,
     pub handle: Option<String>,
     pub pods_started: bool,
+    pub members: Option<Box<MemberFindings>>,
+    pub is_idle: bool,
+    /// Why its record was closed, if that was not for an end of its own.
+    pub interruption: Option<Interruption>,
+    /// Nodes of its target on which earlier workloads were lost. It should prefer others.
+    pub nodes_to_avoid: Vec<String>,
     /// The action's earlier Pods have ended with their first container, as all did before status had
     /// `awaitsAllContainers`. Its next Pod must too, since its other containers may never exit.
     pub first_container_decides: bool,
@@ -43,6 +49,14 @@ impl Run {
             ..AttemptRecord::default()
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interruption {
+    /// It was taken for lost.
+    Loss,
+    /// We chose to stop it: for a suspension, a timeout or another target.
+    OurStop,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,6 +87,10 @@ pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, 
         uid: record.uid.clone(),
         handle: record.handle.clone(),
         pods_started: record.pods_started,
+        members: record.members.clone(),
+        is_idle: record.idle_since.is_some(),
+        interruption: interruption(record),
+        nodes_to_avoid: Vec::new(),
         first_container_decides,
         waiting: status.waiting.clone(),
         raised_memory: status.raised_memory.clone(),
@@ -97,6 +115,7 @@ pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, 
                 launch,
                 name,
                 target: target.to_owned(),
+                nodes_to_avoid: nodes_to_avoid(status, target),
                 first_container_decides,
                 raised_memory: status.raised_memory.clone(),
                 ..Run::default()
@@ -105,7 +124,34 @@ pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, 
     }
 }
 
-/// When a workload that has ended must have stopped.
+fn interruption(record: &AttemptRecord) -> Option<Interruption> {
+    match record
+        .error
+        .as_ref()
+        .filter(|_| record.exit_code.is_none())?
+        .code
+        .as_str()
+    {
+        code::WORKLOAD_LOST => Some(Interruption::Loss),
+        code::SUSPENDED | code::TIMEOUT | code::TARGET_GAVE_WAY => Some(Interruption::OurStop),
+        _ => None,
+    }
+}
+
+fn nodes_to_avoid(status: &TaskActionStatus, target: &str) -> Vec<String> {
+    let is_the_nodes_doing = |record: &&AttemptRecord| {
+        let cause = record.error.as_ref().and_then(|error| error.cause.as_deref());
+        record.target == target
+            && matches!(cause.map(Cause::named), Some(Cause::NodeFailure | Cause::Evicted))
+    };
+    let records = status.attempt_history.iter().filter(is_the_nodes_doing);
+    let mut nodes: Vec<_> = records.filter_map(|record| record.node.clone()).collect();
+    nodes.sort();
+    nodes.dedup();
+    nodes
+}
+
+/// When a workload that has ended must have stopped, unless its grace period is still running.
 pub(crate) fn stop_deadline(record: &AttemptRecord, policy: &Policy) -> Timestamp {
     let ended_at = record.observed_at.as_ref().or(record.finished_at.as_ref());
     ended_at.map_or(Timestamp::MAX, |time| after(time.0, policy.outage_tolerance))

@@ -92,6 +92,13 @@ pub(crate) fn is_routine(old: &TaskActionStatus, new: &TaskActionStatus) -> bool
         |status: &TaskActionStatus| status.attempt_history.last().is_some_and(|last| last.stopping);
     let counters =
         |status: &TaskActionStatus| (status.attempts.max(1), status.system_failures, status.relaunches);
+    // The Pods from which these were learnt may be gone in a moment.
+    let findings = |status: &TaskActionStatus| {
+        status
+            .attempt_history
+            .last()
+            .and_then(|last| last.members.clone())
+    };
     new.attempt_history
         .last()
         .is_some_and(|last| last.finished_at.is_none() && last.handle.is_none())
@@ -104,6 +111,7 @@ pub(crate) fn is_routine(old: &TaskActionStatus, new: &TaskActionStatus) -> bool
         && new.waiting.is_none()
         && !stopping(old)
         && counters(old) == counters(new)
+        && findings(old) == findings(new)
 }
 
 /// `status` without its histories and with short messages, for an action that is near etcd's size limit.
@@ -113,6 +121,20 @@ pub fn abridged(status: &TaskActionStatus) -> TaskActionStatus {
     short
         .attempt_history
         .drain(..short.attempt_history.len().saturating_sub(1));
+    for findings in short
+        .attempt_history
+        .iter_mut()
+        .filter_map(|record| record.members.as_deref_mut())
+    {
+        for incident in findings
+            .loss
+            .iter_mut()
+            .chain(&mut findings.failure)
+            .chain(&mut findings.killed)
+        {
+            incident.message = text::capped(&incident.message, 128);
+        }
+    }
     let errors = short
         .attempt_history
         .iter_mut()

@@ -6,6 +6,7 @@ mod launch;
 mod limits;
 mod parked;
 mod starting;
+mod stopping;
 mod system_failures;
 mod targets;
 mod workload;
@@ -13,8 +14,9 @@ mod workload;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{Phase, TaskActionStatus, Timestamp, Waiting, condition};
+use taskaction_api::{AttemptRecord, Phase, TaskActionStatus, Timestamp, Waiting, condition};
 
+pub(crate) use self::starting::{AWAITS_A_CLAIM, CLAIM_PATIENCE};
 use crate::{
     Action, Cause, Failure, Observation, Policy, Report, Run, Stage, State, after, code, current_run, health,
     status,
@@ -130,6 +132,7 @@ impl Machine<'_> {
         }
         self.unpark_if_due();
         let mut is_unreachable = false;
+        let can_suspend = matches!(&observation, Observation::Seen(report) if report.can_suspend);
         match observation {
             Observation::Fatal(failure) => self.fail(failure),
             Observation::Refused(fault) => self.refused(fault.before_a_launch()),
@@ -169,7 +172,7 @@ impl Machine<'_> {
         }
         // Work that we cannot see is not given up, since nothing could stop it now.
         if !self.status.is_final() && self.action.suspend && !is_unreachable {
-            self.suspend();
+            self.suspend(can_suspend);
         }
         // Work that we cannot see may have finished in time.
         if !self.status.is_final() && !is_unreachable {
@@ -178,8 +181,12 @@ impl Machine<'_> {
     }
 
     fn show_ignored_field(&mut self) {
-        let (is_ignored, why) = match &self.action.ignored_field {
-            Some(problem) => (true, (code::INVALID_SPEC, problem.message.as_str())),
+        let limit = self.relaunch_limit();
+        let above_ceiling = (self.action.limits.max_relaunches > Some(limit))
+            .then(|| format!("spec.maxRelaunches: the operator allows at most {limit}, which applies"));
+        let problem = self.action.ignored_field.as_ref().map(|problem| &problem.message);
+        let (is_ignored, why) = match problem.or(above_ceiling.as_ref()) {
+            Some(message) => (true, (code::INVALID_SPEC, message.as_str())),
             None if self.status.true_condition(condition::FIELD_IGNORED).is_some() => {
                 (false, ("Corrected", ""))
             }
@@ -192,6 +199,23 @@ impl Machine<'_> {
             why,
             self.now,
         );
+    }
+
+    fn relaunch_limit(&self) -> i32 {
+        self.policy.relaunch_limit(self.action.limits.max_relaunches)
+    }
+
+    /// The record of the current workload, unless its end has been recorded.
+    fn open_record(&self) -> Option<&AttemptRecord> {
+        self.status
+            .attempt_history
+            .last()
+            .filter(|record| record.finished_at.is_none())
+    }
+
+    fn has_finished_shards(&self) -> bool {
+        self.open_record()
+            .is_some_and(|record| record.has_finished_shards)
     }
 
     fn is_waiting_for(&self, cause: Cause) -> bool {

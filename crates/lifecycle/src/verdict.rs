@@ -52,7 +52,14 @@ impl ApiError {
 
 /// The API server's message, without what each controller writes around it in its Event.
 fn servers_words(event: &str) -> &str {
-    let of_kuberay = || event.split_once("Failed to create head Pod ")?.1.split_once(", ");
+    let of_kuberay = || {
+        let of_a_worker = || event.split_once("Failed to create worker Pod ");
+        event
+            .split_once("Failed to create head Pod ")
+            .or_else(of_a_worker)?
+            .1
+            .split_once(", ")
+    };
     let of_spark = || {
         event
             .split_once("Failure executing: ")?

@@ -8,6 +8,7 @@ use crate::{Action, Run};
 
 /// Something whose metadata says that a plugin created it for an action.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct Workload {
     pub key: Key,
     pub uid: String,
@@ -22,6 +23,10 @@ pub struct Workload {
     pub abort_again_at: Option<Instant>,
     /// It still has our finalizer.
     pub needs_finalize: bool,
+    /// We have suspended it.
+    pub is_suspended: bool,
+    /// It has ephemeral volumes, whose claims count towards a quota until it is deleted.
+    pub holds_claims: bool,
     /// A Pod is its own only Pod. Any other workload has its member Pods here.
     pub pods: Vec<Pod>,
     /// The few fields of its own status that links to it are made from, such as the address of its

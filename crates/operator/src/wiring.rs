@@ -70,13 +70,7 @@ impl Reloadable {
 
 impl Wiring {
     pub fn new(config: Config, extend: Extension) -> Self {
-        let metrics = Arc::new(Metrics::new(
-            &[
-                taskaction_workloads::FAILURE_CODES,
-                taskaction_flyte::FAILURE_CODES,
-            ]
-            .concat(),
-        ));
+        let metrics = Arc::new(Metrics::new(taskaction_flyte::FAILURE_CODES));
         let options = ConnectionOptions {
             user_agent: USER_AGENT,
             timeout: config.request_timeout,

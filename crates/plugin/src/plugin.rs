@@ -68,6 +68,11 @@ pub trait Watches: Send + Sync {
     /// Deletes a workload that the garbage collector cannot reach.
     async fn remove(&self, workload: &Workload) -> Result<(), Fault>;
 
+    /// Suspends or resumes a workload whose report has said that it `can_suspend`.
+    async fn set_suspended(&self, _workload: &Workload, _is_suspended: bool) -> Result<(), Fault> {
+        Ok(())
+    }
+
     /// Waits until the first list of a target has ended, in success or in an error.
     async fn synced(&self, target: &str);
 

@@ -85,6 +85,9 @@ pub struct Settings {
     /// Lost workloads that are replaced in an action's life [default: 20]
     #[arg(long, value_name = "COUNT", env = "TASKACTION_MAX_RELAUNCHES")]
     max_relaunches: Option<u16>,
+    /// The most that an action's own maxRelaunches can allow [default: 1000]
+    #[arg(long, value_name = "COUNT", env = "TASKACTION_MAX_RELAUNCHES_CEILING")]
+    max_relaunches_ceiling: Option<u16>,
     /// How long a workload may be unreachable, or take to stop [default: 15m]
     #[arg(long, value_name = "DURATION", env = "TASKACTION_OUTAGE_TOLERANCE")]
     outage_tolerance: Option<Span>,
@@ -223,6 +226,8 @@ impl Settings {
                     .map_or(policy.max_system_failures, i32::from),
                 system_failure_backoff: pick!(system_failure_backoff or policy.system_failure_backoff),
                 max_relaunches: pick!(max_relaunches).map_or(policy.max_relaunches, i32::from),
+                max_relaunches_ceiling: pick!(max_relaunches_ceiling)
+                    .map_or(policy.max_relaunches_ceiling, i32::from),
                 outage_tolerance: pick!(outage_tolerance or policy.outage_tolerance),
                 queue_timeout: pick!(queue_timeout or policy.queue_timeout),
             },

@@ -59,6 +59,13 @@ impl Cluster {
         Ok(cluster)
     }
 
+    /// The cluster that `tests/cluster/machine add-cluster` has made in this folder.
+    pub async fn of_machine(folder: PathBuf) -> Result<Self> {
+        let mut cluster = Self::at(folder, None).await?;
+        cluster.operator_token = cluster.prepare(false).await?;
+        Ok(cluster)
+    }
+
     /// A control plane of one's own, to restart or to leave without the CRD.
     pub async fn private(with_crd: bool) -> Result<Self> {
         let folder = tempfile::tempdir()?;

@@ -124,6 +124,10 @@ impl FakeApi {
         self.write(resource, name, Some(object));
     }
 
+    pub fn replace(&self, resource: &str, name: &str, object: Value) {
+        self.write(resource, name, Some(object));
+    }
+
     /// Removes the object, whatever finalizers it has.
     pub fn remove(&self, resource: &str, name: &str) {
         self.write(resource, name, None);

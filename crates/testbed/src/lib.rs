@@ -9,6 +9,8 @@
 pub mod checker;
 pub mod cluster;
 pub mod fake_api;
+pub mod ledger;
+pub mod machine;
 pub mod node;
 pub mod process;
 pub mod proxy;

@@ -189,5 +189,9 @@ fn status(pod: &Value, state: &Value) -> Value {
         .map_or("Running", |code| if code == 0 { "Succeeded" } else { "Failed" });
     let name = &pod["spec"]["containers"][0]["name"];
     let container = json!({"name": name, "image": "none", "imageID": "", "ready": false, "restartCount": 0, "state": state});
+    // A kubelet that knows of a deadline says so, whatever the exit code.
+    if phase != "Running" && pod["spec"]["activeDeadlineSeconds"] == 1 {
+        return json!({"phase": "Failed", "reason": "DeadlineExceeded", "containerStatuses": [container]});
+    }
     json!({"phase": phase, "containerStatuses": [container]})
 }

@@ -16,6 +16,29 @@ pub fn shell(command: &str) -> Value {
     json!({"template": {"spec": {"terminationGracePeriodSeconds": 1, "containers": [main]}}})
 }
 
+/// As [`shell`], with a folder of this machine at `/host`, and the name of the node in `NODE`.
+pub fn shell_with_folder(command: &str, folder: &std::path::Path) -> Value {
+    let node = json!({"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}});
+    shell(command)
+        .with(
+            "template.spec.volumes",
+            json!([{"name": "host", "hostPath": {"path": folder}}]),
+        )
+        .with(
+            "template.spec.containers.0.volumeMounts",
+            json!([{"name": "host", "mountPath": "/host"}]),
+        )
+        .with("template.spec.containers.0.env", [node])
+}
+
+/// The spec of an action that runs the Pod template of `spec` as an Indexed Job, with all its shards at once.
+pub fn as_indexed_job(spec: Value, shards: u32) -> Value {
+    as_job(spec)
+        .with("resource.manifest.spec.completionMode", "Indexed")
+        .with("resource.manifest.spec.completions", shards)
+        .with("resource.manifest.spec.parallelism", shards)
+}
+
 /// The spec of an action that runs the Pod template of `spec` as a Job.
 pub fn as_job(spec: Value) -> Value {
     let spec = spec

@@ -49,6 +49,9 @@ pub struct Translation {
     pub limits: Limits,
     /// Why the settings no longer allow this work. A workload that exists is still followed to its end.
     pub launch_blocker: Option<Fault>,
+    pub is_interruptible: bool,
+    /// What the spec asks for, and the work will go without.
+    pub unused_field: Option<Fault>,
 }
 
 #[derive(Clone)]
@@ -91,15 +94,20 @@ impl Translators {
         is_accepted: bool,
     ) -> Result<Task, Failure> {
         let undecodable = spec.undecodable_field.clone();
+        let mut unused = spec.unused_field.clone();
         let (mut action, work) = if let Some(translator) = self.of(&spec.fields) {
             let Translation {
                 work,
                 limits,
                 launch_blocker,
+                is_interruptible,
+                unused_field,
             } = translator.translate(&action, &spec.fields, status)?;
+            unused = unused.or(unused_field);
             (
                 Action {
                     launch_blocker,
+                    is_interruptible,
                     ..action
                 }
                 .with_spec(&spec.fields, &limits),
@@ -114,7 +122,7 @@ impl Translators {
         };
         action.ignored_field = undecodable.or(action.ignored_field);
         self.check(&action, is_accepted)?;
-        action.ignored_field = action.ignored_field.or(spec.unused_field.clone());
+        action.ignored_field = action.ignored_field.or(unused);
         Ok(Task { action, work })
     }
 

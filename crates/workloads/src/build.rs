@@ -63,6 +63,7 @@ pub async fn object(work: &Work, claim: Claim<'_>, purpose: Purpose<'_>) -> Resu
         _ => return Err(Fault::invalid_spec("this work is not a Kubernetes object")),
     };
     pod::memory::raise(&mut object, &run.raised_memory);
+    pod::placement::avoid_nodes(&mut object, &run.nodes_to_avoid);
     let variables = [
         ("TASKACTION_NAME", action.name.clone()),
         ("TASKACTION_ATTEMPT", run.attempt.to_string()),
@@ -71,6 +72,10 @@ pub async fn object(work: &Work, claim: Claim<'_>, purpose: Purpose<'_>) -> Resu
         pod_templates::add_variables(spec, &variables);
     }
     claim.set_owner(&mut object, fingerprint(work))?;
+    match work {
+        Work::Resource(resource) => (kinds::find(resource.group(), &resource.kind).prepare)(&mut object),
+        _ => protect(&mut object, "/metadata", claim),
+    }
     Ok(object)
 }
 
@@ -83,8 +88,18 @@ pub fn label_pods(resource: &Resource, object: &mut Value, claim: Claim<'_>) {
             || pod_templates::object_at(object, &pointer)
                 .map(|metadata| claim.label_members(metadata))
                 .is_some();
+        protect(object, &pointer, claim);
     }
     claim.declare_members(object, are_labelled);
+}
+
+/// A long task would start over each time that an autoscaler consolidates its node.
+fn protect(object: &mut Value, pod_metadata: &str, claim: Claim<'_>) {
+    if let Some(metadata) =
+        pod_templates::object_at(object, pod_metadata).filter(|_| !claim.action.is_interruptible)
+    {
+        pod::placement::ask_not_to_be_disrupted(metadata);
+    }
 }
 
 /// The expressions are evaluated first, so that a bad one creates nothing.
@@ -109,4 +124,26 @@ async fn with_rules(resource: &Resource, namespace: &str, mut object: Value) -> 
     annotations.insert(RULES_ANNOTATION.to_owned(), json!(rules).to_string().into());
     object["metadata"] = json!({"labels": metadata["labels"], "annotations": annotations});
     Ok(object)
+}
+
+/// A Pod from each Pod template below `pointer` in a workload, roughly as its controller will create it.
+pub fn member_pods(workload: &Value, pointer: &str) -> Vec<Value> {
+    let metadata = &workload["metadata"];
+    let pod = |template: &Value| {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "generateName": format!("{}-", metadata["name"].as_str().unwrap_or_default()),
+                "namespace": metadata["namespace"],
+                "labels": template["metadata"]["labels"],
+                "annotations": template["metadata"]["annotations"],
+            },
+            "spec": template["spec"],
+        })
+    };
+    pod_templates::holders(workload.pointer(pointer).unwrap_or(&Value::Null))
+        .into_iter()
+        .map(pod)
+        .collect()
 }

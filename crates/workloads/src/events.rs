@@ -1,6 +1,7 @@
 //! Reads the problems that show only in Events, such as a volume that will not mount.
 //!
-//! Events are too many to watch. They are listed, with back-off, only for a workload that is slow to start.
+//! Events are too many to watch. They are listed, with back-off, only for a workload that is slow to start,
+//! and once for an end that they may explain.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -10,6 +11,7 @@ use kube::api::ListParams;
 use parking_lot::Mutex;
 use taskaction_api::Timestamp;
 use taskaction_cluster::{Collection, RawObject, describe};
+use taskaction_lifecycle::{Cause, Fault};
 use taskaction_plugin::{TargetClient, fault};
 use tokio::time::Instant;
 
@@ -24,36 +26,43 @@ const LONGEST_PAUSE: Duration = Duration::from_mins(2);
 pub struct EventSummary {
     /// The name of the object that it is about.
     pub object: String,
+    pub object_uid: String,
     /// The container that it is about, if it is about one.
     pub container: Option<String>,
     pub reason: String,
     pub message: String,
     pub at: Timestamp,
+    version: Option<u128>,
 }
 
 impl EventSummary {
     /// The oldest first. A repeated Event is patched, so its resource version gives that order more
     /// exactly than its time does, which is in whole seconds and from its sender's clock.
-    pub fn in_order(mut events: Vec<Event>) -> Vec<Self> {
-        events.sort_by_cached_key(|event| {
-            event
-                .metadata
-                .resource_version
-                .as_ref()
-                .and_then(|it| it.parse::<u128>().ok())
-        });
-        let summarize = |event: Event| {
-            // The path reads `spec.containers{main}`.
-            let path = event.involved_object.field_path.unwrap_or_default();
-            Some(Self {
-                object: event.involved_object.name?,
-                container: path.split(['{', '}']).nth(1).map(str::to_owned),
-                reason: event.reason?,
-                message: event.message?,
-                at: event.last_timestamp.or(event.metadata.creation_timestamp)?.0,
-            })
-        };
-        events.into_iter().filter_map(summarize).collect()
+    pub fn in_order(mut events: Vec<Self>) -> Vec<Self> {
+        events.sort_by_key(|event| event.version);
+        events
+    }
+
+    pub fn of(event: Event) -> Option<Self> {
+        // The path reads `spec.containers{main}`.
+        let path = event.involved_object.field_path.unwrap_or_default();
+        // The newer of the two Event APIs counts repeats in a series.
+        let repeated_at = event
+            .series
+            .and_then(|series| series.last_observed_time)
+            .map(|time| time.0);
+        Some(Self {
+            object: event.involved_object.name?,
+            object_uid: event.involved_object.uid.unwrap_or_default(),
+            container: path.split(['{', '}']).nth(1).map(str::to_owned),
+            reason: event.reason?,
+            message: event.message?,
+            at: repeated_at.or(event
+                .last_timestamp
+                .or(event.metadata.creation_timestamp)
+                .map(|time| time.0))?,
+            version: event.metadata.resource_version.and_then(|it| it.parse().ok()),
+        })
     }
 }
 
@@ -65,22 +74,39 @@ pub struct EventQuery<'a> {
 }
 
 impl EventQuery<'_> {
-    pub async fn list(&self) -> Result<Vec<EventSummary>, kube::Error> {
+    /// The latest that are wanted. Others are dropped as they arrive, so that they cannot crowd these out.
+    pub async fn list(
+        &self,
+        is_wanted: impl Fn(&EventSummary) -> bool,
+    ) -> Result<Vec<EventSummary>, kube::Error> {
         let params = ListParams::default().fields(&self.selector);
         let mut events = VecDeque::new();
         let keep = |event: RawObject| {
-            events.extend(
-                event
-                    .parse::<Event>()
-                    .ok()
-                    .filter(|_| event.size() <= LARGEST_EVENT),
-            );
+            let parsed = event
+                .parse::<Event>()
+                .ok()
+                .filter(|_| event.size() <= LARGEST_EVENT);
+            events.extend(parsed.and_then(EventSummary::of).filter(&is_wanted));
             events.drain(..events.len().saturating_sub(MOST_EVENTS));
         };
         Collection::of::<Event>(self.client.client.clone())
             .for_each(self.namespace, &params, keep)
             .await?;
         Ok(EventSummary::in_order(events.into()))
+    }
+
+    /// For Events that may correct an outcome. Without the permission to list them, that stands as it is.
+    pub async fn evidence(
+        &self,
+        is_wanted: impl Fn(&EventSummary) -> bool,
+    ) -> Result<Vec<EventSummary>, Fault> {
+        match self.list(is_wanted).await.map_err(|error| fault(&error)) {
+            Err(refusal) if refusal.cause == Cause::RBAC => {
+                tracing::warn!(error = refusal.message, "cannot list Events");
+                Ok(Vec::new())
+            }
+            listed => listed,
+        }
     }
 }
 
@@ -119,11 +145,11 @@ impl EventProbe {
         is_wanted: impl Fn(&EventSummary) -> bool,
     ) -> Option<EventSummary> {
         if self.next_in().is_zero() {
-            let listed = query.list().await;
+            let listed = query.list(is_wanted).await;
             let mut schedule = self.0.lock();
             let mut pause = schedule.pauses.next().unwrap_or(LONGEST_PAUSE);
             match listed {
-                Ok(events) => schedule.latest = events.into_iter().rfind(is_wanted),
+                Ok(mut events) => schedule.latest = events.pop(),
                 Err(error) => {
                     tracing::warn!(error = describe(&error), "cannot list Events");
                     pause = pause.max(fault(&error).retry_after.unwrap_or_default());

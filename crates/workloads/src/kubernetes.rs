@@ -7,7 +7,8 @@
 //! | `driver` | Finds a run's object, and creates it exactly once |
 //! | `observe` | Reports on an object |
 //! | `members` | The member Pods of an object other than a Pod |
-//! | `cleanup` | Stops objects, and removes our finalizer |
+//! | `refusals` | Finds out why such an object gets no Pods |
+//! | `cleanup` | Stops and suspends objects, and removes our finalizer |
 
 mod cleanup;
 mod driver;
@@ -15,6 +16,7 @@ mod drivers;
 mod entry;
 mod members;
 mod observe;
+mod refusals;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -23,6 +25,7 @@ use taskaction_cluster::{Key, WatchError, WatchErrorKind};
 use taskaction_lifecycle::{Cause, Fault, Report, Run, Stage, Workload, admission::LiveWork};
 use taskaction_plugin::{Environment, Plugin, Task, Watches, Work};
 
+pub(crate) use self::refusals::RefusalProbe;
 use self::{driver::Driver, drivers::Drivers};
 use crate::{AllowedKind, StartGrace, build};
 
@@ -100,8 +103,9 @@ impl Plugin for KubernetesPlugin {
     }
 
     async fn launch(&self, task: &Task, run: &Run) -> Result<Report, Fault> {
-        let found = self.driver_to_launch(task, run)?.launch(task, run).await?;
-        observe::object(self.target(&run.target)?, &task.action, run, &found).await
+        let driver = self.driver_to_launch(task, run)?;
+        let found = driver.launch(task, run).await?;
+        observe::object(self.target(&run.target)?, &driver, &task.action, run, &found).await
     }
 
     async fn observe(&self, task: &Task, run: &Run) -> Result<Option<Report>, Fault> {
@@ -116,7 +120,7 @@ impl Plugin for KubernetesPlugin {
             (Err(_), _) => return Ok(None),
         };
         match driver.find(&task.action, run).await? {
-            Some(found) => observe::object(drivers, &task.action, run, &found)
+            Some(found) => observe::object(drivers, &driver, &task.action, run, &found)
                 .await
                 .map(Some),
             None => Ok(observe::remaining_pods(drivers, task, run)),
@@ -161,6 +165,13 @@ impl Watches for KubernetesPlugin {
             return Ok(());
         };
         cleanup::delete(&driver, workload).await
+    }
+
+    async fn set_suspended(&self, workload: &Workload, is_suspended: bool) -> Result<(), Fault> {
+        let Some((_, driver)) = self.driver_of(workload) else {
+            return Ok(());
+        };
+        cleanup::set_suspended(&driver, workload, is_suspended).await
     }
 
     async fn synced(&self, target: &str) {

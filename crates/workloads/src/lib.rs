@@ -29,17 +29,6 @@ pub use pod::StartGrace;
 pub use preview::{Rendered, preview};
 use taskaction_plugin::{Environment, Registry};
 
-/// The error codes that these plugins give, so that their metrics can exist from the start.
-pub const FAILURE_CODES: &[&str] = &[
-    "NonZeroExit",
-    "OOMKilled",
-    "StartError",
-    "ProbeFailed",
-    "PostStartHookFailed",
-    "StorageLimitExceeded",
-    "WorkloadFailed",
-];
-
 /// Starts the watches of the built-in plugins.
 pub fn start(environment: &Environment, grace: StartGrace, allowed: &[AllowedKind]) -> Registry {
     let mut plugins = Registry::default();

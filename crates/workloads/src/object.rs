@@ -1,22 +1,35 @@
 //! What an object's own status says about its task. Its Pods add the rest: see `kubernetes::members`.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use taskaction_api::{Timestamp, text};
-use taskaction_lifecycle::{ApiError, Cause, Failure, Outcome, State, code, members::History};
+use taskaction_api::{QUEUE_LABEL_PREFIX, Timestamp, text};
+use taskaction_lifecycle::{
+    ApiError, Cause, Failure, Outcome, State, code,
+    members::{Member, Reading, SuccessBasis},
+};
 use tokio::time::Instant;
 
 use crate::{
     cel::{Evaluated, Evaluation, RuleMatch, Rules},
-    events::EventProbe,
-    kind::{EventSource, Kind},
+    kind::{EventSource, Kind, PrimaryPod},
     kinds::STOP_DEADLINE,
-    ownership::{ACTION_ANNOTATION, FINALIZER, PODS_ANNOTATION, RULES_ANNOTATION, STOPPING_ANNOTATION},
+    kubernetes::RefusalProbe,
+    ownership::{
+        ACTION_ANNOTATION, FINALIZER, PODS_ANNOTATION, RULES_ANNOTATION, STOPPING_ANNOTATION,
+        SUSPENDED_ANNOTATION,
+    },
 };
 
 const EXPLANATION_LIMIT: usize = 4096;
+/// The values of `managedBy` that mean a kind's own controller. Any other, such as MultiKueue, runs the Pods elsewhere.
+const OWN_CONTROLLERS: [&str; 4] = [
+    "kubernetes.io/job-controller",
+    "jobset.sigs.k8s.io/jobset-controller",
+    "ray.io/kuberay-operator",
+    "kubeflow.org/training-operator",
+];
 
 #[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct ObjectView {
@@ -43,9 +56,15 @@ pub struct ObjectView {
     pub members_uid: Option<String>,
     /// False while someone else deletes it, because `--cascade=orphan` takes the references away.
     pub owns_its_pods: bool,
-    pub primary_pod: Option<String>,
-    /// See [`Kind::failed_pods`].
-    pub failed_pods: Option<usize>,
+    pub primary_pod: Option<PrimaryPod>,
+    /// See [`Kind::unreported_template`].
+    pub unreported_template: Option<&'static str>,
+    pub reading: Reading,
+    /// Its controller keeps its finished shards through a suspension, and no queue would undo that.
+    pub can_suspend: bool,
+    pub is_suspended_by_us: bool,
+    /// Nobody has deleted it or given it our deadline.
+    pub is_unasked: bool,
     pub can_stop_gently: bool,
     stopping_since: Option<Instant>,
     pub is_deleted_by_us: bool,
@@ -59,30 +78,20 @@ pub struct ObjectView {
     pub memory: Arc<Mutex<MemberMemory>>,
 }
 
-/// What we remember of a workload's members between reconciles.
+/// What we remember of a workload's members between reconciles. It only saves requests: what matters is in status.
 #[derive(Default)]
 pub struct MemberMemory {
-    pub history: History,
     /// What a live list of the members has confirmed: that the workload has ended, and that it has stopped.
     pub confirmed: (bool, bool),
-    newest_pod: Option<Timestamp>,
-    probe: Option<EventProbe>,
-}
-
-impl MemberMemory {
-    /// If one is needed: the probe for refused Pods, and when the last Pod was created. A new Pod starts
-    /// the probe's back-off again.
-    pub fn refusal_probe(
-        &mut self,
-        is_needed: bool,
-        newest_pod: Option<Timestamp>,
-    ) -> Option<(EventProbe, Option<Timestamp>)> {
-        if !is_needed || newest_pod > self.newest_pod {
-            self.probe = None;
-            self.newest_pod = self.newest_pod.max(newest_pod);
-        }
-        is_needed.then(|| (self.probe.get_or_insert_default().clone(), self.newest_pod))
-    }
+    /// This process has watched it since before any of its Pods ran.
+    pub has_seen_all: bool,
+    /// Since when none of its Pods has been running.
+    pub idle_since: Option<Instant>,
+    /// By UID: the states of the Pods whose Events have been searched for a silent kill.
+    pub checked: HashMap<String, State>,
+    /// The Pods that only Events tell of, once those have been searched.
+    pub vanished: Option<Vec<Member>>,
+    pub refusals: RefusalProbe,
 }
 
 impl ObjectView {
@@ -100,15 +109,10 @@ impl ObjectView {
         let [namespace, name] =
             ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or_default());
         let title = format!("{kind_name} {name}");
-        let rules = annotations[RULES_ANNOTATION]
-            .as_str()
-            .and_then(|rules| serde_json::from_str::<Rules>(rules).ok());
-        // Flyte's executor stores no rules, and creates only kinds that have them built in.
-        let rules = rules.or_else(|| {
-            kind.rules
-                .clone()
-                .filter(|_| annotations[ACTION_ANNOTATION].is_null())
-        });
+        let rules = rules_of(kind, annotations);
+        let mut reading = (kind.reading)(object);
+        reading.runs_with_its_pods &=
+            rules.as_ref().map(|it| &it.running) == kind.rules.as_ref().map(|it| &it.running);
         let (result, evaluation) = match rules {
             None => (
                 Some((
@@ -144,7 +148,13 @@ impl ObjectView {
         });
         let was_asked = kind.stops_by_deadline && object["spec"]["activeDeadlineSeconds"] == STOP_DEADLINE;
         let is_suspended = object.pointer(kind.suspend) == Some(&Value::Bool(true));
+        let mut labels = metadata["labels"].as_object().into_iter().flatten();
         Self {
+            can_suspend: matches!(reading.success, SuccessBasis::Counts(_))
+                && !labels.any(|(key, _)| key.starts_with(QUEUE_LABEL_PREFIX)),
+            is_suspended_by_us: is_suspended && annotations[SUSPENDED_ANNOTATION] == "true",
+            is_unasked: !is_deleting && !was_asked,
+            reading,
             title,
             result,
             evaluation,
@@ -158,28 +168,18 @@ impl ObjectView {
             was_kept_by_earlier_release: annotations[PODS_ANNOTATION].is_null() && !has_finalizer(FINALIZER),
             members_uid: annotations[PODS_ANNOTATION]
                 .as_str()
-                .filter(|uid| !uid.is_empty())
+                .filter(|uid| !uid.is_empty() && !is_managed_elsewhere(object))
                 .map(str::to_owned),
             owns_its_pods: kind.owns_its_pods && (!is_deleting || is_deleted_by_us),
-            primary_pod: kind.primary_pod_suffix.map(|suffix| format!("{name}{suffix}")),
-            failed_pods: (kind.failed_pods)(object),
+            primary_pod: (kind.primary_pod)(object),
+            unreported_template: kind.unreported_template,
             can_stop_gently: kind.stops_by_deadline && !is_suspended && !is_deleting,
             stopping_since: (has_finished == Some(true) || was_asked).then(Instant::now),
             is_deleted_by_us,
             refusal_events: (kind.refusal_events)(name, object),
             refusal: (kind.refusal_in_status)(object)
                 .map(|text| Box::new(ApiError::from_message(&text::capped(text, EXPLANATION_LIMIT)))),
-            status_fields: kind
-                .linked_fields
-                .iter()
-                .filter_map(|pointer| {
-                    let value = object["status"]
-                        .pointer(pointer)?
-                        .as_str()
-                        .filter(|value| (1..=EXPLANATION_LIMIT).contains(&value.len()))?;
-                    Some((*pointer, value.to_owned()))
-                })
-                .collect(),
+            status_fields: linked_fields(kind, object),
             created_at: metadata["creationTimestamp"]
                 .as_str()
                 .and_then(|time| time.parse().ok())
@@ -223,7 +223,7 @@ impl ObjectView {
         match matched {
             Ok(RuleMatch::Succeeded) => State::ended(at, Outcome::Succeeded),
             Ok(RuleMatch::Failed) => failed(Failure::task(
-                "WorkloadFailed",
+                code::WORKLOAD_FAILED,
                 format!("{title} failed{}", self.explanation),
             )),
             _ if self.is_deleting => State::Lost {
@@ -278,6 +278,36 @@ impl ObjectView {
                 .and_then(|evaluation| evaluation.result()),
         )
     }
+}
+
+fn rules_of(kind: &Kind, annotations: &Value) -> Option<Rules> {
+    let stored = annotations[RULES_ANNOTATION]
+        .as_str()
+        .and_then(|rules| serde_json::from_str(rules).ok());
+    // Flyte's executor stores no rules, and creates only kinds that have them built in.
+    stored.or_else(|| {
+        kind.rules
+            .clone()
+            .filter(|_| annotations[ACTION_ANNOTATION].is_null())
+    })
+}
+
+fn linked_fields(kind: &Kind, object: &Value) -> Box<[(&'static str, String)]> {
+    let field = |pointer: &&'static str| {
+        let value = object["status"].pointer(pointer)?.as_str()?;
+        (1..=EXPLANATION_LIMIT)
+            .contains(&value.len())
+            .then(|| (*pointer, value.to_owned()))
+    };
+    kind.linked_fields.iter().filter_map(field).collect()
+}
+
+fn is_managed_elsewhere(object: &Value) -> bool {
+    let spec = &object["spec"];
+    let manager = spec["managedBy"]
+        .as_str()
+        .or(spec["runPolicy"]["managedBy"].as_str());
+    manager.is_some_and(|manager| !OWN_CONTROLLERS.contains(&manager))
 }
 
 /// An object does not say when its state changed, so the time at which we first saw each state stands. An

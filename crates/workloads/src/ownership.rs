@@ -45,6 +45,9 @@ pub const RULES_ANNOTATION: &str = "resource.taskaction.flyte.org/rules";
 /// We have deleted it in the foreground. Once the finalizer `foregroundDeletion` is gone, so are its Pods.
 pub const STOPPING_ANNOTATION: &str = "resource.taskaction.flyte.org/stopping";
 
+/// We have suspended it, so it is ours to resume.
+pub const SUSPENDED_ANNOTATION: &str = "resource.taskaction.flyte.org/suspended";
+
 /// Keeps a workload, and with it its result, until the action's status has recorded that result.
 pub const FINALIZER: &str = "taskaction.flyte.org/result";
 

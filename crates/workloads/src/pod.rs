@@ -6,6 +6,7 @@
 mod ending;
 mod exit;
 pub(crate) mod memory;
+pub(crate) mod placement;
 pub mod silent_kill;
 pub(crate) mod starting;
 #[cfg(test)]
@@ -18,7 +19,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ApiResource;
 
-pub(crate) use self::view::PodView;
+pub(crate) use self::{view::PodView, wire::Pod as WirePod};
 
 /// How long a Pod that cannot start is given for its cause to pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,8 @@
 //! The workloads that a task would get, built by the code that builds the real ones.
 
 use kube::{Client, api::ApiResource};
-use serde_json::{Value, json};
-use taskaction_api::{TaskActionStatus, pod_templates};
+use serde_json::Value;
+use taskaction_api::TaskActionStatus;
 use taskaction_lifecycle::{Fault, Policy, Verdict, current_run};
 use taskaction_plugin::{LaunchContext, Purpose, Task, Work};
 use taskaction_targets::Target;
@@ -71,7 +71,10 @@ pub async fn preview(
         (Ok(object), Work::Resource(resource)) => build::label_pods(resource, object, claim),
         _ => {}
     }
-    let member_pods = workload.as_ref().map(member_pods).unwrap_or_default();
+    let member_pods = workload
+        .as_ref()
+        .map(|workload| build::member_pods(workload, "/spec"))
+        .unwrap_or_default();
     Ok(Some(Rendered {
         target: target.name.clone(),
         is_remote: target.is_remote,
@@ -95,26 +98,4 @@ fn ignored_metadata(manifest: &Value) -> impl Iterator<Item = String> {
             manifest["metadata"][field].as_str()?
         ))
     })
-}
-
-/// A Pod from each Pod template in a workload, roughly as its controller will create it.
-fn member_pods(workload: &Value) -> Vec<Value> {
-    let metadata = &workload["metadata"];
-    let pod = |template: &Value| {
-        json!({
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {
-                "generateName": format!("{}-", metadata["name"].as_str().unwrap_or_default()),
-                "namespace": metadata["namespace"],
-                "labels": template["metadata"]["labels"],
-                "annotations": template["metadata"]["annotations"],
-            },
-            "spec": template["spec"],
-        })
-    };
-    pod_templates::holders(&workload["spec"])
-        .into_iter()
-        .map(pod)
-        .collect()
 }

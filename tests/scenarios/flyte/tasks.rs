@@ -221,3 +221,24 @@ async fn waiting_for_a_turn_to_launch_costs_no_write() -> Test {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_task_with_a_reuse_policy_runs_and_is_told_that_it_gets_a_pod_of_its_own() -> Test {
+    let rig = Rig::new().await?;
+    let _operator = rig.start("").await?;
+    rig.submit(
+        "r",
+        template().with("type", "actor").with("reusePolicy", json!({})),
+        "exit 0",
+    )
+    .await?;
+    let status = rig.reaches("r", "Completed").await?;
+    assert!(
+        status
+            .true_condition("FieldIgnored")
+            .unwrap()
+            .message
+            .contains("a Pod of its own")
+    );
+    rig.check().await.map(drop)
+}

@@ -234,3 +234,19 @@ async fn a_kill_around_the_create_starts_no_second_job_and_forgets_none() -> Tes
 async fn the_plugin_for_connectors_conforms() -> Test {
     Box::pin(Candidate::Connector.conforms()).await
 }
+
+#[tokio::test]
+async fn inputs_above_the_limit_of_grpc_fail_at_once() -> Test {
+    let ledger = Ledger::new().await?;
+    let _server = ledger.serve().await?;
+    let _operator = ledger.operator().await?;
+    // Field 15, of 5 MiB.
+    let inputs = [&[0x7a, 0x80, 0x80, 0xc0, 0x02][..], &vec![0; 5 << 20]].concat();
+    fs::write(ledger.rig.file("bucket/in/inputs.pb"), inputs)?;
+    ledger.submit("large").await?;
+    ledger
+        .rig
+        .fails("large", "ConnectorRefused", "limit on a gRPC message")
+        .await
+        .map(drop)
+}

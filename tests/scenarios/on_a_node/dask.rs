@@ -83,7 +83,40 @@ async fn a_dask_job_computes_its_result_on_a_worker() -> Test {
     let _operator = scenario
         .operator(&format!("--config={}", scenario.write("config", &kinds)?))
         .await?;
-    scenario.create("dask", &example().await?).await?;
+    // Only the runner has a deadline, and so is in this scope. Its operator tells nobody that it is refused.
+    let scope = json!({"matchExpressions": [{"scopeName": "Terminating", "operator": "Exists"}]});
+    let spec = json!({"hard": {"pods": "1"}, "scopeSelector": scope});
+    let quota =
+        json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "runner"}, "spec": spec});
+    scenario.kubectl_with("create -f -", &quota.to_string()).await?;
+    scenario
+        .object(&scenario.path("resourcequotas/runner"), |quota| {
+            quota["status"]["used"].is_object()
+        })
+        .await?;
+    let held = r#"{"spec":{"activeDeadlineSeconds":600,"schedulingGates":[{"name":"held"}]}}"#;
+    scenario
+        .kubectl(&format!("run occupant --image=none --overrides={held}"))
+        .await?;
+    let spec = example()
+        .await?
+        .with("resource.manifest.spec.job.spec.activeDeadlineSeconds", 600);
+    scenario.create("dask", &spec).await?;
+    assert!(
+        scenario
+            .waits_for("dask", "Quota")
+            .await?
+            .message()
+            .contains("exceeded quota: runner")
+    );
+    scenario
+        .kubectl("delete resourcequota/runner pod/occupant")
+        .await?;
+    scenario
+        .kubectl("delete taskaction dask --cascade=foreground")
+        .await?;
+    let scenario = scenario.with_new_checker();
+    scenario.create("dask", &spec).await?;
     scenario
         .until("dask", |status| {
             status.attempt_history.first().is_some_and(|it| it.pods_started)

@@ -274,10 +274,7 @@ fn exit_code_rules(rules: &[Rule], remarks: &mut Vec<Remark>) -> Vec<Value> {
             "FailJob" => translated.push(json!({"values": values, "action": "Fail"})),
             "Ignore" => {
                 let field = format!("spec.podFailurePolicy.rules[{index}]");
-                remarks.push(remark(
-                    &field,
-                    "Ignore is bounded by the operator's --max-relaunches",
-                ));
+                remarks.push(remark(&field, "Ignore is bounded by spec.maxRelaunches"));
                 translated.push(json!({"values": values, "action": "Ignore"}));
             }
             // To count is the default. Its codes are only kept from later rules.

@@ -35,6 +35,7 @@ pub fn advice(action: &TaskAction, problem: &str, message: &str, has_log: bool) 
             return Some("Change what the message names; `kubectl taskaction preview -f FILE` shows whether it passes.".to_owned());
         }
         // These only say how it ended. What to do depends on what led there.
+        "Timeout" if cause == "ContainerFailed" => remedy(cause),
         "QueueTimeout"
         | "DeadlineExceeded"
         | "WorkloadFailed"
@@ -165,6 +166,13 @@ fn remedy(cause: &str) -> Option<&'static str> {
             "Check the Pod's runtimeClassName. If that is right, the node's runtime or network is at fault."
         }
         "CrashLoopBackOff" => "Mend the container that the message names: it keeps exiting.",
+        "ContainerFailed" => "Mend the container that the message names: the task may depend on it.",
+        "FailedResourceClaim" => {
+            "Create the ResourceClaimTemplate that the message names, in the Pod's namespace."
+        }
+        "ProgressLost" => {
+            "Raise the Job's backoffLimit, so that it replaces a lost Pod itself, or set spec.retries to let all shards run again."
+        }
         "InitContainer" => "The task starts when that container is done. queueTimeout ends the wait.",
         "PullingImage" => "A large image or a slow registry takes time. queueTimeout ends the wait.",
         "Pending" => {

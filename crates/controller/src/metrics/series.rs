@@ -13,6 +13,7 @@ const FAILURE_CODES: &[&str] = &[
     code::MAX_RELAUNCHES_EXCEEDED,
     code::WORKLOAD_UNCONFIRMED,
     code::TARGET_UNREACHABLE,
+    code::PROGRESS_LOST,
     code::TIMEOUT,
     code::QUEUE_TIMEOUT,
     code::DEADLINE_EXCEEDED,
@@ -21,6 +22,7 @@ const FAILURE_CODES: &[&str] = &[
     Cause::CreateContainerConfigError.name(),
     Cause::CreateContainerError.name(),
     Cause::FailedMount.name(),
+    Cause::FailedResourceClaim.name(),
     Cause::CrashLoopBackOff.name(),
     Cause::SecretNotFound.name(),
     "TaskError",
@@ -41,7 +43,7 @@ impl Metrics {
             .register_series(&[("outcome", "succeeded"), ("code", "")]);
         self.finished
             .register_series(&[("outcome", "aborted"), ("code", code::ABORTED)]);
-        for code in FAILURE_CODES.iter().chain(plugin_codes) {
+        for code in FAILURE_CODES.iter().chain(&code::OF_TASKS).chain(plugin_codes) {
             self.finished
                 .register_series(&[("outcome", "failed"), ("code", code)]);
             self.retries.register_series(&[("code", code)]);

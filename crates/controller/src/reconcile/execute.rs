@@ -219,7 +219,11 @@ impl Reconcile<'_> {
             } else {
                 Ok(())
             };
-            if let Err(refusal) = stopped.and(released).and(removed) {
+            let suspended = match steps.set_suspended {
+                Some(is_suspended) => watches.set_suspended(workload, is_suspended).await,
+                None => Ok(()),
+            };
+            if let Err(refusal) = stopped.and(released).and(removed).and(suspended) {
                 self.report_refused_cleanup(&workload.key.name, &refusal);
                 result = Err(refusal);
             }

@@ -84,7 +84,9 @@ async fn a_large_resource_costs_no_read_while_it_runs() {
     let rig = Rig::running(&as_job(shell(&"x".repeat(20_000))));
     rig.object("jobs", "a-0", |_| true).await;
     rig.api.apply("jobs", "a-0", &json!({"status": {"ready": 1}}));
-    rig.reaches("Executing").await;
+    // It has no Pod here, which status notes once.
+    rig.until(|status| status.attempt_history.iter().any(|it| it.idle_since.is_some()))
+        .await;
     rig.api.take_requests();
     for ready in 2..5 {
         rig.api.apply("jobs", "a-0", &json!({"status": {"ready": ready}}));

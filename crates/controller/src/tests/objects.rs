@@ -99,7 +99,7 @@ async fn a_pod_that_has_a_copy_of_the_workloads_metadata_is_never_written_to() {
         &shell("true")["template"].take().with("metadata", metadata),
     );
     rig.set_pod("a-0-runner", None).await;
-    rig.reaches("Initializing").await;
+    rig.reaches("Executing").await;
     rig.edit(&json!({"abort": true}));
     rig.reaches("Aborted").await;
     taskaction_testbed::wait::until("the Job is gone", || rig.api.get("jobs", "a-0") == Value::Null)

@@ -186,3 +186,26 @@ async fn a_429_for_a_template_that_the_cache_left_out_is_a_wait() {
     rig.set_pod("a-0", Some(0)).await;
     rig.reaches("Completed").await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_was_never_told_to_stop_keeps_a_success_that_is_reported_in_two_steps() {
+    let rig = Rig::running(&shell("true"));
+    rig.set_pod("a-0", None).await;
+    rig.reaches("Executing").await;
+    rig.api.fail_while(|request, _| {
+        if request == "PATCH pods" {
+            Fault::Refuse(503)
+        } else {
+            Fault::None
+        }
+    });
+    rig.edit(&json!({"suspend": true}));
+    rig.reaches("Queued").await;
+    let exited = json!([{"name": "main", "state": {"terminated": {"exitCode": 0, "startedAt": now(), "finishedAt": now()}}}]);
+    rig.api
+        .apply("pods", "a-0", &json!({"status": {"containerStatuses": exited}}));
+    sleep(Duration::from_secs(2)).await;
+    rig.api
+        .apply("pods", "a-0", &json!({"status": {"phase": "Succeeded"}}));
+    rig.reaches("Completed").await;
+}

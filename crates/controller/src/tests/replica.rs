@@ -68,6 +68,9 @@ impl Replica {
             {"apiVersion": "batch/v1", "kind": "Job"},
             {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet"},
             {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"},
+            {"apiVersion": "kubernetes.dask.org/v1", "kind": "DaskJob"},
+            {"apiVersion": "ray.io/v1", "kind": "RayJob"},
+            {"apiVersion": "sparkoperator.k8s.io/v1beta2", "kind": "SparkApplication"},
         ]);
         let kinds: Vec<_> = serde_json::from_value(kinds).unwrap();
         let environment = Environment {

@@ -10,24 +10,20 @@ use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::{Instant, sleep_until, timeout},
 };
-use tonic::{
-    Code, Status,
-    client::Grpc,
-    transport::{Channel, ClientTlsConfig},
-};
+use tonic::{Code, Status, client::Grpc, transport::Channel};
 use tonic_prost::ProstCodec;
 
+use super::replicas::Replicas;
 use crate::messages::connector::{
     Category, Connection, CreateRequest, CreateResponse, GetResponse, JobRequest, ListResponse, Resource,
 };
 use crate::settings::Deployment;
 
-const KEEPALIVE: Duration = Duration::from_secs(30);
 const REPLY_LIMIT: usize = 10 << 20;
 
 pub struct Endpoint {
     pub settings: Deployment,
-    channel: Result<Channel, String>,
+    replicas: Replicas,
     polls: Semaphore,
     between_polls: Duration,
     next_poll: Mutex<Instant>,
@@ -36,22 +32,8 @@ pub struct Endpoint {
 impl Endpoint {
     /// It connects at the first call.
     pub fn new(settings: Deployment, is_insecure: bool, (workers, between_polls): (usize, Duration)) -> Self {
-        let channel = || {
-            // gRPC's own forms, such as dns:///host:8000, end in the address.
-            let address = settings.endpoint.rsplit('/').next().unwrap_or_default();
-            let endpoint = Channel::from_shared(format!(
-                "{}://{address}",
-                if is_insecure { "http" } else { "https" }
-            ))?;
-            let endpoint = if is_insecure {
-                endpoint
-            } else {
-                endpoint.tls_config(ClientTlsConfig::new().with_native_roots())?
-            };
-            Ok::<_, Box<dyn Error>>(endpoint.tcp_keepalive(Some(KEEPALIVE)).connect_lazy())
-        };
         Self {
-            channel: channel().map_err(|error| text::error_chain(&*error)),
+            replicas: Replicas::new(&settings.endpoint, is_insecure),
             polls: Semaphore::new(workers),
             between_polls,
             next_poll: Mutex::new(Instant::now()),
@@ -76,7 +58,11 @@ impl Endpoint {
     }
 
     pub async fn categories(&self) -> Result<Vec<Category>, Fault> {
-        let listed: ListResponse = self.list().await.map_err(|status| self.outage(&status, None))?;
+        let listed: ListResponse = self
+            .call("ListConnectors", ())
+            .await
+            .1
+            .map_err(|status| self.outage(&status, None))?;
         Ok(listed
             .connectors
             .into_iter()
@@ -87,16 +73,18 @@ impl Endpoint {
     /// Returns the connector's reference to the job.
     pub async fn create(&self, request: CreateRequest) -> Result<Vec<u8>, Fault> {
         // An outage that shows in this call cannot have hidden a job. One that showed in the create could.
-        if let Some(status) = self
-            .list()
-            .await
-            .err()
-            .filter(|status| status.code() != Code::Unimplemented)
-        {
-            return Err(self.outage(&status, None).with_nothing_created());
-        }
+        let replica = match self.call::<ListResponse>("ListConnectors", ()).await {
+            (Some(replica), Ok(_)) => replica,
+            (Some(replica), Err(status)) if status.code() == Code::Unimplemented => replica,
+            (_, listed) => {
+                let status = listed.err().unwrap_or_else(|| Status::unavailable(""));
+                return Err(self.outage(&status, None).with_nothing_created());
+            }
+        };
         let connection = request.connection.clone();
-        let created = self.call::<CreateResponse>("CreateTask", request).await;
+        let created = self
+            .call_one::<CreateResponse>(replica, "CreateTask", request)
+            .await;
         created
             .map(|created| created.resource_meta)
             .map_err(|status| verdict_on_create(&status, self.outage(&status, connection.as_ref())))
@@ -104,7 +92,7 @@ impl Endpoint {
 
     pub async fn get(&self, request: JobRequest) -> Result<Resource, Fault> {
         let connection = request.connection.clone();
-        let answer = self.call::<GetResponse>("GetTask", request).await;
+        let answer = self.call::<GetResponse>("GetTask", request).await.1;
         let mut resource = answer
             .map_err(|status| self.outage(&status, connection.as_ref()))?
             .resource
@@ -122,15 +110,32 @@ impl Endpoint {
         let connection = request.connection.clone();
         self.call("DeleteTask", request)
             .await
+            .1
             .map_err(|status| self.outage(&status, connection.as_ref()))
     }
 
-    async fn list(&self) -> Result<ListResponse, Status> {
-        self.call("ListConnectors", ()).await
-    }
-
+    /// For a call that is safe to repeat: the first replica that can be reached, and its answer.
     async fn call<Reply: Message + Default + 'static>(
         &self,
+        method: &str,
+        request: impl Message + Clone + 'static,
+    ) -> (Option<Channel>, Result<Reply, Status>) {
+        let (replicas, mut problem) = match self.replicas.in_turn().await {
+            Ok(replicas) => (replicas, Status::unavailable("its name has no address")),
+            Err(problem) => (Vec::new(), Status::unavailable(problem)),
+        };
+        for replica in replicas {
+            match self.call_one(replica.clone(), method, request.clone()).await {
+                Err(status) if status.code() == Code::Unavailable => problem = status,
+                answer => return (Some(replica), answer),
+            }
+        }
+        (None, Err(problem))
+    }
+
+    async fn call_one<Reply: Message + Default + 'static>(
+        &self,
+        replica: Channel,
         method: &str,
         request: impl Message + 'static,
     ) -> Result<Reply, Status> {
@@ -139,8 +144,7 @@ impl Endpoint {
         } else {
             "AsyncConnectorService"
         };
-        let mut grpc = Grpc::new(self.channel.clone().map_err(Status::unavailable)?)
-            .max_decoding_message_size(REPLY_LIMIT);
+        let mut grpc = Grpc::new(replica).max_decoding_message_size(REPLY_LIMIT);
         let path = format!("/flyteidl2.connector.{service}/{method}")
             .parse()
             .map_err(|_| Status::unimplemented(method))?;
@@ -190,6 +194,13 @@ fn verdict_on_create(status: &Status, fault: Fault) -> Fault {
                 ..fault
             };
         }
+        // gRPC has the same code for a message above its size limit, 4 MiB by default, which no wait would change.
+        Code::ResourceExhausted if status.message().contains("larger than max") => {
+            let message =
+                format!("{fault}; the task and its inputs exceed the connector's limit on a gRPC message");
+            return Fault::new(Verdict::Invalid, Cause::Code("ConnectorRefused"), message)
+                .with_nothing_created();
+        }
         Code::ResourceExhausted => (Verdict::Wait, Cause::Throttled),
         _ => (Verdict::Invalid, Cause::Code("ConnectorRefused")),
     };
@@ -234,6 +245,11 @@ mod tests {
             (
                 Status::resource_exhausted("slow down"),
                 Verdict::Wait,
+                CreateOutcome::NotCreated,
+            ),
+            (
+                Status::resource_exhausted("SERVER: Received message larger than max (5243000 vs. 4194304)"),
+                Verdict::Invalid,
                 CreateOutcome::NotCreated,
             ),
             (

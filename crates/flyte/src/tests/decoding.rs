@@ -224,6 +224,7 @@ fn the_limits_that_flyte_ignores_are_honoured() {
     let metadata = json!({"timeout": "10s", "timeouts": {"queuedTimeout": "20s", "deadline": "30s"}, "retries": retries});
     let [first, timeout, queue_timeout, deadline, cap] = [2, 10, 20, 30, 60].map(Duration::from_secs);
     let expected = Limits {
+        max_relaunches: None,
         retries: 3,
         retry_backoff: Backoff {
             first,

@@ -75,7 +75,8 @@ fn holds_by_status(status: &TaskActionStatus, concurrency_key: &str) -> bool {
     !status.is_final()
         && (status.is_admitted_under(concurrency_key)
             || status.creating.is_some()
-            || last.is_some_and(|record| record.finished_at.is_none() || record.stopping))
+            || last
+                .is_some_and(|record| (record.finished_at.is_none() && !record.suspended) || record.stopping))
 }
 
 /// `is_watched` says whether a target's Pods can be seen.

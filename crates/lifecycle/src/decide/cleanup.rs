@@ -1,8 +1,11 @@
 //! Which workloads must be stopped, released or deleted. A workload may go only once its result is safe in etcd.
 
-use taskaction_api::{AttemptRecord, TaskActionStatus};
+use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp};
 
-use crate::{Cleanup, DeletionPolicy, Effect, Origin, Snapshot, Stage, Workload, code, current_run};
+use crate::{
+    Cleanup, DeletionPolicy, Effect, Origin, Snapshot, Stage, Workload, after, code, current_run,
+    transition::{AWAITS_A_CLAIM, CLAIM_PATIENCE},
+};
 
 /// `status` is the stored one.
 pub fn effect(snapshot: &Snapshot, status: Option<&TaskActionStatus>) -> Option<Effect> {
@@ -58,6 +61,13 @@ fn steps_left(snapshot: &Snapshot, status: Option<&TaskActionStatus>, workload: 
         (Some(action), Some(status)) => {
             let current = current_run(action, status, &snapshot.policy, snapshot.now);
             let is_current = !status.is_final() && workload.is_of(&current);
+            if !is_current && workload.holds_claims && workload.stopped && lacks_a_claim(status, snapshot.now)
+            {
+                return Cleanup {
+                    remove: true,
+                    ..only_release
+                };
+            }
             Cleanup {
                 stop: !is_current || matches!(current.stage, Stage::Stopping { .. }),
                 release: !is_current,
@@ -66,6 +76,9 @@ fn steps_left(snapshot: &Snapshot, status: Option<&TaskActionStatus>, workload: 
                     .error_state
                     .as_ref()
                     .is_some_and(|error| error.code == code::TARGET_UNREACHABLE),
+                set_suspended: record_of(status, workload)
+                    .filter(|record| is_current && record.finished_at.is_none())
+                    .map(|record| record.suspended),
             }
         }
         // Without a status we cannot tell which workload is current, so all are left alone.
@@ -77,6 +90,7 @@ fn steps_left(snapshot: &Snapshot, status: Option<&TaskActionStatus>, workload: 
                 stop: !is_orphaning && deletion_policy != DeletionPolicy::Disowned,
                 release: true,
                 remove: true,
+                set_suspended: None,
             }
         }
     };
@@ -85,7 +99,19 @@ fn steps_left(snapshot: &Snapshot, status: Option<&TaskActionStatus>, workload: 
         stop: wanted.stop && workload.needs_abort && !remove,
         release: wanted.release && workload.needs_finalize,
         remove,
+        set_suspended: wanted
+            .set_suspended
+            .filter(|wanted| *wanted != workload.is_suspended),
     }
+}
+
+/// Whether the current Pod has waited too long for the claim of an ephemeral volume. A quota then has no room for it.
+fn lacks_a_claim(status: &TaskActionStatus, now: Timestamp) -> bool {
+    status.message().contains(AWAITS_A_CLAIM)
+        && status
+            .waiting
+            .as_ref()
+            .is_some_and(|waiting| after(waiting.since.0, CLAIM_PATIENCE) <= now)
 }
 
 /// Whether `workload` has the name and labels of one that we created, but another UID.

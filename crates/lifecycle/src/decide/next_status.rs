@@ -75,7 +75,7 @@ fn follow_answers(
     let mut ask = |question, run: &Run| {
         answers
             .next()
-            .ok_or_else(|| Box::new(Effect::Ask(question, run.clone())))
+            .ok_or_else(|| Box::new(Effect::Ask(question, Box::new(run.clone()))))
     };
 
     let observation = if action.stores_handle && matches!(run.stage, Stage::Stopping { .. }) {

@@ -44,6 +44,7 @@ fn steps(snapshot: &Snapshot) -> String {
         stop,
         release,
         remove,
+        ..
     } = due[0].1;
     let steps = [(stop, "stop"), (release, "release"), (remove, "remove")];
     steps
@@ -133,6 +134,7 @@ fn one_plan_stores_an_end_and_then_stops_its_workload_and_the_actions_that_it_st
         &[(
             0,
             Cleanup {
+                set_suspended: None,
                 stop: true,
                 release: true,
                 remove: false

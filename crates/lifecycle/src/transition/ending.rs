@@ -60,7 +60,7 @@ impl Machine<'_> {
     fn run_again(&mut self, at: Timestamp, failure: Failure) {
         self.reset_system_failures();
         self.close_record(at, Some(&failure));
-        if self.status.relaunches >= self.policy.max_relaunches {
+        if self.status.relaunches >= self.relaunch_limit() {
             let message = format!(
                 "failed again after {} relaunches: {}",
                 self.status.relaunches,
@@ -85,6 +85,11 @@ impl Machine<'_> {
 
     /// The task's own failure: it spends a retry, or ends the action.
     pub(super) fn attempt_failed(&mut self, at: Timestamp, failure: Failure) {
+        let repeats = if self.has_finished_shards() {
+            ", its finished shards included, as spec.retries allows"
+        } else {
+            ""
+        };
         self.reset_system_failures();
         self.close_record(at, Some(&failure));
         let attempt = self.status.attempts;
@@ -95,7 +100,7 @@ impl Machine<'_> {
         let pause = limits.retry_backoff.nth(attempt).max(least_retry_pause(attempt));
         self.status.attempts = attempt.saturating_add(1);
         let message = format!(
-            "attempt {attempt} failed, retrying after {}: {}",
+            "attempt {attempt} failed, retrying after {}{repeats}: {}",
             duration::format(pause),
             failure.marked_message()
         );

@@ -22,23 +22,52 @@ impl Machine<'_> {
         ) {
             (Stage::Stopping { .. }, _) => {}
             _ if self.status.reason() == reason::PAUSED || self.is_parked() => {}
-            (Stage::Launched, Some(_)) if self.is_waiting_for(Cause::Suspended) => {}
             (Stage::Launched, Some(started_at)) => {
-                if let Some(limit) = limits.timeout
-                    && self.reached(after(started_at, limit))
-                {
-                    let message = format!("still running after its timeout of {}", format(limit));
-                    let failure = Failure::task(code::TIMEOUT, message).with_reason(reason::TIMED_OUT);
-                    self.attempt_failed(self.now, failure);
+                if !self.is_waiting_for(Cause::Suspended) {
+                    self.enforce_timeout(started_at);
+                }
+                if let Some(since) = self.open_record().and_then(|record| record.idle_since.clone()) {
+                    self.enforce_queue_timeout(since.0, "none of its Pods ran again");
                 }
             }
             (Stage::Launched | Stage::Unlaunched, _) => {
-                let limit = limits.queue_timeout.unwrap_or(self.policy.queue_timeout);
-                if self.reached(after(self.queued_at(), limit)) {
-                    let message = format!("not started within its queueTimeout of {}", format(limit));
-                    self.time_out(code::QUEUE_TIMEOUT, &message);
-                }
+                self.enforce_queue_timeout(self.queued_at(), "not started");
             }
+        }
+    }
+
+    fn enforce_timeout(&mut self, started_at: Timestamp) {
+        let Some(limit) = self
+            .action
+            .limits
+            .timeout
+            .filter(|limit| self.reached(after(started_at, *limit)))
+        else {
+            return;
+        };
+        let mut failure = Failure::task(
+            code::TIMEOUT,
+            format!("still running after its timeout of {}", format(limit)),
+        );
+        // What kept a part of it from running is the likely reason.
+        if let Some(waiting) = &self.status.waiting {
+            failure.cause = Some(Cause::named(&waiting.cause));
+            failure.message = format!("{}: {}", failure.message, self.status.message());
+        }
+        self.attempt_failed(self.now, failure.with_reason(reason::TIMED_OUT));
+    }
+
+    fn enforce_queue_timeout(&mut self, since: Timestamp, what: &str) {
+        let limit = self
+            .action
+            .limits
+            .queue_timeout
+            .unwrap_or(self.policy.queue_timeout);
+        if self.reached(after(since, limit)) {
+            self.time_out(
+                code::QUEUE_TIMEOUT,
+                &format!("{what} within its queueTimeout of {}", format(limit)),
+            );
         }
     }
 

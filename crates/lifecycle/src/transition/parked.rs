@@ -9,19 +9,17 @@ use super::Machine;
 use crate::{Cause, Failure, Stage, code};
 
 impl Machine<'_> {
-    /// Stops the workload, if there is one. The attempt gets another when the action is resumed.
-    pub(super) fn suspend(&mut self) {
+    /// Stops the workload, if there is one. The attempt gets another when the action is resumed, unless that would
+    /// repeat finished shards and this one `can_suspend` itself.
+    pub(super) fn suspend(&mut self, can_suspend: bool) {
         // A condition has no work to stop.
         if self.status.reason() == reason::PAUSED {
             return;
         }
         let message = "suspended by spec.suspend";
-        if self
-            .status
-            .attempt_history
-            .last()
-            .is_some_and(|record| record.finished_at.is_none())
-        {
+        if self.has_suspended_workload() || (can_suspend && self.has_finished_shards()) {
+            self.edit_record(|record| record.suspended = true);
+        } else if self.open_record().is_some() {
             self.close_record(self.now, Some(&Failure::permanent(code::SUSPENDED, message)));
             self.start_over();
             self.wake_at(self.now);
@@ -30,6 +28,27 @@ impl Machine<'_> {
         self.status.creating = None;
         self.give_up_slot();
         self.park(Cause::Suspended, message);
+    }
+
+    pub(super) fn has_suspended_workload(&self) -> bool {
+        self.open_record().is_some_and(|record| record.suspended)
+    }
+
+    /// Lets the workload that we have suspended go on, once it has a slot. Its time limits start again.
+    pub(super) fn resume_when_due(&mut self) {
+        if self.action.suspend || self.is_over_its_limit() {
+            return;
+        }
+        self.take_slot();
+        let now = Some(MicroTime(self.now));
+        self.edit_record(|record| {
+            record.suspended = false;
+            record.suspended_millis = 0;
+            record.idle_since.clone_from(&now);
+            record.observed_at = now;
+        });
+        let message = format!("resuming {}, which keeps its finished shards", self.run.name);
+        self.announce_wait(Phase::Queued, Cause::Pending, &message);
     }
 
     /// Whether the action's concurrency limit keeps it from launching, which status then shows.
@@ -69,11 +88,7 @@ impl Machine<'_> {
 
     pub(super) fn is_parked(&self) -> bool {
         // A workload that exists can be suspended by itself, as Kueue does with a Job.
-        let has_workload = self
-            .status
-            .attempt_history
-            .last()
-            .is_some_and(|record| record.finished_at.is_none());
+        let has_workload = self.open_record().is_some() && !self.has_suspended_workload();
         self.is_waiting_for(Cause::Concurrency) || (self.is_waiting_for(Cause::Suspended) && !has_workload)
     }
 

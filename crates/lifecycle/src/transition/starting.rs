@@ -10,7 +10,24 @@ use crate::{Cause, CauseClass, Failure, Fault, after};
 /// A workload that has not started this long after its launch counts as waiting.
 const SLOW_START: Duration = Duration::from_mins(1);
 
+/// The scheduler's words for a Pod whose ephemeral volume has no claim. That usually lasts a moment.
+pub const AWAITS_A_CLAIM: &str = "waiting for ephemeral volume controller";
+pub const CLAIM_PATIENCE: Duration = Duration::from_secs(10);
+
 impl Machine<'_> {
+    pub(super) fn unschedulable(&mut self, message: &str) {
+        let since = self.wait(Phase::Queued, Cause::Unschedulable, message);
+        // Cleanup goes by the stored message, and frees the claims of earlier workloads when this has lasted.
+        let awaits_a_claim = message.contains(AWAITS_A_CLAIM);
+        if awaits_a_claim != self.status.message().contains(AWAITS_A_CLAIM) {
+            self.announce_wait(Phase::Queued, Cause::Unschedulable, message);
+        }
+        if awaits_a_claim {
+            self.reached(after(since, CLAIM_PATIENCE));
+        }
+        self.fail_over_if_unschedulable(since, message);
+    }
+
     /// Nothing is known to be wrong with the workload as a whole. `step` is what it is busy with.
     pub(super) fn starting(
         &mut self,

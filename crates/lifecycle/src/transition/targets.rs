@@ -93,6 +93,7 @@ impl Machine<'_> {
             .filter(|tried| is_final_answer(tried))
             .count();
         if refused + 1 < self.action.targets.len()
+            && !self.has_finished_shards()
             && patience.is_some_and(|patience| self.reached(after(since, patience)))
         {
             self.abandon_workload(&Fault::new(Verdict::Wait, Cause::Unschedulable, message));
@@ -108,12 +109,17 @@ impl Machine<'_> {
         grace: Duration,
         grace_is_over: bool,
     ) -> bool {
-        let lacks_config = [Cause::CreateContainerConfigError, Cause::FailedMount].contains(&cause)
+        let lacks_config = [
+            Cause::CreateContainerConfigError,
+            Cause::FailedMount,
+            Cause::FailedResourceClaim,
+        ]
+        .contains(&cause)
             && grace != Duration::MAX;
         let others_remain = self.has_target_after_this();
         let others_may_change = !self.status.targets_tried.iter().all(is_final_answer);
-        let leaves =
-            (lacks_config && others_remain) || (grace_is_over && (others_remain || others_may_change));
+        let leaves = !self.has_finished_shards()
+            && ((lacks_config && others_remain) || (grace_is_over && (others_remain || others_may_change)));
         if leaves {
             self.abandon_workload(&Fault::new(Verdict::Invalid, cause, message));
         }

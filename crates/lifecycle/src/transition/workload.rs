@@ -1,17 +1,21 @@
-//! While a workload exists: its progress, its loss, and the wait for it to stop.
+//! While a workload exists: its progress, and its loss.
 
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{AttemptRecord, Phase, Timestamp, duration, reason, text};
+use taskaction_api::{AttemptRecord, Phase, Timestamp, reason, text};
 
 use super::{Machine, Note, launch::DEFAULT_WAIT};
-use crate::{
-    Cause, Failure, Fault, Outcome, Report, Stage, State, Verdict, code, run::stop_deadline, status,
-};
+use crate::{Backoff, Cause, Failure, Fault, Outcome, Report, Stage, State, Verdict, code, status};
 
 /// A time from a node is taken as ours if it is this close. Kubernetes stores it in whole seconds.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
+/// Between two workloads that each give up when their first Pod is told to wait.
+const PAUSE_AFTER_GIVING_UP: Backoff = Backoff {
+    first: Duration::from_secs(10),
+    factor: 2.0,
+    cap: Duration::from_mins(5),
+};
 /// Room for a whole termination message, with the mark that says that the kubelet has cut it.
 const RESULT_LIMIT: usize = 4096 + 32;
 
@@ -40,18 +44,31 @@ impl Machine<'_> {
             State::Skipped | State::Paused { .. } | State::Resolved(_)
         );
         match self.run.stage {
-            Stage::Unlaunched if has_workload => self.open_record(),
+            Stage::Unlaunched if has_workload => self.add_record(),
             Stage::Unlaunched | Stage::Launched => {}
+            Stage::Stopping { .. } if self.overrules_the_stop(&report) => self.reopen_record(),
             Stage::Stopping { .. } if report.stopped => return self.confirm_stopped(),
-            Stage::Stopping { .. } => return self.await_stop(),
+            Stage::Stopping { .. } => return self.await_stop(report.stop_request),
         }
         if has_workload {
+            let now = MicroTime(self.now);
             self.edit_record(|record| {
+                record.node = report.node.or(record.node.take());
+                record.members = report.members;
+                record.has_finished_shards = report.has_finished_shards
+                    // An object that is gone no longer tells.
+                    || (record.has_finished_shards && report.uid.is_none());
+                record.idle_since = (report.is_idle && record.started_at.is_some())
+                    .then(|| record.idle_since.take().unwrap_or(now));
                 record.uid = report.uid.or(record.uid.take());
                 record.handle = report.handle.or(record.handle.take());
                 record.pods_started |= report.pods_started;
             });
             self.status.awaits_all_containers |= report.awaits_all_containers;
+        }
+        if self.has_suspended_workload() && !matches!(report.state, State::Ended { .. } | State::Lost { .. })
+        {
+            return self.resume_when_due();
         }
         if !matches!(
             report.state,
@@ -71,7 +88,12 @@ impl Machine<'_> {
         ) {
             self.status.result = report.result.map(|result| text::capped(&result, RESULT_LIMIT));
         }
-        self.follow(report.state, report.obstacle, report.start_step);
+        match report.state {
+            State::Refused(fault) if fault.verdict == Verdict::Wait && report.winding_down => {
+                self.gave_up_waiting(&fault);
+            }
+            state => self.follow(state, report.obstacle, report.start_step),
+        }
         if report.stopped {
             self.mark_stopped();
         }
@@ -83,14 +105,13 @@ impl Machine<'_> {
                 self.starting(Phase::Queued, Cause::Pending, &message, obstacle);
             }
             State::Queued {
+                cause: Some(Cause::Unschedulable),
+                message,
+            } => self.unschedulable(&message),
+            State::Queued {
                 cause: Some(cause),
                 message,
-            } => {
-                let since = self.wait(Phase::Queued, cause, &message);
-                if cause == Cause::Unschedulable {
-                    self.fail_over_if_unschedulable(since, &message);
-                }
-            }
+            } => drop(self.wait(Phase::Queued, cause, &message)),
             State::Initializing { message } => {
                 self.starting(
                     Phase::Initializing,
@@ -169,6 +190,11 @@ impl Machine<'_> {
     /// except that the workload must be stopped before another is created.
     pub(super) fn refused_after_launch(&mut self, fault: Fault) {
         match fault.verdict {
+            // Its controller keeps trying, and another workload would repeat what is done.
+            Verdict::System if self.has_finished_shards() => {
+                self.wait(Phase::Running, Cause::SystemFailure, &fault.message);
+            }
+            Verdict::Denied if self.has_finished_shards() => self.apply_verdict(fault),
             // Some of its Pods have run, and the others follow when the quota has room.
             Verdict::Wait if self.started_at().is_some() => {
                 self.wait(Phase::Running, fault.cause, &fault.message);
@@ -194,13 +220,46 @@ impl Machine<'_> {
         }
     }
 
+    /// The workload's controller took a full quota for an error, so the wait needs a new workload.
+    fn gave_up_waiting(&mut self, fault: &Fault) {
+        if self.has_several_targets() {
+            self.abandon_workload(fault);
+        } else {
+            self.close_record(
+                self.now,
+                Some(&Failure::system(
+                    code::TARGET_GAVE_WAY,
+                    fault.cause,
+                    &fault.message,
+                )),
+            );
+            self.wait(Phase::WaitingForResources, fault.cause, &fault.message);
+        }
+        if !self.status.is_final() && self.status.waiting.is_some() {
+            self.pause(PAUSE_AFTER_GIVING_UP.nth(self.run.launch + 1));
+        }
+    }
+
     fn lost(&mut self, at: Timestamp, cause: Cause, message: &str) {
+        if self.has_finished_shards() {
+            let message = format!(
+                "{message}; a new workload would repeat finished shards, which only spec.retries allows"
+            );
+            let failure = Failure::system(code::PROGRESS_LOST, cause, message);
+            return self.attempt_failed(
+                at,
+                Failure {
+                    retryable: true,
+                    ..failure
+                },
+            );
+        }
         self.close_record(at, Some(&Failure::system(code::WORKLOAD_LOST, cause, message)));
         self.record_system_failure(cause, message);
         if self.status.is_final() {
             return;
         }
-        if self.status.relaunches >= self.policy.max_relaunches {
+        if self.status.relaunches >= self.relaunch_limit() {
             let message = format!(
                 "lost again after {} relaunches: {message}",
                 self.status.relaunches
@@ -227,42 +286,7 @@ impl Machine<'_> {
         self.wake_at(self.now);
     }
 
-    fn await_stop(&mut self) {
-        let Some(record) = self.status.attempt_history.last() else {
-            return;
-        };
-        let name = self.run.name.clone();
-        let tolerance = self.policy.outage_tolerance;
-        if self.reached(stop_deadline(record, self.policy)) {
-            let message = format!(
-                "{name} was not confirmed stopped within {} and its node is neither gone nor out of \
-                 service, so running the task again could run it twice",
-                duration::format(tolerance)
-            );
-            self.fail(Failure::system(
-                code::WORKLOAD_UNCONFIRMED,
-                Cause::NodeFailure,
-                message,
-            ));
-        } else if !self.action.suspend && self.pause_is_over() {
-            self.wait(
-                Phase::Queued,
-                Cause::PreviousWorkload,
-                &format!("waiting for {name} to stop"),
-            );
-        }
-    }
-
-    /// Records that the workload has stopped. The next one is launched only once that is stored.
-    fn confirm_stopped(&mut self) {
-        self.mark_stopped();
-        if self.started_at().is_some() {
-            self.status.queued_at = Some(MicroTime(self.queued_at().max(self.now)));
-        }
-        self.wake_at(self.now);
-    }
-
-    fn open_record(&mut self) {
+    fn add_record(&mut self) {
         status::push_record(&mut self.status, self.run.record(self.now));
         self.status.target = Some(self.run.target.clone());
         self.status.next_attempt_at = None;
@@ -281,12 +305,17 @@ impl Machine<'_> {
                 record.observed_at = observed_at;
                 record.error = failure.map(|failure| failure.to_state(status::HISTORY_MESSAGE_LIMIT));
                 record.stopping = true;
+                record.idle_since = None;
+                record.suspended = false;
             }
         });
     }
 
     pub(super) fn mark_stopped(&mut self) {
-        self.edit_record(|record| record.stopping = false);
+        self.edit_record(|record| {
+            record.stopping = false;
+            record.members.take_if(|_| record.finished_at.is_some());
+        });
     }
 
     fn mark_started(&mut self, at: Timestamp) {
@@ -309,7 +338,7 @@ impl Machine<'_> {
         Some(self.status.attempt_history.last()?.started_at.as_ref()?.0)
     }
 
-    fn edit_record(&mut self, edit: impl FnOnce(&mut AttemptRecord)) {
+    pub(super) fn edit_record(&mut self, edit: impl FnOnce(&mut AttemptRecord)) {
         if let Some(record) = self.status.attempt_history.last_mut() {
             edit(record);
         }

@@ -53,6 +53,7 @@ impl Config {
             "maxSystemFailures": self.policy.max_system_failures,
             "systemFailureBackoff": format(self.policy.system_failure_backoff),
             "maxRelaunches": self.policy.max_relaunches,
+            "maxRelaunchesCeiling": self.policy.max_relaunches_ceiling,
             "outageTolerance": format(self.policy.outage_tolerance),
             "queueTimeout": format(self.policy.queue_timeout),
             "missingConfigGrace": format(self.start_grace.missing_config),

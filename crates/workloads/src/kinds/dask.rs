@@ -1,5 +1,7 @@
 //! A DaskJob: a runner Pod, and a cluster of a scheduler and workers that lives as long as the runner.
 
+use taskaction_lifecycle::members::Primary;
+
 use crate::{
     cel::Rules,
     kind::{EventSource, Kind, UNKNOWN},
@@ -16,12 +18,13 @@ pub static KIND: Kind = Kind {
         "self.status.jobStatus == 'Failed'",
         "self.status.jobStatus == 'Running'",
     )),
-    primary_pod_suffix: Some("-runner"),
+    primary_pod: |_| Some((Primary::GivesOutcome, |name| name.ends_with("-runner"))),
+    unreported_template: Some("/spec/job"),
     // The scheduler and each worker are Deployments.
     refusal_events: |name, _| {
         let prefixes = vec![format!("{name}-scheduler-"), format!("{name}-default-worker-")];
         EventSource {
-            reason: "FailedCreate",
+            reasons: &["FailedCreate"],
             children: Some(("ReplicaSet", prefixes)),
         }
     },

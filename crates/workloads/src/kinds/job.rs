@@ -1,8 +1,11 @@
 //! Kubernetes' own Job.
 
+use serde_json::{Value, json};
+use taskaction_lifecycle::members::{Blame, Indexes, Reading, SuccessBasis, SuccessRule, Tally};
+
 use crate::{
     cel::Rules,
-    kind::{Kind, UNKNOWN},
+    kind::{Kind, UNKNOWN, condition, keeps_failed_pods, resumed_at},
 };
 
 pub static KIND: Kind = Kind {
@@ -24,8 +27,80 @@ pub static KIND: Kind = Kind {
                 .sum(),
         )
     },
-    failed_pods: |job| job["status"]["failed"].as_u64().unwrap_or(0).try_into().ok(),
+    reading,
+    prepare,
     // The Job controller deletes the Pods that are running. Those that have finished keep their logs.
     stops_by_deadline: true,
     ..UNKNOWN
 };
+
+fn reading(job: &Value) -> Reading {
+    let reason = ["Failed", "FailureTarget"]
+        .into_iter()
+        .find_map(|kind| condition(job, kind, "True")["reason"].as_str());
+    Reading {
+        runs_with_its_pods: true,
+        keeps_its_pods: true,
+        resumed_at: resumed_at(job),
+        blame: match reason {
+            Some("DeadlineExceeded") => Blame::Itself,
+            Some(_) if keeps_failed_pods(job) => Blame::FailedPod,
+            _ => Blame::Unknown,
+        },
+        success: SuccessBasis::Counts(Box::new(tally(job))),
+    }
+}
+
+fn tally(job: &Value) -> Tally {
+    let (spec, status) = (&job["spec"], &job["status"]);
+    let count = |field: &str| {
+        status[field]
+            .as_u64()
+            .and_then(|count| count.try_into().ok())
+            .unwrap_or(0)
+    };
+    let rules = |policy: &str| spec[policy]["rules"].as_array().into_iter().flatten();
+    let success_rule = |rule: &Value| SuccessRule {
+        indexes: rule["succeededIndexes"].as_str().map(Indexes::parse),
+        count: rule["succeededCount"].as_u64(),
+    };
+    let is_ignored = |code: &i32| {
+        let matches = |rule: &&Value| {
+            let values = rule["onExitCodes"]["values"].as_array();
+            values.is_some_and(|values| {
+                values.contains(&json!(code)) == (rule["onExitCodes"]["operator"] == "In")
+            })
+        };
+        rules("podFailurePolicy")
+            .find(matches)
+            .is_some_and(|rule| rule["action"] == "Ignore")
+    };
+    Tally {
+        succeeded: count("succeeded"),
+        failed: count("failed"),
+        is_sharded: is_sharded(job),
+        awaits_deleted_pods: spec["podReplacementPolicy"] == "Failed" || spec["podFailurePolicy"].is_object(),
+        completed: (spec["completionMode"] == "Indexed")
+            .then(|| Indexes::parse(status["completedIndexes"].as_str().unwrap_or_default())),
+        success_rules: rules("successPolicy").map(success_rule).collect(),
+        ignored_exit_codes: (1..=255).filter(is_ignored).collect(),
+    }
+}
+
+fn is_sharded(job: &Value) -> bool {
+    job["spec"]["completions"].as_u64() > Some(1)
+}
+
+/// One eviction would end a Job that allows no failure, and no new Job can skip the shards that had finished. So such
+/// a Job is told to replace a disrupted Pod itself, unless it has rules of its own about that.
+fn prepare(job: &mut Value) {
+    let spec = &job["spec"];
+    let allows_no_failure = spec["backoffLimit"] == 0 || spec["backoffLimitPerIndex"] == 0;
+    let has_own_rules =
+        !spec["podFailurePolicy"].is_null() || spec["podReplacementPolicy"] == "TerminatingOrFailed";
+    if is_sharded(job) && allows_no_failure && !has_own_rules && keeps_failed_pods(job) {
+        let rule =
+            json!({"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]});
+        job["spec"]["podFailurePolicy"] = json!({"rules": [rule]});
+    }
+}

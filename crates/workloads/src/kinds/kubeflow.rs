@@ -1,8 +1,10 @@
 //! The jobs of Kubeflow's training operator.
 
+use taskaction_lifecycle::members::{Blame, Reading, SuccessBasis};
+
 use crate::{
     cel::Rules,
-    kind::{EventSource, Kind, UNKNOWN},
+    kind::{EventSource, Kind, UNKNOWN, condition, resumed_at},
 };
 
 pub static KIND: Kind = Kind {
@@ -14,9 +16,17 @@ pub static KIND: Kind = Kind {
         "self.status.conditions.exists(c, c.type in ['Failed'] && c.status == 'True')",
         "self.status.conditions.exists(c, c.type in ['Running', 'Restarting'] && c.status == 'True')",
     )),
-    // The operator goes by a Pod's phase alone, so it never counts one that exited 0 as failed.
-    failed_pods: |_| Some(0),
+    reading: |job| Reading {
+        runs_with_its_pods: true,
+        keeps_its_pods: true,
+        resumed_at: resumed_at(job),
+        blame: match condition(job, "Failed", "True")["message"].as_str() {
+            Some(message) if message.contains("active longer than specified deadline") => Blame::Itself,
+            _ => Blame::Unknown,
+        },
+        success: SuccessBasis::Phases,
+    },
     suspend: "/spec/runPolicy/suspend",
-    refusal_events: |_, _| EventSource::own("FailedCreatePod"),
+    refusal_events: |_, _| EventSource::own(&["FailedCreatePod"]),
     ..UNKNOWN
 };

@@ -1,5 +1,7 @@
 //! KubeRay's RayJob.
 
+use taskaction_lifecycle::members::{Blame, Primary, Reading};
+
 use crate::{
     cel::Rules,
     kind::{EventSource, Kind, UNKNOWN},
@@ -15,9 +17,26 @@ pub static KIND: Kind = Kind {
                       self.status.jobDeploymentStatus == 'Complete' && self.status.jobStatus in ['FAILED', 'STOPPED']",
         "self.status.jobDeploymentStatus == 'Running'",
     )),
-    // Its Pods belong to a RayCluster, which is named after it. Without a head nothing else matters.
+    reading: |job| Reading {
+        blame: if job["status"]["reason"] == "DeadlineExceeded" {
+            Blame::Itself
+        } else {
+            Blame::Unknown
+        },
+        ..Reading::default()
+    },
+    // On a new head KubeRay would submit the job again. Only a RayJob that asks for it may survive its head.
+    primary_pod: |job| {
+        let spec = &job["spec"];
+        let may_survive = spec["backoffLimit"].as_i64() > Some(0)
+            || spec["rayClusterSpec"]["gcsFaultToleranceOptions"].is_object();
+        (!may_survive).then_some((Primary::HoldsTheJob, |name| {
+            name.rsplit('-').take(2).any(|word| word == "head")
+        }))
+    },
+    // Its Pods belong to a RayCluster, which is named after it.
     refusal_events: |name, _| EventSource {
-        reason: "FailedToCreateHeadPod",
+        reasons: &["FailedToCreateHeadPod", "FailedToCreateWorkerPod"],
         children: Some(("RayCluster", vec![format!("{name}-")])),
     },
     linked_fields: &["/rayClusterName", "/jobId", "/jobStatus", "/dashboardURL"],

@@ -1,5 +1,7 @@
 //! The Spark operator's SparkApplication.
 
+use taskaction_lifecycle::members::{Blame, Primary, Reading};
+
 use crate::{
     cel::Rules,
     kind::{EventSource, Kind, UNKNOWN},
@@ -15,8 +17,23 @@ pub static KIND: Kind = Kind {
         "self.status.applicationState.state == 'FAILED'",
         "self.status.applicationState.state in ['RUNNING', 'SUCCEEDING', 'FAILING']",
     )),
+    reading: |application| Reading {
+        blame: match application["status"]["applicationState"]["errorMessage"].as_str() {
+            Some("driver pod not found") => Blame::MissingPod,
+            Some(message) if message.starts_with("driver container") => Blame::FailedPod,
+            _ => Blame::Unknown,
+        },
+        ..Reading::default()
+    },
+    primary_pod: |application| {
+        let is_final = matches!(
+            application["spec"]["restartPolicy"]["type"].as_str(),
+            None | Some("Never" | "")
+        );
+        is_final.then_some((Primary::GivesOutcome, |name| name.ends_with("-driver")))
+    },
     // `spark-submit` creates the driver's Pod, and the operator reports what it printed.
-    refusal_events: |_, _| EventSource::own("SparkApplicationSubmissionFailed"),
+    refusal_events: |_, _| EventSource::own(&["SparkApplicationSubmissionFailed"]),
     refusal_in_status: |application| {
         let message = application["status"]["applicationState"]["errorMessage"].as_str()?;
         message.contains("Failure executing: POST").then_some(message)

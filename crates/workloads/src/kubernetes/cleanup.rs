@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use taskaction_cluster::{Cached, Key, RawObject};
 use taskaction_lifecycle::{
     DeletionPolicy, Fault, Origin, Pod, Run, Workload,
@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     kinds,
-    ownership::{Role, STOPPING_ANNOTATION},
+    ownership::{Role, STOPPING_ANNOTATION, SUSPENDED_ANNOTATION},
     pod::PodView,
 };
 
@@ -48,17 +48,15 @@ pub fn workloads(drivers: &Drivers, action: &Key) -> Vec<Workload> {
             is_ready: pod.is_ready,
             containers: pod.containers.clone(),
         };
-        let (pods, status_fields) = match &entry.view {
-            View::Pod(pod) => (vec![as_pod((&key.name, &ownership.uid, pod))], Vec::new()),
-            View::Object(object) => {
-                let members = Members::cached(drivers, action, &key.name, &owner.uid).without_copies(object);
-                (
-                    members.iter().map(as_pod).collect(),
-                    object.status_fields.to_vec(),
-                )
-            }
-            View::Unused => Default::default(),
-        };
+        let members = entry
+            .as_object()
+            .map(|object| Members::cached(drivers, action, &key.name, &owner.uid).without_copies(object));
+        let itself = entry
+            .as_pod()
+            .map(|pod| (key.name.as_str(), ownership.uid.as_str(), pod));
+        let views: Vec<_> = members.iter().flat_map(Members::iter).chain(itself).collect();
+        let holds_claims = !ownership.is_deleting && views.iter().any(|(.., pod)| pod.has_ephemeral_volumes);
+        let pods = views.into_iter().map(as_pod).collect();
         let progress = progress(drivers, &key, &entry);
         Some(Workload {
             uid: ownership.uid.clone(),
@@ -72,8 +70,13 @@ pub fn workloads(drivers: &Drivers, action: &Key) -> Vec<Workload> {
             needs_abort: progress.needs_request(),
             abort_again_at: patience_ends(&entry).map(Instant::into_std),
             needs_finalize: !ownership.finalizers.is_empty(),
+            is_suspended: entry.as_object().is_some_and(|object| object.is_suspended_by_us),
+            holds_claims,
             pods,
-            status_fields,
+            status_fields: entry
+                .as_object()
+                .map(|object| object.status_fields.to_vec())
+                .unwrap_or_default(),
             key,
         })
     };
@@ -98,6 +101,8 @@ pub fn live_work(drivers: &Drivers, action: &Key) -> Vec<LiveWork> {
     entries.retain(|(key, entry)| {
         entry.ownership.concurrency_key.is_some()
             && match entry.ownership.role() {
+                // Its Pods count by themselves until they have stopped.
+                Some(Role::Workload(_)) if entry.as_object().is_some_and(|it| it.is_suspended_by_us) => false,
                 Some(Role::Workload(_)) => progress(drivers, key, entry) != StopProgress::Stopped,
                 // Member Pods can outlast their workload.
                 Some(Role::Member(_)) => {
@@ -211,8 +216,25 @@ pub async fn stop(drivers: &Drivers, driver: &Driver, workload: &Workload) -> Re
     if found.value.as_pod().is_some() {
         return Ok(());
     }
-    let path = format!("/metadata/annotations/{}", STOPPING_ANNOTATION.replace('/', "~1"));
-    let operations = vec![json!({"op": "add", "path": path, "value": "true"})];
+    patch(driver, workload, vec![annotation(STOPPING_ANNOTATION, "true")]).await
+}
+
+pub async fn set_suspended(driver: &Driver, workload: &Workload, is_suspended: bool) -> Result<(), Fault> {
+    let path = kinds::find(&driver.resource.group, &driver.resource.kind).suspend;
+    let field = json!({"op": "add", "path": path, "value": is_suspended});
+    patch(
+        driver,
+        workload,
+        vec![field, annotation(SUSPENDED_ANNOTATION, &is_suspended.to_string())],
+    )
+    .await
+}
+
+fn annotation(key: &str, value: &str) -> Value {
+    json!({"op": "add", "path": format!("/metadata/annotations/{}", key.replace('/', "~1")), "value": value})
+}
+
+async fn patch(driver: &Driver, workload: &Workload, operations: Vec<Value>) -> Result<(), Fault> {
     store(
         driver,
         workload,

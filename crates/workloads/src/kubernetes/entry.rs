@@ -8,7 +8,7 @@ use crate::{
     kinds,
     object::ObjectView,
     ownership::{Ownership, Role},
-    pod::{PodView, StartGrace},
+    pod::{PodView, StartGrace, WirePod},
 };
 
 pub struct Entry {
@@ -40,7 +40,13 @@ impl Entry {
         let is_member = matches!(ownership.role(), Some(Role::Member(_)));
         let is_pod = resource.group.is_empty() && resource.kind == "Pod";
         let view = if is_pod && (is_member || !ownership.has_rules) {
-            View::Pod(PodView::new(&object.parse().unwrap_or_default(), grace))
+            View::Pod(PodView::new(
+                &WirePod {
+                    is_member,
+                    ..object.parse().unwrap_or_default()
+                },
+                grace,
+            ))
         } else if is_member || (ownership.owner.is_none() && ownership.finalizers.is_empty()) {
             View::Unused
         } else {
@@ -65,6 +71,14 @@ impl Entry {
     pub fn as_pod(&self) -> Option<&PodView> {
         if let View::Pod(pod) = &self.view {
             Some(pod)
+        } else {
+            None
+        }
+    }
+
+    pub fn as_object(&self) -> Option<&ObjectView> {
+        if let View::Object(object) = &self.view {
+            Some(object)
         } else {
             None
         }

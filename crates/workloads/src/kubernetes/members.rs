@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::api::ListParams;
 use taskaction_api::Timestamp;
 use taskaction_cluster::Key;
-use taskaction_lifecycle::Fault;
+use taskaction_lifecycle::{Fault, StopRequest};
 use taskaction_plugin::fault;
 
 use super::{drivers::Drivers, entry::Entry};
@@ -79,6 +79,18 @@ impl Members {
                 .0
                 .iter()
                 .all(|(_, entry)| entry.ownership.is_deleting || entry.as_pod().is_none_or(|pod| pod.stopped))
+    }
+
+    /// When the last of those that are being stopped must have.
+    pub fn grace_ends_at(&self, now: Timestamp) -> Timestamp {
+        let ends = self
+            .iter()
+            .filter(|(.., pod)| !pod.stopped)
+            .filter_map(|(.., pod)| match pod.stop_request(now) {
+                StopRequest::Sent { grace_ends_at } => Some(grace_ends_at),
+                _ => None,
+            });
+        ends.max().unwrap_or_default()
     }
 
     /// When the newest of them was created.

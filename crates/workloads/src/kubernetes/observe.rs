@@ -1,32 +1,38 @@
 //! Reports on a run's object. One function explains every Pod, be it a workload or a member of one.
 
+mod parent;
+
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use taskaction_api::Timestamp;
 use taskaction_cluster::{Collection, Key};
 use taskaction_lifecycle::{
-    Action, ApiError, Cause, Fault, Report, Run, Stage, State, after, classify,
-    members::{Member, Parent, combine},
+    Action, Cause, Fault, Interruption, Report, Run, Stage, State, StopRequest, after,
 };
 use taskaction_plugin::{Task, Work, fault};
 
 use super::{
-    driver::{Found, UNWATCHED_TRUST},
+    driver::{Driver, Found},
     drivers::Drivers,
     entry::View,
     members::Members,
 };
 use crate::{
     events::{EventQuery, EventSummary},
-    object::ObjectView,
     pod::{PodView, silent_kill, starting},
 };
 
 /// How old a list of Events may be when a grace period ends on its evidence.
 const FRESH_EVENTS: Duration = Duration::from_secs(1);
 
-pub async fn object(drivers: &Drivers, action: &Action, run: &Run, found: &Found) -> Result<Report, Fault> {
+pub async fn object(
+    drivers: &Drivers,
+    driver: &Driver,
+    action: &Action,
+    run: &Run,
+    found: &Found,
+) -> Result<Report, Fault> {
     let mut observer = Observer {
         drivers,
         action,
@@ -37,7 +43,7 @@ pub async fn object(drivers: &Drivers, action: &Action, run: &Run, found: &Found
     let uid = &found.entry.ownership.uid;
     let report = match &found.entry.view {
         View::Pod(pod) => observer.pod(pod, uid).await?,
-        View::Object(object) => observer.parent(object, uid).await?,
+        View::Object(object) => observer.parent(driver, object, uid).await?,
         View::Unused => {
             return Err(Fault::system(
                 Cause::NameTaken,
@@ -59,8 +65,11 @@ pub fn remaining_pods(drivers: &Drivers, task: &Task, run: &Run) -> Option<Repor
     }
     let members = Members::cached(drivers, &task.action.key(), &run.name, &task.action.uid);
     let message = format!("{} no longer exists", run.name);
-    (!members.all_stopped()).then(|| {
-        Report::new(State::Lost {
+    (!members.all_stopped()).then(|| Report {
+        stop_request: StopRequest::Sent {
+            grace_ends_at: members.grace_ends_at(Timestamp::now()),
+        },
+        ..Report::new(State::Lost {
             at: None,
             cause: Cause::Deleted,
             message,
@@ -80,135 +89,42 @@ impl<'a> Observer<'a> {
     async fn pod(&mut self, pod: &PodView, uid: &str) -> Result<Report, Fault> {
         let event = self.start_event(pod, uid).await;
         let (mut state, start_step) = self.progress(pod, event.as_ref());
+        // Only a delete can have been mistaken for a loss.
+        let is_own_end = pod.exited_unasked
+            && self
+                .run
+                .interruption
+                .is_some_and(|why| why == Interruption::OurStop || pod.is_deleting());
         let suspects = &pod.details().may_have_been_killed;
-        if matches!(state, State::Ended { .. })
-            && !suspects.is_empty()
-            && !matches!(self.run.stage, Stage::Stopping { .. })
-        {
-            match self.events_about(uid).list().await.map_err(|error| fault(&error)) {
-                Ok(events) => state = silent_kill::apply(pod.state(None), suspects, &events),
-                // Without the permission, the exit code is all that can be known.
-                Err(refusal) if refusal.cause == Cause::RBAC => {
-                    tracing::warn!(error = refusal.message, "cannot list Events");
-                }
-                Err(fault) => return Err(fault),
-            }
+        let outcome_matters = is_own_end || !matches!(self.run.stage, Stage::Stopping { .. });
+        if matches!(state, State::Ended { .. }) && !suspects.is_empty() && outcome_matters {
+            let is_about_a_kill =
+                |event: &EventSummary| silent_kill::REASONS.contains(&event.reason.as_str());
+            state = silent_kill::apply(
+                state,
+                suspects,
+                &self.events_about(uid).evidence(is_about_a_kill).await?,
+            );
         }
+        let may_prove_its_own_end = pod.awaits_final_phase
+            && self.run.interruption.is_some()
+            && self.run.stage == Stage::Stopping { overdue: false };
         Ok(Report {
-            stopped: self.has_stopped(pod).await?,
+            stopped: self.has_stopped(pod).await? && !may_prove_its_own_end,
             winding_down: pod.stopped || pod.stops_by.is_some(),
+            stop_request: pod.stop_request(Timestamp::now()),
+            is_own_end,
+            // Being bound is not worth a write of its own.
+            node: pod
+                .node
+                .clone()
+                .filter(|_| !matches!(state, State::Queued { .. })),
             awaits_all_containers: pod.awaits_all_containers,
             start_step,
             obstacle: pod.details().obstacle.clone(),
             result: pod.details().result.clone(),
             ..Report::new(state)
         })
-    }
-
-    async fn parent(&mut self, object: &ObjectView, uid: &str) -> Result<Report, Fault> {
-        let run = self.run;
-        object.evaluated().await;
-        let state = object.state();
-        let creates_no_pods = object.creates_no_pods();
-        let mut pods = Members::of(self.drivers, &self.action.key(), &run.name, object);
-        if let Some(action_uid) = &object.members_uid {
-            // The object and its Pods arrive on separate watches. Before an end or a stop is recorded,
-            // a live list makes sure that the cache of Pods is not behind.
-            let claim = (
-                matches!(state, State::Ended { .. }),
-                creates_no_pods && pods.all_stopped(),
-            );
-            if claim != (false, false) && object.memory.lock().confirmed != claim {
-                let listed = Members::listed(self.drivers, self.key, action_uid)
-                    .await?
-                    .without_copies(object);
-                if listed.all_stopped() == pods.all_stopped() {
-                    object.memory.lock().confirmed = claim;
-                }
-                pods = listed;
-            } else if !self.drivers.pods.cache.is_current(&self.key.namespace) {
-                pods = Members::listed(self.drivers, self.key, action_uid)
-                    .await?
-                    .without_copies(object);
-                self.recheck_within(UNWATCHED_TRUST);
-            }
-        }
-        let members = self.describe(&pods, object).await?;
-        let mut parent = Parent {
-            state,
-            creates_no_pods,
-            has_visible_pods: object.members_uid.is_some(),
-            refusal: object
-                .refusal
-                .as_ref()
-                .map(|error| classify(error, &self.drivers.client.shared.rules)),
-            failed_pods: object.failed_pods,
-        };
-        let may_lack_pods = parent.may_lack_pods(&members)
-            && (parent.has_visible_pods || object.live_pods.unwrap_or(0) == 0)
-            && !matches!(run.stage, Stage::Stopping { .. });
-        let probe = object.memory.lock().refusal_probe(may_lack_pods, pods.newest());
-        if let Some((probe, newest_pod)) = probe {
-            let source = &object.refusal_events;
-            let query = EventQuery {
-                selector: source.selector(uid),
-                ..self.events_about(uid)
-            };
-            let latest = probe.latest(&query, |event| source.covers(&event.object)).await;
-            self.recheck_within(probe.next_in());
-            // A refusal is over once a Pod has been created after it.
-            let current = latest.filter(|event| {
-                event.at >= object.created_at && newest_pod.is_none_or(|created| event.at > created)
-            });
-            parent.refusal = current
-                .map(|event| {
-                    classify(
-                        &ApiError::from_message(&event.message),
-                        &self.drivers.client.shared.rules,
-                    )
-                })
-                .or(parent.refusal.take());
-        }
-        let history = &mut object.memory.lock().history;
-        let now = Timestamp::now();
-        history.has_run |= run.pods_started;
-        history.add(&members, now);
-        let mut report = combine(&parent, &members, history, now);
-        // A Pod on a dead node is never deleted, so a foreground delete of its parent never ends.
-        report.stopped |= run.stage == Stage::Stopping { overdue: true }
-            && object.is_deleted_by_us
-            && !members.is_empty()
-            && members.iter().all(|member| member.stopped);
-        Ok(report)
-    }
-
-    async fn describe(&mut self, pods: &Members, object: &ObjectView) -> Result<Vec<Member>, Fault> {
-        // The members of a workload mostly share their volumes and images, so the Events of one stand for all.
-        let event = match pods.iter().find(|(.., pod)| pod.start_events.is_some()) {
-            Some((_, uid, pod)) => self.start_event(pod, uid).await,
-            None => None,
-        };
-        let mut members = Vec::new();
-        for (name, _, pod) in pods.iter() {
-            let (state, start_step) = self.progress(
-                pod,
-                event
-                    .as_ref()
-                    .filter(|it| it.object == name || it.reason == "Pulling"),
-            );
-            members.push(Member {
-                name: name.to_owned(),
-                state,
-                stopped: self.has_stopped(pod).await?,
-                has_run: pod.has_run,
-                looks_successful: pod.looks_successful,
-                start_step,
-                is_primary: object.primary_pod.as_deref() == Some(name),
-                last_crash: pod.last_crash(self.action.memory_growth.as_ref()),
-                result: pod.details().result.clone(),
-            });
-        }
-        Ok(members)
     }
 
     fn progress(&self, pod: &PodView, event: Option<&EventSummary>) -> starting::StateAndStep {
@@ -240,7 +156,12 @@ impl<'a> Observer<'a> {
             return None;
         }
         // After a restart we list at once, since forgetting the cause for a moment would restart its grace period.
-        let causes_from_events = [Cause::FailedMount, Cause::PodSetup, Cause::PullingImage];
+        let causes_from_events = [
+            Cause::FailedMount,
+            Cause::FailedResourceClaim,
+            Cause::PodSetup,
+            Cause::PullingImage,
+        ];
         if waiting.is_some_and(|waiting| {
             causes_from_events
                 .iter()

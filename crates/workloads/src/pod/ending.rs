@@ -9,7 +9,7 @@ use taskaction_lifecycle::{Cause, Failure, Fault, Outcome, State, Verdict, code}
 
 use super::{
     exit::Exit,
-    wire::{Pod, time},
+    wire::{Pod, is_invented, time},
 };
 use crate::kinds::STOP_DEADLINE;
 
@@ -40,13 +40,67 @@ const BACK_IN_THE_QUEUE: [&str; 3] = [
     "WorkloadEvictedDueToLocalQueueStopped",
 ];
 
+/// How much earlier than its eviction a Pod must have exited, by two clocks, for us to believe that order.
+const CLOCK_MARGIN: SignedDuration = SignedDuration::from_secs(10);
+
 /// `None` while the task may still run.
 pub fn state(pod: &Pod, exit: Option<Exit<'_>>) -> Option<State> {
-    by_the_kubelet(pod)
-        .or_else(|| by_a_delete(pod, exit.is_some() || pod.status.phase == "Succeeded"))
+    by_a_restarted_kubelet(pod, exit)
+        .or_else(|| by_the_kubelet(pod))
+        .or_else(|| by_a_delete(pod, exit))
         .or_else(|| by_its_deadline(pod, exit))
         .or_else(|| exit.map(Exit::to_state))
         .or_else(|| by_its_phase(pod))
+}
+
+/// Whether the exit is known to be the task's own: the kubelet had not been told to stop the Pod.
+pub fn exited_unasked(pod: &Pod, exit: Exit<'_>) -> bool {
+    let has_met_our_deadline = pod.spec.active_deadline_seconds == Some(STOP_DEADLINE)
+        && (pod.status.reason == "DeadlineExceeded"
+            || !pod.is_over()
+            || pod.status.observed_generation >= Some(pod.metadata.generation));
+    !has_met_our_deadline
+        && (pod.metadata.deletion_timestamp.is_none() || exited_before_the_delete(pod, exit))
+}
+
+fn exited_before_the_delete(pod: &Pod, exit: Exit<'_>) -> bool {
+    // A delete raises the generation, so the status shows whether the kubelet knew of it.
+    let by_generation = pod
+        .status
+        .observed_generation
+        .is_some_and(|seen| seen < pod.metadata.generation);
+    // That sign is missing before Kubernetes 1.34, and a kubelet that restarts overwrites it.
+    let by_time = || {
+        let evicted_at = pod.since("DisruptionTarget", "True")?;
+        // A node cannot take up a Pod before it is bound, so this shows a clock that is behind.
+        let lag = pod
+            .since("PodScheduled", "True")?
+            .duration_since(time(pod.status.start_time.as_ref())?);
+        let was_deleted_earlier = time(pod.metadata.deletion_timestamp.as_ref())? < evicted_at;
+        let lead = evicted_at.duration_since(exit.finished_at()?);
+        Some(!was_deleted_earlier && lead > lag.max(SignedDuration::ZERO) + CLOCK_MARGIN)
+    };
+    by_generation || by_time() == Some(true)
+}
+
+/// A kubelet that starts admits its running Pods again, and kills those that it rejects. It gives a reason only if
+/// they then exit with an error. But it also wipes their status, so their first conditions are younger than their exit.
+fn by_a_restarted_kubelet(pod: &Pod, exit: Option<Exit<'_>>) -> Option<State> {
+    let exit = exit?;
+    let rewritten_at = pod
+        .since("Initialized", "True")
+        .min(pod.since("PodScheduled", "True"));
+    let was_wiped =
+        exit.started_at().is_some() && rewritten_at > exit.started_at() && rewritten_at >= exit.finished_at();
+    let has_reason = pod.status.message.starts_with("Pod was rejected");
+    (was_wiped || has_reason).then(|| {
+        let why = explained(&pod.status.reason, &pod.status.message);
+        lost(
+            pod,
+            Cause::NodeFailure,
+            &format!("was killed by a kubelet that restarted and no longer admits it: {why}"),
+        )
+    })
 }
 
 /// The kubelet evicted, pre-empted or rejected the Pod, or stopped it because the node was shutting down.
@@ -105,11 +159,12 @@ pub fn storage_failure(pod: &str, message: &str) -> Option<Failure> {
 
 /// The Pod was deleted before its task ended. Evictions through the API, the scheduler's pre-emption and
 /// the cleanup after a dead node all add the condition `DisruptionTarget`, and then delete the Pod.
-fn by_a_delete(pod: &Pod, has_exited: bool) -> Option<State> {
+pub fn by_a_delete(pod: &Pod, exit: Option<Exit<'_>>) -> Option<State> {
+    let has_exited = exit.is_some() || pod.status.phase == "Succeeded";
     let condition = pod.condition("DisruptionTarget", "True");
     let by_kueue = pod.condition("TerminationTarget", "True");
     let was_killed = match (pod.metadata.deletion_timestamp.is_some(), has_exited) {
-        // A delete raises the generation, so the status shows whether the kubelet knew of it.
+        (true, true) if exit.is_some_and(|exit| exited_before_the_delete(pod, exit)) => false,
         (true, true) if let Some(observed) = pod.status.observed_generation => {
             observed >= pod.metadata.generation
         }
@@ -177,7 +232,13 @@ fn by_its_phase(pod: &Pod) -> Option<State> {
     match pod.status.phase.as_str() {
         "Succeeded" => Some(State::ended(pod.created_at(), Outcome::Succeeded)),
         "Failed" => {
-            let why = explained(&pod.status.reason, &pod.status.message);
+            let is_forgotten = pod
+                .statuses()
+                .any(|it| it.state.terminated.as_ref().is_some_and(is_invented));
+            let why = match pod.status.reason.as_str() {
+                "" if is_forgotten => "its node has lost its containers, as in a reboot".to_owned(),
+                reason => explained(reason, &pod.status.message),
+            };
             Some(lost(
                 pod,
                 Cause::NodeFailure,
@@ -189,9 +250,16 @@ fn by_its_phase(pod: &Pod) -> Option<State> {
 }
 
 fn lost(pod: &Pod, cause: Cause, what: &str) -> State {
+    let deleted_at = || {
+        let grace = SignedDuration::from_secs(pod.metadata.deletion_grace_period_seconds);
+        time(pod.metadata.deletion_timestamp.as_ref())?
+            .checked_sub(grace)
+            .ok()
+    };
+    let exited_at = || time(pod.primary()?.state.terminated.as_ref()?.finished_at.as_ref());
     let at = pod
-        .condition("DisruptionTarget", "True")
-        .and_then(|it| time(it.last_transition_time.as_ref()));
+        .since("DisruptionTarget", "True")
+        .or_else(|| deleted_at().into_iter().chain(exited_at()).min());
     State::Lost {
         at,
         cause,

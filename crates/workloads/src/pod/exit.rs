@@ -2,16 +2,34 @@
 
 use k8s_openapi::api::core::v1::ContainerStateTerminated;
 use taskaction_api::text::TASKS_WORDS;
-use taskaction_lifecycle::{Failure, Outcome, State};
+use taskaction_lifecycle::{Cause, Failure, Outcome, State};
 
 use super::{
     memory::WHOLE_POD,
-    wire::{ContainerStatus, Pod, has_failed, is_out_of_memory, time},
+    wire::{ContainerStatus, Pod, has_failed, is_invented, is_out_of_memory, time},
 };
 
 /// The kubelet keeps this much of one termination message, and gives each container an equal share of the Pod's limit.
 const MESSAGE_LIMIT: usize = 4 << 10;
 const MESSAGE_LIMIT_OF_A_POD: usize = 12 << 10;
+
+/// The words with which a runtime says that it cannot start a container because of its image or its spec.
+const LASTING_START_ERRORS: [&str; 14] = [
+    "exec: ",
+    "executable file",
+    "exec format error",
+    "argument list too long",
+    "is a directory",
+    "not a directory",
+    "permission denied",
+    "read-only file system",
+    "chdir to",
+    "unable to find user",
+    "unable to find group",
+    "environment variable",
+    "memory limit too low",
+    "cannot be mounted",
+];
 
 #[derive(Clone, Copy)]
 pub struct Exit<'a> {
@@ -74,9 +92,55 @@ impl<'a> Exit<'a> {
         time(self.state.finished_at.as_ref())
     }
 
+    pub fn started_at(self) -> Option<taskaction_api::Timestamp> {
+        time(self.state.started_at.as_ref())
+    }
+
+    /// Why a container other than the primary one has failed, if one has.
+    pub fn of_a_failed_helper(pod: &'a Pod) -> Option<String> {
+        let primary = &pod.primary()?.name;
+        let mut others = pod
+            .status
+            .container_statuses
+            .iter()
+            .filter(|status| status.name != *primary);
+        others.find_map(|status| {
+            match (Self {
+                pod,
+                container: &status.name,
+                state: pod.final_exit(status)?,
+            })
+            .outcome()
+            {
+                Outcome::Failed(failure) => Some(failure.message),
+                Outcome::Succeeded => None,
+            }
+        })
+    }
+
     pub fn to_state(self) -> State {
+        let why = self.state.message.as_deref().unwrap_or_default().trim();
+        let fault_of_the_node = if is_invented(self.state) {
+            Some("was lost with its node's containers, as in a reboot".to_owned())
+        } else {
+            let is_lasting = LASTING_START_ERRORS.iter().any(|words| why.contains(words));
+            (could_not_start(self.state) && !is_lasting)
+                .then(|| format!("could not be started by its node: {why}"))
+        };
+        if let Some(what) = fault_of_the_node {
+            let message = format!(
+                "in Pod {}, {} {what}",
+                self.pod.metadata.name,
+                describe(self.pod, self.container)
+            );
+            return State::Lost {
+                at: self.finished_at(),
+                cause: Cause::NodeFailure,
+                message,
+            };
+        }
         State::Ended {
-            started_at: time(self.state.started_at.as_ref()),
+            started_at: self.started_at(),
             at: self.finished_at().unwrap_or(self.pod.created_at()),
             exit_code: Some(self.state.exit_code),
             outcome: self.outcome(),

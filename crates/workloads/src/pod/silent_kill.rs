@@ -8,6 +8,9 @@ use taskaction_lifecycle::{Failure, Outcome, State};
 use super::{ending::storage_failure, wire::Pod};
 use crate::events::EventSummary;
 
+/// The reasons of the Events that tell of one.
+pub const REASONS: [&str; 4] = ["Evicted", "FailedPostStartHook", "Killing", "Unhealthy"];
+
 /// Whether the Pod's spec allows such a kill of this container. Only then are its Events listed.
 pub fn is_possible(pod: &Pod, container: &str) -> bool {
     let has_probe = pod.container(container).is_some_and(|spec| {

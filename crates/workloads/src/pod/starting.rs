@@ -25,6 +25,7 @@ const SETUP_EVENTS: [&str; 4] = [
     "FailedCreatePodContainer",
     "FailedPrepareDynamicResources",
 ];
+const CLAIM_EVENT: &str = "FailedResourceClaimCreation";
 /// Each of these shows that an earlier problem or image pull is over.
 const PROGRESS_EVENTS: [&str; 7] = [
     "SuccessfulAttachVolume",
@@ -122,28 +123,27 @@ pub fn blocked_after_the_primary(pod: &Pod, grace: StartGrace) -> Option<State> 
 }
 
 fn blocked_container(pod: &Pod, status: &ContainerStatus, grace: StartGrace) -> Option<State> {
-    let Some(waiting) = &status.state.waiting else {
-        // Between its restarts, the kubelet of 1.30 shows a sidecar as terminated, and not as backing off.
-        let exit = status
-            .state
-            .terminated
-            .as_ref()
-            .filter(|exit| exit.exit_code != 0)?;
-        let is_looping = pod.is_sidecar(&status.name)
-            && status.last_state.terminated.is_some()
-            && pod.status.phase == "Pending";
-        let message = format!(
-            "{} cannot start: {}",
-            describe(pod, &status.name),
-            keeps_exiting(exit)
-        );
-        return is_looping.then_some(State::Blocked {
+    // Between its restarts a sidecar shows by turns as terminated, as backing off, and as running until its startup probe.
+    let last_exit = status
+        .state
+        .terminated
+        .as_ref()
+        .or(status.last_state.terminated.as_ref());
+    let is_starting_sidecar =
+        pod.is_sidecar(&status.name) && pod.status.phase == "Pending" && status.started != Some(true);
+    if let Some(exit) = last_exit.filter(|exit| exit.exit_code != 0 && is_starting_sidecar) {
+        return Some(State::Blocked {
             cause: Cause::CrashLoopBackOff,
-            message,
+            message: format!(
+                "{} cannot start: {}",
+                describe(pod, &status.name),
+                keeps_exiting(exit)
+            ),
             grace: NO_GRACE_LIMIT,
             retryable: true,
         });
-    };
+    }
+    let waiting = status.state.waiting.as_ref()?;
     let mut why = waiting.message.clone().or(waiting.reason.clone())?;
     let (cause, grace, retryable) = match waiting.reason.as_deref()? {
         "InvalidImageName" => (Cause::InvalidImageName, Duration::ZERO, false),
@@ -187,7 +187,10 @@ fn keeps_exiting(exit: &ContainerStateTerminated) -> String {
 
 /// Whether an Event with this reason tells how the start of a Pod is going.
 pub fn is_about_the_start(reason: &str) -> bool {
-    VOLUME_EVENTS.contains(&reason) || SETUP_EVENTS.contains(&reason) || PROGRESS_EVENTS.contains(&reason)
+    reason == CLAIM_EVENT
+        || VOLUME_EVENTS.contains(&reason)
+        || SETUP_EVENTS.contains(&reason)
+        || PROGRESS_EVENTS.contains(&reason)
 }
 
 /// `progress`, corrected by the latest Event that [`is_about_the_start`]. Only the latest counts, because
@@ -256,6 +259,18 @@ pub fn with_event(
         }
         ((State::Initializing { .. }, _), reason) if !has_sandbox && SETUP_EVENTS.contains(&reason) => {
             blocked(Cause::PodSetup, NO_GRACE_LIMIT)
+        }
+        // The scheduler says nothing of a Pod until it has its claims.
+        ((State::Queued { cause: None, .. }, _), CLAIM_EVENT) => {
+            let is_missing = event.message.ends_with("not found");
+            blocked(
+                Cause::FailedResourceClaim,
+                if is_missing {
+                    grace.missing_config
+                } else {
+                    NO_GRACE_LIMIT
+                },
+            )
         }
         (progress, _) => progress,
     }

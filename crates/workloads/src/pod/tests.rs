@@ -137,7 +137,7 @@ fn each_status_has_one_meaning() {
         ("Succeeded", exit(0, "Completed", 5), vec![], "succeeded"),
         ("Failed", exit(1, "Error", 5), vec![], "failed NonZeroExit"),
         ("Failed", exit(137, "OOMKilled", 5), vec![], "failed OOMKilled"),
-        ("Failed", exit(128, "StartError", 5), vec![], "failed StartError"),
+        ("Failed", exit(128, "StartError", 5), vec![], "lost NodeFailure"),
         (
             "Failed",
             waiting("PodInitializing"),
@@ -364,6 +364,63 @@ fn a_pod_ends_with_the_containers_that_it_awaits_and_not_with_an_injected_one() 
             summary(&view("Running", &main, &changes)),
             expected,
             "{awaited}: {main} {upload}"
+        );
+    }
+}
+
+#[test]
+fn only_a_start_error_about_the_image_or_the_spec_is_the_users() {
+    for (words, expected) in [
+        (
+            "unable to start container process: exec: \"trian\": executable file not found in $PATH",
+            "failed StartError",
+        ),
+        (
+            "container init was OOM-killed (memory limit too low?)",
+            "failed StartError",
+        ),
+        (
+            "failed to create shim task: context deadline exceeded",
+            "lost NodeFailure",
+        ),
+        (
+            "error running hook #0: nvidia-container-cli: initialization error",
+            "lost NodeFailure",
+        ),
+    ] {
+        let message = (
+            "/status/containerStatuses/0/state/terminated/message",
+            json!(words),
+        );
+        assert_eq!(
+            summary(&view("Failed", &exit(128, "StartError", 5), &[message])),
+            expected,
+            "{words}"
+        );
+    }
+}
+
+#[test]
+fn without_a_generation_only_a_clear_lead_shows_that_an_exit_preceded_an_eviction() {
+    for (why, bound_at, evicted_at, deleted_at, expected) in [
+        ("long before", 0, 30, 30, "succeeded"),
+        ("just before", 0, 14, 14, "lost Evicted"),
+        ("by a clock that is behind", 20, 30, 30, "lost Evicted"),
+        ("after a plain delete", 0, 30, 6, "lost Evicted"),
+    ] {
+        let condition = |kind, at| json!({"type": kind, "status": "True", "lastTransitionTime": second(at)});
+        let conditions = json!([
+            condition("PodScheduled", bound_at),
+            condition("DisruptionTarget", evicted_at)
+        ]);
+        let changes = [
+            ("/status/conditions", conditions),
+            ("/metadata/deletionTimestamp", json!(second(deleted_at))),
+        ];
+        assert_eq!(
+            summary(&view("Succeeded", &exit(0, "Completed", 5), &changes)),
+            expected,
+            "{why}"
         );
     }
 }

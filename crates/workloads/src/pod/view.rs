@@ -6,7 +6,7 @@ use std::{
 };
 
 use taskaction_api::{AWAITED_ANNOTATION, Timestamp};
-use taskaction_lifecycle::{Cause, Container, MemoryGrowth, Outcome, State};
+use taskaction_lifecycle::{Cause, Container, MemoryGrowth, Outcome, State, StopRequest, after};
 use tokio::time::Instant;
 
 use super::{
@@ -26,6 +26,8 @@ pub struct PodView {
     state: State,
     /// None of its containers is running or can start.
     pub stopped: bool,
+    /// Its containers have exited, and the kubelet has yet to say what that means.
+    pub awaits_final_phase: bool,
     /// If it is stopping without being deleted: when its termination grace period ends.
     pub stops_by: Option<Instant>,
     pub containers: Arc<[Container]>,
@@ -37,6 +39,12 @@ pub struct PodView {
     pub awaits_all_containers: bool,
     /// Its phase is `Succeeded`, whatever its state is.
     pub looks_successful: bool,
+    /// See [`ending::exited_unasked`].
+    pub exited_unasked: bool,
+    /// It is lost only because it is being deleted. Its kubelet may yet report an exit that came first.
+    is_lost_to_a_delete: bool,
+    pub is_out_of_reach: bool,
+    pub has_ephemeral_volumes: bool,
     /// Its volumes are mounted and its network is set up.
     has_sandbox: bool,
     pub node: Option<String>,
@@ -50,7 +58,9 @@ pub struct PodView {
 #[derive(Default, PartialEq)]
 pub struct Details {
     start_step: Option<Cause>,
-    /// Why another container cannot start, while the primary one runs.
+    /// If it is being deleted: when its grace period ends.
+    deleted_by: Option<Timestamp>,
+    /// Why another container cannot start or has failed, while the primary one runs.
     pub obstacle: Option<(Cause, String)>,
     /// The latest failure of a container that the kubelet restarts.
     last_crash: Option<State>,
@@ -78,8 +88,12 @@ impl PodView {
                 (State::Running { .. }, Some(State::Blocked { cause, message, .. })) => {
                     Some((cause, message))
                 }
+                (State::Running { .. }, _) if pod.primary().is_some_and(|it| it.state.running.is_some()) => {
+                    Exit::of_a_failed_helper(pod).map(|message| (Cause::ContainerFailed, message))
+                }
                 _ => None,
             },
+            deleted_by: time(pod.metadata.deletion_timestamp.as_ref()),
             last_crash: crash.map(Exit::to_state),
             exhausted_memory: exit.or(crash).and_then(Exit::exhausted_memory),
             may_have_been_killed: pod
@@ -106,18 +120,31 @@ impl PodView {
         let is_stopping = all_exited || pod.spec.active_deadline_seconds == Some(STOP_DEADLINE);
         let termination_grace =
             Duration::from_secs(pod.spec.termination_grace_period_seconds.min(u32::MAX.into()));
-        let events_may_say_more = start_step.is_none()
-            && matches!(
-                state,
-                State::Initializing { .. }
-                    | State::Blocked {
-                        cause: Cause::ImagePullBackOff,
-                        ..
-                    }
-            );
+        let awaits_claims =
+            !pod.spec.resource_claims.is_empty() && matches!(state, State::Queued { cause: None, .. });
+        let events_may_say_more = awaits_claims
+            || start_step.is_none()
+                && matches!(
+                    state,
+                    State::Initializing { .. }
+                        | State::Blocked {
+                            cause: Cause::ImagePullBackOff,
+                            ..
+                        }
+                );
         Self {
+            exited_unasked: matches!(state, State::Ended { .. })
+                && exit.is_some_and(|exit| ending::exited_unasked(pod, exit)),
+            is_lost_to_a_delete: matches!(state, State::Lost { .. })
+                && pod
+                    .condition("DisruptionTarget", "True")
+                    .is_none_or(|it| it.reason.as_deref() != Some("TerminationByKubelet"))
+                && ending::by_a_delete(pod, exit).as_ref() == Some(&state),
+            is_out_of_reach: pod.is_out_of_reach(),
+            has_ephemeral_volumes: pod.spec.volumes.iter().any(|volume| volume.ephemeral.is_some()),
             state,
             stopped: pod.is_over() || (all_exited && !init_runs) || never_scheduled,
+            awaits_final_phase: all_exited && !pod.is_over(),
             stops_by: is_stopping.then(|| Instant::now() + termination_grace),
             has_run: pod.primary().is_some_and(ContainerStatus::has_started),
             is_ready: pod.primary().is_some_and(|primary| primary.ready),
@@ -152,6 +179,24 @@ impl PodView {
         }
     }
 
+    pub fn is_deleting(&self) -> bool {
+        self.details().deleted_by.is_some()
+    }
+
+    pub fn stop_request(&self, now: Timestamp) -> StopRequest {
+        let by_our_deadline = self
+            .stops_by
+            .map(|end| match end.checked_duration_since(Instant::now()) {
+                Some(time_left) => after(now, time_left),
+                None => now.checked_sub(end.elapsed()).unwrap_or(now),
+            });
+        // The kubelet keeps to the grace period that began first.
+        match by_our_deadline.into_iter().chain(self.details().deleted_by).min() {
+            Some(grace_ends_at) => StopRequest::Sent { grace_ends_at },
+            None => StopRequest::NotSent,
+        }
+    }
+
     pub fn details(&self) -> &Details {
         static NONE: LazyLock<Details> = LazyLock::new(Details::default);
         self.details.as_deref().unwrap_or(&NONE)
@@ -180,11 +225,14 @@ impl PodView {
     /// The end that we saw first stands. A Pod that was being killed may show no trace of that once it has
     /// exited 0, and a Pod that had ended is not lost when it is deleted later.
     pub fn inherit(&mut self, earlier: &Self) {
-        if matches!(
+        let has_ended = matches!(
             earlier.state,
             State::Ended { .. } | State::Lost { .. } | State::Refused(_)
-        ) {
+        );
+        if has_ended && !(earlier.is_lost_to_a_delete && self.exited_unasked) {
             self.state = earlier.state.clone();
+            self.exited_unasked = earlier.exited_unasked;
+            self.is_lost_to_a_delete = earlier.is_lost_to_a_delete;
         }
         self.stops_by = self.stops_by.and(earlier.stops_by).or(self.stops_by);
         if let (Some(probe), Some(earlier)) = (&mut self.start_events, &earlier.start_events) {

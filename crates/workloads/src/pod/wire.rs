@@ -18,6 +18,9 @@ pub struct Pod {
     pub metadata: Metadata,
     pub spec: Spec,
     pub status: Status,
+    /// Another controller judges it, and goes by all its containers.
+    #[serde(skip)]
+    pub is_member: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -26,7 +29,9 @@ pub struct Metadata {
     pub name: String,
     pub annotations: BTreeMap<String, String>,
     pub creation_timestamp: Option<Time>,
+    /// When its grace period ends.
     pub deletion_timestamp: Option<Time>,
+    pub deletion_grace_period_seconds: i64,
     pub generation: i64,
 }
 
@@ -39,6 +44,7 @@ pub struct Spec {
     pub restart_policy: Option<String>,
     pub resources: Resources,
     pub scheduling_gates: Vec<PodSchedulingGate>,
+    pub resource_claims: Vec<IgnoredAny>,
     pub volumes: Vec<Volume>,
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
@@ -49,6 +55,7 @@ pub struct Spec {
 #[serde(default, rename_all = "camelCase")]
 pub struct Volume {
     pub empty_dir: Option<EmptyDirVolumeSource>,
+    pub ephemeral: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -97,6 +104,8 @@ pub struct ContainerStatus {
     #[serde(rename = "containerID")]
     pub id: String,
     pub ready: bool,
+    /// It runs, and has passed its startup probe.
+    pub started: Option<bool>,
     pub state: ContainerState,
     #[serde(rename = "lastState")]
     pub last_state: ContainerState,
@@ -124,8 +133,9 @@ impl Pod {
             .get(AWAITED_ANNOTATION)
             .map_or("", String::as_str);
         let primary = self.primary().map(|primary| &primary.name);
+        let awaits_all = self.is_member && !self.metadata.annotations.contains_key(PRIMARY_ANNOTATION);
         self.status.container_statuses.iter().filter(move |status| {
-            Some(&status.name) == primary || names.split(',').any(|name| name == status.name)
+            awaits_all || Some(&status.name) == primary || names.split(',').any(|name| name == status.name)
         })
     }
 
@@ -153,6 +163,19 @@ impl Pod {
             .conditions
             .iter()
             .find(|condition| condition.type_ == kind && condition.status == status)
+    }
+
+    /// When a condition last changed.
+    pub fn since(&self, kind: &str, status: &str) -> Option<Timestamp> {
+        time(self.condition(kind, status)?.last_transition_time.as_ref())
+    }
+
+    /// The control plane has marked it as not ready, while its kubelet last said that its containers were.
+    pub fn is_out_of_reach(&self) -> bool {
+        self.condition("Ready", "False")
+            .is_some_and(|ready| ready.reason.is_none())
+            && self.condition("ContainersReady", "True").is_some()
+            && !self.is_over()
     }
 
     /// Whether it is a native sidecar, which the kubelet stops once the main containers have ended.
@@ -225,8 +248,12 @@ impl ContainerStatus {
     /// How it ended. For a container that it has lost track of, the kubelet invents an exit, which is ignored.
     pub fn exit(&self) -> Option<&ContainerStateTerminated> {
         let exit = self.state.terminated.as_ref()?;
-        (!matches!(exit.reason.as_deref(), Some("ContainerStatusUnknown" | "Unknown"))).then_some(exit)
+        (!is_invented(exit)).then_some(exit)
     }
+}
+
+pub fn is_invented(exit: &ContainerStateTerminated) -> bool {
+    matches!(exit.reason.as_deref(), Some("ContainerStatusUnknown" | "Unknown"))
 }
 
 /// A container whose child process was OOM-killed can still exit 0. The kubelet counts that as a failure.

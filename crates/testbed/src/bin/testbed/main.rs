@@ -9,6 +9,7 @@ mod load;
 mod quotas;
 mod scale;
 mod soak;
+mod soak_on_nodes;
 mod takeover;
 mod tenants;
 mod usage;
@@ -21,10 +22,12 @@ async fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["demo"] => demo::run().await,
         ["soak"] => soak::run(fastrand::u64(..)).await,
+        ["soak", "nodes"] => soak_on_nodes::run(fastrand::u64(..)).await,
+        ["soak", "nodes", seed] => soak_on_nodes::run(seed.parse()?).await,
         ["soak", seed] => soak::run(seed.parse()?).await,
         ["bench"] => bench::run(None).await,
         ["bench", "flyte"] => flyte::run().await,
         ["bench", part] => bench::run(Some(part)).await,
-        _ => bail!("usage: testbed demo | soak [SEED] | bench [PART]"),
+        _ => bail!("usage: testbed demo | soak [nodes] [SEED] | bench [PART]"),
     }
 }

@@ -86,7 +86,10 @@ fn judge_each_version(name: &str) -> Vec<(String, bool)> {
         .lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap());
     let (pods, events): (Vec<_>, Vec<_>) = objects.partition(|object| object["kind"] == "Pod");
-    let events = EventSummary::in_order(serde_json::from_value(events.into()).unwrap());
+    let events = events
+        .into_iter()
+        .filter_map(|event| EventSummary::of(serde_json::from_value(event).unwrap()));
+    let events = EventSummary::in_order(events.collect());
     pods.iter().map(|pod| evaluate(pod, &events)).collect()
 }
 
