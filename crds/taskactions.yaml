@@ -652,6 +652,13 @@ spec:
                               description: The Pod's name.
                               type: string
                           type: object
+                        nodes:
+                          description: >-
+                            The nodes of its running Pods, if they are several. A node that is deleted
+                            takes its Pods with it.
+                          items:
+                            type: string
+                          type: array
                         primaryUid:
                           description: The UID of the Pod without which the workload cannot go on.
                           nullable: true

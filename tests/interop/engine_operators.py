@@ -82,10 +82,12 @@ def training_operator(folder, start):
     create(webhook("Validating", "pytorch", ("kubeflow.org", "v1", "pytorchjobs"), client))
 
 
-def kuberay(_folder, start):
-    # The node does not resolve the names of Services, so it reaches Ray's dashboard through the API server.
-    flags = "--use-kubernetes-proxy --enable-leader-election=false --metrics-addr=0"
-    start(8103, "kuberay-operator", "--health-probe-bind-address=127.0.0.1:8103", *flags.split())
+def kuberay(folder, start):
+    # It reaches Ray's dashboard by the name of a Service, so it gets the cluster's DNS.
+    (folder / "resolv.conf").write_text(f"nameserver {os.environ['NODE_IP']}\n")
+    flags = "--health-probe-bind-address=127.0.0.1:8103 --enable-leader-election=false --metrics-addr=0"
+    command = f"mount --bind {folder}/resolv.conf /etc/resolv.conf && exec kuberay-operator {flags}"
+    start(8103, "unshare", "--mount", "sh", "-c", command)
 
 
 def spark_operator(folder, start):

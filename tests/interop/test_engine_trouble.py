@@ -214,6 +214,11 @@ def test_a_ray_head_that_is_killed_for_memory_fails_the_attempt():
     # Under cgroup v1 the kernel kills one process, so the job does what it would do to the rest under v2.
     spec["entrypoint"] = "sh -c 'tail /dev/zero; pkill -9 raylet; sleep 600'"
     (head,) = pod_specs(spec["rayClusterSpec"])
+    # Ray's own monitor would end the job before the kernel does.
+    head["containers"][0]["env"] = [
+        *head["containers"][0]["env"],
+        {"name": "RAY_memory_monitor_refresh_ms", "value": "0"},
+    ]
     head["containers"][0]["resources"] = {"limits": {"memory": "2500Mi"}}
     with leaving_nothing(), our_operator():
         create(action)

@@ -148,6 +148,8 @@ pub struct MemberFindings {
     pub failure: Option<Incident>,
     /// Pods that were killed, and that their controller may count as successes.
     pub killed: Vec<Incident>,
+    /// The nodes of its running Pods, if they are several. A node that is deleted takes its Pods with it.
+    pub nodes: Vec<String>,
     /// The UID of the Pod without which the workload cannot go on.
     pub primary_uid: Option<String>,
 }

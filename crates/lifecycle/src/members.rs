@@ -302,7 +302,7 @@ fn explain_failure(
     // A rule of its own may have picked out the Pod.
     let named = members
         .iter()
-        .filter(|member| failure.message.contains(&member.name));
+        .filter(|member| member.has_run && failure.message.contains(&member.name));
     let named = named
         .filter_map(|member| findings::incident(member, &member.state))
         .find(|it| !findings::is_a_loss(it));

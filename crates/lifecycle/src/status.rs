@@ -94,10 +94,12 @@ pub(crate) fn is_routine(old: &TaskActionStatus, new: &TaskActionStatus) -> bool
         |status: &TaskActionStatus| (status.attempts.max(1), status.system_failures, status.relaunches);
     // The Pods from which these were learnt may be gone in a moment.
     let findings = |status: &TaskActionStatus| {
-        status
+        let findings = status
             .attempt_history
             .last()
             .and_then(|last| last.members.clone())
+            .unwrap_or_default();
+        (findings.loss, findings.failure, findings.killed)
     };
     new.attempt_history
         .last()

@@ -233,6 +233,7 @@ impl FakeApi {
                 let version = self.store.lock().history.len().to_string();
                 return Ok(json!({"metadata": {"resourceVersion": version}, "items": items}));
             }
+            "POST" if object.is_null() && !parameter(request, "dryRun").is_empty() => return Ok(body),
             "POST" if object.is_null() => object = body,
             "POST" => return Err((409, "AlreadyExists")),
             _ if object.is_null() => return Err((404, "NotFound")),

@@ -58,7 +58,11 @@ fn captured(engine: &str, case: &str) -> Vec<Value> {
     lines
 }
 
+/// No capture has `node-1` lose a Pod unless it dies, so it is left out.
 async fn replay(rig: &mut Rig, resource: &str, lines: Vec<Value>) {
+    for node in ["node-2", "node-3"] {
+        rig.api.apply("nodes", node, &json!({}));
+    }
     let action_uid = rig.api.get("taskactions", "a")["metadata"]["uid"].take();
     for mut line in lines {
         let mut object = line["object"].take();

@@ -209,3 +209,21 @@ async fn a_pod_that_was_never_told_to_stop_keeps_a_success_that_is_reported_in_t
         .apply("pods", "a-0", &json!({"status": {"phase": "Succeeded"}}));
     rig.reaches("Completed").await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_exit_that_preceded_an_eviction_counts_although_the_final_phase_comes_later() {
+    let rig = Rig::running(&shell("true"));
+    rig.set_pod("a-0", None).await;
+    rig.reaches("Executing").await;
+    let exited = json!([{"name": "main", "state": {"terminated": {"exitCode": 0, "startedAt": now(), "finishedAt": now()}}}]);
+    let status = json!({"observedGeneration": 1, "containerStatuses": exited});
+    rig.api.apply(
+        "pods",
+        "a-0",
+        &json!({"metadata": {"generation": 2, "deletionTimestamp": now()}, "status": status}),
+    );
+    rig.reaches("Queued").await;
+    rig.api
+        .apply("pods", "a-0", &json!({"status": {"phase": "Succeeded"}}));
+    assert_eq!(rig.reaches("Completed").await.relaunches, 0);
+}

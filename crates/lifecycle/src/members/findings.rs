@@ -1,6 +1,6 @@
 //! Picks out what status must keep of a workload's Pods, in order to explain its end when they are gone.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use taskaction_api::{Incident, MemberFindings, Timestamp, text};
@@ -14,6 +14,7 @@ pub const RECOVERY: Duration = Duration::from_mins(2);
 const TEARDOWN: Duration = Duration::from_mins(2);
 /// Room for a whole termination message.
 const MESSAGE_LIMIT: usize = 4608;
+const NODE_LIMIT: usize = 128;
 const KILLED_LIMIT: usize = 32;
 const KILLED_MESSAGE_LIMIT: usize = 256;
 
@@ -24,6 +25,13 @@ pub fn updated(
     now: Timestamp,
 ) -> MemberFindings {
     let mut findings = stored.cloned().unwrap_or_default();
+    // The watch of Pods may have shown a delete before the other showed the suspension.
+    findings
+        .loss
+        .take_if(|loss| is_the_controllers_doing(loss, parent, None));
+    findings
+        .killed
+        .retain(|killed| !is_the_controllers_doing(killed, parent, None));
     let all = members.iter().flat_map(|member| {
         let states = member.last_crash.iter().chain([&member.state]);
         states.filter_map(move |state| Some((member, incident(member, state)?)))
@@ -62,6 +70,7 @@ pub fn updated(
         members,
         losses.iter().chain(&failures),
     );
+    findings.nodes = nodes_to_remember(parent, members);
     let running_primary = members.iter().find(|member| {
         member.primary.is_some() && member.is_running() && matches!(parent.state, State::Running { .. })
     });
@@ -69,6 +78,17 @@ pub fn updated(
         .or_else(|| running_primary.map(|member| member.uid.clone()))
         .filter(|_| !parent.is_suspended());
     findings
+}
+
+/// Only Pods on several nodes can fail for lack of one. Shards that finish one by one do not depend on each other.
+fn nodes_to_remember(parent: &Parent, members: &[Member]) -> Vec<String> {
+    let all: BTreeSet<_> = members.iter().filter_map(|member| member.node.as_ref()).collect();
+    if all.len() < 2 || parent.is_suspended() || members.iter().any(Member::has_succeeded) {
+        return Vec::new();
+    }
+    let live = members.iter().filter(|member| member.has_run && !member.stopped);
+    let live: BTreeSet<_> = live.filter_map(|member| member.node.clone()).collect();
+    live.into_iter().take(NODE_LIMIT).collect()
 }
 
 /// `None` unless `state` is a loss or a failure.

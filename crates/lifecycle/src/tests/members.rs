@@ -276,6 +276,18 @@ fn the_first_cause_of_the_latest_trouble_stands() {
 }
 
 #[test]
+fn a_delete_that_turns_out_to_be_a_suspension_is_forgotten() {
+    let suspended = parent(State::Queued {
+        cause: Some(Cause::Suspended),
+        message: String::new(),
+    });
+    assert_eq!(
+        observe(&suspended, &[&[pod("a", lost(Cause::Deleted, 10))]], &[]).members,
+        None
+    );
+}
+
+#[test]
 fn what_the_object_blames_counts() {
     let evicted = [pod("a", lost(Cause::Evicted, 10))];
     let peer = [pod("b", exited(1, 11))];

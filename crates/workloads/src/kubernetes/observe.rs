@@ -107,8 +107,8 @@ impl<'a> Observer<'a> {
             );
         }
         let may_prove_its_own_end = pod.awaits_final_phase
-            && self.run.interruption.is_some()
-            && self.run.stage == Stage::Stopping { overdue: false };
+            && (self.run.interruption.is_some() || matches!(state, State::Lost { .. }))
+            && self.run.stage != Stage::Stopping { overdue: true };
         Ok(Report {
             stopped: self.has_stopped(pod).await? && !may_prove_its_own_end,
             winding_down: pod.stopped || pod.stops_by.is_some(),
@@ -192,6 +192,11 @@ impl<'a> Observer<'a> {
         let Some(node) = pod.node.as_ref().filter(|_| is_overdue && !pod.stopped) else {
             return Ok(pod.stopped);
         };
+        self.is_node_gone(node).await
+    }
+
+    /// Also if it is out of service.
+    async fn is_node_gone(&self, node: &str) -> Result<bool, Fault> {
         let nodes = Collection::of::<Node>(self.drivers.client.client.clone());
         let Some(node) = nodes
             .get(&Key::new("", node))

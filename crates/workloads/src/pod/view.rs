@@ -229,7 +229,19 @@ impl PodView {
             earlier.state,
             State::Ended { .. } | State::Lost { .. } | State::Refused(_)
         );
-        if has_ended && !(earlier.is_lost_to_a_delete && self.exited_unasked) {
+        // A Pod that its controller deletes may turn out to have been on a dead node.
+        let is_plain_delete = |state: &State| {
+            matches!(
+                state,
+                State::Lost {
+                    cause: Cause::Deleted,
+                    ..
+                }
+            )
+        };
+        let says_more =
+            is_plain_delete(&earlier.state) && self.is_lost_to_a_delete && !is_plain_delete(&self.state);
+        if has_ended && !says_more && !(earlier.is_lost_to_a_delete && self.exited_unasked) {
             self.state = earlier.state.clone();
             self.exited_unasked = earlier.exited_unasked;
             self.is_lost_to_a_delete = earlier.is_lost_to_a_delete;

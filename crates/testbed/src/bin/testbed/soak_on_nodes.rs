@@ -27,7 +27,7 @@ use tokio::time::sleep;
 const TASKS: usize = 500;
 const FAULTS: usize = 50;
 /// More Pods than this would starve the kubelets of a small machine.
-const AT_ONCE: usize = 18;
+const AT_ONCE: usize = 24;
 const JOB_EVERY: usize = 5;
 const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
 /// The default's two minutes of patience, in more and shorter pauses.
@@ -176,7 +176,13 @@ async fn note_successes(scenario: &Scenario, reported: &RefCell<BTreeSet<String>
         let knew_of_the_delete = status["observedGeneration"]
             .as_i64()
             .is_none_or(|seen| Some(seen) >= metadata["generation"].as_i64());
-        let is_rejected = status["phase"] == "Running" && status["containerStatuses"].is_null();
+        // A kubelet that rejects a Pod wipes its status, and then writes the first condition anew.
+        let started_at = status["containerStatuses"][0]["state"]["terminated"]["startedAt"].as_str();
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        let scheduled_at = conditions
+            .find(|it| it["type"] == "PodScheduled")
+            .and_then(|it| it["lastTransitionTime"].as_str());
+        let is_rejected = started_at.is_some() && scheduled_at > started_at;
         if is_rejected || (metadata["deletionTimestamp"].is_string() && knew_of_the_delete) {
             doomed.insert(name);
         } else if status["phase"] == "Succeeded" && !doomed.contains(&name) {

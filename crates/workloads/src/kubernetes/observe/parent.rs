@@ -1,6 +1,9 @@
 //! Gathers what `lifecycle::members` needs to know of an object that has member Pods.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use taskaction_api::Timestamp;
 use taskaction_lifecycle::{
@@ -131,6 +134,9 @@ impl<'a> Observer<'a> {
             members.extend(self.vanished(object, &members).await?);
         }
         let now = Timestamp::now();
+        if !is_stopping {
+            members.extend(self.lost_with_their_nodes(&members, now).await?);
+        }
         let mut report = combine(&parent, &members, run, now);
         report.recheck_after.inspect(|pause| self.recheck_within(*pause));
         object.memory.lock().has_seen_all |= !report.pods_started && !parent.creates_no_pods;
@@ -237,16 +243,19 @@ impl<'a> Observer<'a> {
             return Ok(known);
         }
         let prefix = format!("{}-", self.run.name);
+        let present: BTreeSet<_> = members.iter().map(|member| &member.uid).collect();
         let strength = |event: &EventSummary| LOSSES.iter().position(|(reason, _)| *reason == event.reason);
         let is_wanted = |event: &EventSummary| {
             strength(event).is_some()
                 && event.object.starts_with(&prefix)
                 && event.at >= object.created_at
-                && members.iter().all(|member| member.uid != event.object_uid)
+                && !present.contains(&event.object_uid)
         };
         let mut events = self.events_about_pods().evidence(is_wanted).await?;
         events.sort_by_key(strength);
         let strongest: BTreeMap<_, _> = events.iter().map(|event| (&event.object_uid, event)).collect();
+        let kills = events.iter().filter(|event| event.reason == "Killing");
+        let killed: BTreeSet<_> = kills.map(|event| &event.object_uid).collect();
         let describe = |event: &EventSummary| {
             let (_, cause) = *LOSSES.get(strength(event)?)?;
             let message = format!(
@@ -256,7 +265,8 @@ impl<'a> Observer<'a> {
             Some(Member {
                 uid: event.object_uid.clone(),
                 stopped: true,
-                looks_successful: true,
+                // Only a kubelet's kill can end in a false success. Behind a partition, it may have finished by itself.
+                looks_successful: killed.contains(&event.object_uid),
                 primary: role_of(&event.object, object),
                 ..Member::new(
                     &event.object,
@@ -271,6 +281,33 @@ impl<'a> Observer<'a> {
         let vanished: Vec<_> = strongest.into_values().filter_map(describe).collect();
         object.memory.lock().vanished = Some(vanished.clone());
         Ok(vanished)
+    }
+
+    /// When a node is deleted, its Pods go within a moment, and leave no Event.
+    async fn lost_with_their_nodes(&self, members: &[Member], now: Timestamp) -> Result<Vec<Member>, Fault> {
+        let occupied: BTreeSet<_> = members.iter().filter_map(|member| member.node.as_ref()).collect();
+        let mut lost = Vec::new();
+        for node in self.run.members.iter().flat_map(|findings| &findings.nodes) {
+            let is_gone = async || match self.is_node_gone(node).await {
+                // A target's credential need not be allowed to read nodes.
+                Err(refusal) if refusal.cause == Cause::RBAC => Ok(false),
+                answer => answer,
+            };
+            if !occupied.contains(node) && is_gone().await? {
+                let message = format!("one of its Pods has gone with the node {node}");
+                let state = State::Lost {
+                    at: Some(now),
+                    cause: Cause::NodeFailure,
+                    message,
+                };
+                lost.push(Member {
+                    node: Some(node.clone()),
+                    stopped: true,
+                    ..Member::new("", state)
+                });
+            }
+        }
+        Ok(lost)
     }
 
     fn events_about_pods(&self) -> EventQuery<'a> {

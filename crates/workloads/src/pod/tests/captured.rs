@@ -1,5 +1,6 @@
 //! Replays what a real kubelet wrote. The scenarios in `on_a_node::kubelet` capture these files, and
-//! `tests/interop/test_kueue.py` those with what Kueue 0.19.2 wrote.
+//! `tests/interop/test_kueue.py` those with what Kueue 0.19.2 wrote. `rebooted` and `rejected-later-*` are
+//! from `kubectl get --watch`, under the faults of `on_many_nodes::kubelets`.
 
 use std::{
     fs,
@@ -40,6 +41,10 @@ const CASES: &[(&str, &str)] = &[
     ("post-start", "failed PostStartHookFailed"),
     ("preempted-exit-143", "lost Preempted"),
     ("preempted-exit-zero", "lost Preempted"),
+    ("rebooted", "lost NodeFailure"),
+    ("rejected-later-exit-143", "lost NodeFailure"),
+    ("rejected-later-exit-zero", "lost NodeFailure"),
+    ("rejected-later-on-1.30", "lost NodeFailure"),
     ("second-pull", "blocked ImagePullBackOff"),
     ("slow-init", "initializing InitContainer"),
     ("slow-sidecar", "initializing InitContainer"),
