@@ -1,6 +1,9 @@
 //! What an object's own status says about its task. Its Pods add the rest: see `kubernetes::members`.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -83,12 +86,14 @@ pub struct ObjectView {
 pub struct MemberMemory {
     /// What a live list of the members has confirmed: that the workload has ended, and that it has stopped.
     pub confirmed: (bool, bool),
-    /// This process has watched it since before any of its Pods ran.
+    /// This process has watched it since its launch.
     pub has_seen_all: bool,
     /// Since when none of its Pods has been running.
     pub idle_since: Option<Instant>,
     /// By UID: the states of the Pods whose Events have been searched for a silent kill.
     pub checked: HashMap<String, State>,
+    /// The UIDs of the Pods that were seen to succeed by themselves.
+    pub succeeded: HashSet<String>,
     /// The Pods that only Events tell of, once those have been searched.
     pub vanished: Option<Vec<Member>>,
     pub refusals: RefusalProbe,

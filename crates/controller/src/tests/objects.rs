@@ -10,7 +10,7 @@ use super::rig::Rig;
 const DENIAL: &str =
     "Error creating: pods \"a\" is forbidden: violates PodSecurity \"restricted:latest\": no";
 
-fn report_refusal(rig: &Rig, kind: &str, name: &str, reason: &str) {
+fn report_event(rig: &Rig, kind: &str, name: &str, reason: &str) {
     let object = json!({"kind": kind, "name": name});
     let event = json!({"involvedObject": object, "reason": reason, "message": DENIAL, "lastTimestamp": now().to_string()});
     rig.api.apply("events", "refusal", &event);
@@ -40,7 +40,7 @@ async fn refused_pods_are_found_wherever_a_kinds_controller_reports_them() {
             &json!({"resource": {"manifest": {"apiVersion": api_version, "kind": kind, "spec": spec}}}),
         );
         rig.reaches("Queued").await;
-        report_refusal(&rig, event_kind, event_name, reason);
+        report_event(&rig, event_kind, event_name, reason);
         assert_eq!(
             rig.reaches("PermanentFailure")
                 .await
@@ -67,7 +67,7 @@ async fn the_next_target_follows_at_once_although_the_first_delete_of_a_job_fail
         .attempt_history
         .remove(0);
     rig.api.fail_once("DELETE jobs", Fault::Refuse(500));
-    report_refusal(&rig, "Job", &first.workload, "FailedCreate");
+    report_event(&rig, "Job", &first.workload, "FailedCreate");
     rig.until(|status| {
         status
             .attempt_history
@@ -111,4 +111,17 @@ async fn a_pod_that_has_a_copy_of_the_workloads_metadata_is_never_written_to() {
             .iter()
             .all(|request| !request.ends_with("pods"))
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_jobs_pod_that_vanished_from_a_silent_node_is_no_success_even_without_the_event_of_a_kill() {
+    let mut rig =
+        Rig::running(&as_job(shell("true")).with("resource.manifest.spec.podReplacementPolicy", "Failed"));
+    rig.reaches("Queued").await;
+    rig.replica = None;
+    report_event(&rig, "Pod", "a-0-x", "TaintManagerEviction");
+    let status = json!({"succeeded": 1, "conditions": [{"type": "Complete", "status": "True"}]});
+    rig.api.apply("jobs", "a-0", &json!({"status": status}));
+    rig.restart();
+    rig.until(|status| status.relaunches == 1).await;
 }

@@ -80,7 +80,11 @@ fn exited_before_the_delete(pod: &Pod, exit: Exit<'_>) -> bool {
         let lead = evicted_at.duration_since(exit.finished_at()?);
         Some(!was_deleted_earlier && lead > lag.max(SignedDuration::ZERO) + CLOCK_MARGIN)
     };
-    by_generation || by_time() == Some(true)
+    // A node that returns may start a Pod from old news, and learn of its eviction in the same moment.
+    let started_late = pod
+        .since("DisruptionTarget", "True")
+        .is_some_and(|at| exit.started_at() > Some(at));
+    (by_generation && !started_late) || by_time() == Some(true)
 }
 
 /// A kubelet that starts admits its running Pods again, and kills those that it rejects. It gives a reason only if

@@ -183,7 +183,9 @@ async fn note_successes(scenario: &Scenario, reported: &RefCell<BTreeSet<String>
             .find(|it| it["type"] == "PodScheduled")
             .and_then(|it| it["lastTransitionTime"].as_str());
         let is_rejected = started_at.is_some() && scheduled_at > started_at;
-        if is_rejected || (metadata["deletionTimestamp"].is_string() && knew_of_the_delete) {
+        // A Job's Pod has no finalizer of ours. Once it is being deleted, its last version is gone within a moment.
+        let is_fleeting = metadata["labels"]["job-name"].is_string();
+        if is_rejected || (metadata["deletionTimestamp"].is_string() && (knew_of_the_delete || is_fleeting)) {
             doomed.insert(name);
         } else if status["phase"] == "Succeeded" && !doomed.contains(&name) {
             reported.borrow_mut().insert(name);

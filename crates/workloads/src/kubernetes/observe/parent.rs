@@ -105,6 +105,12 @@ impl<'a> Observer<'a> {
         let run = self.run;
         let is_stopping = matches!(run.stage, Stage::Stopping { .. });
         let mut members = self.describe(pods, object).await?;
+        let successes = members.iter().filter(|member| member.has_succeeded());
+        object
+            .memory
+            .lock()
+            .succeeded
+            .extend(successes.map(|member| member.uid.clone()));
         let mut parent = Parent {
             state: object.state(),
             creates_no_pods: object.creates_no_pods(),
@@ -139,7 +145,7 @@ impl<'a> Observer<'a> {
         }
         let mut report = combine(&parent, &members, run, now);
         report.recheck_after.inspect(|pause| self.recheck_within(*pause));
-        object.memory.lock().has_seen_all |= !report.pods_started && !parent.creates_no_pods;
+        object.memory.lock().has_seen_all |= run.stage == Stage::Unlaunched && !report.pods_started;
         report.is_idle = self.has_been_idle(object, report.is_idle);
         report.can_suspend = object.can_suspend;
         report.is_own_end = run.interruption == Some(Interruption::OurStop) && object.is_unasked;
@@ -243,19 +249,18 @@ impl<'a> Observer<'a> {
             return Ok(known);
         }
         let prefix = format!("{}-", self.run.name);
-        let present: BTreeSet<_> = members.iter().map(|member| &member.uid).collect();
+        let mut known = object.memory.lock().succeeded.clone();
+        known.extend(members.iter().map(|member| member.uid.clone()));
         let strength = |event: &EventSummary| LOSSES.iter().position(|(reason, _)| *reason == event.reason);
         let is_wanted = |event: &EventSummary| {
             strength(event).is_some()
                 && event.object.starts_with(&prefix)
                 && event.at >= object.created_at
-                && !present.contains(&event.object_uid)
+                && !known.contains(&event.object_uid)
         };
         let mut events = self.events_about_pods().evidence(is_wanted).await?;
         events.sort_by_key(strength);
         let strongest: BTreeMap<_, _> = events.iter().map(|event| (&event.object_uid, event)).collect();
-        let kills = events.iter().filter(|event| event.reason == "Killing");
-        let killed: BTreeSet<_> = kills.map(|event| &event.object_uid).collect();
         let describe = |event: &EventSummary| {
             let (_, cause) = *LOSSES.get(strength(event)?)?;
             let message = format!(
@@ -265,8 +270,8 @@ impl<'a> Observer<'a> {
             Some(Member {
                 uid: event.object_uid.clone(),
                 stopped: true,
-                // Only a kubelet's kill can end in a false success. Behind a partition, it may have finished by itself.
-                looks_successful: killed.contains(&event.object_uid),
+                // It may have been killed, even with no Event of that: after a partition, those come late or never.
+                looks_successful: true,
                 primary: role_of(&event.object, object),
                 ..Member::new(
                     &event.object,
