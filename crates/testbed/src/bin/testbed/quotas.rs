@@ -77,8 +77,10 @@ async fn let_through(cluster: &Cluster, namespace: &str) -> Result<()> {
         let pod: Value = eventually(async || {
             let pending = cluster
                 .get(&format!("{pods}?fieldSelector=status.phase=Pending"))
-                .await?["items"][0]
-                .take();
+                .await?["items"]
+                .get(0)
+                .cloned()
+                .unwrap_or_default();
             ensure!(pending.is_object(), "no waiter has followed in {namespace}");
             Ok(pending)
         })
