@@ -142,17 +142,15 @@ impl Machine<'_> {
 
     /// Ends the record of a workload that exists, so that it is stopped, and fails over.
     pub(super) fn abandon_workload(&mut self, fault: &Fault) {
-        self.close_record(
-            self.now,
-            Some(&Failure::system(
-                code::TARGET_GAVE_WAY,
-                fault.cause,
-                &fault.message,
-            )),
-        );
+        self.close_record_as_refused(fault);
         self.status.waiting = None;
         self.fail_over(fault);
         self.wake_at(self.now);
+    }
+
+    pub(super) fn close_record_as_refused(&mut self, fault: &Fault) {
+        let failure = Failure::system(code::TARGET_GAVE_WAY, fault.cause, &fault.message);
+        self.close_record(self.now, Some(&failure));
     }
 
     fn has_untried_target(&self) -> bool {

@@ -225,14 +225,7 @@ impl Machine<'_> {
         if self.has_several_targets() {
             self.abandon_workload(fault);
         } else {
-            self.close_record(
-                self.now,
-                Some(&Failure::system(
-                    code::TARGET_GAVE_WAY,
-                    fault.cause,
-                    &fault.message,
-                )),
-            );
+            self.close_record_as_refused(fault);
             self.wait(Phase::WaitingForResources, fault.cause, &fault.message);
         }
         if !self.status.is_final() && self.status.waiting.is_some() {
