@@ -5,15 +5,20 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, OpenOptions},
     io::Write,
+    path::Path,
     pin::pin,
     time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use futures::StreamExt;
-use k8s_openapi::api::core::v1::Pod;
+use futures::{StreamExt, stream};
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{Event, Pod},
+};
 use serde_json::json;
+use taskaction_api::{TaskAction, Timestamp};
 use taskaction_testbed::{
     ledger,
     machine::Machine,
@@ -43,6 +48,8 @@ const NODE_FAULTS: [&str; 6] = [
 
 pub async fn run(seed: u64) -> Result<()> {
     println!("at least {TASKS} tasks and {FAULTS} faults; the seed is {seed}");
+    let history = tempfile::Builder::new().prefix("soak-").tempdir()?.keep();
+    println!("what happens is written to {}", history.display());
     let scenario = Scenario::new().await?;
     let faults = RefCell::new(BTreeMap::<&str, usize>::new());
     let (reported, tasks) = (RefCell::new(BTreeSet::new()), Cell::new(0));
@@ -82,7 +89,8 @@ pub async fn run(seed: u64) -> Result<()> {
                 name: NODES[draw.usize(..NODES.len())],
             };
             eprintln!(
-                "after {} tasks, on {}: one of the {fault}",
+                "{:.0}, after {} tasks, on {}: one of the {fault}",
+                Timestamp::now(),
                 tasks.get(),
                 machine.name
             );
@@ -100,6 +108,7 @@ pub async fn run(seed: u64) -> Result<()> {
                 return Ok(operator);
             }
             operator.stop(Signal::KILL).await?;
+            eprintln!("{:.0}: the operator was killed", Timestamp::now());
             count("operator kills");
             sleep(Duration::from_secs(draw.u64(..8))).await;
         }
@@ -114,10 +123,29 @@ pub async fn run(seed: u64) -> Result<()> {
     let ended = tokio::select! {
         ended = soak => ended,
         () = note_successes(&scenario, &reported) => Ok(()),
+        failed = keep_history(&scenario, &history) => failed,
     };
+    fs::copy(scenario.file("ledger"), history.join("ledger"))?;
     report(&scenario, faults.take(), &reported.take())
         .await
         .and(ended)
+}
+
+/// Writes down every version of every object, since a broken promise cannot be explained from the last one.
+async fn keep_history(scenario: &Scenario, folder: &Path) -> Result<()> {
+    let (cluster, namespace) = (&scenario.cluster, &scenario.namespace);
+    let mut versions = stream::select_all([
+        cluster.follow::<Pod>(namespace).boxed(),
+        cluster.follow::<Job>(namespace).boxed(),
+        cluster.follow::<Event>(namespace).boxed(),
+        cluster.follow::<TaskAction>(namespace).boxed(),
+    ]);
+    let mut file = fs::File::create(folder.join("versions.jsonl"))?;
+    while let Some((object, is_deleted)) = versions.next().await {
+        let line = json!({"seenAt": Timestamp::now(), "isDeleted": is_deleted, "object": object});
+        file.write_all(format!("{line}\n").as_bytes())?;
+    }
+    Ok(())
 }
 
 fn task(scenario: &Scenario, number: usize, draw: &mut Rng) -> serde_json::Value {
