@@ -5,9 +5,11 @@ SHELL := bash
 ALL := --locked --workspace --all-targets
 BIN := $(or $(CARGO_TARGET_DIR),target)
 TOOLS := source tests/cluster/tools.sh
+HOST := $(shell rustc --print host-tuple)
+export STATIC_RUNNER := $(abspath $(BIN))/$(HOST)/release/taskaction-runner
 SCRIPTS = $(shell git grep -lE '^\#(!/usr/bin/env bash| shellcheck shell)')
 
-.PHONY: test lint unit simulate scenarios interop build release demo bench soak crds
+.PHONY: test lint unit simulate scenarios interop build runner release demo bench soak crds
 
 test: lint unit scenarios
 
@@ -27,18 +29,22 @@ simulate:
 	SEEDS="$(or $(SEEDS),$$(shuf -i 100-999999999 -n 100))" cargo test --locked --workspace --lib tests::simulation::the_promises
 
 # `make scenarios ONLY=denial` runs the tests whose names contain that word.
-scenarios: build
+scenarios: build runner
 	$(TOOLS) && source tests/release/release.sh && need lua weed prometheus && need_promtool && need_releases && \
 	  need_flyte_sdk tests/flyte/requirements.txt && tests/scenarios.sh $(ONLY)
 
 # Against other projects' real programs, from PATH. `ONLY=word` picks files by name.
-interop: build
+interop: build runner
 	ONLY=$(ONLY) tests/interop/run
 
 build:
 	cargo build $(ALL)
 
-release:
+# It runs in any image, so even the tests need it static.
+runner:
+	RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST) -p taskaction-runner
+
+release: runner
 	cargo build --locked --release --workspace --bins
 
 demo: build
@@ -50,6 +56,8 @@ bench soak: release
 ifeq ($(ONLY),flyte)
 	$(TOOLS) && need weed && need_flyte_sdk tests/flyte/requirements.txt && \
 	  tests/cluster/run tests/interop/flyte-control-plane $(BIN)/release/testbed bench flyte
+else ifeq ($(ONLY),kubelet)
+	tests/cluster/run $(BIN)/release/testbed bench kubelet
 else ifeq ($(ONLY),nodes)
 	tests/cluster/run --nodes=3 $(BIN)/release/testbed soak nodes
 else

@@ -98,6 +98,117 @@ spec:
                 x-kubernetes-validations:
                 - message: "what runs cannot be changed: create a new TaskAction"
                   rule: self == oldSelf
+              array:
+                description: >-
+                  Runs the template or the resource once for each item. Set exactly one of count,
+                  matrix and items.
+                nullable: true
+                properties:
+                  count:
+                    description: This many items, which differ only in TASKACTION_INDEX.
+                    format: int32
+                    maximum: 10000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: "what runs cannot be changed: create a new TaskAction"
+                      rule: self == oldSelf
+                  indexes:
+                    description: "Run only the items with these indexes, such as \"3,7,10-19\". Default: all."
+                    maxLength: 131072
+                    nullable: true
+                    pattern: ^ *[0-9]+( *- *[0-9]+)? *(, *[0-9]+( *- *[0-9]+)? *)*$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "what runs cannot be changed: create a new TaskAction"
+                      rule: self == oldSelf
+                  items:
+                    description: Each item's variables.
+                    items:
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                      maxProperties: 64
+                      type: object
+                    maxItems: 100000
+                    minItems: 1
+                    type: array
+                    x-kubernetes-validations:
+                    - message: "what runs cannot be changed: create a new TaskAction"
+                      rule: self == oldSelf
+                  itemsPerPod:
+                    description: "How many items one Pod runs, in turn. Above 1 it needs a template with a command. Default: 1."
+                    format: int32
+                    maximum: 10000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: "what runs cannot be changed: create a new TaskAction"
+                      rule: self == oldSelf
+                  matrix:
+                    additionalProperties:
+                      items:
+                        x-kubernetes-int-or-string: true
+                      minItems: 1
+                      type: array
+                    description: >-
+                      An item for each combination of these variables' values. The names are sorted,
+                      and the last varies fastest.
+                    maxProperties: 64
+                    minProperties: 1
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "what runs cannot be changed: create a new TaskAction"
+                      rule: self == oldSelf
+                    - message: >-
+                        a variable's name has letters, digits and _, and begins with neither a digit
+                        nor TASKACTION_
+                      optionalOldSelf: true
+                      rule: >-
+                        oldSelf.hasValue() || self.all(name, name.matches('^[A-Za-z_][A-Za-z0-9_]*$')
+                        && !name.startsWith('TASKACTION_'))
+                  maxFailures:
+                    description: "Give up after more than this many items have failed. It can be edited. Default: no limit."
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  parallelism:
+                    description: "How many Pods run at once. It can be edited. Default: 100."
+                    format: int32
+                    maximum: 10000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: "what runs cannot be changed: create a new TaskAction"
+                  rule: >-
+                    has(self.count) == has(oldSelf.count) && has(self.matrix) ==
+                    has(oldSelf.matrix) && has(self.items) == has(oldSelf.items) && has(self.indexes) ==
+                    has(oldSelf.indexes) && has(self.itemsPerPod) == has(oldSelf.itemsPerPod)
+                - message: set exactly one of count, matrix, items
+                  optionalOldSelf: true
+                  rule: "oldSelf.hasValue() || (has(self.count) ? 1 : 0) + (has(self.matrix) ? 1 : 0) + (has(self.items) ? 1 : 0) == 1"
+              arrayPart:
+                description: Set by the operator on each child of an array.
+                nullable: true
+                properties:
+                  indexes:
+                    description: The items that this child runs.
+                    maxLength: 262144
+                    type: string
+                  usesRunner:
+                    description: Its Pod runs them in turn, through the runner.
+                    type: boolean
+                required:
+                - indexes
+                type: object
+                x-kubernetes-validations:
+                - message: "what runs cannot be changed: create a new TaskAction"
+                  rule: self == oldSelf
               cacheKey:
                 description: "Flyte: the last part of the cache key."
                 maxLength: 256
@@ -451,18 +562,25 @@ spec:
                 self == oldSelf || has(self.template) == has(oldSelf.template) &&
                 has(self.taskTemplate) == has(oldSelf.taskTemplate) && has(self.resource) ==
                 has(oldSelf.resource) && has(self.sleep) == has(oldSelf.sleep) && has(self.conditionSpec) ==
-                has(oldSelf.conditionSpec) && has(self.primaryContainer) ==
+                has(oldSelf.conditionSpec) && has(self.array) == has(oldSelf.array) &&
+                has(self.arrayPart) == has(oldSelf.arrayPart) && has(self.primaryContainer) ==
                 has(oldSelf.primaryContainer) && has(self.targets) == has(oldSelf.targets) && has(self.runName) ==
                 has(oldSelf.runName) && has(self.actionName) == has(oldSelf.actionName) &&
-                has(self.project) == has(oldSelf.project) && has(self.domain) == has(oldSelf.domain) &&
-                has(self.actionType) == has(oldSelf.actionType) && has(self.taskType) ==
-                has(oldSelf.taskType) && has(self.inputUri) == has(oldSelf.inputUri) && has(self.runOutputBase)
-                == has(oldSelf.runOutputBase) && has(self.cacheKey) == has(oldSelf.cacheKey) &&
-                has(self.envVars) == has(oldSelf.envVars) && has(self.interruptible) ==
-                has(oldSelf.interruptible) && has(self.podTemplateName) == has(oldSelf.podTemplateName)
+                has(self.project) == has(oldSelf.project) && has(self.domain) == has(oldSelf.domain)
+                && has(self.actionType) == has(oldSelf.actionType) && has(self.taskType) ==
+                has(oldSelf.taskType) && has(self.inputUri) == has(oldSelf.inputUri) &&
+                has(self.runOutputBase) == has(oldSelf.runOutputBase) && has(self.cacheKey) ==
+                has(oldSelf.cacheKey) && has(self.envVars) == has(oldSelf.envVars) && has(self.interruptible) ==
+                has(oldSelf.interruptible) && has(self.podTemplateName) ==
+                has(oldSelf.podTemplateName)
             - message: set exactly one of template, taskTemplate, resource, sleep, conditionSpec
               optionalOldSelf: true
               rule: "oldSelf.hasValue() || (has(self.template) ? 1 : 0) + (has(self.taskTemplate) ? 1 : 0) + (has(self.resource) ? 1 : 0) + (has(self.sleep) ? 1 : 0) + (has(self.conditionSpec) ? 1 : 0) == 1"
+            - message: an array needs a template, or a resource and one item to a Pod
+              optionalOldSelf: true
+              rule: >-
+                oldSelf.hasValue() || !has(self.array) || has(self.template) ||
+                has(self.resource) && self.array.?itemsPerPod.orValue(1) == 1
             - message: an abort cannot be undone
               rule: "!oldSelf.?abort.orValue(false) || self.?abort.orValue(false)"
           status:
@@ -478,6 +596,66 @@ spec:
                 description: The concurrency key of that slot.
                 nullable: true
                 type: string
+              array:
+                description: "For an array, and for a child of one that uses the runner: what has become of the items."
+                nullable: true
+                properties:
+                  attemptsSpent:
+                    description: "In a child that uses the runner: how many attempts its first unfinished item has spent."
+                    format: int32
+                    type: integer
+                  failed:
+                    default: 0
+                    description: How many have failed, and have no retry left.
+                    format: int32
+                    type: integer
+                  failedIndexes:
+                    description: Which have failed.
+                    type: string
+                  failures:
+                    description: The failed items, grouped by cause.
+                    items:
+                      description: Items that have failed in the same way.
+                      properties:
+                        code:
+                          description: A fixed name for the error, such as NonZeroExit.
+                          type: string
+                        exitCode:
+                          description: Their exit code, if they have one.
+                          format: int32
+                          nullable: true
+                          type: integer
+                        indexes:
+                          description: Which they are.
+                          type: string
+                        message:
+                          description: The error of the first of them to fail.
+                          type: string
+                      required:
+                      - code
+                      - indexes
+                      - message
+                      type: object
+                    type: array
+                  running:
+                    default: 0
+                    description: How many are running.
+                    format: int32
+                    type: integer
+                  succeeded:
+                    default: 0
+                    description: How many have succeeded.
+                    format: int32
+                    type: integer
+                  succeededIndexes:
+                    description: Which have succeeded, such as "0-1,3".
+                    type: string
+                  total:
+                    default: 0
+                    description: How many are to run.
+                    format: int32
+                    type: integer
+                type: object
               attemptHistory:
                 description: The latest workloads, oldest first.
                 items:

@@ -90,6 +90,10 @@ build_images() {
   "$1/load-image" docker.io/library/busybox:1.35 -f busybox.dockerfile busybox
   echo 'ENTRYPOINT ["/bin/sleep", "2147483647"]' >>busybox.dockerfile
   "$1/load-image" testbed.invalid/pause:1 -f busybox.dockerfile busybox
+  [[ -x ${STATIC_RUNNER:-} ]] || return 0
+  install -D "$STATIC_RUNNER" runner/taskaction-runner
+  printf 'FROM scratch\nCOPY . /\nUSER 65532:65532\n' >runner.dockerfile
+  "$1/load-image" testbed.invalid/runner:1 -f runner.dockerfile runner
 }
 
 # start_node ADDRESS-OF-COREDNS

@@ -2,6 +2,7 @@
 //! proxy, and ends with the checker. Run them with `make scenarios`.
 
 mod answers;
+mod arrays;
 mod chart;
 mod cli;
 mod counter;

@@ -163,7 +163,6 @@ fn each_panel_is_described_and_a_single_figure_is_of_this_instant() -> Test {
 #[tokio::test]
 async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it() -> Test {
     let scenario = Scenario::new().await?;
-    scenario.allow("patch", "taskactions").await?;
     let config = json!({"targets": [{"name": "east", "kubeconfig": scenario.file("absent"), "allowedNamespaces": ["*"]}]});
     let mut operator = scenario
         .operator(&format!(

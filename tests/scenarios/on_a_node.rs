@@ -1,5 +1,6 @@
 //! Tests that need containers to run. They are skipped, by name, where there is no real node.
 
+mod arrays;
 mod cli;
 pub mod connectors;
 mod containers;
@@ -16,5 +17,6 @@ mod outcomes;
 mod privacy;
 mod python;
 mod recipes;
+mod runner;
 mod sdk;
 mod stopping;

@@ -160,7 +160,6 @@ async fn idle_connections_cannot_use_up_the_operators_files() -> Test {
 #[tokio::test]
 async fn a_list_of_finalizers_too_long_for_the_cache_gains_and_loses_only_ours() -> Test {
     let scenario = Scenario::new().await?;
-    scenario.allow("patch", "taskactions").await?;
     let east = json!({"name": "east", "kubeconfig": scenario.file("absent"), "allowedNamespaces": ["*"]});
     let _operator = scenario
         .operator(&format!(

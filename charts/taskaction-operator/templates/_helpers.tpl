@@ -114,6 +114,7 @@ resources: [{{ .resource | default (printf "%ss" (lower .kind)) | quote }}]
 {{- define "taskaction.config" -}}
 {{- $config := deepCopy .Values.config -}}
 {{- $_ := set $config "namespaces" .Values.namespaces -}}
+{{- $_ := set $config "runnerImage" ($config.runnerImage | default (include "taskaction.image" .)) -}}
 {{- $_ := set $config "leaderElect" .Values.leaderElect -}}
 {{- $_ := set $config "leaseName" (include "taskaction.fullname" .) -}}
 {{- $_ := set $config "allowedKinds" (include "taskaction.allowedKinds" . | fromYamlArray) -}}

@@ -1,5 +1,5 @@
 {{- define "taskaction.workRules" -}}
-- {apiGroups: [flyte.org], resources: [taskactions], verbs: [get, list, watch, delete{{ if .Values.targets }}, patch{{ end }}]}
+- {apiGroups: [flyte.org], resources: [taskactions], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [flyte.org], resources: [taskactions/status], verbs: [update]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{ include "taskaction.workloadRules" . }}
@@ -34,7 +34,6 @@
 {{- end -}}
 
 {{- define "taskaction.flyteRules" -}}
-- {apiGroups: [flyte.org], resources: [taskactions], verbs: [patch]}
 - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
 {{- if eq .Values.flyte.secrets "native" }}
 - {apiGroups: [""], resources: [secrets], verbs: [get]}

@@ -18,7 +18,9 @@ pub const KINDS_OF_WORK: [&str; 5] = ["template", "taskTemplate", "resource", "s
 pub const TIME_LIMITS: [&str; 3] = ["timeout", "queueTimeout", "deadline"];
 
 /// These fields decide what runs, so they are immutable, like those of [`KINDS_OF_WORK`].
-const FIXED_AT_CREATION: [&str; 14] = [
+const FIXED_AT_CREATION: [&str; 16] = [
+    "array",
+    "arrayPart",
     "primaryContainer",
     "targets",
     "runName",
@@ -224,7 +226,9 @@ fn add_rules(spec: &mut JSONSchemaProps) {
     const FIXED: &str = "what runs cannot be changed: create a new TaskAction";
     let fixed_fields = || KINDS_OF_WORK.into_iter().chain(FIXED_AT_CREATION);
     for (name, field) in spec.properties.iter_mut().flatten() {
-        if fixed_fields().any(|fixed| fixed == name) {
+        if name == "array" {
+            add_array_rules(field, FIXED);
+        } else if fixed_fields().any(|fixed| fixed == name) {
             forbid_changes(field, FIXED);
         } else if TIME_LIMITS.contains(&name.as_str()) {
             add_rule(field, "self.matches('[1-9]')", "must be above zero");
@@ -243,20 +247,66 @@ fn add_rules(spec: &mut JSONSchemaProps) {
     let kinds_set = KINDS_OF_WORK
         .map(|name| format!("(has(self.{name}) ? 1 : 0)"))
         .join(" + ");
-    // The rule above keeps the kind of work as it was created, so later writes are spared this one.
-    spec.x_kubernetes_validations
-        .get_or_insert_default()
-        .push(ValidationRule {
-            rule: format!("oldSelf.hasValue() || {kinds_set} == 1"),
-            message: Some(format!("set exactly one of {}", KINDS_OF_WORK.join(", "))),
-            optional_old_self: Some(true),
-            ..Default::default()
-        });
+    add_rule_for_creates(
+        spec,
+        &format!("{kinds_set} == 1"),
+        &format!("set exactly one of {}", KINDS_OF_WORK.join(", ")),
+    );
+    add_rule_for_creates(
+        spec,
+        "!has(self.array) || has(self.template) || has(self.resource) && self.array.?itemsPerPod.orValue(1) == 1",
+        "an array needs a template, or a resource and one item to a Pod",
+    );
     add_rule(
         spec,
         "!oldSelf.?abort.orValue(false) || self.?abort.orValue(false)",
         "an abort cannot be undone",
     );
+}
+
+fn add_array_rules(array: &mut JSONSchemaProps, fixed: &str) {
+    const FORMS: [&str; 3] = ["count", "matrix", "items"];
+    const ARE_NAMES: &str =
+        "all(name, name.matches('^[A-Za-z_][A-Za-z0-9_]*$') && !name.startsWith('TASKACTION_'))";
+    let fixed_fields = || FORMS.into_iter().chain(["indexes", "itemsPerPod"]);
+    for (name, field) in array.properties.iter_mut().flatten() {
+        if fixed_fields().any(|it| it == name) {
+            add_rule(field, "self == oldSelf", fixed);
+        }
+        // For a long list of items the same check would exceed the API server's budget.
+        if name == "matrix" {
+            add_rule_for_creates(
+                field,
+                &format!("self.{ARE_NAMES}"),
+                "a variable's name has letters, digits and _, and begins with neither a digit nor TASKACTION_",
+            );
+        }
+    }
+    let same_fields: Vec<_> = fixed_fields()
+        .map(|name| format!("has(self.{name}) == has(oldSelf.{name})"))
+        .collect();
+    add_rule(array, &same_fields.join(" && "), fixed);
+    let forms_set = FORMS
+        .map(|name| format!("(has(self.{name}) ? 1 : 0)"))
+        .join(" + ");
+    add_rule_for_creates(
+        array,
+        &format!("{forms_set} == 1"),
+        "set exactly one of count, matrix, items",
+    );
+}
+
+/// For fields that other rules keep as they were created. Later writes are spared it.
+fn add_rule_for_creates(schema: &mut JSONSchemaProps, rule: &str, message: &str) {
+    schema
+        .x_kubernetes_validations
+        .get_or_insert_default()
+        .push(ValidationRule {
+            rule: format!("oldSelf.hasValue() || {rule}"),
+            message: Some(message.to_owned()),
+            optional_old_self: Some(true),
+            ..Default::default()
+        });
 }
 
 /// To Kubernetes 1.30 an object with a null field differs from itself, which would refuse every write of

@@ -7,6 +7,7 @@
 //!
 //! Doc comments on the spec and status become the descriptions in `kubectl explain`.
 
+mod array;
 mod crd;
 pub mod duration;
 mod key;
@@ -18,6 +19,10 @@ mod spec;
 mod status;
 pub mod text;
 
+pub use array::{
+    ARRAY_FINALIZER, ARRAY_LABEL, ArrayPart, ArraySpec, ArrayStatus, FailedItems, MOST_ITEMS, MOST_PARALLEL,
+    MOST_PODS,
+};
 pub use crd::{CRD_NAME, KINDS_OF_WORK, TIME_LIMITS, crd, fields_missing_from, is_spec_field};
 pub use k8s_openapi::jiff::Timestamp;
 pub use key::Key;

@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{RawJson, TaskActionStatus, duration};
+use crate::{ArrayPart, ArraySpec, RawJson, TaskActionStatus, duration};
 
 /// In place of `format: byte`, which the API server's CEL reads as URL-safe base64: every rule on the
 /// spec would fail for a template with a `+` or a `/` in it.
@@ -39,6 +39,10 @@ pub struct TaskActionSpec {
     /// A time to wait, with no Pod.
     #[schemars(length(max = 32), regex(pattern = duration::PATTERN))]
     pub sleep: Option<String>,
+    /// Runs the template or the resource once for each item. Set exactly one of count, matrix and items.
+    pub array: Option<Box<ArraySpec>>,
+    /// Set by the operator on each child of an array.
+    pub array_part: Option<ArrayPart>,
     /// Further attempts after the task's own failure. Faults of the cluster spend none. Default: 0.
     #[schemars(range(min = 0))]
     pub retries: Option<i32>,

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{Phase, Timestamp, condition};
+use crate::{ArrayStatus, Phase, Timestamp, condition};
 
 /// Where the action stands.
 #[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
@@ -24,6 +24,8 @@ pub struct TaskActionStatus {
     /// After a success: the termination message of the primary container. One that was too long begins with
     /// "[cut to N bytes]".
     pub result: Option<String>,
+    /// For an array, and for a child of one that uses the runner: what has become of the items.
+    pub array: Option<Box<ArrayStatus>>,
     /// The action has been given a slot under its concurrency limit.
     pub admitted: bool,
     /// The concurrency key of that slot.
@@ -292,6 +294,6 @@ impl TaskActionStatus {
     }
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -45,6 +45,8 @@ pub struct Global {
 pub enum Format {
     Json,
     Yaml,
+    /// Only for `results`
+    Csv,
 }
 
 #[derive(Subcommand)]
@@ -70,7 +72,10 @@ pub enum Command {
     /// Print the log of an action's primary container
     #[command(after_help = examples::LOGS)]
     Logs(Logs),
-    /// Run finished actions again as new ones
+    /// Print a row for each item of an array, or for each action of a set
+    #[command(after_help = examples::RESULTS)]
+    Results(Results),
+    /// Run finished actions again as new ones; of an array, only the items that have not succeeded
     #[command(after_help = examples::RETRY)]
     Retry(Retry),
     /// Stop actions and keep their records; a Flyte action is deleted
@@ -141,7 +146,7 @@ pub struct Logs {
     pub part: LogPart,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct LogPart {
     /// The container [default: the primary one]
     #[arg(short, long)]
@@ -149,6 +154,18 @@ pub struct LogPart {
     /// Only the last lines of each Pod
     #[arg(long, value_name = "LINES")]
     pub tail: Option<u32>,
+    /// Only this item of an array
+    #[arg(long)]
+    pub index: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct Results {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// The column to sort by, with - before it for the greatest first [default: index]
+    #[arg(long, value_name = "COLUMN", allow_hyphen_values = true)]
+    pub sort_by: Option<String>,
 }
 
 #[derive(Args)]
@@ -161,6 +178,12 @@ pub struct Retry {
     /// With -l: every finished action, even one that has succeeded
     #[arg(long, conflicts_with = "failed")]
     pub all: bool,
+    /// Another image for the task's container
+    #[arg(long)]
+    pub image: Option<String>,
+    /// An environment variable to set or replace; repeatable
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = pair)]
+    pub env: Vec<(String, String)>,
     /// Only say which would be retried
     #[arg(long)]
     pub dry_run: bool,
@@ -241,6 +264,8 @@ pub struct Run {
     /// Abort it on SIGINT or SIGTERM, as when a CI job is cancelled
     #[arg(long, conflicts_with = "detach")]
     pub abort_on_interrupt: bool,
+    #[command(flatten)]
+    pub array: ArrayFlags,
 }
 
 #[derive(Args)]
@@ -262,6 +287,29 @@ pub struct Container {
     pub env: Vec<(String, String)>,
     #[arg(last = true)]
     pub command: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Arrays")]
+pub struct ArrayFlags {
+    /// Run this many items, which differ only in TASKACTION_INDEX
+    #[arg(long = "array", value_name = "COUNT", conflicts_with_all = ["matrix", "items"])]
+    pub count: Option<u32>,
+    /// Run an item for each combination of these values; repeatable
+    #[arg(long, value_name = "NAME=A,B", value_parser = pair, conflicts_with = "items")]
+    pub matrix: Vec<(String, String)>,
+    /// Run an item for each row of CSV with a header, each JSON line, or each plain line (ITEM); - is standard input
+    #[arg(long, value_name = "FILE")]
+    pub items: Option<PathBuf>,
+    /// Pods at once [default: 100]
+    #[arg(long, value_name = "COUNT")]
+    pub parallelism: Option<u32>,
+    /// Items that each Pod runs in turn [default: 1]
+    #[arg(long, value_name = "COUNT")]
+    pub items_per_pod: Option<u32>,
+    /// Give up after more than this many items have failed [default: no limit]
+    #[arg(long, value_name = "COUNT")]
+    pub max_failures: Option<u32>,
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

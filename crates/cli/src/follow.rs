@@ -15,6 +15,7 @@ use crate::{
     Error,
     arguments::LogPart,
     changes, output, pod_log, pods,
+    progress::Progress,
     session::{Session, has_ended},
     why,
 };
@@ -66,6 +67,7 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch<'_>) ->
         let mut versions = pin!(changes::of(session, std::slice::from_ref(action), None));
         let mut shown = String::new();
         let mut printed = HashMap::new();
+        let mut progress = Progress::default();
         let mut silence = pin!(sleep(why::SILENCE));
         while !has_ended(&latest) {
             tokio::select! {
@@ -85,7 +87,11 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch<'_>) ->
             };
             let phase = format!("{name}: {}: {}", status.reason(), status.message());
             if std::mem::replace(&mut shown, phase) != shown && watch.phases {
-                output::note(&shown);
+                if action.spec.array.is_some() {
+                    progress.show(&latest);
+                } else {
+                    output::note(&shown);
+                }
             }
             let attempts = watch.from_attempt..=watch.to_attempt;
             let wanted = status

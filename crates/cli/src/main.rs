@@ -5,20 +5,25 @@
 //! own code, and submits them as dry runs.
 
 mod arguments;
+mod array;
 mod changes;
 mod complete;
 mod convert;
 mod error;
 mod follow;
 mod installed;
+mod items_file;
 mod last_lines;
 mod logs;
 mod manifests;
 mod output;
+mod overrides;
 mod pod_log;
 mod pods;
 mod preview;
+mod progress;
 mod release;
+mod results;
 mod retry;
 mod run;
 mod schema;
@@ -34,7 +39,7 @@ mod why;
 use clap::{CommandFactory, Parser};
 
 use crate::{
-    arguments::{Arguments, Command},
+    arguments::{Arguments, Command, Format},
     error::Error,
     session::Session,
     steer::Steer,
@@ -68,7 +73,11 @@ async fn dispatch(session: &Session, command: Command) -> Result<(), Error> {
     if matches!(command, Command::Run(_) | Command::Preview(_) | Command::Wait(_)) {
         output::fail_on_broken_pipe();
     }
+    if matches!(session.format, Some(Format::Csv)) && !matches!(command, Command::Results(_)) {
+        return Err(Error::Input("-o csv is only for `results`".to_owned()));
+    }
     match command {
+        Command::Results(options) => results::results(session, &options).await,
         Command::Preview(options) => preview::preview(session, options).await,
         Command::Run(options) => run::run(session, *options).await,
         Command::Wait(options) => wait::wait(session, &options).await,

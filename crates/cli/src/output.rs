@@ -45,6 +45,11 @@ pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", clean(text));
 }
 
+/// Replaces the line of standard error that the cursor is in. That must be a terminal.
+pub fn redraw(text: &str) {
+    let _ = write!(io::stderr(), "\r\x1b[K{}", clean(text));
+}
+
 /// A task's own output stays as it is for a pipe or a file.
 pub fn log(bytes: &[u8]) {
     LOG_BYTES.fetch_add(bytes.len(), Ordering::Relaxed);
@@ -76,7 +81,7 @@ pub fn headline(before: &str, state: &str) {
 
 pub fn data(format: Format, value: &Value) {
     let text = match format {
-        Format::Json => format!("{value:#}\n"),
+        Format::Json | Format::Csv => format!("{value:#}\n"),
         Format::Yaml => serde_saphyr::to_string(value).unwrap_or_else(|_| format!("{value:#}\n")),
     };
     write(clean(&text).as_bytes());

@@ -6,20 +6,21 @@ use futures::{StreamExt, future::join_all, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use serde_json::{Value, json};
-use taskaction_api::{TaskActionStatus, Timestamp};
+use taskaction_api::{ARRAY_LABEL, TaskActionStatus, Timestamp};
 use taskaction_cluster::Collection;
 use taskaction_flyte::{FlyteTranslator, work_to_preview};
-use taskaction_lifecycle::{Action, Cause, Fault, LOCAL_TARGET, Verdict};
+use taskaction_lifecycle::{Action, Cause, Fault, LOCAL_TARGET, Verdict, array::NewChild};
 use taskaction_plugin::classify_refusal;
 use taskaction_settings::Config;
-use taskaction_translate::{Spec, Translators};
+use taskaction_translate::{Array, Spec, Translators};
 use taskaction_workloads::Rendered;
 use tokio::time::timeout;
 
 use crate::{
     Error,
     arguments::{Format, Preview},
-    installed, manifests,
+    installed,
+    manifests::{self, Manifest},
     output::{self, note},
     session::Session,
 };
@@ -28,10 +29,12 @@ use crate::{
 const CONCURRENCY: usize = 8;
 /// Stands for the action's UID, which only a cluster can give.
 const PLACEHOLDER_UID: &str = "00000000-0000-0000-0000-000000000000";
+/// Stands for the runner's image, if the operator's settings are not known.
+const PLACEHOLDER_IMAGE: &str = "taskaction-operator";
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
-    let mut config = Config::from_files(options.config.clone(), options.flyte_config.clone())
+    let config = Config::from_files(options.config.clone(), options.flyte_config.clone())
         .map_err(|error| Error::Input(error.to_string()))?;
     let manifests = manifests::read(&options.files, session)?;
     let cluster = match if options.offline {
@@ -48,23 +51,7 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
             None
         }
     };
-    if let Some(client) = cluster.filter(|_| options.config.is_none()) {
-        let namespace = manifests
-            .first()
-            .and_then(|first| first.action["metadata"]["namespace"].as_str());
-        match installed::settings(client, namespace.unwrap_or_default(), &options.flyte_config).await {
-            Ok((source, installed)) => {
-                note(&format!("using the operator's settings from {source}"));
-                config = installed;
-            }
-            Err(why) if manifests.iter().any(|it| it.action["spec"]["targets"].is_array()) => {
-                note(&format!(
-                    "skipped the installed operator's targets, which --config can give: {why}"
-                ));
-            }
-            Err(_) => {}
-        }
-    }
+    let config = settings(config, cluster, &manifests, &options).await;
     let mut workloads = Vec::new();
     let mut denials = 0;
     let mut unchecked = 0;
@@ -75,7 +62,14 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
         targets: config.targets.clone(),
     };
     let previewed = stream::iter(&manifests).map(async |manifest| {
-        let rendered = render(&manifest.action, &translators, &config, cluster).await?;
+        let first = first_child(&manifest.action)?;
+        let rendered = render(
+            first.as_ref().unwrap_or(&manifest.action),
+            &translators,
+            &config,
+            cluster,
+        )
+        .await?;
         let verdicts = join_all(
             rendered
                 .iter()
@@ -130,6 +124,76 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
     }
 }
 
+/// Those of the installed operator take the place of the defaults.
+async fn settings(
+    mut config: Config,
+    cluster: Option<&Client>,
+    manifests: &[Manifest],
+    options: &Preview,
+) -> Config {
+    if let Some(client) = cluster.filter(|_| options.config.is_none()) {
+        let namespace = manifests
+            .first()
+            .and_then(|first| first.action["metadata"]["namespace"].as_str());
+        match installed::settings(client, namespace.unwrap_or_default(), &options.flyte_config).await {
+            Ok((source, installed)) => {
+                note(&format!("using the operator's settings from {source}"));
+                config = installed;
+            }
+            Err(why) if manifests.iter().any(|it| it.action["spec"]["targets"].is_array()) => {
+                note(&format!(
+                    "skipped the installed operator's targets, which --config can give: {why}"
+                ));
+            }
+            Err(_) => {}
+        }
+    }
+    if config.runner_image.is_none() {
+        config.targets =
+            Arc::new(Arc::unwrap_or_clone(config.targets).with_runner_image(Some(PLACEHOLDER_IMAGE)));
+    }
+    config
+}
+
+/// For an array: the child that runs its first item. It also says how many items there are.
+fn first_child(manifest: &Value) -> Result<Option<Value>, Fault> {
+    let spec = Spec::decode(&manifest["spec"].to_string()).fields;
+    if spec.array.is_none() {
+        return Ok(None);
+    }
+    let action = action_of(manifest);
+    let array = Array::new(&action.name, spec)?;
+    let (items, pods) = (array.parts.selected().len(), array.parts.count());
+    note(&format!(
+        "{}: an array of {items} items in {pods} Pods; the first is shown",
+        action.name
+    ));
+    let part = array.parts.around(array.parts.selected().first().unwrap_or(0));
+    let first = NewChild {
+        start: part.start,
+        indexes: array.parts.selected().within(part),
+    };
+    Ok(Some(array.child(&action, &first)))
+}
+
+fn action_of(manifest: &Value) -> Action {
+    let text = |field: &str| manifest["metadata"][field].as_str().map(str::to_owned);
+    let entries =
+        |field: &str| serde_json::from_value(manifest["metadata"][field].clone()).unwrap_or_default();
+    Action {
+        namespace: text("namespace").unwrap_or_default(),
+        name: text("name").unwrap_or(text("generateName").unwrap_or_default() + "xxxxx"),
+        uid: PLACEHOLDER_UID.to_owned(),
+        created_at: Timestamp::now(),
+        labels: entries("labels"),
+        annotations: entries("annotations"),
+        array_name: manifest["metadata"]["labels"][ARRAY_LABEL]
+            .as_str()
+            .map(str::to_owned),
+        ..Action::default()
+    }
+}
+
 /// The action's first workload on each of its targets. An error means that it would fail on any target.
 async fn render(
     manifest: &Value,
@@ -137,19 +201,10 @@ async fn render(
     config: &Config,
     cluster: Option<&Client>,
 ) -> Result<Vec<Rendered>, Fault> {
-    let text = |field: &str| manifest["metadata"][field].as_str().map(str::to_owned);
-    let entries =
-        |field: &str| serde_json::from_value(manifest["metadata"][field].clone()).unwrap_or_default();
     let spec = Spec::decode(&manifest.get("spec").map_or("{}".to_owned(), Value::to_string));
     let action = Action {
-        namespace: text("namespace").unwrap_or_default(),
-        name: text("name").unwrap_or(text("generateName").unwrap_or_default() + "xxxxx"),
-        uid: PLACEHOLDER_UID.to_owned(),
-        created_at: Timestamp::now(),
-        labels: entries("labels"),
-        annotations: entries("annotations"),
         name_limit: translators.name_limit(&spec.fields),
-        ..Action::default()
+        ..action_of(manifest)
     };
     let task = translators.task(
         translators.configure(action, &spec.fields),

@@ -6,7 +6,7 @@ use kube::{
 };
 use serde::Deserialize;
 use serde_json::Value;
-use taskaction_api::{TaskActionStatus, WORKLOADS_FINALIZER};
+use taskaction_api::{ARRAY_FINALIZER, TaskActionStatus, WORKLOADS_FINALIZER};
 use taskaction_cluster::{Collection, Key, RawObject, describe};
 use taskaction_workloads::ownership::{self, ACTION_UID_LABEL};
 
@@ -144,6 +144,7 @@ fn our_finalizers(object: &Value) -> Vec<(usize, &'static str)> {
         ownership::FINALIZER,
         ownership::FLYTE_FINALIZER,
         WORKLOADS_FINALIZER,
+        ARRAY_FINALIZER,
     ];
     let ours = || {
         ours.into_iter()

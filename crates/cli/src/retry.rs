@@ -1,14 +1,15 @@
 //! `retry`: runs finished actions again as new ones.
 
 use kube::{ResourceExt, api::ListParams};
-use serde_json::json;
-use taskaction_api::{TaskAction, text};
+use serde_json::{Value, json};
+use taskaction_api::{ARRAY_LABEL, TaskAction, text};
 use taskaction_flyte::is_flytes;
 
 use crate::{
     Error,
     arguments::Retry,
-    manifests, output,
+    array::{self, FIRST_RUN_LABEL, Runs},
+    manifests, output, overrides,
     selection::{RETRY_OF, is_retry_of, without_work},
     session::{Session, decode, has_ended},
     tally::ActionState,
@@ -18,7 +19,7 @@ pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
     let only_failures = options.failed || (options.selection.selector.is_some() && !options.all);
     let mut originals = Vec::new();
     let mut skipped = 0;
-    for action in options.selection.some_actions(session).await? {
+    for action in array::latest_runs(session, options.selection.some_actions(session).await?).await? {
         match obstacle(&action) {
             None => originals.push(action),
             Some(why) if options.selection.selector.is_none() => return Err(Error::Input(why)),
@@ -55,8 +56,8 @@ pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
     let mut copies = Vec::new();
     for original in originals {
         let create = async {
-            let copy = copy_of(&session.action(&original.name_any()).await?);
-            decode(&session.actions.create(&session.namespace, &json!(copy)).await?)
+            let copy = prepare(session, &original.name_any(), options).await?;
+            decode(&session.actions.create(&session.namespace, &copy).await?)
         };
         let copy = create
             .await
@@ -69,6 +70,65 @@ pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
     }
     session.confirm(&copies, "created");
     outcome
+}
+
+async fn prepare(session: &Session, name: &str, options: &Retry) -> Result<Value, Error> {
+    let original = session.action(name).await?;
+    let mut copy = copy_of(&original);
+    if original.spec.array.is_some() {
+        keep_only_the_rest(session, &original, &mut copy, options).await?;
+    }
+    let mut copy = json!(copy);
+    overrides::apply(&mut copy["spec"], options.image.as_deref(), &options.env)?;
+    Ok(copy)
+}
+
+/// Leaves the copy of an array the items that have not succeeded.
+async fn keep_only_the_rest(
+    session: &Session,
+    original: &TaskAction,
+    copy: &mut TaskAction,
+    options: &Retry,
+) -> Result<(), Error> {
+    let mut runs = Runs::of(session, original).await?;
+    let name = runs.first().name_any();
+    let mut stopping = 0;
+    runs.read_children(session, |child| stopping += usize::from(!has_ended(&child)))
+        .await?;
+    if stopping > 0 {
+        return Err(Error::Input(format!(
+            "{name} has ended, but {stopping} of its Pods have yet to stop: try again when they have"
+        )));
+    }
+    let (items, selected) = array::items_of(original)?;
+    let rest = selected.without(&runs.whole().succeeded_indexes);
+    if rest.is_empty() {
+        return Err(Error::Input(format!("every item of {name} has succeeded")));
+    }
+    if let Some((variable, _)) = items
+        .values()
+        .into_iter()
+        .find(|(own, _)| options.env.iter().any(|(given, _)| given == own))
+    {
+        return Err(Error::Input(format!(
+            "--env {variable}: each item has its own value of that, which would win"
+        )));
+    }
+    copy.spec.array.get_or_insert_default().indexes = Some(rest.to_string());
+    // Two people who retry at once choose the same name, so only one copy runs.
+    let first_uid = array::first_uid(original);
+    let number = original
+        .name_any()
+        .rsplit_once("-retry-")
+        .filter(|_| original.uid().as_ref() != Some(&first_uid))
+        .and_then(|(_, suffix)| suffix.get(4..)?.parse::<u32>().ok())
+        .unwrap_or(0)
+        .saturating_add(1);
+    let stem = text::name_stem(name.split("-retry-").next().unwrap_or(&name), 48);
+    copy.metadata.generate_name = None;
+    copy.metadata.name = Some(format!("{stem}-retry-{first_uid:.4}{number}"));
+    copy.labels_mut().insert(FIRST_RUN_LABEL.to_owned(), first_uid);
+    Ok(())
 }
 
 /// From the whole namespace, because a copy may have lost the label that selects its original.
@@ -95,6 +155,9 @@ fn obstacle(action: &TaskAction) -> Option<String> {
         return Some(format!(
             "{name} is Flyte's, which would not know of a copy: start the run again in Flyte"
         ));
+    }
+    if let Some(array) = action.labels().get(ARRAY_LABEL) {
+        return Some(format!("{name} is a child of the array {array}: retry that"));
     }
     (!has_ended(action)).then(|| format!("{name} has not ended: abort it first"))
 }

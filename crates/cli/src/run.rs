@@ -1,6 +1,11 @@
 //! Submits tasks and follows them to their end.
 
+mod array_flags;
+
+use std::collections::BTreeSet;
+
 use futures::future::{OptionFuture, try_join_all};
+use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 use taskaction_api::{TaskAction, condition};
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,11 +21,13 @@ use crate::{
 };
 
 pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
+    let array = array_flags::fields(&options.array)?;
     let mut wanted = if options.files.is_empty() {
         vec![from_flags(
             options.name.as_deref(),
             &session.namespace,
             &options.container,
+            &array_flags::variables(&array.clone().into()),
         )]
     } else {
         manifests::read(&options.files, session)?
@@ -30,9 +37,11 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
     };
     for action in &mut wanted {
         apply_flags(action, &options);
+        array_flags::apply(&mut action["spec"], &array)?;
         if let Some((field, problem)) = schema::first_mistake(action) {
             return Err(Error::Input(format!("{field}: {problem}")));
         }
+        array_flags::check(action)?;
     }
     if options.only_print {
         output::manifests(session.format, &wanted);
@@ -82,6 +91,12 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
     let ended: Vec<_> = followed.into_iter().map(|followed| followed.action).collect();
     if session.format.is_some() {
         session.confirm(&ended, "");
+    }
+    for action in ended.iter().filter(|action| action.spec.array.is_some()) {
+        let (name, namespace) = (action.name_any(), action.namespace().unwrap_or_default());
+        output::note(&format!(
+            "`kubectl taskaction results {name} -n {namespace}` has a row for each item"
+        ));
     }
     for action in ended.iter().filter(|action| failure(action).is_some()) {
         show_last_lines(session, action).await;
@@ -152,7 +167,7 @@ fn failure(action: &TaskAction) -> Option<String> {
     }
 }
 
-fn from_flags(name: Option<&str>, namespace: &str, flags: &Container) -> Value {
+fn from_flags(name: Option<&str>, namespace: &str, flags: &Container, of_items: &BTreeSet<String>) -> Value {
     let entry = |resource: &str, amount: &Option<String>| {
         amount
             .clone()
@@ -167,8 +182,11 @@ fn from_flags(name: Option<&str>, namespace: &str, flags: &Container) -> Value {
         .iter()
         .map(|(resource, amount)| (resource.clone(), amount.as_str().into()));
     let limits: Map<_, _> = entry("memory", &flags.memory).into_iter().chain(limits).collect();
-    // The kubelet would expand `$(NAME)` and halve `$$`; a shell has already had its turn.
-    let literal = |text: &String| text.replace('$', "$$");
+    // A shell has already had its turn, so only an item's variables are left for the kubelet to expand.
+    let literal = |text: &String| {
+        let restore = |text: String, name| text.replace(&format!("$$({name})"), &format!("$({name})"));
+        of_items.iter().fold(taskaction_items::literal(text), restore)
+    };
     let container = json!({
         "name": "main",
         "image": flags.image,

@@ -83,6 +83,14 @@ fn is_name(text: &str) -> bool {
 /// Adds the rules that Kubernetes applies, and that JSON Schema does not.
 fn to_json_schema(schema: &mut Value) {
     schema.get_mut("items").into_iter().for_each(to_json_schema);
+    if schema["x-kubernetes-int-or-string"] == true {
+        schema["type"] = json!(["integer", "string"]);
+    }
+    schema
+        .get_mut("additionalProperties")
+        .filter(|it| it.is_object())
+        .into_iter()
+        .for_each(to_json_schema);
     let is_closed = schema["x-kubernetes-preserve-unknown-fields"] != true;
     if let Some(fields) = schema.get_mut("properties").and_then(Value::as_object_mut) {
         fields.values_mut().for_each(to_json_schema);
@@ -137,9 +145,12 @@ fn describe(error: &ValidationError<'_>) -> Mistake {
                 _ => "text",
             }
         ),
+        Kind::Type { .. } => "must be text or a whole number: put it in quotes".to_owned(),
         Kind::Minimum { limit } => format!("must be at least {}", number(limit)),
         Kind::Maximum { limit } => format!("must be at most {}", number(limit)),
-        Kind::MinLength { .. } | Kind::MinItems { .. } => "must not be empty".to_owned(),
+        Kind::MinLength { .. } | Kind::MinItems { .. } | Kind::MinProperties { .. } => {
+            "must not be empty".to_owned()
+        }
         Kind::MaxLength { limit } | Kind::MaxItems { limit } => format!("is longer than {limit}"),
         Kind::Enum { options } => format!("must be one of {options}"),
         Kind::Pattern { pattern } if pattern == duration::PATTERN => {

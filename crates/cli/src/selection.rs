@@ -8,6 +8,7 @@ use crate::{
     arguments::Selection,
     output,
     session::{Session, decode},
+    tally::ActionState,
 };
 
 /// On a copy that `retry` has made: the name of the original.
@@ -56,6 +57,10 @@ pub fn without_work(mut action: TaskAction) -> TaskAction {
     if let Some(resource) = &mut action.spec.resource {
         resource.manifest = RawJson::default();
     }
+    if let Some(array) = &mut action.spec.array {
+        array.items = None;
+        array.matrix = None;
+    }
     action.metadata.managed_fields = None;
     action.annotations_mut().retain(|key, _| key == RETRY_OF);
     action
@@ -65,4 +70,17 @@ pub fn without_work(mut action: TaskAction) -> TaskAction {
 pub fn is_retry_of(copy: &TaskAction, original: &TaskAction) -> bool {
     copy.annotations().get(RETRY_OF) == original.metadata.name.as_ref()
         && copy.creation_timestamp() >= original.creation_timestamp()
+}
+
+/// A failure that has been run again no longer decides the set's outcome: its copy does.
+pub fn drop_retried(actions: &mut Vec<TaskAction>) {
+    let copies: Vec<_> = actions
+        .iter()
+        .filter(|action| action.annotations().contains_key(RETRY_OF))
+        .cloned()
+        .collect();
+    actions.retain(|action| {
+        ActionState::of(action) == ActionState::Succeeded
+            || !copies.iter().any(|copy| is_retry_of(copy, action))
+    });
 }

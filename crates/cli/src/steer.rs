@@ -10,7 +10,7 @@ use taskaction_lifecycle::Rank;
 use crate::{
     Error,
     arguments::Selection,
-    output,
+    array, output,
     session::{Session, has_ended},
 };
 
@@ -22,7 +22,7 @@ pub enum Steer {
 }
 
 pub async fn selected(session: &Session, selection: &Selection, how: Steer) -> Result<(), Error> {
-    let mut actions = selection.some_actions(session).await?;
+    let mut actions = array::latest_runs(session, selection.some_actions(session).await?).await?;
     if matches!(how, Steer::Resume) {
         // The first to be resumed gets the first slot.
         actions.sort_by_key(Rank::of);

@@ -25,6 +25,16 @@ pub struct Tally {
 }
 
 impl ActionState {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Aborted => "aborted",
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+        }
+    }
+
     pub fn of(action: &TaskAction) -> Self {
         match &action.status {
             Some(status) if status.true_condition(condition::SUCCEEDED).is_some() => Self::Succeeded,

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, pin::pin, time::Duration};
 
 use futures::TryStreamExt;
 use kube::ResourceExt;
+use serde_json::json;
 use taskaction_api::{TaskAction, Timestamp};
 use taskaction_lifecycle::after;
 use tokio::time::timeout;
@@ -11,10 +12,13 @@ use tokio::time::timeout;
 use crate::{
     Error,
     arguments::Wait,
-    changes, output, run,
-    selection::{RETRY_OF, is_retry_of, without_work},
+    array::{self, Runs},
+    changes, output,
+    progress::Progress,
+    run,
+    selection::{drop_retried, without_work},
     session::Session,
-    tally::{ActionState, Tally},
+    tally::Tally,
 };
 
 const EXPIRED: &str = "the set is older than its ttlSecondsAfterFinished, so an action that failed may have been \
@@ -23,6 +27,14 @@ const EXPIRED: &str = "the set is older than its ttlSecondsAfterFinished, so an 
 pub async fn wait(session: &Session, options: &Wait) -> Result<(), Error> {
     let selection = &options.selection;
     let mut found = selection.some_actions(session).await?;
+    let mut arrays = BTreeMap::new();
+    for action in found.iter_mut().filter(|action| action.spec.array.is_some()) {
+        let runs = Runs::of(session, action).await?;
+        if selection.selector.is_none() {
+            *action = runs.latest.clone();
+        }
+        arrays.insert(runs.latest.name_any(), (runs, Progress::default()));
+    }
     let mut doubt = None;
     if selection.selector.is_some() {
         let may_have_expired = may_have_expired(&found, Timestamp::now());
@@ -44,6 +56,10 @@ pub async fn wait(session: &Session, options: &Wait) -> Result<(), Error> {
         .collect();
     let all_ended = async {
         while let Some(action) = changes.try_next().await? {
+            if let Some((runs, progress)) = arrays.get_mut(&action.name_any()) {
+                progress.show(&action);
+                runs.latest = action.clone();
+            }
             actions.insert(action.name_any(), without_work(action));
         }
         Ok::<_, Error>(())
@@ -54,9 +70,19 @@ pub async fn wait(session: &Session, options: &Wait) -> Result<(), Error> {
     for action in &actions {
         tally.add(action);
     }
+    let arrays: BTreeMap<_, _> = arrays
+        .into_values()
+        .map(|(runs, _)| (runs.first().name_any(), runs.whole()))
+        .collect();
     match session.format {
-        Some(format) => output::data(format, &serde_json::json!({"tally": tally})),
-        None => output::line(&tally.to_string()),
+        Some(format) if arrays.is_empty() => output::data(format, &json!({"tally": tally})),
+        Some(format) => output::data(format, &json!({"tally": tally, "arrays": arrays})),
+        None => {
+            for (name, items) in &arrays {
+                output::line(&format!("{name}: {}", array::counts(items)));
+            }
+            output::line(&tally.to_string());
+        }
     }
     ended.map_err(|_| Error::TimedOut)??;
     run::outcome(&actions)?;
@@ -70,17 +96,4 @@ fn may_have_expired(actions: &[TaskAction], now: Timestamp) -> bool {
     oldest
         .zip(shortest)
         .is_some_and(|(created, ttl)| after(created.0, ttl) <= now)
-}
-
-/// A failure that has been run again no longer decides the set's outcome: its copy does.
-fn drop_retried(actions: &mut Vec<TaskAction>) {
-    let copies: Vec<_> = actions
-        .iter()
-        .filter(|action| action.annotations().contains_key(RETRY_OF))
-        .cloned()
-        .collect();
-    actions.retain(|action| {
-        ActionState::of(action) == ActionState::Succeeded
-            || !copies.iter().any(|copy| is_retry_of(copy, action))
-    });
 }

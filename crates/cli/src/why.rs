@@ -18,7 +18,7 @@ use self::{
     lines::Lines,
 };
 pub use self::{groups::many, refusals::Refusals};
-use crate::{Error, arguments::Selection, last_lines, output, pods, session::Session};
+use crate::{Error, arguments::Selection, array::Runs, last_lines, output, pods, session::Session};
 
 /// A running operator acts on a change within this time.
 pub const SILENCE: Duration = Duration::from_secs(15);
@@ -33,6 +33,16 @@ pub async fn named(session: &Session, selection: &Selection) -> Result<(), Error
     let lines = Lines::of(session, &actions).await;
     let mut accounts = Vec::new();
     for action in &actions {
+        if action.spec.array.is_some() {
+            let runs = Runs::of(session, action).await?;
+            let refused_update = refusals.of(&runs.latest).map(str::to_owned);
+            let findings = Findings {
+                refused_update,
+                ..Findings::default()
+            };
+            accounts.push(Account::of(&runs.latest, &findings, Timestamp::now()).for_the_whole(&runs));
+            continue;
+        }
         let refused_update = refusals.of(action).map(str::to_owned);
         let place = lines.place_of(action);
         let findings = Findings {

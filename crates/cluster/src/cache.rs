@@ -139,6 +139,10 @@ impl<T: Cached> Cache<T> {
         self.contents.store.lock().owned_by(owner)
     }
 
+    pub fn count_owned_by(&self, owner: &Key) -> usize {
+        self.contents.store.lock().count_owned_by(owner)
+    }
+
     pub fn all(&self) -> Vec<(Key, Arc<T>)> {
         self.contents.store.lock().within(None)
     }

@@ -23,7 +23,7 @@ pub struct Actions {
     pub cache: Cache<CachedAction>,
     /// They are kept here, because what the cache keeps of an action depends on them.
     pub handlers: Arc<RwLock<Arc<Handlers>>>,
-    queue: Arc<Queue>,
+    pub queue: Arc<Queue>,
 }
 
 impl Actions {
@@ -42,6 +42,7 @@ impl Actions {
             } else {
                 to_wake.add(key);
             }
+            action.array().inspect(|array| to_wake.add(array));
         };
         Self {
             cache: Cache::start(&api, scope, compact, wake),
@@ -49,6 +50,14 @@ impl Actions {
             handlers,
             queue,
         }
+    }
+
+    /// Those of an array's children that have not ended, in the order of their items.
+    pub fn active_children(&self, array: &Key, uid: &str) -> Vec<(Key, Arc<CachedAction>)> {
+        let mut children = self.cache.owned_by(array);
+        children.retain(|(_, child)| child.is_child_of(uid) && !child.has_ended());
+        children.sort_by_key(|(_, child)| child.first_index());
+        children
     }
 
     /// Reads the whole action from the API server.
@@ -61,8 +70,15 @@ impl Actions {
             (Some(live), _) => {
                 self.cache.learn(live);
                 self.queue.add(key);
+                cached
+                    .as_ref()
+                    .and_then(|it| it.array())
+                    .inspect(|array| self.queue.add(array));
             }
-            (None, Some(cached)) => self.cache.forget(key, &cached.uid),
+            (None, Some(cached)) => {
+                self.cache.forget(key, &cached.uid);
+                cached.array().inspect(|array| self.queue.add(array));
+            }
             (None, None) => {}
         }
         Ok(live.map(|live| CachedAction::whole(&live, &self.handlers.read().translators)))

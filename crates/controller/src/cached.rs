@@ -7,11 +7,14 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{
+    json,
+    value::{RawValue, to_raw_value},
+};
 use smol_str::SmolStr;
 use taskaction_api::{
-    GROUP_PREFIX, KINDS_OF_WORK, Phase, QUEUE_LABEL_PREFIX, TaskActionStatus, Timestamp, condition,
-    is_spec_field,
+    ArraySpec, GROUP_PREFIX, KINDS_OF_WORK, Phase, QUEUE_LABEL_PREFIX, TaskActionStatus, Timestamp,
+    condition, is_spec_field, text,
 };
 use taskaction_cluster::{Cached, Key, RawObject};
 use taskaction_lifecycle::{Action, Cause};
@@ -22,7 +25,7 @@ use taskaction_translate::{Spec, Translators};
 const SPEC_LIMIT: usize = 16 << 10;
 /// From this size a spec is costly for the API server to handle.
 const LARGE_SPEC: usize = 256 << 10;
-/// An outline has only fields up to this size, and `onExitCodes`, which the CRD bounds. That includes all
+/// An outline has only fields up to this size, and `onExitCodes` and `arrayPart`, which the CRD bounds. That includes all
 /// that can be edited.
 const FIELD_LIMIT: usize = 1200;
 const FINALIZER_LIMIT: usize = 8;
@@ -43,6 +46,7 @@ pub struct CachedAction {
     pub priority: i32,
     pub has_concurrency: bool,
     pub is_large: bool,
+    pub is_array: bool,
     is_translated: bool,
     name_limit: Option<usize>,
     /// Absent for most plain actions, which keeps the cache small.
@@ -63,6 +67,8 @@ pub enum OmittedWork {
     PodTemplate { fingerprint: Option<u64> },
     /// `spec.resource`. Its API version and its kind may be enough to follow an object that exists.
     Resource(Box<(String, String)>),
+    /// An array, whose plugin reads the rest by itself.
+    Array,
     /// Work that cannot even be observed without the whole spec.
     Other,
 }
@@ -72,6 +78,8 @@ struct Metadata {
     annotations: Box<str>,
     /// The key and the UID of the action that started this one.
     parent: Option<(Key, String)>,
+    /// For a child of an array: its first item.
+    first_index: Option<u32>,
 }
 
 /// What is needed of every action at once, as for metrics.
@@ -109,7 +117,9 @@ struct ObjectMeta<'a> {
 
 impl Cached for CachedAction {
     fn owner(&self) -> Option<&Key> {
-        self.parent().map(|(key, _)| key)
+        // An array can have so many finished children that it must find those by name.
+        let is_done = self.first_index().is_some() && self.has_ended() && !self.is_deleted();
+        self.parent().filter(|_| !is_done).map(|(key, _)| key)
     }
 }
 
@@ -130,24 +140,30 @@ impl CachedAction {
         let decoded_spec = Spec::decode(spec);
         let decoded_status = serde_json::from_str::<TaskActionStatus>(status).ok();
         let is_translated = translators.of(&decoded_spec.fields).is_some();
+        let parent = metadata
+            .owner_references
+            .iter()
+            .find(|owner| owner.kind == "TaskAction");
+        let parent = parent.map(|owner| (Key::new(object.key().namespace, &owner.name), owner.uid.clone()));
+        let first_index = decoded_spec
+            .fields
+            .array_part
+            .as_ref()
+            .and_then(|part| part.indexes.first());
         let kept = if is_translated {
-            let parent = metadata
-                .owner_references
-                .iter()
-                .find(|owner| owner.kind == "TaskAction");
-            let parent =
-                parent.map(|owner| (Key::new(object.key().namespace, &owner.name), owner.uid.clone()));
             Some(Metadata {
                 labels: labels.into(),
                 annotations: annotations.into(),
                 parent,
+                first_index: None,
             })
         } else {
             let labels = labels_with(&[QUEUE_LABEL_PREFIX], labels);
-            (&*labels != "{}").then(|| Metadata {
+            (&*labels != "{}" || first_index.is_some()).then(|| Metadata {
                 labels,
                 annotations: "{}".into(),
-                parent: None,
+                parent: parent.filter(|_| first_index.is_some()),
+                first_index,
             })
         };
         let action = Self {
@@ -163,7 +179,10 @@ impl CachedAction {
             spec: CachedSpec::Whole(spec.into()),
             status: status.into(),
             priority: decoded_spec.fields.priority.unwrap_or(0),
-            has_concurrency: decoded_spec.fields.concurrency.is_some(),
+            // A child may have its limit from an edit of its array.
+            has_concurrency: decoded_spec.fields.concurrency.is_some()
+                || decoded_status.as_ref().is_some_and(|it| it.admitted),
+            is_array: decoded_spec.fields.array.is_some(),
             is_large: spec.len() > LARGE_SPEC,
             is_translated,
             name_limit: translators.name_limit(&decoded_spec.fields),
@@ -196,6 +215,7 @@ impl CachedAction {
         let is_plain =
             !action.is_translated && spec.undecodable_field.is_none() && spec.unused_field.is_none();
         let omitted = match spec.plain_work() {
+            Ok(_) if is_plain && action.is_array => Some(OmittedWork::Array),
             Ok(Work::Pod(template)) if is_plain && (is_oversize || !is_about_to_launch) => {
                 Some(OmittedWork::PodTemplate {
                     fingerprint: template.fingerprint(),
@@ -212,7 +232,7 @@ impl CachedAction {
             _ => is_oversize.then_some(OmittedWork::Other),
         };
         if let Some(omitted) = omitted {
-            action.spec = CachedSpec::Outline(outline(json), omitted);
+            action.spec = CachedSpec::Outline(outline(json, spec.fields.array.as_deref()), omitted);
         }
         // A sink reads only the labels of our API group once the action has ended.
         if let Some(metadata) = action.metadata.as_mut().filter(|_| is_oversize) {
@@ -222,8 +242,8 @@ impl CachedAction {
         // No decision follows from a final status, so its long messages are of no more use to us.
         let has_job = |status: &TaskActionStatus| status.attempt_history.iter().any(|it| it.handle.is_some());
         if let Some(status) = status.filter(|it| it.is_final() && !action.is_translated && !has_job(it)) {
-            action.status =
-                serde_json::to_string(&without_messages(status)).map_or(action.status, Into::into);
+            let status = without_messages(status, action.first_index().is_some());
+            action.status = serde_json::to_string(&status).map_or(action.status, Into::into);
         }
         action
     }
@@ -246,12 +266,49 @@ impl CachedAction {
             annotations: entries(self.metadata.as_ref().map(|it| &*it.annotations)),
             is_translated: self.is_translated,
             name_limit: self.name_limit,
+            array_name: self.array().map(|key| key.name.to_string()),
             ..Action::default()
         }
     }
 
     pub fn parent(&self) -> Option<&(Key, String)> {
         self.metadata.as_ref()?.parent.as_ref()
+    }
+
+    /// For a child of an array: its first item.
+    pub fn first_index(&self) -> Option<u32> {
+        self.metadata.as_ref()?.first_index
+    }
+
+    /// The key of the array whose child it is.
+    pub fn array(&self) -> Option<&Key> {
+        self.first_index().and(self.parent()).map(|(key, _)| key)
+    }
+
+    pub fn is_child_of(&self, array_uid: &str) -> bool {
+        self.first_index()
+            .and(self.parent())
+            .is_some_and(|(_, uid)| uid == array_uid)
+    }
+
+    /// The fields of its spec that are at hand.
+    pub fn decode_spec(&self) -> Spec {
+        let (CachedSpec::Whole(json) | CachedSpec::Outline(json, _)) = &self.spec;
+        Spec::decode(json)
+    }
+
+    pub fn decode_status(&self) -> Option<TaskActionStatus> {
+        serde_json::from_str(&self.status).ok()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.summary
+            .as_ref()
+            .is_some_and(|summary| summary.phase.is_none())
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.deleted_at.is_some()
     }
 
     /// It has not ended, and is not being deleted.
@@ -278,12 +335,14 @@ impl Summary {
     }
 }
 
-fn outline(spec: &str) -> Box<str> {
+fn outline(spec: &str, array: Option<&ArraySpec>) -> Box<str> {
+    let array = array.and_then(|array| to_raw_value(&json!({"parallelism": array.parallelism})).ok());
     let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(spec).unwrap_or_default();
     fields.retain(|name, value| {
-        let is_small = name == "onExitCodes" || value.get().len() <= FIELD_LIMIT;
+        let is_small = name == "onExitCodes" || name == "arrayPart" || value.get().len() <= FIELD_LIMIT;
         is_small && is_spec_field(name) && !KINDS_OF_WORK.contains(&name.as_str())
     });
+    fields.extend(array.as_deref().map(|array| ("array".to_owned(), array)));
     serde_json::to_string(&fields).unwrap_or_default().into()
 }
 
@@ -297,15 +356,19 @@ fn labels_with(prefixes: &[&str], labels: &str) -> Box<str> {
         .into()
 }
 
-fn without_messages(mut status: TaskActionStatus) -> TaskActionStatus {
+/// An array has yet to read the error of its child.
+fn without_messages(mut status: TaskActionStatus, is_a_child: bool) -> TaskActionStatus {
+    status.array.take_if(|_| !is_a_child);
+    if let Some(error) = &mut status.error_state {
+        error.message = text::capped(&error.message, if is_a_child { FIELD_LIMIT } else { 0 });
+    }
     status.result = None;
     status.phase_history.clear();
     status.targets_tried.clear();
     let errors = status
         .attempt_history
         .iter_mut()
-        .filter_map(|record| record.error.as_mut())
-        .chain(&mut status.error_state);
+        .filter_map(|record| record.error.as_mut());
     errors
         .map(|error| &mut error.message)
         .chain(status.conditions.iter_mut().map(|it| &mut it.message))

@@ -13,6 +13,7 @@ use kube::Client;
 use parking_lot::Mutex;
 use taskaction_cluster::{CacheOptions, Election, WatchError};
 use taskaction_lifecycle::{LOCAL_TARGET, Policy};
+use taskaction_plugin::Plugin;
 use taskaction_targets::AdmissionQueue;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -20,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Handlers, Metrics, Queue,
     actions::Actions,
+    arrays::ArrayPlugin,
     events::Events,
     gauges,
     reconcile::{Reconciler, Term},
@@ -86,8 +88,12 @@ impl Controller {
         for target in targets.iter().filter(|_| targets.len() > 1) {
             metrics.register_failovers_from(&target.name);
         }
+        let actions = Arc::new(Actions::start(client.clone(), &scope, handlers, queue.clone()));
+        let arrays = ArrayPlugin::new(actions.clone());
+        metrics.register_plugin(arrays.name());
         let reconciler = Reconciler {
-            actions: Arc::new(Actions::start(client.clone(), &scope, handlers, queue.clone())),
+            actions,
+            arrays,
             events: Events::start(client, metrics.events_dropped.clone()),
             queue,
             admission,

@@ -29,6 +29,7 @@ pub fn count(reconciler: &Reconciler) -> Registry {
             .set(error.is_none().into());
     }
     register_actions(reconciler, r);
+    register_items(reconciler, r);
     let depth = reconciler.queue.depth()
         + reconciler
             .admission
@@ -36,6 +37,26 @@ pub fn count(reconciler: &Reconciler) -> Registry {
     add::<Gauge>(r, "queue_depth", "Actions that wait for a reconcile")
         .set(depth.try_into().unwrap_or(i64::MAX));
     registry
+}
+
+fn register_items(reconciler: &Reconciler, r: &mut Registry) {
+    let items: By<1, Gauge> = add(r, "items_active", "Items of arrays that have not ended");
+    let [pending, running] =
+        ["pending", "running"].map(|state| items.get_or_create(&[("state", state)]).clone());
+    let arrays = reconciler
+        .actions
+        .cache
+        .all()
+        .into_iter()
+        .filter(|(_, it)| it.is_array && it.is_active());
+    for items in arrays.filter_map(|(_, array)| array.decode_status()?.array) {
+        let unfinished = items
+            .total
+            .saturating_sub(items.succeeded)
+            .saturating_sub(items.failed);
+        pending.inc_by(unfinished.saturating_sub(items.running).into());
+        running.inc_by(items.running.into());
+    }
 }
 
 fn register_actions(
@@ -87,6 +108,12 @@ fn register_actions(
         {
             continue;
         }
+        near_limit.inc_by((status.system_failures >= policy.max_system_failures.max(1)).into());
+        degraded.inc_by(status.is_degraded.into());
+        // Its array stands for it.
+        if action.array().is_some() {
+            continue;
+        }
         let namespace = metrics.namespaces.label_for(&key.namespace);
         let in_namespace =
             |name, value: &str| [(NAMESPACE_LABEL, namespace.to_string()), (name, value.to_owned())];
@@ -94,8 +121,6 @@ fn register_actions(
         active_in
             .get_or_create(&in_namespace("status", phase.reason()))
             .inc();
-        near_limit.inc_by((status.system_failures >= policy.max_system_failures.max(1)).into());
-        degraded.inc_by(status.is_degraded.into());
         let Some((cause, since)) = status.waiting else {
             continue;
         };

@@ -12,6 +12,7 @@
 //! `taskaction-translate`, is run by plugins, and its ends go out through a list of sinks.
 
 mod actions;
+mod arrays;
 mod cached;
 mod controller;
 mod events;

@@ -15,6 +15,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 use smol_str::SmolStr;
+use taskaction_api::ArrayStatus;
 use taskaction_cluster::RequestMetrics;
 
 pub(crate) use self::namespaces::LABEL as NAMESPACE_LABEL;
@@ -36,6 +37,7 @@ pub enum Format {
 pub struct Metrics {
     registry: Registry,
     pub(crate) finished: CountersBy<2>,
+    items_finished: By<1, Counter>,
     pub(crate) namespaces: Namespaces,
     namespace_finished: CountersBy<3, String>,
     pub(crate) denials: CountersBy<1>,
@@ -60,6 +62,7 @@ impl Metrics {
         let seconds = |first, factor, count| Histogram::new(exponential_buckets(first, factor, count));
         let metrics = Self {
             finished: Counters::register(r, "finished", "Actions that ended"),
+            items_finished: add(r, "items_finished", "Items of arrays that ended"),
             namespaces: Namespaces::default(),
             namespace_finished: Counters::register(
                 r,
@@ -120,6 +123,7 @@ impl Metrics {
             registry,
         };
         metrics.register_series(plugin_codes);
+        metrics.count_items(None, None);
         metrics
     }
 
@@ -127,6 +131,15 @@ impl Metrics {
     pub(crate) fn count_end_in(&self, namespace: &SmolStr, status: &str, reason: &str) {
         self.namespace_finished
             .count(self.namespaces.series(namespace, status, reason));
+    }
+
+    pub(crate) fn count_items(&self, old: Option<&ArrayStatus>, new: Option<&ArrayStatus>) {
+        let [old, new] = [old, new].map(|items| items.map_or([0, 0], |it| [it.succeeded, it.failed]));
+        for ((outcome, old), new) in ["succeeded", "failed"].into_iter().zip(old).zip(new) {
+            self.items_finished
+                .get_or_create(&[("outcome", outcome)])
+                .inc_by(new.saturating_sub(old).into());
+        }
     }
 
     /// Only the leader has `gauges` of the actions, so that no action is counted twice.

@@ -7,6 +7,7 @@
 mod carry_over;
 mod claims;
 mod execute;
+mod family;
 mod load;
 mod report;
 mod write;
@@ -30,6 +31,7 @@ use self::{carry_over::CarryOver, load::ActionSpec};
 use crate::{
     Handlers, Metrics,
     actions::Actions,
+    arrays::ArrayPlugin,
     cached::CachedAction,
     events::Events,
     queue::{Queue, Requeue},
@@ -39,6 +41,7 @@ use crate::{
 pub struct Reconciler {
     pub queue: Arc<Queue>,
     pub actions: Arc<Actions>,
+    pub arrays: ArrayPlugin,
     pub admission: Arc<AdmissionQueue>,
     pub policy: Policy,
     pub events: Events,
@@ -104,9 +107,16 @@ impl Reconciler {
         reconcile.snapshot.memory.needs_live_read |= self.actions.cache.is_behind(&key.namespace);
         // A reconcile for another reason, such as a new label, does not end the wait of postponed cleanup.
         reconcile.snapshot.may_postpone &= !was_postponed || self.queue.is_postponed(key);
+        let answered = reconcile
+            .snapshot
+            .status
+            .as_ref()
+            .and_then(|status| status.observed_generation);
         if !reconcile.is_left_alone() && reconcile.carried.pause_left().is_none() {
             reconcile.run().await;
         }
+        reconcile
+            .wake_children(answered != reconcile.snapshot.action.as_ref().map(|action| action.generation));
         let requeue = reconcile.finish(was_postponed);
         self.metrics
             .reconcile_seconds

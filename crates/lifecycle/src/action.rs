@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use taskaction_api::{Concurrency, ExitCodeRule, Key, TaskActionSpec, Timestamp};
+use taskaction_api::{ArrayPart, Concurrency, ExitCodeRule, Key, TaskActionSpec, Timestamp};
+use taskaction_items::Indexes;
 
 use crate::{Fault, Limits, MemoryGrowth, Rank, TargetChoice};
 
@@ -43,6 +44,14 @@ pub struct Action {
     pub launch_blocker: Option<Fault>,
     /// Its plugin's create is not safe to repeat, so status is written before and after it.
     pub stores_handle: bool,
+    /// It is an array: its children run its work.
+    pub is_array: bool,
+    /// Present for a child of an array.
+    pub part: Option<ArrayPart>,
+    /// The name of that array.
+    pub array_name: Option<String>,
+    /// Its array's parallelism has been lowered, and leaves no room for it now.
+    pub is_beyond_parallelism: bool,
 }
 
 impl Action {
@@ -56,12 +65,44 @@ impl Action {
             suspend: spec.suspend == Some(true),
             is_interruptible: spec.interruptible.unwrap_or(self.is_interruptible),
             priority: spec.priority.unwrap_or(0),
-            concurrency: spec.concurrency.clone(),
+            // An array takes no slot: each of its children does.
+            concurrency: spec.concurrency.clone().filter(|_| spec.array.is_none()),
             on_exit_codes: spec.on_exit_codes.clone(),
             ignored_field: invalid_limit.or(growth.clone().err()),
             memory_growth: growth.unwrap_or_default(),
+            is_array: spec.array.is_some(),
+            part: spec.array_part.clone(),
             ..self
         }
+    }
+
+    /// A child, with the editable fields that its array has now. So an edit of an array costs no write to its children.
+    pub fn following(self, array: &TaskActionSpec) -> Self {
+        let (abort, suspend, part) = (self.abort, self.suspend, self.part.clone());
+        let followed = self.with_spec(array, &Limits::usual());
+        Self {
+            abort: abort || followed.abort,
+            suspend: suspend || followed.suspend,
+            limits: Limits {
+                deadline: None,
+                ttl: None,
+                ..followed.limits.clone()
+            },
+            // The array reports it.
+            ignored_field: None,
+            concurrency: array.concurrency.clone(),
+            is_array: false,
+            part,
+            ..followed
+        }
+    }
+
+    /// Its items, if its Pod runs them through the runner.
+    pub fn batch(&self) -> Option<&Indexes> {
+        self.part
+            .as_ref()
+            .filter(|part| part.uses_runner)
+            .map(|part| &part.indexes)
     }
 
     pub fn key(&self) -> Key {

@@ -63,6 +63,8 @@ causes! {
     Suspended: [Wait],
     Gated: [Wait],
     Concurrency: [Wait],
+    /// The parallelism of its array has been lowered.
+    Parallelism: [Wait],
     PodSetup: [Wait],
     CrashLoopBackOff: [Wait],
     FailedResourceClaim: [Wait],
@@ -109,7 +111,10 @@ impl Cause {
 
     /// Whether an action waits for this because somebody wants it to. That deserves no warning.
     pub fn is_routine(self) -> bool {
-        matches!(self, Self::Concurrency | Self::Suspended | Self::Gated)
+        matches!(
+            self,
+            Self::Concurrency | Self::Parallelism | Self::Suspended | Self::Gated
+        )
     }
 
     /// The cause with this name, as read back from a status.

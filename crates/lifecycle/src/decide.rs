@@ -58,7 +58,8 @@ pub fn decide(snapshot: &Snapshot) -> Plan {
         None => {}
     }
     // Nobody will read the results of the actions that a failed one has started.
-    if status.is_some_and(|status| status.error_state.is_some()) {
+    let is_array = snapshot.action.as_ref().is_some_and(|action| action.is_array);
+    if !is_array && status.is_some_and(|status| status.error_state.is_some()) {
         plan.effects.push(Effect::DeleteChildren);
     }
     // What sinks do after an end is no more urgent than releasing the finished workload, so it waits with that.
@@ -95,10 +96,17 @@ fn plan_write(
         .attempt_history
         .last()
         .is_some_and(|record| record.uid.is_some());
+    let is_rederivable = if action.is_array {
+        // Its children keep what they have finished.
+        stored.observed_generation == status.observed_generation
+            && stored.system_failures == status.system_failures
+    } else {
+        has_object && is_routine(stored, &status)
+    };
     let patience = if status.is_final() {
         // Whoever reads the end in status may ask a sink for the rest. Meanwhile our finalizer keeps the workload.
         snapshot.policy.outage_tolerance
-    } else if status != *stored && has_object && is_routine(stored, &status) {
+    } else if status != *stored && is_rederivable {
         WRITE_DELAY
     } else {
         Duration::ZERO

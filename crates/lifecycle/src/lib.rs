@@ -13,10 +13,11 @@
 //! [`decide()`] is the one entry for a reconcile, and `transition` the state machine within it. Plugins use
 //! the rest: [`classify`] gives a failed request its [`Verdict`], [`members`] derives the state of a Job or
 //! another object from its Pods, and [`stop`] says how a workload is stopped. [`admission`] decides which
-//! action launches next.
+//! action launches next, and [`array`] which children an array needs.
 
 mod action;
 pub mod admission;
+pub mod array;
 mod cause;
 pub mod code;
 mod decide;

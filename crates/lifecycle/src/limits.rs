@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use taskaction_api::{OnOutOfMemory, TaskActionSpec, duration, quantity::nanos};
 
-use crate::{Backoff, Fault};
+use crate::{Backoff, Fault, policy::least_retry_pause};
 
 const DEFAULT_RETRY_BACKOFF: Duration = Duration::from_secs(10);
 /// In billionths of a byte, as [`nanos`] counts.
@@ -28,6 +28,11 @@ impl Limits {
             retry_backoff: Backoff::doubling(DEFAULT_RETRY_BACKOFF),
             ..Self::default()
         }
+    }
+
+    /// The pause before retry `nth`, counting from 1.
+    pub fn retry_pause(&self, nth: i32) -> Duration {
+        self.retry_backoff.nth(nth).max(least_retry_pause(nth))
     }
 
     /// These limits, with each one that `spec` sets replaced. A field that does not parse is skipped, and

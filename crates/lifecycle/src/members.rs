@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use taskaction_api::{Incident, MemberFindings, Timestamp};
 
-pub use self::tally::{Indexes, SuccessRule, Tally};
+pub use self::tally::{SuccessRule, Tally};
 use crate::{Cause, Failure, Fault, Outcome, Report, Run, State, after, code};
 
 /// Kubernetes takes up to this long to notice that a node is silent. The Pods on other nodes may notice sooner.

@@ -37,7 +37,7 @@ impl Default for Policy {
 
 impl Policy {
     /// The limit for an action that has `asked` for this one. Asking never gives less than not asking would.
-    pub(crate) fn relaunch_limit(&self, asked: Option<i32>) -> i32 {
+    pub fn relaunch_limit(&self, asked: Option<i32>) -> i32 {
         let ceiling = self.max_relaunches_ceiling.max(self.max_relaunches);
         asked.map_or(self.max_relaunches, |asked| asked.min(ceiling))
     }

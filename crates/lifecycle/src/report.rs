@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use taskaction_api::{MemberFindings, Timestamp};
+use taskaction_items::Progress;
 
 use crate::{Cause, Failure, Fault};
 
@@ -45,6 +46,8 @@ pub struct Report {
     pub start_step: Option<Cause>,
     /// What a workload that has succeeded leaves for `status.result`.
     pub result: Option<String>,
+    /// What the runner has left in its Pod's termination message.
+    pub progress: Option<Box<Progress>>,
 }
 
 impl Report {
@@ -70,6 +73,7 @@ impl Report {
             obstacle: None,
             start_step: None,
             result: None,
+            progress: None,
         }
     }
 }
@@ -140,6 +144,8 @@ pub enum State {
     Paused {
         message: String,
     },
+    /// The action is an array, which has children in place of a workload.
+    Array(Box<crate::array::ArrayReport>),
     /// Ends an action that was [`Self::Paused`]. `Ok` has the message of its success.
     Resolved(Result<String, Failure>),
 }

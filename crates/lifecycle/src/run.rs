@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{AttemptRecord, MemberFindings, TaskActionStatus, Timestamp, TriedTarget, Waiting};
+use taskaction_api::{
+    ArrayStatus, AttemptRecord, MemberFindings, TaskActionStatus, Timestamp, TriedTarget, Waiting,
+};
 
 use crate::{Action, Cause, CauseClass, LOCAL_TARGET, Policy, Verdict, after, code, name::workload_name};
 
@@ -36,6 +38,10 @@ pub struct Run {
     pub waiting: Option<Waiting>,
     /// Memory that earlier attempts have shown containers to need.
     pub raised_memory: BTreeMap<String, String>,
+    /// Before a launch, and for an array: what status has of the items.
+    pub items: Option<Box<ArrayStatus>>,
+    /// How often it may be replaced.
+    pub relaunch_limit: i32,
 }
 
 impl Run {
@@ -55,7 +61,7 @@ impl Run {
 pub enum Interruption {
     /// It was taken for lost.
     Loss,
-    /// We chose to stop it: for a suspension, a timeout or another target.
+    /// We chose to stop it: for a suspension, an abort, a timeout or another target.
     OurStop,
 }
 
@@ -77,6 +83,7 @@ pub enum Stage {
 /// repeated create cannot make a second workload.
 pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, now: Timestamp) -> Run {
     let first_container_decides = !status.attempt_history.is_empty() && !status.awaits_all_containers;
+    let relaunch_limit = policy.relaunch_limit(action.limits.max_relaunches);
     let recorded = |record: &AttemptRecord, stage| Run {
         attempt: record.attempt,
         launch: record.launch,
@@ -94,6 +101,8 @@ pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, 
         first_container_decides,
         waiting: status.waiting.clone(),
         raised_memory: status.raised_memory.clone(),
+        items: None,
+        relaunch_limit,
     };
     let last = status.attempt_history.last();
     match last.map(|record| (record, &record.finished_at)) {
@@ -118,6 +127,8 @@ pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, 
                 nodes_to_avoid: nodes_to_avoid(status, target),
                 first_container_decides,
                 raised_memory: status.raised_memory.clone(),
+                items: status.array.clone(),
+                relaunch_limit,
                 ..Run::default()
             }
         }
@@ -133,7 +144,9 @@ fn interruption(record: &AttemptRecord) -> Option<Interruption> {
         .as_str()
     {
         code::WORKLOAD_LOST => Some(Interruption::Loss),
-        code::SUSPENDED | code::TIMEOUT | code::TARGET_GAVE_WAY => Some(Interruption::OurStop),
+        code::SUSPENDED | code::ABORTED | code::TIMEOUT | code::TARGET_GAVE_WAY => {
+            Some(Interruption::OurStop)
+        }
         _ => None,
     }
 }

@@ -114,6 +114,7 @@ pub(crate) fn is_routine(old: &TaskActionStatus, new: &TaskActionStatus) -> bool
         && !stopping(old)
         && counters(old) == counters(new)
         && findings(old) == findings(new)
+        && old.array == new.array
 }
 
 /// `status` without its histories and with short messages, for an action that is near etcd's size limit.

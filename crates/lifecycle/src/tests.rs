@@ -1,4 +1,5 @@
 mod admission;
+mod arrays;
 mod case;
 mod cleanup;
 mod controls;

@@ -1,6 +1,8 @@
 //! The state machine: from a status and one observation to the next status. Each module below has one part
 //! of the failure policy.
 
+mod array;
+mod batch;
 mod ending;
 mod launch;
 mod limits;
@@ -16,7 +18,10 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{AttemptRecord, Phase, TaskActionStatus, Timestamp, Waiting, condition};
 
-pub(crate) use self::starting::{AWAITS_A_CLAIM, CLAIM_PATIENCE};
+pub(crate) use self::{
+    parked::SUSPENDED,
+    starting::{AWAITS_A_CLAIM, CLAIM_PATIENCE},
+};
 use crate::{
     Action, Cause, Failure, Observation, Policy, Report, Run, Stage, State, after, code, current_run, health,
     status,
@@ -123,7 +128,7 @@ impl Machine<'_> {
         let has_no_attempts = matches!(
             observation,
             Observation::Seen(Report {
-                state: State::Paused { .. } | State::Resolved(_),
+                state: State::Paused { .. } | State::Resolved(_) | State::Array(_),
                 ..
             })
         );
@@ -168,10 +173,10 @@ impl Machine<'_> {
             }
         }
         if !self.status.is_final() && self.action.abort {
-            self.abort();
+            self.abort(is_unreachable);
         }
         // Work that we cannot see is not given up, since nothing could stop it now.
-        if !self.status.is_final() && self.action.suspend && !is_unreachable {
+        if !self.status.is_final() && self.action.suspend && !self.action.abort && !is_unreachable {
             self.suspend(can_suspend);
         }
         // Work that we cannot see may have finished in time.

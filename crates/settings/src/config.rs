@@ -100,6 +100,9 @@ pub struct Settings {
     /// How long a Pod's image may fail to pull [default: 3m]
     #[arg(long, value_name = "DURATION", env = "TASKACTION_IMAGE_PULL_GRACE")]
     image_pull_grace: Option<Span>,
+    /// An image with /taskaction-runner, such as the operator's own, for arrays with itemsPerPod
+    #[arg(long, value_name = "IMAGE", env = "TASKACTION_RUNNER_IMAGE")]
+    runner_image: Option<String>,
     /// Actions reconciled at once, which bounds the requests in flight [default: 16]
     #[arg(long, value_name = "COUNT", env = "TASKACTION_CONCURRENCY")]
     concurrency: Option<NonZeroUsize>,
@@ -136,6 +139,7 @@ pub struct Config {
     pub log_format: LogFormat,
     pub policy: Policy,
     pub start_grace: StartGrace,
+    pub runner_image: Option<String>,
     pub concurrency: usize,
     pub request_timeout: Duration,
     pub watch_timeout: Duration,
@@ -205,7 +209,9 @@ impl Settings {
         namespaces.dedup();
         let targets = pick!(targets).unwrap_or_default();
         let default_targets = pick!(default_targets).into_iter().flatten();
+        let runner_image = pick!(runner_image);
         let config = Config {
+            runner_image: runner_image.clone(),
             sources,
             as_written: print::as_written(text, &flyte_config),
             kubeconfig: Kubeconfig {
@@ -250,7 +256,7 @@ impl Settings {
                 targets.into_iter().map(|it| it.target).collect(),
                 default_targets.map(|name| name.0).collect(),
             )
-            .map(Arc::new)
+            .map(|targets| Arc::new(targets.with_runner_image(runner_image.as_deref())))
             .map_err(|(key, problem)| ConfigError::Setting { key, problem })?,
         };
         if !(3..=290).contains(&config.watch_timeout.as_secs()) {

@@ -29,6 +29,7 @@ struct TargetText {
     #[serde(default)]
     pod_overrides: PodOverrides,
     unschedulable_after: Option<Span>,
+    runner_image: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -105,6 +106,7 @@ impl TryFrom<TargetText> for TargetSettings {
                 .filter(|names| !names.iter().any(|name| name == "*")),
             allowed_service_accounts: accounts.filter(|names| !names.iter().any(|name| name == "*")),
             pod_overrides: text.pod_overrides,
+            runner_image: text.runner_image,
             unschedulable_after: text.unschedulable_after.map(|span| span.0),
         };
         Ok(Self { target, access })

@@ -19,6 +19,8 @@ pub struct Target {
     pub allowed_service_accounts: Option<Vec<String>>,
     pub pod_overrides: PodOverrides,
     pub unschedulable_after: Option<Duration>,
+    /// An image that has `/taskaction-runner`, and that its nodes can pull.
+    pub runner_image: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -8,7 +8,7 @@ use crate::Target;
 const MAX_DEFAULTS: usize = 16;
 
 /// Every target, with `local` first.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Targets {
     all: Vec<Target>,
     defaults: Vec<String>,
@@ -33,6 +33,14 @@ impl Targets {
             Some(problem) => Err(("defaultTargets", problem)),
             None => Ok(targets),
         }
+    }
+
+    /// Gives this image to the targets that name none of their own.
+    pub fn with_runner_image(mut self, image: Option<&str>) -> Self {
+        for target in self.all.iter_mut().filter(|target| target.runner_image.is_none()) {
+            target.runner_image = image.map(str::to_owned);
+        }
+        self
     }
 
     pub fn all(&self) -> &[Target] {

@@ -68,3 +68,6 @@ impl Edit for Value {
 pub fn manifest(name: &str, spec: &Value) -> Value {
     json!({"apiVersion": "flyte.org/v1", "kind": "TaskAction", "metadata": {"name": name}, "spec": spec})
 }
+
+/// The image of the test cluster that has the runner, and nothing else.
+pub const RUNNER_IMAGE: &str = "testbed.invalid/runner:1";

@@ -3,11 +3,13 @@
 //! A plain spec names its work itself. One that another system wrote in a form of its own, as Flyte does,
 //! goes through that system's [`Translator`]. The controller and `kubectl taskaction preview` both use this crate.
 
+mod array;
 mod spec;
 mod template;
 
 use std::sync::Arc;
 
+pub use array::{Array, selected_items};
 use async_trait::async_trait;
 pub use spec::{Spec, decode_part};
 use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp};

@@ -62,6 +62,9 @@ pub async fn object(work: &Work, claim: Claim<'_>, purpose: Purpose<'_>) -> Resu
         }
         _ => return Err(Fault::invalid_spec("this work is not a Kubernetes object")),
     };
+    if let Some(batch) = action.batch().filter(|_| matches!(work, Work::Pod(_))) {
+        pod::runner::install(&mut object, batch, claim)?;
+    }
     pod::memory::raise(&mut object, &run.raised_memory);
     pod::placement::avoid_nodes(&mut object, &run.nodes_to_avoid);
     let variables = [

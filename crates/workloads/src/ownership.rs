@@ -6,7 +6,7 @@
 mod read;
 
 use serde_json::{Map, Value, json};
-use taskaction_api::QUEUE_LABEL_PREFIX;
+use taskaction_api::{ARRAY_LABEL, QUEUE_LABEL_PREFIX};
 use taskaction_lifecycle::{Action, Fault, Run};
 use taskaction_targets::Target;
 
@@ -170,6 +170,7 @@ impl Claim<'_> {
         labels.extend(
             (self.action.name.len() <= LONGEST_LABEL).then(|| (NAME_LABEL, self.action.name.clone())),
         );
+        labels.extend(self.action.array_name.clone().map(|name| (ARRAY_LABEL, name)));
         if !self.target.is_local() {
             labels.extend([
                 (TARGET_LABEL, self.target.name.clone()),

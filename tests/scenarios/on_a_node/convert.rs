@@ -55,6 +55,12 @@ async fn a_converted_job_has_the_same_outcome_and_the_same_output() -> Test {
         job("indexed", SAY)
             .with("spec.completionMode", "Indexed")
             .with("spec.completions", 2),
+        job("independent", &format!("{SAY}; [ $JOB_COMPLETION_INDEX != 1 ]"))
+            .with("spec.completionMode", "Indexed")
+            .with("spec.completions", 3)
+            .with("spec.parallelism", 3)
+            .with("spec.backoffLimit", Value::Null)
+            .with("spec.backoffLimitPerIndex", 0),
         job(
             "scratch",
             &format!("[ -e /v/seen ] && {SAY} && exit; touch /v/seen; exit 1"),

@@ -11,7 +11,6 @@ use taskaction_testbed::{
 use crate::{Test, cli::taskaction, counters};
 
 async fn operator_with(scenario: &Scenario, targets: Value, flags: &str) -> Result<Operator> {
-    scenario.allow("patch", "taskactions").await?;
     scenario
         .operator(&format!(
             "{flags} --config={}",

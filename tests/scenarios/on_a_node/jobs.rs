@@ -142,7 +142,6 @@ async fn a_suspended_job_waits_and_its_timeout_stands_still() -> Test {
 #[tokio::test]
 async fn every_example_ends_as_it_says() -> Test {
     let scenario = Scenario::new().await?;
-    scenario.allow("patch", "taskactions").await?;
     let targets = repository("examples/values/targets.yaml");
     let _operator = scenario
         .operator(&format!(

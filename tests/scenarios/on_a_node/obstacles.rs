@@ -62,7 +62,6 @@ async fn a_missing_resource_claim_template_has_a_grace_period_and_fails_over() -
     if !scenario.cluster.is_at_least(34).await? {
         return Ok(());
     }
-    scenario.allow("patch", "taskactions").await?;
     let config = scenario.write(
         "config",
         &json!({"targets": [{"name": "first", "allowedNamespaces": ["*"]}]}),

@@ -27,7 +27,7 @@ async fn a_sweep_with_a_limit() -> Test {
     )
     .await?;
     assert!(
-        printed.contains("6 actions: 6 succeeded\n") && printed.contains("rate=0.003\n"),
+        printed.lines().count() == 7 && printed.contains(",rate\n5,0.001,succeeded,0,"),
         "{printed}"
     );
     scenario.check().await.map(drop)

@@ -75,7 +75,6 @@ async fn a_cluster_that_is_cut_off_gives_way_to_the_next_and_keeps_its_results()
             .kubeconfig_as(&json!({"token": east.cluster.operator_token}))?,
     )?;
     let target = json!({"name": "east", "kubeconfig": kubeconfig, "namespace": east.namespace, "allowedNamespaces": ["*"]});
-    rig.allow("patch", "taskactions").await?;
     let config = rig.write("config", &json!({"targets": [target]}))?;
     let operator = rig
         .operator(&format!(

@@ -62,7 +62,6 @@ async fn a_job_whose_pods_are_refused_fails_over_to_the_next_target() -> Test {
     let scenario = Scenario::new().await?;
     let full = Scenario::new().await?;
     let strict = Scenario::new().await?;
-    scenario.allow("patch", "taskactions").await?;
     full.quota(json!({"pods": "1"})).await?;
     occupy(&full).await?;
     let deny = async |_| Answer::Deny(403, "not here".to_owned());

@@ -52,7 +52,6 @@ impl Rig {
         let home = Scenario::new().await?;
         let east_cluster = east_cluster().await?;
         let east = Scenario::on(east_cluster.with_own_client()?).await?;
-        home.allow("patch", "taskactions").await?;
         let places = [
             (&home.cluster, home.namespace.as_str()),
             (&east.cluster, &east.namespace),

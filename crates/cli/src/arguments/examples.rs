@@ -6,7 +6,8 @@ pub const PREVIEW: &str = "Examples:
 pub const RUN: &str = "Examples:
   kubectl taskaction run --image busybox:1.35 -- echo hello
   kubectl taskaction run train --image trainer:3 --retries 2 --fail-on-exit-codes 2 --abort-on-interrupt
-  kubectl taskaction run --image trainer:3 -e LR=0.1 --labels sweep=lr --concurrency lr=10 --detach
+  kubectl taskaction run sweep --image trainer:3 --matrix LR=0.1,0.01 --matrix SEED=1,2,3 -- train --lr '$(LR)'
+  kubectl taskaction run --image tools:1 --items files.txt --items-per-pod 500 --detach -- convert '$(ITEM)'
   kubectl taskaction run -f train.yaml";
 pub const WAIT: &str = "Examples:
   kubectl taskaction wait train evaluate
@@ -18,9 +19,14 @@ pub const WHY: &str = "Examples:
 pub const LOGS: &str = "Examples:
   kubectl taskaction logs train -f
   kubectl taskaction logs train -c sidecar --attempt 1
+  kubectl taskaction logs sweep --index 4
   kubectl taskaction logs -l sweep=lr --tail 1";
+pub const RESULTS: &str = "Examples:
+  kubectl taskaction results sweep --sort-by loss
+  kubectl taskaction results -l team=ml -o csv";
 pub const RETRY: &str = "Examples:
   kubectl taskaction retry train
+  kubectl taskaction retry sweep --image trainer:4 -e BATCH=16
   kubectl taskaction retry -l sweep=lr --dry-run";
 pub const RELEASE: &str = "Examples:
   kubectl taskaction release -A --dry-run

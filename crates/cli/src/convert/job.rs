@@ -4,7 +4,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use taskaction_api::duration;
+use taskaction_api::{
+    MOST_PARALLEL, MOST_PODS, duration,
+    pod_templates::{add_variables, pod_specs},
+};
+use taskaction_items::INDEX_VARIABLE;
 
 use crate::manifests;
 
@@ -37,6 +41,8 @@ struct Spec {
     completions: Option<u32>,
     completion_mode: Option<String>,
     backoff_limit: Option<u32>,
+    backoff_limit_per_index: Option<u32>,
+    max_failed_indexes: Option<u32>,
     active_deadline_seconds: Option<u64>,
     ttl_seconds_after_finished: Option<u32>,
     suspend: Option<bool>,
@@ -66,7 +72,9 @@ struct ExitCodes {
 }
 
 /// An action with a `template` can say what these do.
-const TRANSLATED: [&str; 12] = [
+const TRANSLATED: [&str; 14] = [
+    "backoffLimitPerIndex",
+    "maxFailedIndexes",
     "template",
     "parallelism",
     "completions",
@@ -145,6 +153,7 @@ fn why_it_stays_a_job(job: &Value, spec: &Spec, is_queued: bool) -> Option<Remar
         .any(|it| !it["emptyDir"].is_null() || !it["ephemeral"].is_null());
     let rules = spec.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
     let only_container = (list("containers").len() == 1).then(|| &pod["containers"][0]["name"]);
+    let is_array = spec.backoff_limit_per_index.is_some();
     let is_translatable = |rule: &Rule| match &rule.on_exit_codes {
         Some(codes) => {
             let is_for_all = codes.container_name.as_ref().is_none_or(|name| {
@@ -152,7 +161,8 @@ fn why_it_stays_a_job(job: &Value, spec: &Spec, is_queued: bool) -> Option<Remar
             });
             only_container.is_some()
                 && is_for_all
-                && ["FailJob", "Ignore", "Count"].contains(&rule.action.as_str())
+                && [if is_array { "FailIndex" } else { "FailJob" }, "Ignore", "Count"]
+                    .contains(&rule.action.as_str())
         }
         // That is what an action does anyway.
         None => {
@@ -165,11 +175,25 @@ fn why_it_stays_a_job(job: &Value, spec: &Spec, is_queued: bool) -> Option<Remar
     };
     let reasons = [
         (
-            spec.parallelism.unwrap_or(1) != 1
-                || spec.completions.unwrap_or(1) != 1
-                || spec.completion_mode.as_deref() == Some("Indexed"),
+            !is_array
+                && (spec.parallelism.unwrap_or(1) != 1
+                    || spec.completions.unwrap_or(1) != 1
+                    || spec.completion_mode.as_deref() == Some("Indexed")),
             "spec",
-            "it is not a Job of one plain Pod",
+            "it is neither a Job of one plain Pod nor one whose shards are independent, by backoffLimitPerIndex",
+        ),
+        (
+            is_array && !fits_an_array(spec),
+            "spec",
+            "an array cannot have its completions, its parallelism, or a backoffLimit for the whole",
+        ),
+        (
+            is_array
+                && ["job-completion-index", "job-index-"]
+                    .iter()
+                    .any(|name| pod.to_string().contains(name)),
+            "spec.template.spec",
+            "it uses a label or an annotation that only a Job's Pods get",
         ),
         (
             is_queued,
@@ -206,6 +230,26 @@ fn why_it_stays_a_job(job: &Value, spec: &Spec, is_queued: bool) -> Option<Remar
         .map(|(_, field, why)| remark(field, why))
 }
 
+fn fits_an_array(spec: &Spec) -> bool {
+    spec.completion_mode.as_deref() == Some("Indexed")
+        && spec.completions.is_some_and(|count| (1..=MOST_PODS).contains(&count))
+        && (1..=MOST_PARALLEL).contains(&spec.parallelism.unwrap_or(1))
+        // With backoffLimitPerIndex, the API server sets it to the greatest number that it can hold.
+        && spec.backoff_limit.is_none_or(|limit| limit == i32::MAX.unsigned_abs())
+}
+
+fn as_array(spec: &Spec, template: &mut Value, remarks: &mut Vec<Remark>) -> Value {
+    for pod in pod_specs(template) {
+        add_variables(pod, &[("JOB_COMPLETION_INDEX", format!("$({INDEX_VARIABLE})"))]);
+    }
+    remarks.push(remark("spec.completions", "becomes an array, whose Pods have JOB_COMPLETION_INDEX but not the index at the end of their host names"));
+    let mut array = json!({"count": spec.completions, "parallelism": spec.parallelism.unwrap_or(1)});
+    if let Some(limit) = spec.max_failed_indexes {
+        array["maxFailures"] = limit.into();
+    }
+    array
+}
+
 fn as_template(spec: &Spec, mut template: Value, remarks: &mut Vec<Remark>) -> Value {
     let restart_policy = template["spec"]
         .as_object_mut()
@@ -216,14 +260,22 @@ fn as_template(spec: &Spec, mut template: Value, remarks: &mut Vec<Remark>) -> V
             "each retry gets a new Pod",
         ));
     }
-    let retries = spec.backoff_limit.unwrap_or(DEFAULT_BACKOFF_LIMIT);
-    let origin = if spec.backoff_limit.is_some() {
+    let array = spec
+        .backoff_limit_per_index
+        .map(|_| as_array(spec, &mut template, remarks));
+    let limit = spec.backoff_limit_per_index.or(spec.backoff_limit);
+    let retries = limit.unwrap_or(DEFAULT_BACKOFF_LIMIT);
+    let origin = if limit.is_some() {
         "becomes"
     } else {
         "a Job's default becomes"
     };
     remarks.push(remark(
-        "spec.backoffLimit",
+        if array.is_some() {
+            "spec.backoffLimitPerIndex"
+        } else {
+            "spec.backoffLimit"
+        },
         &format!("{origin} retries: {retries}, which evictions and outages do not spend"),
     ));
     let deadline = spec
@@ -233,7 +285,7 @@ fn as_template(spec: &Spec, mut template: Value, remarks: &mut Vec<Remark>) -> V
         .pod_failure_policy
         .as_ref()
         .map(|policy| exit_code_rules(&policy.rules, remarks));
-    json!({"retries": retries, "deadline": deadline, "onExitCodes": rules.filter(|rules| !rules.is_empty()), "template": template})
+    json!({"array": array, "retries": retries, "deadline": deadline, "onExitCodes": rules.filter(|rules| !rules.is_empty()), "template": template})
 }
 
 fn as_resource(job: &Value, template: Value, name: Option<&str>) -> Value {
@@ -271,7 +323,7 @@ fn exit_code_rules(rules: &[Rule], remarks: &mut Vec<Remark>) -> Vec<Value> {
         let values: Vec<_> = undecided.extract_if(.., matches).collect();
         match rule.action.as_str() {
             _ if values.is_empty() => {}
-            "FailJob" => translated.push(json!({"values": values, "action": "Fail"})),
+            "FailJob" | "FailIndex" => translated.push(json!({"values": values, "action": "Fail"})),
             "Ignore" => {
                 let field = format!("spec.podFailurePolicy.rules[{index}]");
                 remarks.push(remark(&field, "Ignore is bounded by spec.maxRelaunches"));

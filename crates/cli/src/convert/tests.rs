@@ -67,6 +67,33 @@ fn what_a_template_can_say_is_translated() {
 }
 
 #[test]
+fn only_independent_shards_become_an_array() {
+    let indexed = [
+        ("/spec/completionMode", json!("Indexed")),
+        ("/spec/completions", json!(5)),
+        ("/spec/backoffLimitPerIndex", json!(2)),
+        ("/spec/maxFailedIndexes", json!(1)),
+    ];
+    let convert = |change| to_action(&job(&[&indexed[..], &[change]].concat())).unwrap().0["spec"].take();
+    let spec = convert(policy(&[rule("FailIndex", "In", &[2])]));
+    assert_eq!(
+        spec["array"],
+        json!({"count": 5, "parallelism": 1, "maxFailures": 1})
+    );
+    assert_eq!(
+        [&spec["retries"], &spec["onExitCodes"][0]["action"]],
+        [&json!(2), &json!("Fail")]
+    );
+    for change in [
+        policy(&[rule("FailJob", "In", &[2])]),
+        ("/spec/backoffLimit", json!(9)),
+        ("/spec/successPolicy", json!({})),
+    ] {
+        assert!(convert(change)["resource"].is_object());
+    }
+}
+
+#[test]
 fn anything_else_stays_a_job_with_its_fields_and_its_label() {
     let on_failure = || ("/spec/template/spec/restartPolicy", json!("OnFailure"));
     let two = || {

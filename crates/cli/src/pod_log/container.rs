@@ -5,6 +5,7 @@ use std::{pin::pin, time::Duration};
 use futures::{AsyncBufReadExt, AsyncReadExt};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::{Api, ResourceExt, api::LogParams};
+use taskaction_items::line_mark;
 use tokio::time::{Instant, sleep};
 
 use super::resume::{Printed, split_off_error};
@@ -38,6 +39,8 @@ pub async fn print_pod(
         container: part.container.clone().or_else(|| container_to_read(pod)),
         prefix,
         tail: part.tail,
+        mark: part.index.map(line_mark).unwrap_or_default(),
+        is_line_wanted: true,
         printed: Printed::default(),
         waited_for_reader: Duration::ZERO,
         restarts: None,
@@ -55,6 +58,9 @@ struct Log<'a> {
     container: Option<String>,
     prefix: &'a str,
     tail: Option<u32>,
+    /// Only the lines that begin with it are printed, without it.
+    mark: String,
+    is_line_wanted: bool,
     printed: Printed,
     waited_for_reader: Duration,
     /// How often the container had been restarted when the last stream began.
@@ -151,8 +157,13 @@ impl Log<'_> {
                 return Ok(None);
             }
             let (log, error) = split_off_error(&piece, self.printed.is_in_a_line());
-            let (starts_line, new) = self.printed.add(log);
-            if !new.is_empty() {
+            let (starts_line, mut new) = self.printed.add(log);
+            if starts_line && !new.is_empty() {
+                let unmarked = new.strip_prefix(self.mark.as_bytes());
+                self.is_line_wanted = unmarked.is_some();
+                new = unmarked.unwrap_or_default();
+            }
+            if self.is_line_wanted && !new.is_empty() {
                 let began = Instant::now();
                 output::log(&[if starts_line { self.prefix.as_bytes() } else { b"" }, new].concat());
                 self.waited_for_reader += began.elapsed();

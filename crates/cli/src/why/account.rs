@@ -1,19 +1,23 @@
 //! Explains one action from its status.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use k8s_openapi::api::core::v1::Event;
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::Value;
-use taskaction_api::UPDATE_REFUSED;
 use taskaction_api::{
-    AttemptRecord, TaskAction, TaskActionStatus, Timestamp, TriedTarget, condition, duration, text,
+    ArrayStatus, AttemptRecord, FailedItems, TaskAction, TaskActionStatus, Timestamp, TriedTarget,
+    UPDATE_REFUSED, condition, duration, text,
 };
-use taskaction_lifecycle::{Cause, after};
+use taskaction_lifecycle::{Cause, after, code};
 
 use super::{NO_OPERATOR, SILENCE, advice::advice, lines::Place};
-use crate::last_lines::LastLines;
+use crate::{
+    array::{self, Runs},
+    last_lines::LastLines,
+    session::has_ended,
+};
 
 /// What the cluster shows about an action, besides its status.
 #[derive(Default)]
@@ -37,6 +41,10 @@ pub struct Account {
     message: String,
     place: Option<Place>,
     result: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    array: Option<Box<ArrayStatus>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    latest_run: Option<String>,
     attempts: Vec<AttemptRecord>,
     targets_tried: Vec<TriedTarget>,
     system_failures: i32,
@@ -141,6 +149,8 @@ impl Account {
             log: findings.last_lines.clone(),
             place: findings.place.clone(),
             result: status.result,
+            array: status.array,
+            latest_run: None,
             attempts: status.attempt_history,
             targets_tried: status.targets_tried,
             system_failures: status.system_failures,
@@ -152,10 +162,64 @@ impl Account {
         }
     }
 
+    /// Makes the account of an array's latest run that of all its runs.
+    pub fn for_the_whole(mut self, runs: &Runs) -> Self {
+        let whole = runs.whole();
+        let name = runs.first().name_any();
+        let command = |words: &str| {
+            format!(
+                "`kubectl taskaction {words} -n {}`",
+                runs.latest.namespace().unwrap_or_default()
+            )
+        };
+        let has_ended = has_ended(&runs.latest);
+        if let Some(index) = whole
+            .failed_indexes
+            .first()
+            .filter(|_| self.cause.as_deref().is_none_or(|it| it == code::ITEMS_FAILED))
+        {
+            let retry = format!(
+                " {} runs what has not succeeded, and takes -e and --image.",
+                command(&format!("retry {name}"))
+            );
+            self.advice = Some(format!(
+                "Read {}.{}",
+                command(&format!("logs {name} --index {index}")),
+                if has_ended { &retry } else { "" }
+            ));
+        }
+        self.latest_run = Some(std::mem::replace(&mut self.name, name)).filter(|latest| *latest != self.name);
+        self.array = (whole.total > 0).then(|| Box::new(whole));
+        self
+    }
+
     /// All that follows the headline.
     pub fn lines(&self) -> Vec<String> {
         let mut rows = Vec::from_iter(self.cause.clone().map(|cause| ("Cause", cause)));
+        rows.extend(
+            self.latest_run
+                .iter()
+                .map(|name| ("Retried", format!("as {name}"))),
+        );
         rows.push(("Message", self.message.clone()));
+        if let Some(items) = &self.array {
+            rows.push(("Items", array::counts(items)));
+            let mut groups: Vec<_> = items.failures.iter().collect();
+            groups.sort_by_key(|group| Reverse(group.indexes.len()));
+            for FailedItems {
+                code,
+                indexes,
+                message,
+                ..
+            } in groups
+            {
+                let which = text::capped(&indexes.to_string(), 60);
+                rows.push((
+                    "Failed",
+                    format!("{} with {code} ({which}): {}", indexes.len(), brief(message)),
+                ));
+            }
+        }
         rows.extend(self.place.as_ref().map(|place| ("Place", place.to_string())));
         rows.extend(self.result.clone().map(|result| ("Result", result)));
         rows.extend(

@@ -184,6 +184,7 @@ fn remedy(cause: &str) -> Option<&'static str> {
         "Concurrency" => {
             "It starts in its turn. Raise spec.priority to move it forward, or spec.concurrency.limit to run more."
         }
+        "Parallelism" => "It starts in its turn. Raise its array's parallelism to run more.",
         "Quota" => "It starts when a target's quota has room.",
         "Unschedulable" => "Change what the scheduler's message names, or add a node that fits.",
         "RBAC" | "Unauthorized" => "The operator lacks a permission: tell the cluster's administrator.",

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use kube::{ResourceExt, api::ListParams};
 use serde::Serialize;
 use serde_json::json;
-use taskaction_api::{TaskAction, Timestamp, text};
+use taskaction_api::{ARRAY_LABEL, TaskAction, Timestamp, text};
 use taskaction_cluster::RawObject;
 
 use super::{
@@ -61,7 +61,8 @@ pub async fn many(session: &Session, selector: Option<&str>, all_namespaces: boo
         }
     };
     let params = ListParams {
-        label_selector: selector.map(str::to_owned),
+        // An array speaks for its children, unless they are asked for.
+        label_selector: Some(selector.map_or(format!("!{ARRAY_LABEL}"), str::to_owned)),
         ..ListParams::default()
     };
     session.actions.for_each(scope, &params, each).await?;

@@ -67,6 +67,10 @@ impl<T: Cached> Store<T> {
             .collect()
     }
 
+    pub fn count_owned_by(&self, owner: &Key) -> usize {
+        self.by_owner.get(owner).map_or(0, Vec::len)
+    }
+
     pub fn within(&self, namespace: Option<&str>) -> Vec<(Key, Arc<T>)> {
         self.scope(namespace)
             .map(|(key, entry)| (key.clone(), entry.value.clone()))

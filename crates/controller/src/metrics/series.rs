@@ -4,30 +4,6 @@ use taskaction_lifecycle::{Cause, CauseClass, code};
 
 use super::Metrics;
 
-/// The codes with which any plugin's attempt or action can fail, as `Failure::fixed_code` gives them.
-const FAILURE_CODES: &[&str] = &[
-    code::ADMISSION_DENIED,
-    code::INVALID_SPEC,
-    code::PLUGIN_NOT_FOUND,
-    code::MAX_SYSTEM_FAILURES_EXCEEDED,
-    code::MAX_RELAUNCHES_EXCEEDED,
-    code::WORKLOAD_UNCONFIRMED,
-    code::TARGET_UNREACHABLE,
-    code::PROGRESS_LOST,
-    code::TIMEOUT,
-    code::QUEUE_TIMEOUT,
-    code::DEADLINE_EXCEEDED,
-    Cause::ImagePullBackOff.name(),
-    Cause::InvalidImageName.name(),
-    Cause::CreateContainerConfigError.name(),
-    Cause::CreateContainerError.name(),
-    Cause::FailedMount.name(),
-    Cause::FailedResourceClaim.name(),
-    Cause::CrashLoopBackOff.name(),
-    Cause::SecretNotFound.name(),
-    "TaskError",
-];
-
 const VERBS: [&str; 6] = ["get", "watch", "create", "update", "patch", "delete"];
 const RESPONSES: [&str; 17] = [
     "none", "200", "201", "202", "400", "401", "403", "404", "409", "410", "413", "422", "429", "500", "502",
@@ -43,7 +19,11 @@ impl Metrics {
             .register_series(&[("outcome", "succeeded"), ("code", "")]);
         self.finished
             .register_series(&[("outcome", "aborted"), ("code", code::ABORTED)]);
-        for code in FAILURE_CODES.iter().chain(&code::OF_TASKS).chain(plugin_codes) {
+        for code in code::OF_THE_OPERATOR
+            .iter()
+            .chain(&code::OF_TASKS)
+            .chain(plugin_codes)
+        {
             self.finished
                 .register_series(&[("outcome", "failed"), ("code", code)]);
             self.retries.register_series(&[("code", code)]);

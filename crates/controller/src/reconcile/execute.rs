@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp, WORKLOADS_FINALIZER};
+use taskaction_api::{ARRAY_FINALIZER, AttemptRecord, TaskActionStatus, Timestamp, WORKLOADS_FINALIZER};
 use taskaction_cluster::Key;
 use taskaction_lifecycle::{
     Cause, Cleanup, Effect, Fault, Observation, Question, Run, StatusWrite, admission::Lane,
@@ -305,6 +305,7 @@ impl Reconcile<'_> {
             .map(|(finalizer, _)| *finalizer);
         let released: Vec<_> = released
             .chain((!awaits_workloads).then_some(WORKLOADS_FINALIZER))
+            .chain(self.may_leave_its_array().then_some(ARRAY_FINALIZER))
             .collect();
         let labels = wishes.iter().flat_map(|(_, wish)| wish.labels.clone()).collect();
         if !self.edit_metadata(&[], &released, labels).await? {

@@ -81,7 +81,11 @@ impl<'a> Reconcile<'a> {
         if self.needs_task() {
             self.task = self.find_task().map(|task| {
                 let mut task = task?;
-                let plugin = plugins.plugin_for(&task.work)?;
+                let plugin = if task.action.is_array {
+                    &self.reconciler.arrays
+                } else {
+                    plugins.plugin_for(&task.work)?
+                };
                 task.action.stores_handle = plugin.external_jobs(&task).is_some();
                 Ok((task, plugin))
             });
@@ -122,15 +126,15 @@ impl<'a> Reconcile<'a> {
         self.snapshot.status = None;
         self.spec = None;
         if let Some(cached) = &version {
-            let (CachedSpec::Whole(json) | CachedSpec::Outline(json, _)) = &cached.spec;
-            let spec = Spec::decode(json);
+            let spec = cached.decode_spec();
             let translators = &self.handlers.translators;
             let mut action = cached.to_action(self.key);
             // The settings may have changed since it was cached.
             if matches!(cached.spec, CachedSpec::Whole(_)) {
                 action.name_limit = translators.name_limit(&spec.fields);
             }
-            self.snapshot.action = Some(translators.configure(action, &spec.fields));
+            self.snapshot.action =
+                Some(self.following_its_array(translators.configure(action, &spec.fields), cached));
             self.snapshot.status = decode_part("status", &cached.status).ok();
             self.spec = Some(match &cached.spec {
                 CachedSpec::Whole(_) => ActionSpec::Loaded(Box::new(spec)),
@@ -208,6 +212,7 @@ impl<'a> Reconcile<'a> {
                 spec: ResourceWork::default(),
                 generated: None,
             })),
+            ActionSpec::Omitted(OmittedWork::Array) => Work::Custom(Arc::new(())),
             ActionSpec::Omitted(OmittedWork::Other) => return None,
         };
         let checked = translators.check(&action, is_accepted);

@@ -30,6 +30,11 @@ impl Reconcile<'_> {
                 .run_seconds
                 .observe(end.0.duration_since(start.0).as_secs_f64().max(0.0));
         }
+        if self.version.as_ref().is_some_and(|action| action.is_array) {
+            self.reconciler
+                .metrics
+                .count_items(old.array.as_deref(), new.array.as_deref());
+        }
         for note in notes {
             self.report(note);
         }
@@ -43,7 +48,13 @@ impl Reconcile<'_> {
             .flatten()
             .next()
             .map_or(NO_PLUGIN, |(_, plugin)| plugin.name());
+        let is_a_child = self
+            .version
+            .as_ref()
+            .is_some_and(|action| action.array().is_some());
         match note {
+            // Its array counts its items, and gives one warning for all.
+            Note::Succeeded | Note::Failed(_) if is_a_child => {}
             Note::Waiting { cause, message } => {
                 tracing::info!(%cause, why = without_tasks_words(message), "waiting");
                 if !cause.is_routine() {

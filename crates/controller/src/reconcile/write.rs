@@ -81,6 +81,8 @@ impl Reconcile<'_> {
                 if let Some(action) = &mut self.snapshot.action {
                     action.finalizers = written.finalizers.to_vec();
                 }
+                // No watch reports our own writes.
+                written.array().inspect(|array| self.reconciler.queue.add(array));
                 self.version = Some(written);
                 Ok(true)
             }

@@ -26,6 +26,8 @@ const TICKS_TO_END: usize = 1200;
 /// Every action with one of these concurrency keys has the same limit.
 const LIMITS: [(&str, usize); 2] = [("one", 1), ("two", 2)];
 
+const PARALLELISM: usize = 2;
+
 /// How bad one run is. A milder one can be held to more promises.
 #[derive(Clone, Copy)]
 struct Trouble {
@@ -51,14 +53,41 @@ fn any_spec(dice: &mut Rng) -> Value {
     if dice.u8(..4) > 0 {
         spec = spec.with("concurrency", any_concurrency(dice));
     }
+    if dice.u8(..6) == 0 {
+        spec = spec.with(
+            "array",
+            json!({"count": dice.u8(1..7), "parallelism": PARALLELISM}),
+        );
+    }
     if dice.u8(..3) == 0 {
         spec = spec.with("targets", ["east", "local"]);
     }
     spec
 }
 
+fn delete(api: &FakeApi, action: &Value) {
+    if action["metadata"]["deletionTimestamp"].is_null() {
+        let name = action["metadata"]["name"].as_str().unwrap();
+        api.apply(
+            "taskactions",
+            name,
+            &json!({"metadata": {"deletionTimestamp": now()}}),
+        );
+    }
+}
+
 /// What a user does to an action, or creates it if there is none.
 fn meddle(api: &FakeApi, dice: &mut Rng) {
+    let children = api
+        .list("taskactions")
+        .into_iter()
+        .filter(|it| it["spec"]["arrayPart"].is_object());
+    if let Some(child) = dice
+        .choice(children.collect::<Vec<_>>())
+        .filter(|_| dice.u8(..6) == 0)
+    {
+        return delete(api, &child);
+    }
     let name = format!("task{}", dice.usize(..ACTIONS));
     let action = api.get("taskactions", &name);
     let spec = &action["spec"];
@@ -72,7 +101,13 @@ fn meddle(api: &FakeApi, dice: &mut Rng) {
         5 | 6 if spec["concurrency"].is_object() => json!({"spec": {"concurrency": any_concurrency(dice)}}),
         _ => json!({"spec": {"priority": dice.i32(-1..3)}}),
     };
-    api.apply("taskactions", &name, &change);
+    // The server raises it for each change of the spec.
+    let generation = action["metadata"]["generation"].as_i64().unwrap_or(0) + 1;
+    api.apply(
+        "taskactions",
+        &name,
+        &change.with("metadata.generation", generation),
+    );
     // A deleted action often comes straight back, while its Pod is still terminating.
     if api.get("taskactions", &name).is_null() && dice.bool() {
         api.apply("taskactions", &name, &manifest(&name, spec));
@@ -166,7 +201,8 @@ async fn simulate(seed: u64) -> (String, Result<(), String>) {
         .filter(|it| it["spec"]["suspend"] == true)
     {
         let name = action["metadata"]["name"].as_str().unwrap();
-        api.apply("taskactions", name, &json!({"spec": {"suspend": false}}));
+        let resume = json!({"metadata": {"generation": i32::MAX}, "spec": {"suspend": false}});
+        api.apply("taskactions", name, &resume);
     }
     for _ in 0..TICKS_TO_END {
         if promises::everything_has_ended(api).is_ok() {
@@ -175,7 +211,9 @@ async fn simulate(seed: u64) -> (String, Result<(), String>) {
         world.tick();
         sleep(TICK).await;
     }
-    let kept = promises::held_throughout(api, trouble).and_then(|()| promises::everything_has_ended(api));
+    let kept = promises::held_throughout(api, trouble)
+        .and_then(|()| promises::held_for_items(api))
+        .and_then(|()| promises::everything_has_ended(api));
     (promises::timeline(api), kept)
 }
 

@@ -89,7 +89,7 @@ pub fn claims(snapshot: &Snapshot, live_work: &[LiveWork], is_watched: impl Fn(&
 
 fn candidate(snapshot: &Snapshot) -> Option<Candidate> {
     let ((action, _), status) = snapshot.active().zip(snapshot.latest_status())?;
-    if !is_due(action, status, snapshot.now) {
+    if action.is_array || !is_due(action, status, snapshot.now) {
         return None;
     }
     let run = current_run(action, status, &snapshot.policy, snapshot.now);
@@ -111,9 +111,11 @@ fn candidate(snapshot: &Snapshot) -> Option<Candidate> {
     })
 }
 
-/// It is neither suspended, nor pausing before a retry.
+/// It is not suspended, held back by its array, or pausing before a retry.
 fn is_due(action: &Action, status: &TaskActionStatus, now: Timestamp) -> bool {
-    !action.suspend && status.next_attempt_at.as_ref().is_none_or(|due| due.0 <= now)
+    !action.suspend
+        && !action.is_beyond_parallelism
+        && status.next_attempt_at.as_ref().is_none_or(|due| due.0 <= now)
 }
 
 fn slot_claims(snapshot: &Snapshot, live_work: &[LiveWork], is_watched: impl Fn(&str) -> bool) -> SlotClaims {

@@ -20,6 +20,9 @@ pub fn missing(snapshot: &Snapshot, action: &Action, has_begun: bool) -> Vec<&'s
             .targets
             .iter()
             .any(|target| snapshot.targets_elsewhere.contains_key(&target.name));
+    // An aborted child may be being deleted, and can then get no new finalizer.
+    let may_launch_elsewhere =
+        may_launch_elsewhere && !action.is_array && !(action.abort && action.part.is_some());
     let for_sinks = snapshot.sink_finalizers.iter().copied().filter(|_| has_begun);
     let needed = for_sinks.chain(may_launch_elsewhere.then_some(WORKLOADS_FINALIZER));
     needed.filter(|name| !action.has_finalizer(name)).collect()

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use taskaction_api::{Incident, MemberFindings};
+use taskaction_items::Indexes;
 
 use super::{Member, Parent, SuccessBasis, findings::is_a_loss};
 
@@ -30,49 +31,12 @@ pub struct SuccessRule {
     pub count: Option<u64>,
 }
 
-/// A set in Kubernetes' notation, such as `1,3-5`.
-#[derive(Clone, Debug, Default)]
-pub struct Indexes(Vec<(u32, u32)>);
-
-impl Indexes {
-    /// The API server has checked the text, so a part that does not parse is skipped.
-    pub fn parse(text: &str) -> Self {
-        let range = |part: &str| {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            first.parse().ok().zip(last.parse().ok())
-        };
-        Self(text.split(',').filter_map(range).collect())
-    }
-
-    fn contains(&self, index: u32) -> bool {
-        self.0
-            .iter()
-            .any(|(first, last)| (*first..=*last).contains(&index))
-    }
-
-    fn len(&self) -> u64 {
-        self.count_between(0, u32::MAX)
-    }
-
-    fn count_between(&self, from: u32, to: u32) -> u64 {
-        let begin = self.0.partition_point(|(_, last)| *last < from);
-        let touching = self.0.iter().skip(begin).take_while(|(first, _)| *first <= to);
-        touching
-            .map(|(first, last)| (u64::from(to.min(*last)) + 1).saturating_sub(from.max(*first).into()))
-            .sum()
-    }
-}
-
 impl SuccessRule {
     fn is_met(&self, completed: &Indexes, except: &BTreeSet<u32>) -> bool {
         let indexes = self.indexes.as_ref().unwrap_or(completed);
-        let counted: u64 = indexes
-            .0
-            .iter()
-            .map(|(first, last)| completed.count_between(*first, *last))
-            .sum();
+        let counted = u64::from(indexes.len() - indexes.without(completed).len());
         let wrongly = except.iter().filter(|index| indexes.contains(**index)).count();
-        counted >= self.count.unwrap_or_else(|| indexes.len()) + wrongly as u64
+        counted >= self.count.unwrap_or_else(|| indexes.len().into()) + wrongly as u64
     }
 }
 

@@ -8,7 +8,7 @@ use taskaction_api::Timestamp;
 use super::case::queued;
 use crate::{
     Cause, Failure, Fault, Outcome, Report, Run, State, Verdict,
-    members::{Blame, Indexes, Member, Parent, Primary, Reading, SuccessBasis, SuccessRule, Tally, combine},
+    members::{Blame, Member, Parent, Primary, Reading, SuccessBasis, SuccessRule, Tally, combine},
 };
 
 fn at(second: i64) -> Timestamp {
@@ -380,9 +380,9 @@ fn counted(edit: impl FnOnce(&mut Tally)) -> SuccessBasis {
 fn a_success_that_rests_on_a_killed_pod_is_a_loss() {
     let indexed = |completed: &'static str, rule: Option<(Option<&str>, Option<u64>)>| {
         counted(|it| {
-            it.completed = Some(Indexes::parse(completed));
+            it.completed = completed.parse().ok();
             it.success_rules.extend(rule.map(|(indexes, count)| SuccessRule {
-                indexes: indexes.map(Indexes::parse),
+                indexes: indexes.map(|text: &str| text.parse().unwrap()),
                 count,
             }));
         })

@@ -11,12 +11,11 @@ impl Machine<'_> {
     pub(super) fn succeed(&mut self, at: Timestamp) {
         self.reset_system_failures();
         self.close_record(at, None);
-        self.finish(
-            Phase::Success,
-            condition::SUCCEEDED,
-            reason::COMPLETED,
-            "the task succeeded",
-        );
+        let message = match &self.status.array {
+            Some(items) => format!("{0} of {0} items succeeded", items.total),
+            None => "the task succeeded".to_owned(),
+        };
+        self.finish(Phase::Success, condition::SUCCEEDED, reason::COMPLETED, &message);
         self.notes.push(Note::Succeeded);
     }
 
@@ -38,13 +37,7 @@ impl Machine<'_> {
 
     /// The task has exited with this code, which `onExitCodes` may give a meaning.
     pub(super) fn exited(&mut self, at: Timestamp, exit_code: Option<i32>, failure: Failure) {
-        let rule_for = |code| {
-            self.action
-                .on_exit_codes
-                .iter()
-                .find(|rule| rule.values.contains(&code))
-        };
-        match exit_code.and_then(rule_for).map(|rule| rule.action) {
+        match self.exit_code_rule(exit_code) {
             Some(ExitCodeAction::Ignore) if failure.retryable => self.run_again(at, failure),
             Some(ExitCodeAction::Fail) => self.attempt_failed(
                 at,
@@ -57,7 +50,15 @@ impl Machine<'_> {
         }
     }
 
-    fn run_again(&mut self, at: Timestamp, failure: Failure) {
+    pub(super) fn exit_code_rule(&self, exit_code: Option<i32>) -> Option<ExitCodeAction> {
+        let code = exit_code?;
+        let mut rules = self.action.on_exit_codes.iter();
+        rules
+            .find(|rule| rule.values.contains(&code))
+            .map(|rule| rule.action)
+    }
+
+    pub(super) fn run_again(&mut self, at: Timestamp, failure: Failure) {
         self.reset_system_failures();
         self.close_record(at, Some(&failure));
         if self.status.relaunches >= self.relaunch_limit() {
@@ -73,7 +74,7 @@ impl Machine<'_> {
         self.back_off(least_retry_pause(self.status.relaunches), &message, failure);
     }
 
-    fn back_off(&mut self, pause: Duration, message: &str, failure: Failure) {
+    pub(super) fn back_off(&mut self, pause: Duration, message: &str, failure: Failure) {
         self.status.raised_memory.extend(failure.needs_memory.clone());
         self.start_over();
         self.pause(pause);
@@ -97,7 +98,7 @@ impl Machine<'_> {
         if !failure.retryable || attempt > limits.retries {
             return self.fail(failure);
         }
-        let pause = limits.retry_backoff.nth(attempt).max(least_retry_pause(attempt));
+        let pause = limits.retry_pause(attempt);
         self.status.attempts = attempt.saturating_add(1);
         let message = format!(
             "attempt {attempt} failed, retrying after {}{repeats}: {}",
@@ -107,8 +108,23 @@ impl Machine<'_> {
         self.back_off(pause, &message, failure);
     }
 
-    pub(super) fn abort(&mut self) {
-        self.fail(Failure::permanent(code::ABORTED, "stopped by spec.abort").with_reason(reason::ABORTED));
+    /// A child of an array ends only once its work has stopped. Until then it may yet finish items, and another child that
+    /// ran them would run them twice.
+    pub(super) fn abort(&mut self, is_unreachable: bool) {
+        let is_child = self.action.part.is_some();
+        let why = if is_child {
+            "stopped with its array, or by an abort or a delete"
+        } else {
+            "stopped by spec.abort"
+        };
+        let failure = Failure::permanent(code::ABORTED, why).with_reason(reason::ABORTED);
+        let last = self.status.attempt_history.last();
+        if !is_child || last.is_none_or(|record| record.finished_at.is_some() && !record.stopping) {
+            self.fail(failure);
+        } else if !is_unreachable && self.open_record().is_some() {
+            self.close_record(self.now, Some(&failure));
+            self.wake_at(self.now);
+        }
     }
 
     pub(super) fn fail(&mut self, failure: Failure) {
@@ -128,6 +144,9 @@ impl Machine<'_> {
         status::set_condition(&mut self.status, kind, true, (reason, message), self.now);
         // `stopping` only delays the next workload, and there will be none. Cleanup still stops this one.
         self.mark_stopped();
+        if let Some(items) = &mut self.status.array {
+            items.running = 0;
+        }
         self.status.waiting = None;
         self.status.creating = None;
         self.give_up_slot();

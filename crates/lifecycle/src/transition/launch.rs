@@ -11,7 +11,11 @@ pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 
 impl Machine<'_> {
     pub(super) fn launch_when_due(&mut self) {
-        if !self.action.suspend && self.pause_is_over() && !self.is_over_its_limit() {
+        if !self.end_batch_if_done()
+            && !self.action.suspend
+            && self.pause_is_over()
+            && !self.is_over_its_limit()
+        {
             let took_slot = self.take_slot();
             let chose_target = self.choose_target();
             self.launch = Some(if took_slot || chose_target {

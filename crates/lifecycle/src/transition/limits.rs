@@ -21,9 +21,10 @@ impl Machine<'_> {
             self.timeout_began_at(),
         ) {
             (Stage::Stopping { .. }, _) => {}
-            _ if self.status.reason() == reason::PAUSED || self.is_parked() => {}
+            _ if self.action.is_array || self.status.reason() == reason::PAUSED || self.is_parked() => {}
             (Stage::Launched, Some(started_at)) => {
-                if !self.is_waiting_for(Cause::Suspended) {
+                // The runner times each item.
+                if !self.is_waiting_for(Cause::Suspended) && self.action.batch().is_none() {
                     self.enforce_timeout(started_at);
                 }
                 if let Some(since) = self.open_record().and_then(|record| record.idle_since.clone()) {
@@ -57,7 +58,7 @@ impl Machine<'_> {
         self.attempt_failed(self.now, failure.with_reason(reason::TIMED_OUT));
     }
 
-    fn enforce_queue_timeout(&mut self, since: Timestamp, what: &str) {
+    pub(super) fn enforce_queue_timeout(&mut self, since: Timestamp, what: &str) {
         let limit = self
             .action
             .limits

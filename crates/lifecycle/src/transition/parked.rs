@@ -3,10 +3,12 @@
 //! That is no fault. It spends nothing, and `queueTimeout` starts again when it ends.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{Phase, reason};
+use taskaction_api::{Concurrency, Phase, reason};
 
 use super::Machine;
 use crate::{Cause, Failure, Stage, code};
+
+pub const SUSPENDED: &str = "suspended by spec.suspend";
 
 impl Machine<'_> {
     /// Stops the workload, if there is one. The attempt gets another when the action is resumed, unless that would
@@ -16,18 +18,17 @@ impl Machine<'_> {
         if self.status.reason() == reason::PAUSED {
             return;
         }
-        let message = "suspended by spec.suspend";
         if self.has_suspended_workload() || (can_suspend && self.has_finished_shards()) {
             self.edit_record(|record| record.suspended = true);
         } else if self.open_record().is_some() {
-            self.close_record(self.now, Some(&Failure::permanent(code::SUSPENDED, message)));
+            self.close_record(self.now, Some(&Failure::permanent(code::SUSPENDED, SUSPENDED)));
             self.start_over();
             self.wake_at(self.now);
         }
         self.launch = None;
         self.status.creating = None;
         self.give_up_slot();
-        self.park(Cause::Suspended, message);
+        self.park(Cause::Suspended, SUSPENDED);
     }
 
     pub(super) fn has_suspended_workload(&self) -> bool {
@@ -53,16 +54,20 @@ impl Machine<'_> {
 
     /// Whether the action's concurrency limit keeps it from launching, which status then shows.
     pub(super) fn is_over_its_limit(&mut self) -> bool {
-        let Some(concurrency) = self.action.concurrency.as_ref().filter(|_| !self.may_run()) else {
-            return false;
+        let (cause, message) = match &self.action.concurrency {
+            _ if self.may_run() => return false,
+            Some(Concurrency { key, limit }) if !self.action.is_beyond_parallelism => (
+                Cause::Concurrency,
+                format!("waiting until fewer than {limit} actions of the concurrency key {key} run"),
+            ),
+            _ => (
+                Cause::Parallelism,
+                "waiting until its array's parallelism has room for it".to_owned(),
+            ),
         };
-        let message = format!(
-            "waiting until fewer than {} actions of the concurrency key {} run",
-            concurrency.limit, concurrency.key
-        );
         // Its key may have been edited since it was given a slot.
         self.give_up_slot();
-        self.park(Cause::Concurrency, &message);
+        self.park(cause, &message);
         true
     }
 
@@ -89,12 +94,15 @@ impl Machine<'_> {
     pub(super) fn is_parked(&self) -> bool {
         // A workload that exists can be suspended by itself, as Kueue does with a Job.
         let has_workload = self.open_record().is_some() && !self.has_suspended_workload();
-        self.is_waiting_for(Cause::Concurrency) || (self.is_waiting_for(Cause::Suspended) && !has_workload)
+        self.is_waiting_for(Cause::Concurrency)
+            || self.is_waiting_for(Cause::Parallelism)
+            || (self.is_waiting_for(Cause::Suspended) && !has_workload)
     }
 
     pub(super) fn unpark_if_due(&mut self) {
         let is_over = !self.action.suspend && (self.is_waiting_for(Cause::Suspended) || self.may_run());
-        if !self.is_parked() || !is_over {
+        // An array shows the wait of its children, and has none of its own to end.
+        if !self.is_parked() || !is_over || self.action.is_array {
             return;
         }
         let pause_ends = self.status.next_attempt_at.clone().filter(|due| due.0 > self.now);
@@ -117,12 +125,9 @@ impl Machine<'_> {
     }
 
     fn may_run(&self) -> bool {
-        self.has_slot
-            || self
-                .action
-                .concurrency
-                .as_ref()
-                .is_none_or(|it| self.status.is_admitted_under(&it.key))
+        let is_admitted = |limit: &Concurrency| self.status.is_admitted_under(&limit.key);
+        !self.action.is_beyond_parallelism
+            && (self.has_slot || self.action.concurrency.as_ref().is_none_or(is_admitted))
     }
 
     fn park(&mut self, cause: Cause, message: &str) {

@@ -57,7 +57,7 @@ impl Machine<'_> {
         };
         // From then on, the plugin also looks at its node.
         self.reached(overdue_at);
-        if self.action.suspend {
+        if self.action.suspend && !self.action.abort {
             return;
         }
         if self.reached(deadline) {

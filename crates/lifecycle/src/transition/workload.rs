@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{AttemptRecord, Phase, Timestamp, reason, text};
 
-use super::{Machine, Note, launch::DEFAULT_WAIT};
+use super::{Machine, Note, batch::silent_runner, launch::DEFAULT_WAIT};
 use crate::{Backoff, Cause, Failure, Fault, Outcome, Report, Stage, State, Verdict, code, status};
 
 /// A time from a node is taken as ours if it is this close. Kubernetes stores it in whole seconds.
@@ -39,9 +39,13 @@ impl Machine<'_> {
         if let Some(pause) = report.recheck_after {
             self.wake_after(pause);
         }
+        let batch = self.action.batch();
+        if let Some((batch, progress)) = batch.zip(report.progress.as_deref()) {
+            self.take_in_progress(batch, progress);
+        }
         let has_workload = !matches!(
             report.state,
-            State::Skipped | State::Paused { .. } | State::Resolved(_)
+            State::Skipped | State::Paused { .. } | State::Resolved(_) | State::Array(_)
         );
         match self.run.stage {
             Stage::Unlaunched if has_workload => self.add_record(),
@@ -91,6 +95,21 @@ impl Machine<'_> {
         match report.state {
             State::Refused(fault) if fault.verdict == Verdict::Wait && report.winding_down => {
                 self.gave_up_waiting(&fault);
+            }
+            State::Ended {
+                started_at,
+                at,
+                exit_code,
+                outcome,
+            } if let Some(batch) = batch => {
+                self.mark_ended(started_at, exit_code);
+                match outcome {
+                    outcome if report.progress.is_some() => {
+                        self.batch_pod_ended(batch, at, exit_code, outcome);
+                    }
+                    Outcome::Succeeded => self.fail(silent_runner()),
+                    Outcome::Failed(failure) => self.attempt_failed(at, failure),
+                }
             }
             state => self.follow(state, report.obstacle, report.start_step),
         }
@@ -143,10 +162,7 @@ impl Machine<'_> {
                 exit_code,
                 outcome,
             } => {
-                if let Some(started_at) = started_at {
-                    self.mark_started(started_at);
-                }
-                self.edit_record(|record| record.exit_code = exit_code);
+                self.mark_ended(started_at, exit_code);
                 match outcome {
                     Outcome::Succeeded => self.succeed(at),
                     Outcome::Failed(failure) => self.exited(at, exit_code, failure),
@@ -164,6 +180,7 @@ impl Machine<'_> {
             State::Paused { message } => {
                 status::set_progress(&mut self.status, true, (reason::PAUSED, &message), self.now);
             }
+            State::Array(report) => self.follow_array(*report),
             State::Resolved(resolution) => self.resolve(resolution),
         }
     }
@@ -309,6 +326,13 @@ impl Machine<'_> {
             record.stopping = false;
             record.members.take_if(|_| record.finished_at.is_some());
         });
+    }
+
+    fn mark_ended(&mut self, started_at: Option<Timestamp>, exit_code: Option<i32>) {
+        if let Some(started_at) = started_at {
+            self.mark_started(started_at);
+        }
+        self.edit_record(|record| record.exit_code = exit_code);
     }
 
     fn mark_started(&mut self, at: Timestamp) {

@@ -58,6 +58,7 @@ impl Config {
             "queueTimeout": format(self.policy.queue_timeout),
             "missingConfigGrace": format(self.start_grace.missing_config),
             "imagePullGrace": format(self.start_grace.image_pull),
+            "runnerImage": self.runner_image,
             "concurrency": self.concurrency,
             "requestTimeout": format(self.request_timeout),
             "watchTimeout": format(self.watch_timeout),

@@ -1,7 +1,7 @@
 //! Kubernetes' own Job.
 
 use serde_json::{Value, json};
-use taskaction_lifecycle::members::{Blame, Indexes, Reading, SuccessBasis, SuccessRule, Tally};
+use taskaction_lifecycle::members::{Blame, Reading, SuccessBasis, SuccessRule, Tally};
 
 use crate::{
     cel::Rules,
@@ -61,7 +61,9 @@ fn tally(job: &Value) -> Tally {
     };
     let rules = |policy: &str| spec[policy]["rules"].as_array().into_iter().flatten();
     let success_rule = |rule: &Value| SuccessRule {
-        indexes: rule["succeededIndexes"].as_str().map(Indexes::parse),
+        indexes: rule["succeededIndexes"]
+            .as_str()
+            .and_then(|text| text.parse().ok()),
         count: rule["succeededCount"].as_u64(),
     };
     let is_ignored = |code: &i32| {
@@ -80,8 +82,12 @@ fn tally(job: &Value) -> Tally {
         failed: count("failed"),
         is_sharded: is_sharded(job),
         awaits_deleted_pods: spec["podReplacementPolicy"] == "Failed" || spec["podFailurePolicy"].is_object(),
-        completed: (spec["completionMode"] == "Indexed")
-            .then(|| Indexes::parse(status["completedIndexes"].as_str().unwrap_or_default())),
+        completed: (spec["completionMode"] == "Indexed").then(|| {
+            status["completedIndexes"]
+                .as_str()
+                .and_then(|text| text.parse().ok())
+                .unwrap_or_default()
+        }),
         success_rules: rules("successPolicy").map(success_rule).collect(),
         ignored_exit_codes: (1..=255).filter(is_ignored).collect(),
     }

@@ -123,6 +123,7 @@ impl<'a> Observer<'a> {
             start_step,
             obstacle: pod.details().obstacle.clone(),
             result: pod.details().result.clone(),
+            progress: pod.details().progress.clone(),
             ..Report::new(state)
         })
     }

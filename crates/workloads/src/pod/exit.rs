@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::ContainerStateTerminated;
 use taskaction_api::text::TASKS_WORDS;
+use taskaction_items::Progress;
 use taskaction_lifecycle::{Cause, Failure, Outcome, State};
 
 use super::{
@@ -269,7 +270,7 @@ pub fn describe(pod: &Pod, container: &str) -> String {
 pub fn last_words(exit: &ContainerStateTerminated) -> String {
     let words = exit.message.as_deref().unwrap_or_default().trim();
     match words.rsplit_once('\n') {
-        _ if words.is_empty() => String::new(),
+        _ if words.is_empty() || Progress::from_message(words).is_some() => String::new(),
         Some((_, last_line)) => format!(
             "{TASKS_WORDS}{}\nIts output ended with:\n{words}",
             last_line.trim()

@@ -6,6 +6,7 @@ use std::{
 };
 
 use taskaction_api::{AWAITED_ANNOTATION, Timestamp};
+use taskaction_items::Progress;
 use taskaction_lifecycle::{Cause, Container, MemoryGrowth, Outcome, State, StopRequest, after};
 use tokio::time::Instant;
 
@@ -69,6 +70,8 @@ pub struct Details {
     /// After an exit: the containers that may have met a [`silent_kill`].
     pub may_have_been_killed: Vec<String>,
     pub result: Option<String>,
+    /// What the runner has left as its termination message, however it ended.
+    pub progress: Option<Box<Progress>>,
 }
 
 impl PodView {
@@ -82,6 +85,10 @@ impl PodView {
             Some(state) => (state, None),
             None => starting::progress(pod, grace),
         };
+        let last_words = pod
+            .primary()
+            .and_then(|primary| primary.exit()?.message.as_deref());
+        let progress = last_words.and_then(Progress::from_message).map(Box::new);
         let details = Details {
             start_step,
             obstacle: match (&state, starting::blocked(pod, grace)) {
@@ -102,7 +109,8 @@ impl PodView {
                 .filter(|status| silent_kill::is_possible(pod, &status.name))
                 .map(|status| status.name.clone())
                 .collect(),
-            result: exit.and_then(Exit::result),
+            result: exit.and_then(Exit::result).filter(|_| progress.is_none()),
+            progress,
         };
         let statuses = &pod.status.container_statuses;
         // The phase lags behind the containers. The kubelet stops native sidecars by itself.

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use taskaction_api::TaskActionStatus;
+use taskaction_items::Indexes;
 use taskaction_testbed::fake_api::FakeApi;
 use taskaction_workloads::ownership::ACTION_UID_LABEL;
 
 use super::{
-    LIMITS, Trouble,
+    LIMITS, PARALLELISM, Trouble,
     world::{JOBS, can_run},
 };
 
@@ -61,7 +62,10 @@ pub fn held_throughout(api: &FakeApi, trouble: Trouble) -> Result<(), String> {
                 let message = &object["status"]["conditions"][0]["message"];
                 return broken(&format!("pauses, though the server only throttled: {message}"));
             }
-            if end.as_deref() == Some("Completed") && !have_succeeded.contains(uid) {
+            if end.as_deref() == Some("Completed")
+                && object["spec"]["array"].is_null()
+                && !have_succeeded.contains(uid)
+            {
                 return broken("is Completed, though none of its work succeeded");
             }
         } else if resource == "pods" || resource == JOBS {
@@ -91,6 +95,59 @@ pub fn held_throughout(api: &FakeApi, trouble: Trouble) -> Result<(), String> {
             if after.is_some() && can_run(object) {
                 running.insert(uid, object);
             }
+        }
+    }
+    Ok(())
+}
+
+/// No item runs beside itself or after its success, no array exceeds its parallelism, and none claims a false success.
+pub fn held_for_items(api: &FakeApi) -> Result<(), String> {
+    let history = api.history();
+    // By the UID of each child: that of its array, and its index.
+    let mut items = BTreeMap::new();
+    let mut running = BTreeMap::new();
+    let mut have_succeeded = BTreeSet::new();
+    for (version, (resource, before, after)) in (1..).zip(&history) {
+        let Some(object) = after.as_ref().or(before.as_ref()) else {
+            continue;
+        };
+        let uid = text(object, "/metadata/uid");
+        let broken = |promise: &str| {
+            Err(format!(
+                "at version {version}, {} {promise}",
+                text(object, "/metadata/name")
+            ))
+        };
+        if let Ok(index) = text(object, "/spec/arrayPart/indexes").parse::<u32>() {
+            items.insert(uid, (text(object, "/metadata/ownerReferences/0/uid"), index));
+        }
+        let claimed: Indexes = text(object, "/status/array/succeededIndexes").parse().unwrap();
+        if claimed
+            .iter()
+            .any(|index| !have_succeeded.contains(&(uid, index)))
+        {
+            return broken("lists an item that has not succeeded");
+        }
+        if end_of(object).as_deref() == Some("Completed")
+            && object["spec"]["array"]["count"].as_u64() > Some(claimed.len().into())
+        {
+            return broken("is Completed without all its items");
+        }
+        let Some(item) = items.get(action_of(object)).filter(|_| resource == "pods") else {
+            continue;
+        };
+        running.remove(uid);
+        if before.is_none() && (have_succeeded.contains(item) || running.values().any(|other| other == item))
+        {
+            return broken("runs an item again");
+        }
+        if before.is_none() && running.values().filter(|(array, _)| *array == item.0).count() >= PARALLELISM {
+            return broken("exceeds its array's parallelism");
+        }
+        if object["status"]["phase"] == "Succeeded" {
+            have_succeeded.insert(*item);
+        } else if after.is_some() && can_run(object) {
+            running.insert(uid, *item);
         }
     }
     Ok(())

@@ -91,11 +91,16 @@ impl World {
 
     pub fn tick(&self) {
         let actions = self.api.list("taskactions");
+        let is_garbage = |object: &Value| {
+            let owner = &object["metadata"]["ownerReferences"][0]["uid"];
+            owner.is_string() && actions.iter().all(|it| it["metadata"]["uid"] != *owner)
+        };
+        for child in actions.iter().filter(|it| is_garbage(it)) {
+            super::delete(&self.api, child);
+        }
         for pod in self.api.list("pods") {
             let name = pod["metadata"]["name"].as_str().unwrap();
-            let owner = &pod["metadata"]["ownerReferences"][0]["uid"];
-            let is_garbage = owner.is_string() && actions.iter().all(|it| it["metadata"]["uid"] != *owner);
-            if is_garbage && pod["metadata"]["deletionTimestamp"].is_null() {
+            if is_garbage(&pod) && pod["metadata"]["deletionTimestamp"].is_null() {
                 self.api
                     .apply("pods", name, &json!({"metadata": {"deletionTimestamp": now()}}));
             } else if let Some(change) = self.kubelets_change(&pod) {

@@ -8,10 +8,12 @@ use taskaction_api::Timestamp;
 use taskaction_testbed::{
     cluster::Cluster,
     process::{Operator, Signal, built},
+    spec::RUNNER_IMAGE,
 };
 use tokio::time::{Instant, sleep};
 
 use crate::{
+    arrays,
     audit::Audit,
     bare::BareClient,
     load::{Kind, Load},
@@ -20,14 +22,15 @@ use crate::{
 };
 
 pub const OURS: &str = "taskaction-operator";
-const THEIRS: &str = "kube-controller-manager";
+pub const THEIRS: &str = "kube-controller-manager";
 const BURST: u32 = 1000;
 const ROUNDS: usize = 3;
 /// For the requests that follow a task's end, such as removing a finalizer.
-const SETTLE: Duration = Duration::from_secs(8);
+pub const SETTLE: Duration = Duration::from_secs(8);
 
-/// `make bench` runs these. `large` takes half an hour, and `flyte` needs Flyte, so they run only when named.
-const PARTS: [&str; 9] = [
+/// `make bench` runs these. `large` takes half an hour, `kubelet` needs a real node and `flyte` needs Flyte, so they run only when named.
+const PARTS: [&str; 10] = [
+    "arrays",
     "speed",
     "scale",
     "waiters",
@@ -53,8 +56,10 @@ pub async fn run(only: Option<&str>) -> Result<()> {
             "tenants" => tenants::run(&cluster().await?).await,
             "strangers" => scale::strangers(&cluster().await?).await,
             "takeover" => takeovers(&cluster().await?).await,
+            "arrays" => Box::pin(arrays::on_the_stand_in(&cluster().await?)).await,
+            "kubelet" => Box::pin(arrays::on_a_kubelet(&Cluster::shared().await?)).await,
             "quotas" => quotas::run().await,
-            _ => bail!("the parts are {}, large and flyte", PARTS.join(", ")),
+            _ => bail!("the parts are {}, large, kubelet and flyte", PARTS.join(", ")),
         }?;
     }
     Ok(())
@@ -69,10 +74,14 @@ pub async fn replica(cluster: &Cluster) -> Result<Operator> {
             .kubeconfig_as(&json!({"token": cluster.operator_token}))?
             .to_string(),
     )?;
-    Operator::start(&built(OURS)?, &path, &["--leader-elect"])
-        .await?
-        .ready()
-        .await
+    Operator::start(
+        &built(OURS)?,
+        &path,
+        &["--leader-elect", "--runner-image", RUNNER_IMAGE],
+    )
+    .await?
+    .ready()
+    .await
 }
 
 pub async fn leading(operator: Operator) -> Result<Operator> {

@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use taskaction_testbed::{
+    cluster::has_real_node,
     process::{built, output},
     repository,
     scenario::Scenario,
@@ -15,7 +16,8 @@ use taskaction_testbed::{
 };
 
 /// Each example, and how it should end.
-const EXAMPLES: [(&str, &str); 4] = [
+const EXAMPLES: [(&str, &str); 5] = [
+    ("sweep", "Completed"),
     ("hello", "Completed"),
     ("denied", "PermanentFailure"),
     ("survivor", "Completed"),
@@ -25,7 +27,6 @@ const EXAMPLES: [(&str, &str); 4] = [
 pub async fn run() -> Result<()> {
     println!("starting the operator, and a webhook that checks Secrets and breaks down twice");
     let scenario = Scenario::new().await?;
-    scenario.allow("patch", "taskactions").await?;
     let targets = repository("examples/values/targets.yaml");
     let _operator = scenario
         .operator(&format!(
@@ -78,10 +79,20 @@ pub async fn run() -> Result<()> {
     .await?;
 
     print!(
-        "\n$ kubectl get taskactions\n{}",
-        scenario.kubectl("get taskactions").await?
+        "\n$ kubectl get taskactions -l '!taskaction.flyte.org/array'\n{}",
+        scenario
+            .kubectl("get taskactions -l !taskaction.flyte.org/array")
+            .await?
     );
-    for arguments in ["why denied", "preview -f examples/denied.yaml"] {
+    for arguments in [
+        if has_real_node() {
+            "results sweep --sort-by loss"
+        } else {
+            "results sweep"
+        },
+        "why denied",
+        "preview -f examples/denied.yaml",
+    ] {
         let mut plugin = scenario.cluster.tool(built("kubectl-taskaction")?);
         let said = output(
             plugin

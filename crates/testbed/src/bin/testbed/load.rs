@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout};
 
 const SUBMITTERS: usize = 16;
 /// The longest silence, after which we take it that nothing more will happen.
-const LIMIT: Duration = Duration::from_mins(2);
+const LIMIT: Duration = Duration::from_mins(3);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {

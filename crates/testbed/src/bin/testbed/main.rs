@@ -1,5 +1,6 @@
 //! The programs behind `make demo`, `make soak` and `make bench`.
 
+mod arrays;
 mod audit;
 mod bare;
 mod bench;

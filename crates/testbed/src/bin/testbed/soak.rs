@@ -19,6 +19,8 @@ const ACTIONS: usize = 2000;
 const FAILING_EVERY: usize = 10;
 /// Every fifth shares a concurrency limit, which the checker holds it to.
 const LIMITED_EVERY: usize = 5;
+const ARRAY_EVERY: usize = 100;
+const ITEMS: usize = 20;
 const TROUBLE: Duration = Duration::from_secs(90);
 /// The default's two minutes of patience, in more and shorter pauses.
 const FLAGS: &str =
@@ -39,6 +41,12 @@ pub async fn run(seed: u64) -> Result<()> {
             let spec = scripted(&script).with("retries", 1).with("retryBackoff", "200ms");
             let spec = if number % LIMITED_EVERY == 0 {
                 spec.with("concurrency", json!({"key": "soak", "limit": 10}))
+            } else {
+                spec
+            };
+            let is_array = number % ARRAY_EVERY == 1;
+            let spec = if is_array {
+                spec.with("array", json!({"count": ITEMS, "parallelism": 4}))
             } else {
                 spec
             };
@@ -76,11 +84,15 @@ pub async fn run(seed: u64) -> Result<()> {
     };
     let ((), (_operator, kills)) = tokio::try_join!(submit, disturb)?;
     until("every action has ended", || {
-        scenario.checker.finished() == ACTIONS
+        scenario.checker.finished() >= ACTIONS + ACTIONS / ARRAY_EVERY * ITEMS
     })
     .await?;
     let counts = scenario.check().await?;
     print!("{:<22}{kills:>7}\n{counts}", "kills");
+    ensure!(
+        counts.actions == ACTIONS + ACTIONS / ARRAY_EVERY * ITEMS,
+        "an item had two children"
+    );
     ensure!(
         counts.failed == ACTIONS / FAILING_EVERY,
         "a passing fault killed an action"
