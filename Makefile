@@ -30,7 +30,7 @@ simulate:
 
 # `make scenarios ONLY=denial` runs the tests whose names contain that word.
 scenarios: build runner
-	$(TOOLS) && source tests/release/release.sh && need lua weed prometheus && need_promtool && need_releases && \
+	$(TOOLS) && source tests/release/release.sh && need lua weed && need_prometheus && need_releases && \
 	  need_flyte_sdk tests/flyte/requirements.txt && tests/scenarios.sh $(ONLY)
 
 # Against other projects' real programs, from PATH. `ONLY=word` picks files by name.

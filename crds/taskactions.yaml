@@ -665,6 +665,12 @@ spec:
                       description: The attempt that this workload ran, from 1.
                       format: int32
                       type: integer
+                    defaultTimeout:
+                      description: >-
+                        The operator's default timeout at its launch, which applies unless the spec has
+                        one.
+                      nullable: true
+                      type: string
                     error:
                       description: Why it did not succeed.
                       nullable: true
@@ -712,6 +718,14 @@ spec:
                     idleSince:
                       description: Since when none of its Pods has been running. The queueTimeout counts from then.
                       format: date-time
+                      nullable: true
+                      type: string
+                    image:
+                      description: The image of its primary container.
+                      nullable: true
+                      type: string
+                    imageDigest:
+                      description: The digest of that image.
                       nullable: true
                       type: string
                     launch:
@@ -841,6 +855,13 @@ spec:
                           description: The UID of the Pod without which the workload cannot go on.
                           nullable: true
                           type: string
+                        succeededInTime:
+                          description: >-
+                            The UIDs of Pods that were being deleted, and turned out to have succeeded
+                            before that.
+                          items:
+                            type: string
+                          type: array
                       type: object
                     node:
                       description: >-
@@ -858,6 +879,22 @@ spec:
                     podsStarted:
                       description: "For a workload other than a Pod: one of its Pods has been running."
                       type: boolean
+                    requests:
+                      description: What its Pod requested. For several Pods, the most that they requested at once.
+                      properties:
+                        gpus:
+                          description: GPUs of any vendor.
+                          format: int64
+                          type: integer
+                        mebibytes:
+                          description: Memory.
+                          format: int64
+                          type: integer
+                        millicores:
+                          description: Thousandths of a CPU.
+                          format: int64
+                          type: integer
+                      type: object
                     startedAt:
                       description: When it began to run.
                       format: date-time
@@ -961,6 +998,12 @@ spec:
                 x-kubernetes-list-type: map
               creating:
                 description: The workload that is being created by a call that is not safe to repeat.
+                nullable: true
+                type: string
+              defaultFailureTtl:
+                description: >-
+                  The operator's default for how long the action is kept if it fails, unless the
+                  spec has a TTL.
                 nullable: true
                 type: string
               errorState:
@@ -1113,6 +1156,24 @@ spec:
                   - verdict
                   type: object
                 type: array
+              unlistedUsage:
+                description: >-
+                  Requests times seconds, of the workloads that attemptHistory no longer lists,
+                  or of an array's children.
+                properties:
+                  gpus:
+                    description: GPUs of any vendor.
+                    format: int64
+                    type: integer
+                  mebibytes:
+                    description: Memory.
+                    format: int64
+                    type: integer
+                  millicores:
+                    description: Thousandths of a CPU.
+                    format: int64
+                    type: integer
+                type: object
               waiting:
                 description: What keeps the action from running.
                 nullable: true

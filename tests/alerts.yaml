@@ -104,3 +104,39 @@ tests:
             exp_annotations:
               summary: Over a quarter of the actions in ml are failing.
               runbook_url: docs/runbook.md#taskactionfailureratiohigh
+  - interval: 1m
+    input_series: [{series: 'taskaction_failed{action_namespace="ml",name="train",code="OOMKilled"}', values: 1x5 stale 1x5 stale}]
+    alert_rule_test:
+      - alertname: TaskActionFailed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, action_namespace: ml, name: train, code: OOMKilled}
+            exp_annotations:
+              summary: ml/train has failed with OOMKilled.
+              description: kubectl taskaction why train -n ml
+              runbook_url: docs/runbook.md#taskactionfailed
+      - {alertname: TaskActionFailed, eval_time: 16m, exp_alerts: []}
+  - interval: 1m
+    input_series: [{series: 'taskaction_unbounded_seconds{action_namespace="ml",name="train"}', values: 86000+60x30}]
+    alert_rule_test:
+      - {alertname: TaskActionUnbounded, eval_time: 5m, exp_alerts: []}
+      - alertname: TaskActionUnbounded
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, action_namespace: ml, name: train}
+            exp_annotations:
+              summary: ml/train has run or held a slot for a day, with no timeout.
+              description: kubectl taskaction why train -n ml
+              runbook_url: docs/runbook.md#taskactionunbounded
+  - interval: 1m
+    input_series:
+      - {series: 'taskaction_sink_failures_total{sink="archive"}', values: 0+2x30}
+      - {series: 'taskaction_sink_failures_total{sink="webhook"}', values: 0 3x30}
+    alert_rule_test:
+      - alertname: TaskActionSinkFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, sink: archive}
+            exp_annotations:
+              summary: Records cannot be delivered to the archive.
+              runbook_url: docs/runbook.md#taskactionsinkfailing

@@ -42,6 +42,10 @@ config:
 targets: []
 defaultTargets: []
 
+# Where the record of each action goes: see docs/record.md. Credentials come from env, envFrom or volumes.
+archive: {} # such as {url: "s3://records/prod"}
+notify: [] # such as [{url: "https://hooks.example.com/tasks", on: [failed]}]
+
 # The kinds that spec.resource may create: see docs/plugins.md. The operator is granted these.
 # Add `resource:` where the plural is not the kind in lower case with an s.
 allowedKinds:

@@ -47,15 +47,30 @@ need() {
   done
 }
 
-# conda-forge's Prometheus comes without promtool, so it is unpacked from Debian's, not installed.
-need_promtool() {
-  local folder=$tool_cache/promtool
-  command -v promtool >/dev/null && return
+# need_from_debian PROGRAM PACKAGE...: for a program that conda-forge lacks. The first package that exists is
+# unpacked, not installed.
+need_from_debian() {
+  local program=$1 folder=$tool_cache/$1 package
+  command -v "$program" >/dev/null && return
   export PATH=$PATH:$folder/usr/bin
-  [[ -x $folder/usr/bin/promtool ]] || (
+  [[ -x $folder/usr/bin/$program ]] || (
     mkdir -p "$folder" && cd "$folder" && { ((EUID != 0)) || apt-get update -qq; } &&
-      { apt-get download -qq promtool || apt-get download -qq prometheus; } && dpkg --extract ./*.deb . && rm ./*.deb
-  ) &>/dev/null || { echo "promtool is needed: it comes with Prometheus (https://prometheus.io)" >&2; return 1; }
+      for package in "${@:2}"; do apt-get download -qq "$package" && break; done && dpkg --extract ./*.deb . && rm ./*.deb &&
+      { [[ -x usr/bin/$program ]] || wrap_unpacked "$folder" "$package" "$program"; }
+  ) &>/dev/null || { echo "$program is needed: it comes from the Prometheus project (https://prometheus.io)" >&2; return 1; }
+}
+
+# wrap_unpacked FOLDER DEBIAN-NAME NAME: Debian's Alertmanager has another name, and insists on its files in /usr/share.
+wrap_unpacked() {
+  cat >"$1/usr/bin/$3" <<END
+#!/bin/sh
+exec unshare --map-root-user --mount sh -c 'mount --bind "$1/usr/share" /usr/share && exec "$1/usr/bin/$2" "\$@"' - "\$@"
+END
+  chmod +x "$1/usr/bin/$3"
+}
+
+need_prometheus() {
+  need prometheus && need_from_debian promtool promtool prometheus && need_from_debian alertmanager prometheus-alertmanager
 }
 
 # need_flyte_sdk REQUIREMENTS: sets FLYTE_SDK to a Python environment that has them.

@@ -45,7 +45,9 @@ async fn renders_lints_and_packages_with_no_cluster() -> Test {
     );
     for (value, complaint) in [
         ("replica=2", "replica"),
-        ("config.queueTimeout=1d", "queueTimeout"),
+        ("archive.url=s3://key:secret@bucket", "archive"),
+        ("notify[0].url=https://me:secret@hooks", "notify"),
+        ("config.queueTimeout=1w", "queueTimeout"),
         ("leaderElect=false", "leaderElect"),
         (
             "defaultTargets={east}",
@@ -100,6 +102,8 @@ async fn each_value_adds_its_objects_and_the_server_accepts_them() -> Test {
             "kind: PodDisruptionBudget",
             true,
         ),
+        ("archive=null,notify=null", "pods/log", false),
+        ("archive.url=s3://records", "pods/log", true),
         ("flowControl=null", "nominalConcurrencyShares: 40", true),
         ("flowControl.shares=7", "nominalConcurrencyShares: 7", true),
         ("flowControl.enabled=false", "flowcontrol.apiserver.k8s.io", false),
@@ -243,7 +247,8 @@ async fn installs_upgrades_and_keeps_the_crd_and_grants_no_more_than_it_must() -
         (operator, "get secrets -n ml", false),
         (operator, "watch secret/east -n ops", true),
         (operator, "list secrets -n ops", false),
-        (operator, "create taskactions -n ml", false),
+        (operator, "create taskactions -n default", false),
+        (operator, "get pods --subresource=log -n ml", false),
         ("view", "list taskactions -n ml", true),
         ("view", "create taskactions -n ml", false),
         ("edit", "create taskactions -n ml", true),

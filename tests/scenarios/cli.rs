@@ -25,7 +25,21 @@ pub async fn plugin(
     arguments: &[&str],
     input: &[u8],
 ) -> Result<Said> {
-    let mut command = Command::new(built("kubectl-taskaction")?);
+    said(
+        Command::new(built("kubectl-taskaction")?),
+        kubeconfig,
+        arguments,
+        input,
+    )
+    .await
+}
+
+async fn said(
+    mut command: Command,
+    kubeconfig: impl AsRef<std::ffi::OsStr>,
+    arguments: &[&str],
+    input: &[u8],
+) -> Result<Said> {
     let done = output(
         command
             .args(arguments)
@@ -47,7 +61,15 @@ pub async fn taskaction(scenario: &Scenario, code: i32, arguments: &str, input: 
         .into_iter()
         .chain(arguments.split(' '))
         .collect();
-    let said = plugin(scenario.cluster.kubeconfig(), &arguments, input.as_bytes()).await?;
+    let mut command = Command::new(built("kubectl-taskaction")?);
+    command.envs(scenario.env.clone());
+    let said = said(
+        command,
+        scenario.cluster.kubeconfig(),
+        &arguments,
+        input.as_bytes(),
+    )
+    .await?;
     anyhow::ensure!(said.code == code, "{arguments:?}: {said:?}");
     Ok(said)
 }
@@ -68,6 +90,9 @@ pub fn with_plugin(scenario: &Scenario, program: impl AsRef<std::path::Path>) ->
         std::env::var("PATH")?
     );
     let mut command = scenario.cluster.tool(program);
-    command.env("KUBECONFIG", kubeconfigs).env("PATH", path);
+    command
+        .env("KUBECONFIG", kubeconfigs)
+        .env("PATH", path)
+        .envs(scenario.env.clone());
     Ok(command)
 }

@@ -20,6 +20,7 @@ mod on_many_nodes;
 mod ownership;
 mod plugins;
 mod process;
+mod record;
 mod release;
 mod targets;
 mod team;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use taskaction_testbed::{
     process::{Signal, http_get, run},
     proxy::Fault,
+    receiver::Receiver,
     repository,
     scenario::Scenario,
     spec::{Edit, scripted},
@@ -38,7 +39,7 @@ async fn each_alert_fires_and_keeps_quiet_and_has_its_runbook_entry() -> Test {
         .as_array()
         .unwrap();
     let runbook = fs::read_to_string(repository("docs/runbook.md"))?;
-    assert_eq!(rules.len(), 6);
+    assert_eq!(rules.len(), 9);
     for rule in rules {
         let name = rule["alert"].as_str().unwrap();
         assert!(runbook.contains(&format!("## {name}\n")), "{name}");
@@ -69,10 +70,17 @@ pub struct Prometheus {
 impl Prometheus {
     /// `job` is an entry of its `scrape_configs`.
     pub async fn start(scenario: &Scenario, job: Value) -> Result<Self> {
-        let scraping = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job.with("job_name", "operator")]});
-        let address = std::net::TcpListener::bind("127.0.0.1:0")?
-            .local_addr()?
-            .to_string();
+        Self::with_config(scenario, job, json!({})).await
+    }
+
+    async fn with_config(scenario: &Scenario, job: Value, config: Value) -> Result<Self> {
+        let scraping = config
+            .with(
+                "global",
+                json!({"scrape_interval": "1s", "evaluation_interval": "1s"}),
+            )
+            .with("scrape_configs", [job.with("job_name", "operator")]);
+        let address = free_address()?;
         let mut command = Command::new("prometheus");
         command.args([
             "--config.file",
@@ -115,6 +123,58 @@ impl Prometheus {
         })
         .await
     }
+}
+
+fn free_address() -> Result<String> {
+    Ok(std::net::TcpListener::bind("127.0.0.1:0")?
+        .local_addr()?
+        .to_string())
+}
+
+#[tokio::test]
+async fn one_failure_reaches_a_receiver_through_prometheus_and_alertmanager() -> Test {
+    let (scenario, operator) = Scenario::with_operator("").await?;
+    let (receiver, address) = (Receiver::start().await?, free_address()?);
+    let routes = json!({
+        "route": {"receiver": "team", "group_by": ["alertname"], "group_wait": "0s"},
+        "receivers": [{"name": "team", "webhook_configs": [{"url": receiver.url()}]}],
+    });
+    let mut alertmanager = Command::new("alertmanager");
+    alertmanager.args([
+        "--cluster.listen-address=",
+        "--web.listen-address",
+        &address,
+        "--config.file",
+        &scenario.write("routes.yaml", &routes)?,
+    ]);
+    let _alertmanager = alertmanager
+        .arg("--storage.path")
+        .arg(scenario.file("alerts"))
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()?;
+    let alerting = json!({
+        "rule_files": [repository("charts/taskaction-operator/files/alerts.yaml")],
+        "alerting": {"alertmanagers": [{"static_configs": [{"targets": [address]}]}]},
+    });
+    let _prometheus = Prometheus::with_config(
+        &scenario,
+        json!({"static_configs": [{"targets": [operator.address]}]}),
+        alerting,
+    )
+    .await?;
+    scenario.create("nightly", &scripted("exit 1")).await?;
+    let notice: Value = serde_json::from_slice(receiver.request_with("TaskActionFailed").await?.body())?;
+    let alert = &notice["alerts"][0];
+    assert_eq!(
+        [&alert["labels"]["name"], &alert["labels"]["code"]],
+        ["nightly", "NonZeroExit"]
+    );
+    assert_eq!(
+        alert["annotations"]["description"],
+        format!("kubectl taskaction why nightly -n {}", scenario.namespace)
+    );
+    Ok(())
 }
 
 fn panels() -> Result<Vec<Value>> {
@@ -187,7 +247,12 @@ async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it()
             &scripted("exit 1").with("retries", 1).with("retryBackoff", "1h"),
         )
         .await?;
-    scenario.create("succeeds", &scripted("run 100 exit 0")).await?;
+    scenario
+        .create(
+            "succeeds",
+            &scripted("run 2000 exit 0").with("template.spec.containers.0.resources.requests.cpu", "1"),
+        )
+        .await?;
     let failures = [
         ("AdmissionDenied", scripted("run").with("template.spec.typo", 1)),
         ("InvalidSpec", scripted("run").with("primaryContainer", "absent")),
@@ -218,6 +283,9 @@ async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it()
             .await?;
     }
 
+    scenario
+        .create("array", &scripted("exit 0").with("array.count", 1))
+        .await?;
     for target in panels()?
         .iter()
         .flat_map(|panel| panel["targets"].as_array().unwrap())
@@ -229,7 +297,7 @@ async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it()
     for (title, wanted) in [
         ("Executing", "1"),
         ("Queued or Initializing", "1"),
-        ("Completed", "1"),
+        ("Completed", "2"),
         ("Failed", "6"),
         ("Leaders", "1"),
     ] {
@@ -252,7 +320,7 @@ async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it()
     assert!(
         metrics
             .lines()
-            .all(|line| line.starts_with("taskaction_namespace_") || !line.contains(&scenario.namespace))
+            .all(|line| line.contains("action_namespace=") || !line.contains(&scenario.namespace))
     );
     scenario.check().await?;
 

@@ -1,5 +1,6 @@
 //! Tests that need containers to run. They are skipped, by name, where there is no real node.
 
+mod archive;
 mod arrays;
 mod cli;
 pub mod connectors;
@@ -18,5 +19,6 @@ mod privacy;
 mod python;
 mod recipes;
 mod runner;
+mod s3;
 mod sdk;
 mod stopping;

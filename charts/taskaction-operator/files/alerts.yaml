@@ -1,6 +1,28 @@
 groups:
   - name: taskaction-operator
     rules:
+      - alert: TaskActionFailed
+        # The window bridges a change of leader, which would otherwise resolve the alert and raise it again.
+        expr: max by (action_namespace, name, code) (max_over_time(taskaction_failed[2m]))
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.action_namespace }}/{{ $labels.name }} has failed with {{ $labels.code }}."
+          description: "kubectl taskaction why {{ $labels.name }} -n {{ $labels.action_namespace }}"
+          runbook_url: docs/runbook.md#taskactionfailed
+      - alert: TaskActionUnbounded
+        expr: max by (action_namespace, name) (max_over_time(taskaction_unbounded_seconds[2m])) > 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.action_namespace }}/{{ $labels.name }} has run or held a slot for a day, with no timeout."
+          description: "kubectl taskaction why {{ $labels.name }} -n {{ $labels.action_namespace }}"
+          runbook_url: docs/runbook.md#taskactionunbounded
+      - alert: TaskActionSinkFailing
+        expr: sum by (sink) (increase(taskaction_sink_failures_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Records cannot be delivered to the {{ $labels.sink }}."
+          runbook_url: docs/runbook.md#taskactionsinkfailing
       - alert: TaskActionDenialSpike
         expr: sum by (cause) (increase(taskaction_admission_denials_total[10m])) > 10
         for: 2m

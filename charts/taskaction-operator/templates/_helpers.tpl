@@ -127,6 +127,7 @@ resources: [{{ .resource | default (printf "%ss" (lower .kind)) | quote }}]
 {{- if include "taskaction.metricsSecret" . }}{{ $_ := set $config "metricsCertDir" "/etc/taskaction-tls" }}{{ end -}}
 {{- end -}}
 {{- $_ := set $config "defaultTargets" .Values.defaultTargets -}}
+{{- range $key, $value := pick .Values "archive" "notify" }}{{ if $value }}{{ $_ := set $config $key $value }}{{ end }}{{ end -}}
 {{- if .Values.flyte.enabled -}}
 {{- $flyte := dict -}}
 {{- range $key, $value := pick .Values.flyte "namespaces" "storagePrefixes" "secrets" "eventsUrl" "cacheUrl" -}}

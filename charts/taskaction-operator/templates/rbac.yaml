@@ -7,6 +7,9 @@
 
 {{- define "taskaction.workloadRules" -}}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+{{- if .Values.archive }}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+{{- end }}
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
 {{- range include "taskaction.allowedKinds" . | fromYamlArray }}

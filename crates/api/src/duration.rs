@@ -12,9 +12,11 @@ pub const PATTERN: &str = r"^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$";
 pub struct InvalidDuration(String);
 
 /// Reads a duration as Go does, with its units in any order and each as often as wanted. It also reads
-/// spellings that the CRD does not allow but flags do, such as `2 hours` and `PT2H`.
+/// spellings that the CRD does not allow but flags do, such as `7d`, `2 hours` and `PT2H`.
 pub fn parse(text: &str) -> Result<Duration, InvalidDuration> {
-    let read = |part: &str| Duration::try_from(part.parse::<SignedDuration>().ok()?).ok();
+    let exact = |part: &str| Duration::try_from(part.parse::<SignedDuration>().ok()?).ok();
+    let read =
+        |part: &str| exact(part).or_else(|| exact(&format!("{}h", part.strip_suffix('d')?))?.checked_mul(24));
     let is_same_term = |left: &u8, right: &u8| !left.is_ascii_alphabetic() || right.is_ascii_alphabetic();
     let sum_of_terms = || {
         let mut terms = text
@@ -56,6 +58,7 @@ mod tests {
             ("500ms", 500, "500ms"),
             ("90s", 90_000, "1m30s"),
             ("1.5h", 5_400_000, "1h30m"),
+            ("1d12h", 129_600_000, "36h"),
             ("30m2h", 9_000_000, "2h30m"),
             ("1.5h30m", 7_200_000, "2h"),
             ("1s1s500ms", 2_500, "2s500ms"),
@@ -68,7 +71,16 @@ mod tests {
 
     #[test]
     fn refuses_what_is_not_a_length_of_time() {
-        for text in ["", "10", "-1s", "1d", "ten seconds", "99999999999999999999h"] {
+        for text in [
+            "",
+            "10",
+            "-1s",
+            "1w",
+            "-1d",
+            "d",
+            "ten seconds",
+            "99999999999999999999h",
+        ] {
             assert_eq!(parse(text), Err(InvalidDuration(text.to_owned())));
         }
     }

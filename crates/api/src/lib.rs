@@ -18,6 +18,7 @@ mod raw_json;
 mod spec;
 mod status;
 pub mod text;
+mod usage;
 
 pub use array::{
     ARRAY_FINALIZER, ARRAY_LABEL, ArrayPart, ArraySpec, ArrayStatus, FailedItems, MOST_ITEMS, MOST_PARALLEL,
@@ -36,6 +37,7 @@ pub use status::{
     AttemptRecord, ErrorKind, ErrorState, Incident, MemberFindings, PhaseTransition, TaskActionStatus,
     TriedTarget, Waiting,
 };
+pub use usage::Amounts;
 
 /// The start of the keys of labels that belong to the resource's API group.
 pub const GROUP_PREFIX: &str = "flyte.org/";
@@ -44,6 +46,14 @@ pub const GROUP_PREFIX: &str = "flyte.org/";
 pub const QUEUE_LABEL_PREFIX: &str = "kueue.x-k8s.io/";
 /// Makes the deletion of an action wait for workloads that the garbage collector cannot reach.
 pub const WORKLOADS_FINALIZER: &str = "taskaction.flyte.org/workloads";
+/// Keeps an action until the administrator's webhooks and archive have its record.
+pub const RECORD_FINALIZER: &str = "taskaction.flyte.org/record";
+/// The user who created the action. The chart's admission policy keeps it true.
+pub const CREATOR_ANNOTATION: &str = "taskaction.flyte.org/created-by";
+/// On a copy that `kubectl taskaction retry` has made: the name of the original.
+pub const RETRY_OF: &str = "taskaction.flyte.org/retry-of";
+/// The span, in the W3C's form, below which the action's own spans go.
+pub const TRACEPARENT_ANNOTATION: &str = "traceparent";
 /// On a Pod: names the container that has the task's log and its result. Without it, that is the first.
 pub const PRIMARY_ANNOTATION: &str = "primary_container_name";
 /// On a Pod: the containers that must all succeed, with commas between. Without it, the primary one alone decides.

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{ArrayStatus, Phase, Timestamp, condition};
+use crate::{Amounts, ArrayStatus, Phase, Timestamp, condition};
 
 /// Where the action stands.
 #[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
@@ -62,6 +62,10 @@ pub struct TaskActionStatus {
     pub targets_tried: Vec<TriedTarget>,
     /// The latest workloads, oldest first.
     pub attempt_history: Vec<AttemptRecord>,
+    /// Requests times seconds, of the workloads that attemptHistory no longer lists, or of an array's children.
+    pub unlisted_usage: Amounts,
+    /// The operator's default for how long the action is kept if it fails, unless the spec has a TTL.
+    pub default_failure_ttl: Option<String>,
     /// The memory that onOutOfMemory has given containers, by their names.
     pub raised_memory: BTreeMap<String, String>,
     /// Why the action failed.
@@ -105,6 +109,15 @@ pub struct AttemptRecord {
     pub target: String,
     /// The node of its Pod. For a workload of several Pods, that of the one which was lost.
     pub node: Option<String>,
+    /// The image of its primary container.
+    pub image: Option<String>,
+    /// The digest of that image.
+    pub image_digest: Option<String>,
+    /// What its Pod requested. For several Pods, the most that they requested at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requests: Amounts,
+    /// The operator's default timeout at its launch, which applies unless the spec has one.
+    pub default_timeout: Option<String>,
     /// When it was created.
     pub launched_at: Option<MicroTime>,
     /// When it began to run.
@@ -150,6 +163,8 @@ pub struct MemberFindings {
     pub failure: Option<Incident>,
     /// Pods that were killed, and that their controller may count as successes.
     pub killed: Vec<Incident>,
+    /// The UIDs of Pods that were being deleted, and turned out to have succeeded before that.
+    pub succeeded_in_time: Vec<String>,
     /// The nodes of its running Pods, if they are several. A node that is deleted takes its Pods with it.
     pub nodes: Vec<String>,
     /// The UID of the Pod without which the workload cannot go on.

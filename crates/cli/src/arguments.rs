@@ -5,7 +5,10 @@ mod examples;
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::NonEmptyStringValueParser};
+use kube::core::Selector;
 use taskaction_api::Concurrency;
+
+use crate::label_selector;
 
 /// See TaskActions, steer them, and know beforehand what a cluster will say.
 #[derive(Parser)]
@@ -36,6 +39,15 @@ pub struct Global {
     /// User to impersonate
     #[arg(long = "as", value_name = "USER", global = true)]
     pub impersonate: Option<String>,
+    /// The bucket of records and logs, such as s3://records [default: the installed operator's]
+    #[arg(
+        long,
+        value_name = "URL",
+        global = true,
+        env = "TASKACTION_ARCHIVE",
+        hide_env_values = true
+    )]
+    pub archive: Option<String>,
     /// Print data instead of text
     #[arg(short, long, global = true)]
     pub output: Option<Format>,
@@ -75,6 +87,9 @@ pub enum Command {
     /// Print a row for each item of an array, or for each action of a set
     #[command(after_help = examples::RESULTS)]
     Results(Results),
+    /// List finished actions from the archive, newest first
+    #[command(after_help = examples::HISTORY)]
+    History(History),
     /// Run finished actions again as new ones; of an array, only the items that have not succeeded
     #[command(after_help = examples::RETRY)]
     Retry(Retry),
@@ -166,6 +181,25 @@ pub struct Results {
     /// The column to sort by, with - before it for the greatest first [default: index]
     #[arg(long, value_name = "COLUMN", allow_hyphen_values = true)]
     pub sort_by: Option<String>,
+}
+
+#[derive(Args)]
+pub struct History {
+    /// Only those that have failed
+    #[arg(long)]
+    pub failed: bool,
+    /// Only those that ended within this time, such as 24h or 7d
+    #[arg(long, value_name = "DURATION", value_parser = taskaction_api::duration::parse)]
+    pub since: Option<Duration>,
+    /// Only those with these labels, such as team=vision
+    #[arg(short = 'l', long, value_parser = label_selector::parse)]
+    pub selector: Option<Selector>,
+    /// Print totals for each creator, or for each value of a label
+    #[arg(long, value_name = "creator|LABEL")]
+    pub by: Option<String>,
+    /// The most records to take [default: 50, or all with --since or --by]
+    #[arg(long, value_name = "COUNT")]
+    pub limit: Option<usize>,
 }
 
 #[derive(Args)]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use kube::{ResourceExt, api::ListParams};
-use taskaction_api::{ARRAY_LABEL, ArrayStatus, TaskAction};
+use taskaction_api::{ARRAY_LABEL, ArrayStatus, RETRY_OF, TaskAction};
 use taskaction_cluster::Key;
 use taskaction_items::{Indexes, Items};
 use taskaction_lifecycle::array::{add_ended_child, add_rerun};
@@ -11,7 +11,7 @@ use taskaction_translate::selected_items;
 
 use crate::{
     Error,
-    selection::{RETRY_OF, without_work},
+    selection::without_work,
     session::{Session, decode},
 };
 

@@ -35,6 +35,12 @@ impl From<taskaction_documents::Error> for Error {
     }
 }
 
+impl From<taskaction_archive::Error> for Error {
+    fn from(error: taskaction_archive::Error) -> Self {
+        Self::Cluster(error.to_string())
+    }
+}
+
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         let why = describe(&error);

@@ -1,10 +1,12 @@
 //! `logs`: prints the logs of an attempt, or follows actions.
 
+mod archived;
 mod items;
 
 use futures::future::join_all;
 use kube::ResourceExt;
-use taskaction_api::TaskAction;
+use taskaction_api::{AttemptRecord, TaskAction};
+use taskaction_lifecycle::LOCAL_TARGET;
 
 use crate::{
     Error,
@@ -15,8 +17,8 @@ use crate::{
 };
 
 pub async fn logs(session: &Session, options: &Logs) -> Result<(), Error> {
-    let actions = options.selection.some_actions(session).await?;
-    let is_set = actions.len() > 1 || options.selection.selector.is_some();
+    let (actions, records) = options.selection.actions_or_records(session).await?;
+    let is_set = actions.len() + records.len() > 1 || options.selection.selector.is_some();
     let print = async |action| match Box::pin(of_any_action(session, action, options, is_set)).await {
         // In a set, some may not have started.
         Err(Error::Input(why)) if is_set && !has_run(action) => {
@@ -25,26 +27,95 @@ pub async fn logs(session: &Session, options: &Logs) -> Result<(), Error> {
         }
         printed => printed,
     };
-    if options.follow {
-        return join_all(actions.iter().map(print)).await.into_iter().collect();
-    }
     let mut result = Ok(());
+    for record in &records {
+        let prefix = if is_set {
+            format!("[{}] ", record.name)
+        } else {
+            String::new()
+        };
+        result = first_error(
+            result,
+            archived::of_record(session, record, options, &prefix).await,
+        );
+    }
+    if options.follow {
+        return join_all(actions.iter().map(print))
+            .await
+            .into_iter()
+            .fold(result, first_error);
+    }
     for action in &actions {
-        let printed = print(action).await;
-        if let (Err(_), Err(later)) = (&result, &printed) {
-            output::note(&format!("error: {later}"));
-        }
-        result = result.and(printed);
+        result = first_error(result, print(action).await);
     }
     result
 }
 
+/// A later error is only printed.
+fn first_error(earlier: Result<(), Error>, later: Result<(), Error>) -> Result<(), Error> {
+    if let (Err(_), Err(later)) = (&earlier, &later) {
+        output::note(&format!("error: {later}"));
+    }
+    earlier.and(later)
+}
+
+fn unless_gone(workloads: &[&str]) -> Result<(), Error> {
+    match workloads {
+        [] => Ok(()),
+        _ => Err(Error::Cluster(format!(
+            "the log of {} is gone with its Pod",
+            workloads.join(" and of ")
+        ))),
+    }
+}
+
+/// Prints the logs of each workload from its Pods, or else from the archive.
+async fn of_workloads(
+    session: &Session,
+    action: &TaskAction,
+    records: &[&AttemptRecord],
+    prefix: &str,
+    part: &LogPart,
+) -> Result<(), Error> {
+    let mut result = Ok(());
+    let mut gone = Vec::new();
+    for record in records {
+        let pods = pods::of(session, action, record).await?;
+        let before = output::log_bytes();
+        let mut printed = pod_log::print(session, action, record, None, prefix, part).await;
+        let has_failed = printed.is_err() && output::log_bytes() == before;
+        let has_lost_members = record
+            .members
+            .as_ref()
+            .is_some_and(|it| it.loss.is_some() || !it.killed.is_empty());
+        if has_failed || has_lost_members {
+            let done: Vec<_> = pods
+                .iter()
+                .filter(|_| !has_failed)
+                .map(ResourceExt::name_any)
+                .collect();
+            match archived::of_workload(session, action, &record.workload, &done, part, prefix).await {
+                Some(stored) if has_failed => printed = stored,
+                Some(stored) => printed = first_error(printed, stored),
+                None if pods.is_empty() && record.target == LOCAL_TARGET && has_started(record) => {
+                    printed = Ok(());
+                    gone.push(record.workload.as_str());
+                }
+                None => {}
+            }
+        }
+        result = first_error(result, printed);
+    }
+    first_error(result, unless_gone(&gone))
+}
+
+fn has_started(record: &AttemptRecord) -> bool {
+    record.started_at.is_some() || record.pods_started
+}
+
 fn has_run(action: &TaskAction) -> bool {
     let mut records = action.status.iter().flat_map(|status| &status.attempt_history);
-    pods::has_pods(action)
-        && records
-            .next_back()
-            .is_some_and(|it| it.started_at.is_some() || it.pods_started)
+    pods::has_pods(action) && records.next_back().is_some_and(has_started)
 }
 
 async fn of_any_action(
@@ -111,5 +182,16 @@ async fn one(
             session.namespace
         ))
     })?;
-    pod_log::print(session, action, record, None, prefix, part).await
+    // An attempt has several workloads if one was lost.
+    let is_part = |it: &&AttemptRecord| {
+        it.attempt == record.attempt && (has_started(it) || it.workload == record.workload)
+    };
+    of_workloads(
+        session,
+        action,
+        &status.attempt_history.iter().filter(is_part).collect::<Vec<_>>(),
+        prefix,
+        part,
+    )
+    .await
 }

@@ -1,9 +1,10 @@
 //! `kubectl taskaction`: see TaskActions, steer them, and know beforehand what a cluster will say.
 //!
-//! Each command is one module. It talks only to the API server, as the user who runs it, and never to the
+//! Each command is one module. It talks to the API server and the archive, as the user who runs it, and never to the
 //! operator. `why` explains an action from its status. `preview` builds workloads with the controller's
 //! own code, and submits them as dry runs.
 
+mod archived;
 mod arguments;
 mod array;
 mod changes;
@@ -11,8 +12,10 @@ mod complete;
 mod convert;
 mod error;
 mod follow;
+mod history;
 mod installed;
 mod items_file;
+mod label_selector;
 mod last_lines;
 mod logs;
 mod manifests;
@@ -78,6 +81,7 @@ async fn dispatch(session: &Session, command: Command) -> Result<(), Error> {
     }
     match command {
         Command::Results(options) => results::results(session, &options).await,
+        Command::History(options) => history::history(session, &options).await,
         Command::Preview(options) => preview::preview(session, options).await,
         Command::Run(options) => run::run(session, *options).await,
         Command::Wait(options) => wait::wait(session, &options).await,

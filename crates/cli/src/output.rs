@@ -10,6 +10,9 @@ use taskaction_api::{reason, text};
 
 use crate::arguments::Format;
 
+/// A longer cell pushes the rest of its row aside.
+const WIDEST_COLUMN: usize = 80;
+
 /// The exit code when the reader has gone, as after `| head`.
 static BROKEN_PIPE_CODE: AtomicI32 = AtomicI32::new(0);
 static LOG_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -76,6 +79,26 @@ pub fn headline(before: &str, state: &str) {
         write(format!("{}\x1b[1;{colour}m{}\x1b[0m\n", clean(before), clean(state)).as_bytes());
     } else {
         line(&format!("{before}{state}"));
+    }
+}
+
+/// With no rows it prints nothing, as kubectl does.
+pub fn table<const COLUMNS: usize>(header: [&str; COLUMNS], rows: impl Iterator<Item = [String; COLUMNS]>) {
+    let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
+    let widths: [_; COLUMNS] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(WIDEST_COLUMN)
+    });
+    for row in rows.iter().filter(|_| rows.len() > 1) {
+        let cells: Vec<_> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{:width$}", cell.replace('\n', " ")))
+            .collect();
+        line(cells.join("   ").trim_end());
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use taskaction_api::{ARRAY_LABEL, TaskActionStatus, Timestamp};
 use taskaction_cluster::Collection;
 use taskaction_flyte::{FlyteTranslator, work_to_preview};
-use taskaction_lifecycle::{Action, Cause, Fault, LOCAL_TARGET, Verdict, array::NewChild};
+use taskaction_lifecycle::{Action, Cause, Fault, LOCAL_TARGET, Owner, Verdict, array::NewChild};
 use taskaction_plugin::classify_refusal;
 use taskaction_settings::Config;
 use taskaction_translate::{Array, Spec, Translators};
@@ -187,9 +187,12 @@ fn action_of(manifest: &Value) -> Action {
         created_at: Timestamp::now(),
         labels: entries("labels"),
         annotations: entries("annotations"),
-        array_name: manifest["metadata"]["labels"][ARRAY_LABEL]
+        array: manifest["metadata"]["labels"][ARRAY_LABEL]
             .as_str()
-            .map(str::to_owned),
+            .map(|name| Owner {
+                name: name.to_owned(),
+                uid: PLACEHOLDER_UID.to_owned(),
+            }),
         ..Action::default()
     }
 }

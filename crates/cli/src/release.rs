@@ -6,7 +6,7 @@ use kube::{
 };
 use serde::Deserialize;
 use serde_json::Value;
-use taskaction_api::{ARRAY_FINALIZER, TaskActionStatus, WORKLOADS_FINALIZER};
+use taskaction_api::{ARRAY_FINALIZER, RECORD_FINALIZER, TaskActionStatus, WORKLOADS_FINALIZER};
 use taskaction_cluster::{Collection, Key, RawObject, describe};
 use taskaction_workloads::ownership::{self, ACTION_UID_LABEL};
 
@@ -145,6 +145,7 @@ fn our_finalizers(object: &Value) -> Vec<(usize, &'static str)> {
         ownership::FLYTE_FINALIZER,
         WORKLOADS_FINALIZER,
         ARRAY_FINALIZER,
+        RECORD_FINALIZER,
     ];
     let ours = || {
         ours.into_iter()

@@ -2,7 +2,7 @@
 
 use kube::{ResourceExt, api::ListParams};
 use serde_json::{Value, json};
-use taskaction_api::{ARRAY_LABEL, TaskAction, text};
+use taskaction_api::{ARRAY_LABEL, RETRY_OF, TaskAction, text};
 use taskaction_flyte::is_flytes;
 
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     arguments::Retry,
     array::{self, FIRST_RUN_LABEL, Runs},
     manifests, output, overrides,
-    selection::{RETRY_OF, is_retry_of, without_work},
+    selection::{is_retry_of, without_work},
     session::{Session, decode, has_ended},
     tally::ActionState,
 };
@@ -57,7 +57,7 @@ pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
     for original in originals {
         let create = async {
             let copy = prepare(session, &original.name_any(), options).await?;
-            decode(&session.actions.create(&session.namespace, &copy).await?)
+            session.submit(copy).await
         };
         let copy = create
             .await

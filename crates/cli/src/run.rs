@@ -15,7 +15,7 @@ use crate::{
     arguments::{Container, LogPart, Run},
     follow::{Watch, follow},
     last_lines, manifests, output, schema,
-    session::{Session, decode},
+    session::Session,
     stdin,
     steer::{self, Steer},
 };
@@ -51,19 +51,12 @@ pub async fn run(session: &Session, options: Run) -> Result<(), Error> {
     // Listening starts before the first create, so that no signal leaves an action behind.
     let interrupt = options.abort_on_interrupt.then(interrupt).transpose()?;
     let mut created = Vec::new();
-    for action in &wanted {
-        match session
-            .actions
-            .create(
-                action["metadata"]["namespace"].as_str().unwrap_or_default(),
-                action,
-            )
-            .await
-        {
-            Ok(object) => created.push(decode(&object)?),
+    for action in wanted {
+        match session.submit(action).await {
+            Ok(action) => created.push(action),
             Err(error) => {
                 session.confirm(&created, "created, and keeps running");
-                return Err(error.into());
+                return Err(error);
             }
         }
     }

@@ -1,18 +1,16 @@
 //! The actions that a command is about: by name, or by label.
 
 use kube::{ResourceExt, api::ListParams};
-use taskaction_api::{RawJson, TaskAction};
+use taskaction_api::{RETRY_OF, RawJson, TaskAction};
+use taskaction_record::Record;
 
 use crate::{
-    Error,
+    Error, archived,
     arguments::Selection,
     output,
     session::{Session, decode},
     tally::ActionState,
 };
-
-/// On a copy that `retry` has made: the name of the original.
-pub const RETRY_OF: &str = "taskaction.flyte.org/retry-of";
 
 impl Selection {
     /// Every name must exist, so that a typing mistake changes nothing. Actions that are found by label come
@@ -36,6 +34,24 @@ impl Selection {
                 .await?;
         }
         Ok(actions)
+    }
+
+    /// Like [`Self::some_actions`], but a name that the cluster no longer has is looked up in the archive.
+    pub async fn actions_or_records(
+        &self,
+        session: &Session,
+    ) -> Result<(Vec<TaskAction>, Vec<Record>), Error> {
+        if self.selector.is_some() {
+            return Ok((self.some_actions(session).await?, Vec::new()));
+        }
+        let (mut actions, mut records) = (Vec::new(), Vec::new());
+        for name in &self.names {
+            match session.find(name).await? {
+                Some(action) => actions.push(action),
+                None => records.push(archived::latest_record(session, name).await?),
+            }
+        }
+        Ok((actions, records))
     }
 
     /// Like [`Self::actions`], but a selector that matches nothing is a mistake.

@@ -2,17 +2,20 @@
 
 use std::{cell::Cell, time::Duration};
 
-use kube::Client;
-use serde_json::json;
-use taskaction_api::{TaskAction, TaskActionStatus};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::{Api, Client, api::PostParams};
+use serde_json::{Value, json};
+use taskaction_api::{CREATOR_ANNOTATION, TaskAction, TaskActionStatus};
 use taskaction_cluster::{
     Collection, Connection, ConnectionOptions, Credentials, Key, Kubeconfig, RawObject, RequestMetrics,
 };
+use taskaction_settings::Config;
+use tokio::sync::OnceCell;
 
 use crate::{
     Error,
     arguments::{Format, Global},
-    output,
+    installed, output,
 };
 
 pub struct Session {
@@ -25,6 +28,9 @@ pub struct Session {
     pub format: Option<Format>,
     /// How many of the selected actions could not be decoded. The command goes on without them, and then fails.
     pub undecodable: Cell<usize>,
+    pub archive_url: Option<String>,
+    settings: OnceCell<Result<Config, String>>,
+    caller: OnceCell<Option<String>>,
 }
 
 impl Session {
@@ -34,6 +40,7 @@ impl Session {
             context,
             kubeconfig,
             impersonate,
+            archive,
             output,
         }: Global,
     ) -> Self {
@@ -62,28 +69,70 @@ impl Session {
             namespace: namespace.or(usual).unwrap_or("default".to_owned()),
             format: output,
             undecodable: Cell::new(0),
+            archive_url: archive,
+            settings: OnceCell::new(),
+            caller: OnceCell::new(),
         }
     }
 
-    /// Takes `taskaction/NAME` too, as `kubectl get -o name` prints it.
-    pub async fn action(&self, name: &str) -> Result<TaskAction, Error> {
-        let name = match name.split_once('/') {
-            None => name,
-            Some((kind, name)) if is_our_kind(kind) && !name.is_empty() && !name.contains('/') => name,
-            Some(_) => {
-                return Err(Error::Input(format!(
-                    "\"{name}\" is not the name of a TaskAction; a namespace is given with -n"
-                )));
-            }
+    /// Those of the operator that serves the namespace, or why they are not known.
+    pub async fn settings(&self) -> Result<&Config, &String> {
+        let find = async || {
+            installed::settings(&self.client, &self.namespace, &[])
+                .await
+                .map(|(_, config)| config)
         };
-        let found = self.actions.get(&Key::new(&self.namespace, name)).await?;
-        let found = found.ok_or_else(|| {
-            Error::Input(format!(
-                "there is no TaskAction \"{name}\" in namespace {}",
-                self.namespace
-            ))
-        })?;
-        decode(&found)
+        self.settings.get_or_init(find).await.as_ref()
+    }
+
+    /// The user's name, as the API server knows it.
+    pub async fn caller(&self) -> Option<&String> {
+        let ask = async || {
+            let review = Api::all(self.client.clone())
+                .create(&PostParams::default(), &SelfSubjectReview::default())
+                .await;
+            review.ok()?.status?.user_info?.username
+        };
+        self.caller.get_or_init(ask).await.as_ref()
+    }
+
+    /// Creates an action in the caller's name.
+    pub async fn submit(&self, mut action: Value) -> Result<TaskAction, Error> {
+        let metadata = &mut action["metadata"];
+        let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();
+        annotations.remove(CREATOR_ANNOTATION);
+        annotations.extend(
+            self.caller()
+                .await
+                .map(|name| (CREATOR_ANNOTATION.to_owned(), json!(name))),
+        );
+        metadata["annotations"] = annotations.into();
+        let namespace = action["metadata"]["namespace"]
+            .as_str()
+            .unwrap_or(&self.namespace);
+        decode(&self.actions.create(namespace, &action).await?)
+    }
+
+    pub async fn action(&self, name: &str) -> Result<TaskAction, Error> {
+        self.find(name)
+            .await?
+            .ok_or_else(|| Error::Input(self.absence_of(name)))
+    }
+
+    pub async fn find(&self, name: &str) -> Result<Option<TaskAction>, Error> {
+        let found = self
+            .actions
+            .get(&Key::new(&self.namespace, bare_name(name)?))
+            .await?;
+        found.as_ref().map(decode).transpose()
+    }
+
+    pub fn absence_of(&self, name: &str) -> String {
+        format!(
+            "there is no TaskAction \"{}\" in namespace {}",
+            bare_name(name).unwrap_or(name),
+            self.namespace
+        )
     }
 
     /// Prints the actions if data was asked for, else kubectl's usual line for each.
@@ -97,6 +146,17 @@ impl Session {
                 }
             }
         }
+    }
+}
+
+/// Takes `taskaction/NAME` too, as `kubectl get -o name` prints it.
+pub fn bare_name(name: &str) -> Result<&str, Error> {
+    match name.split_once('/') {
+        None => Ok(name),
+        Some((kind, name)) if is_our_kind(kind) && !name.is_empty() && !name.contains('/') => Ok(name),
+        Some(_) => Err(Error::Input(format!(
+            "\"{name}\" is not the name of a TaskAction; a namespace is given with -n"
+        ))),
     }
 }
 

@@ -1,11 +1,9 @@
 //! `signal`: answers a condition action.
 
-use k8s_openapi::{
-    ByteString, api::authentication::v1::SelfSubjectReview, apimachinery::pkg::apis::meta::v1::Time,
-};
+use k8s_openapi::{ByteString, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{
     Api, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
+    api::{Patch, PatchParams},
 };
 use serde_json::json;
 use taskaction_api::{TaskAction, Timestamp};
@@ -16,10 +14,7 @@ use crate::{
 };
 
 pub async fn signal(session: &Session, name: &str, value: &str) -> Result<(), Error> {
-    let review = Api::all(session.client.clone())
-        .create(&PostParams::default(), &SelfSubjectReview::default())
-        .await;
-    let caller = review.ok().and_then(|review| review.status?.user_info?.username);
+    let caller = session.caller().await;
     let actions = Api::<TaskAction>::namespaced(session.client.clone(), &session.namespace);
     let mut tries_left = 3;
     loop {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, pin::pin, time::Duration};
 use futures::TryStreamExt;
 use kube::ResourceExt;
 use serde_json::json;
-use taskaction_api::{TaskAction, Timestamp};
+use taskaction_api::{TaskAction, Timestamp, duration};
 use taskaction_lifecycle::after;
 use tokio::time::timeout;
 
@@ -92,7 +92,12 @@ pub async fn wait(session: &Session, options: &Wait) -> Result<(), Error> {
 /// Whether an action that was created with the oldest of these, and ended at once, could be gone by now.
 fn may_have_expired(actions: &[TaskAction], now: Timestamp) -> bool {
     let oldest = actions.iter().filter_map(ResourceExt::creation_timestamp).min();
-    let shortest = actions.iter().filter_map(|action| action.spec.ttl()).min();
+    let default =
+        |action: &TaskAction| duration::parse(action.status.as_ref()?.default_failure_ttl.as_ref()?).ok();
+    let shortest = actions
+        .iter()
+        .filter_map(|action| action.spec.ttl().or_else(|| default(action)))
+        .min();
     oldest
         .zip(shortest)
         .is_some_and(|(created, ttl)| after(created.0, ttl) <= now)

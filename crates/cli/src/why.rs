@@ -2,6 +2,7 @@
 
 mod account;
 mod advice;
+mod archived;
 mod groups;
 mod lines;
 mod refusals;
@@ -13,11 +14,11 @@ use kube::{Api, ResourceExt, api::ListParams};
 use serde_json::json;
 use taskaction_api::{AWAITED_ANNOTATION, TaskAction, Timestamp};
 
+pub use self::{account::span, groups::many, refusals::Refusals};
 use self::{
     account::{Account, Findings},
     lines::Lines,
 };
-pub use self::{groups::many, refusals::Refusals};
 use crate::{Error, arguments::Selection, array::Runs, last_lines, output, pods, session::Session};
 
 /// A running operator acts on a change within this time.
@@ -28,7 +29,7 @@ const EVENTS_SHOWN: usize = 5;
 const PODS_ASKED_ABOUT: usize = 3;
 
 pub async fn named(session: &Session, selection: &Selection) -> Result<(), Error> {
-    let actions = selection.actions(session).await?;
+    let (actions, records) = selection.actions_or_records(session).await?;
     let refusals = Refusals::list(session, &session.namespace).await;
     let lines = Lines::of(session, &actions).await;
     let mut accounts = Vec::new();
@@ -52,14 +53,17 @@ pub async fn named(session: &Session, selection: &Selection) -> Result<(), Error
         };
         accounts.push(Account::of(action, &findings, Timestamp::now()));
     }
-    match (session.format, accounts.as_slice()) {
-        (Some(format), [account]) => output::data(format, &json!(account)),
-        (Some(format), _) => output::data(format, &json!({"actions": accounts})),
-        (None, _) => {
+    match (session.format, accounts.as_slice(), records.as_slice()) {
+        (Some(format), [account], []) => output::data(format, &json!(account)),
+        (Some(format), [], [record]) => output::data(format, &json!(record)),
+        (Some(format), _, []) => output::data(format, &json!({"actions": accounts})),
+        (Some(format), ..) => output::data(format, &json!({"actions": accounts, "records": records})),
+        (None, ..) => {
             for account in accounts {
                 output::headline(&format!("{}: ", account.name), &account.state);
                 account.lines().iter().for_each(|line| output::line(line));
             }
+            records.iter().for_each(archived::print);
         }
     }
     Ok(())

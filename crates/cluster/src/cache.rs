@@ -72,7 +72,7 @@ struct Watch {
 }
 
 type Decoder<T> = dyn Fn(&RawObject) -> T + Send + Sync;
-type Listener<T> = dyn Fn(&Key, &T) + Send + Sync;
+type Listener<T> = dyn Fn(&Key, &Arc<T>) + Send + Sync;
 
 struct Contents<T> {
     store: Mutex<Store<T>>,
@@ -88,7 +88,7 @@ impl<T: Cached> Cache<T> {
         collection: &Collection,
         options: &CacheOptions,
         decode: impl Fn(&RawObject) -> T + Send + Sync + 'static,
-        on_change: impl Fn(&Key, &T) + Send + Sync + 'static,
+        on_change: impl Fn(&Key, &Arc<T>) + Send + Sync + 'static,
     ) -> Self {
         let contents = Arc::new(Contents {
             store: Mutex::default(),

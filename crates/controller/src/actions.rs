@@ -36,7 +36,7 @@ impl Actions {
         let compact =
             move |object: &_| CachedAction::compact(object, &for_cache.read().translators, &finalizers);
         let to_wake = queue.clone();
-        let wake = move |key: &Key, action: &CachedAction| {
+        let wake = move |key: &Key, action: &Arc<CachedAction>| {
             if action.is_large {
                 to_wake.add_large(key);
             } else {

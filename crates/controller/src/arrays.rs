@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
-use taskaction_api::Phase;
+use taskaction_api::{Amounts, Phase};
 use taskaction_cluster::Key;
 use taskaction_lifecycle::{
     Action, Cause, Fault, Report, Run, State, Verdict,
@@ -60,9 +60,9 @@ impl ArrayPlugin {
     async fn advance(&self, array: &Action, run: &Run) -> Result<Report, Fault> {
         let plan = self.plans.of(array, &self.actions).await;
         let active = self.active_children(array);
-        let report = |items, stage, recheck_after| Report {
+        let report = |found, recheck_after| Report {
             recheck_after,
-            ..Report::new(State::Array(Box::new(ArrayReport { items, stage })))
+            ..Report::new(State::Array(Box::new(found)))
         };
         let plan = match plan {
             Ok(plan) => plan,
@@ -72,9 +72,13 @@ impl ArrayPlugin {
                 } else {
                     ArrayStage::UnderWay
                 };
+                let items = run.items.as_deref().cloned().unwrap_or_default();
                 return Ok(report(
-                    run.items.as_deref().cloned().unwrap_or_default(),
-                    stage,
+                    ArrayReport {
+                        items,
+                        new_usage: Amounts::default(),
+                        stage,
+                    },
                     Some(AFTER_A_REFUSAL),
                 ));
             }
@@ -98,7 +102,7 @@ impl ArrayPlugin {
                 found.stage = ArrayStage::Refused(refusal);
             }
         }
-        Ok(report(found.items, found.stage, recheck_after))
+        Ok(report(found, recheck_after))
     }
 
     fn active_children(&self, array: &Action) -> Vec<ActiveChild> {

@@ -13,11 +13,11 @@ use serde_json::{
 };
 use smol_str::SmolStr;
 use taskaction_api::{
-    ArraySpec, GROUP_PREFIX, KINDS_OF_WORK, Phase, QUEUE_LABEL_PREFIX, TaskActionStatus, Timestamp,
-    condition, is_spec_field, text,
+    ArraySpec, GROUP_PREFIX, KINDS_OF_WORK, Phase, QUEUE_LABEL_PREFIX, RECORD_FINALIZER, RETRY_OF,
+    TRACEPARENT_ANNOTATION, TaskActionStatus, Timestamp, condition, is_spec_field, reason, text,
 };
 use taskaction_cluster::{Cached, Key, RawObject};
-use taskaction_lifecycle::{Action, Cause};
+use taskaction_lifecycle::{Action, Cause, Owner};
 use taskaction_plugin::Work;
 use taskaction_translate::{Spec, Translators};
 
@@ -28,8 +28,10 @@ const LARGE_SPEC: usize = 256 << 10;
 /// An outline has only fields up to this size, and `onExitCodes` and `arrayPart`, which the CRD bounds. That includes all
 /// that can be edited.
 const FIELD_LIMIT: usize = 1200;
+const VALUE_LIMIT: usize = 256;
 const FINALIZER_LIMIT: usize = 8;
 const LABEL_LIMIT: usize = 64;
+const READ_ANNOTATIONS: [&str; 2] = [RETRY_OF, TRACEPARENT_ANNOTATION];
 
 #[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct CachedAction {
@@ -47,6 +49,8 @@ pub struct CachedAction {
     pub has_concurrency: bool,
     pub is_large: bool,
     pub is_array: bool,
+    /// Its spec has a timeout or a deadline, in a field of ours.
+    pub has_time_limit: bool,
     is_translated: bool,
     name_limit: Option<usize>,
     /// Absent for most plain actions, which keeps the cache small.
@@ -89,6 +93,10 @@ pub struct Summary {
     pub waiting: Option<(Cause, Timestamp)>,
     pub system_failures: i32,
     pub is_degraded: bool,
+    /// Unless it was aborted.
+    pub has_failed: bool,
+    /// In seconds since the epoch: when it ended, or else since when its workload has run or held a slot.
+    pub since: Option<i64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -118,7 +126,8 @@ struct ObjectMeta<'a> {
 impl Cached for CachedAction {
     fn owner(&self) -> Option<&Key> {
         // An array can have so many finished children that it must find those by name.
-        let is_done = self.first_index().is_some() && self.has_ended() && !self.is_deleted();
+        let is_done =
+            self.first_index().is_some() && self.has_ended() && !self.is_deleted() && !self.awaits_sinks();
         self.parent().filter(|_| !is_done).map(|(key, _)| key)
     }
 }
@@ -158,10 +167,11 @@ impl CachedAction {
                 first_index: None,
             })
         } else {
-            let labels = labels_with(&[QUEUE_LABEL_PREFIX], labels);
-            (&*labels != "{}" || first_index.is_some()).then(|| Metadata {
+            let labels = entries_with(&[QUEUE_LABEL_PREFIX], labels);
+            let annotations = entries_with(&READ_ANNOTATIONS, annotations);
+            (&*labels != "{}" || &*annotations != "{}" || first_index.is_some()).then(|| Metadata {
                 labels,
-                annotations: "{}".into(),
+                annotations,
                 parent: parent.filter(|_| first_index.is_some()),
                 first_index,
             })
@@ -182,6 +192,7 @@ impl CachedAction {
             // A child may have its limit from an edit of its array.
             has_concurrency: decoded_spec.fields.concurrency.is_some()
                 || decoded_status.as_ref().is_some_and(|it| it.admitted),
+            has_time_limit: decoded_spec.fields.timeout.is_some() || decoded_spec.fields.deadline.is_some(),
             is_array: decoded_spec.fields.array.is_some(),
             is_large: spec.len() > LARGE_SPEC,
             is_translated,
@@ -236,8 +247,8 @@ impl CachedAction {
         }
         // A sink reads only the labels of our API group once the action has ended.
         if let Some(metadata) = action.metadata.as_mut().filter(|_| is_oversize) {
-            metadata.labels = labels_with(&[GROUP_PREFIX, QUEUE_LABEL_PREFIX], &metadata.labels);
-            metadata.annotations = "{}".into();
+            metadata.labels = entries_with(&[GROUP_PREFIX, QUEUE_LABEL_PREFIX], &metadata.labels);
+            metadata.annotations = entries_with(&READ_ANNOTATIONS, &metadata.annotations);
         }
         // No decision follows from a final status, so its long messages are of no more use to us.
         let has_job = |status: &TaskActionStatus| status.attempt_history.iter().any(|it| it.handle.is_some());
@@ -266,7 +277,10 @@ impl CachedAction {
             annotations: entries(self.metadata.as_ref().map(|it| &*it.annotations)),
             is_translated: self.is_translated,
             name_limit: self.name_limit,
-            array_name: self.array().map(|key| key.name.to_string()),
+            array: self.first_index().and(self.parent()).map(|(key, uid)| Owner {
+                name: key.name.to_string(),
+                uid: uid.clone(),
+            }),
             ..Action::default()
         }
     }
@@ -307,6 +321,22 @@ impl CachedAction {
             .is_some_and(|summary| summary.phase.is_none())
     }
 
+    pub fn awaits_sinks(&self) -> bool {
+        self.finalizers.iter().any(|name| name == RECORD_FINALIZER)
+    }
+
+    /// The name of the action that this one runs again.
+    pub fn retry_of(&self) -> Option<String> {
+        let annotations = self
+            .metadata
+            .as_ref()
+            .map(|it| &*it.annotations)
+            .filter(|it| it.contains(RETRY_OF))?;
+        serde_json::from_str::<BTreeMap<String, String>>(annotations)
+            .ok()?
+            .remove(RETRY_OF)
+    }
+
     pub fn is_deleted(&self) -> bool {
         self.deleted_at.is_some()
     }
@@ -323,7 +353,24 @@ impl CachedAction {
 
 impl Summary {
     fn of(status: &TaskActionStatus) -> Self {
+        let current = status
+            .attempt_history
+            .last()
+            .filter(|it| it.finished_at.is_none() && !it.suspended);
+        let busy_since = current.and_then(|it| {
+            if status.admitted {
+                &it.launched_at
+            } else {
+                &it.started_at
+            }
+            .as_ref()
+        });
         Self {
+            has_failed: status.error_state.is_some() && status.reason() != reason::ABORTED,
+            since: status
+                .finished_at()
+                .or(busy_since.map(|time| time.0))
+                .map(Timestamp::as_second),
             phase: status.active_phase(),
             waiting: status
                 .waiting
@@ -346,11 +393,11 @@ fn outline(spec: &str, array: Option<&ArraySpec>) -> Box<str> {
     serde_json::to_string(&fields).unwrap_or_default().into()
 }
 
-fn labels_with(prefixes: &[&str], labels: &str) -> Box<str> {
+fn entries_with(prefixes: &[&str], labels: &str) -> Box<str> {
     let all: BTreeMap<String, String> = serde_json::from_str(labels).unwrap_or_default();
-    let kept = all
-        .iter()
-        .filter(|(key, _)| prefixes.iter().any(|prefix| key.starts_with(prefix)));
+    let kept = all.iter().filter(|(key, value)| {
+        value.len() <= VALUE_LIMIT && prefixes.iter().any(|prefix| key.starts_with(prefix))
+    });
     serde_json::to_string(&kept.take(LABEL_LIMIT).collect::<BTreeMap<_, _>>())
         .unwrap_or_default()
         .into()

@@ -1,5 +1,7 @@
 //! The gauges, which are counted from the caches at each scrape.
 
+mod named;
+
 use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
@@ -30,6 +32,7 @@ pub fn count(reconciler: &Reconciler) -> Registry {
     }
     register_actions(reconciler, r);
     register_items(reconciler, r);
+    named::register(reconciler, r);
     let depth = reconciler.queue.depth()
         + reconciler
             .admission
@@ -114,6 +117,12 @@ fn register_actions(
         if action.array().is_some() {
             continue;
         }
+        // An array shows a wait only while none of its items runs.
+        let phase = if action.is_array && status.waiting.is_some() {
+            Phase::Queued
+        } else {
+            phase
+        };
         let namespace = metrics.namespaces.label_for(&key.namespace);
         let in_namespace =
             |name, value: &str| [(NAMESPACE_LABEL, namespace.to_string()), (name, value.to_owned())];

@@ -15,8 +15,9 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 use smol_str::SmolStr;
-use taskaction_api::ArrayStatus;
+use taskaction_api::{Amounts, ArrayStatus};
 use taskaction_cluster::RequestMetrics;
+use taskaction_record::Usage;
 
 pub(crate) use self::namespaces::LABEL as NAMESPACE_LABEL;
 use self::{counters::Counters, namespaces::Namespaces};
@@ -40,6 +41,9 @@ pub struct Metrics {
     items_finished: By<1, Counter>,
     pub(crate) namespaces: Namespaces,
     namespace_finished: CountersBy<3, String>,
+    /// CPU, memory and GPUs.
+    requested: [Counters<[(&'static str, String); 1], f64>; 3],
+    sink_failures: CountersBy<1>,
     pub(crate) denials: CountersBy<1>,
     pub(crate) system_failures: CountersBy<2>,
     pub(crate) failovers: CountersBy<2, String>,
@@ -68,6 +72,18 @@ impl Metrics {
                 r,
                 "namespace_finished",
                 "Actions that ended, by namespace",
+            ),
+            requested: [("cpu", "CPUs"), ("memory_gib", "GiB of memory"), ("gpu", "GPUs")].map(
+                |(name, what)| {
+                    let help =
+                        format!("{what} that finished attempts requested, times the seconds that they ran");
+                    Counters::register(r, &format!("requested_{name}_seconds"), &help)
+                },
+            ),
+            sink_failures: Counters::register(
+                r,
+                "sink_failures",
+                "Failed tries to deliver a record or a log",
             ),
             denials: Counters::register(
                 r,
@@ -133,6 +149,25 @@ impl Metrics {
             .count(self.namespaces.series(namespace, status, reason));
     }
 
+    pub(crate) fn count_usage(&self, namespace: &SmolStr, amounts: Amounts) {
+        if amounts == Amounts::default() {
+            return;
+        }
+        let usage = Usage::from(amounts);
+        let label = self.namespaces.label_for(namespace);
+        for (counters, amount) in
+            self.requested
+                .iter()
+                .zip([usage.cpu_seconds, usage.memory_gib_seconds, usage.gpu_seconds])
+        {
+            counters.add([(NAMESPACE_LABEL, label.to_string())], amount);
+        }
+    }
+
+    pub fn count_sink_failure(&self, sink: &'static str) {
+        self.sink_failures.count([("sink", sink)]);
+    }
+
     pub(crate) fn count_items(&self, old: Option<&ArrayStatus>, new: Option<&ArrayStatus>) {
         let [old, new] = [old, new].map(|items| items.map_or([0, 0], |it| [it.succeeded, it.failed]));
         for ((outcome, old), new) in ["succeeded", "failed"].into_iter().zip(old).zip(new) {
@@ -147,13 +182,24 @@ impl Metrics {
         [&self.finished, &self.system_failures]
             .into_iter()
             .for_each(Counters::before_scrape);
-        [&self.denials, &self.retries, &self.cleanup_failures]
-            .into_iter()
-            .for_each(Counters::before_scrape);
+        [
+            &self.denials,
+            &self.retries,
+            &self.cleanup_failures,
+            &self.sink_failures,
+        ]
+        .into_iter()
+        .for_each(Counters::before_scrape);
         self.failovers.before_scrape();
+        self.requested.iter().for_each(Counters::before_scrape);
         self.namespace_finished.before_scrape();
-        for series in self.namespaces.free_idle() {
-            self.namespace_finished.remove(&series);
+        for (namespace, all_series) in self.namespaces.free_idle() {
+            for series in all_series {
+                self.namespace_finished.remove(&series);
+            }
+            for counters in &self.requested {
+                counters.remove(&[(NAMESPACE_LABEL, namespace.to_string())]);
+            }
         }
         let is_leader = gauges.is_some();
         let mut gauges = gauges.unwrap_or_else(|| Registry::with_prefix(PREFIX));

@@ -2,10 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use taskaction_api::{ArrayPart, Concurrency, ExitCodeRule, Key, TaskActionSpec, Timestamp};
+use taskaction_api::{
+    ArrayPart, Concurrency, ExitCodeRule, Key, TRACEPARENT_ANNOTATION, TaskActionSpec, Timestamp,
+};
 use taskaction_items::Indexes;
 
-use crate::{Fault, Limits, MemoryGrowth, Rank, TargetChoice};
+use crate::{Fault, Limits, MemoryGrowth, Rank, TargetChoice, trace::Span};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub name: String,
+    pub uid: String,
+}
 
 /// A TaskAction without its status and its work.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,7 +29,7 @@ pub struct Action {
     pub finalizers: Vec<String>,
     /// Unless it is translated, only its labels for Kueue.
     pub labels: BTreeMap<String, String>,
-    /// Empty unless it is translated.
+    /// Unless it is translated, only those that the operator reads.
     pub annotations: BTreeMap<String, String>,
     /// Another system wrote its spec, in a form of its own.
     pub is_translated: bool,
@@ -48,8 +56,12 @@ pub struct Action {
     pub is_array: bool,
     /// Present for a child of an array.
     pub part: Option<ArrayPart>,
-    /// The name of that array.
-    pub array_name: Option<String>,
+    /// The span of that array, which stands for its children.
+    pub array_span: Option<Span>,
+    /// That array.
+    pub array: Option<Owner>,
+    /// It only waits, so no default timeout applies.
+    pub is_sleep: bool,
     /// Its array's parallelism has been lowered, and leaves no room for it now.
     pub is_beyond_parallelism: bool,
 }
@@ -71,6 +83,7 @@ impl Action {
             ignored_field: invalid_limit.or(growth.clone().err()),
             memory_growth: growth.unwrap_or_default(),
             is_array: spec.array.is_some(),
+            is_sleep: spec.sleep.is_some(),
             part: spec.array_part.clone(),
             ..self
         }
@@ -103,6 +116,20 @@ impl Action {
             .as_ref()
             .filter(|part| part.uses_runner)
             .map(|part| &part.indexes)
+    }
+
+    /// The span of the whole action.
+    pub fn span(&self) -> Span {
+        let parent = self
+            .annotations
+            .get(TRACEPARENT_ANNOTATION)
+            .and_then(|text| Span::parse(text));
+        Span::of_action(&self.uid, parent)
+    }
+
+    /// Whether the operator's default TTLs apply. Flyte deletes its own actions, and an array its children.
+    pub fn takes_default_ttl(&self) -> bool {
+        self.limits.ttl.is_none() && !self.is_translated && self.array.is_none()
     }
 
     pub fn key(&self) -> Key {

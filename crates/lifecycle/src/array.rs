@@ -8,13 +8,13 @@ mod ledger;
 
 use std::ops::Range;
 
-use taskaction_api::{ArrayStatus, ErrorKind, FailedItems, Phase, TaskActionStatus, text};
+use taskaction_api::{Amounts, ArrayStatus, ErrorKind, FailedItems, Phase, TaskActionStatus, text};
 use taskaction_items::Indexes;
 
 pub(crate) use self::ledger::{
     add_failures, add_successes, failure_of_the_whole, is_too_scattered, too_scattered,
 };
-use crate::{Cause, Failure, Fault, code, name::stable_hash};
+use crate::{Cause, Failure, Fault, code, name::stable_hash, transition::SUSPENDED};
 
 /// An array whose earlier items have run gives up when this many Pods in a row have failed in the same way without running.
 const HOPELESS_PODS: u32 = 10;
@@ -90,6 +90,8 @@ pub struct Steering {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ArrayReport {
     pub items: ArrayStatus,
+    /// That of the children which have ended since the stored status.
+    pub new_usage: Amounts,
     pub stage: ArrayStage,
 }
 
@@ -128,6 +130,7 @@ pub fn advance(
     let room = steering.parallelism.saturating_sub(active.len());
     let mut new_children = Vec::new();
     let mut gave_up = None;
+    let mut new_usage = Amounts::default();
     let mut next = unfinished.first();
     while let Some(index) = next.filter(|_| gave_up.is_none()) {
         let part = parts.around(index);
@@ -139,6 +142,10 @@ pub fn advance(
             }) => {
                 let open = items.unfinished(&indexes);
                 gave_up = take_in(&mut items, &open, &status, is_deleted, parts.items_per_pod);
+                // A deleted child is seen until it is gone, and must count only once.
+                if items.unfinished(&indexes) != open {
+                    new_usage = new_usage + status.usage(None);
+                }
             }
             None if new_children.len() < room => {
                 new_children.push(NewChild {
@@ -155,7 +162,14 @@ pub fn advance(
     if matches!(stage, ArrayStage::Ended(_)) {
         new_children.clear();
     }
-    (ArrayReport { items, stage }, new_children)
+    (
+        ArrayReport {
+            items,
+            new_usage,
+            stage,
+        },
+        new_children,
+    )
 }
 
 /// Whether an array's stored status has all that this child of it has finished, so that the child may go.
@@ -285,8 +299,9 @@ fn stage(
     let waiting = active
         .iter()
         .filter_map(|child| Some((child.first_index, child.waiting.as_ref()?)));
-    // Until they have heard of a resume, the children still say that they are suspended.
-    let waiting = waiting.filter(|(_, (_, message))| message != crate::transition::SUSPENDED);
+    // These two waits are the array's own doing, and children show them until they have heard that it is over.
+    let waiting =
+        waiting.filter(|(_, (cause, message))| message != SUSPENDED && *cause != Cause::Parallelism);
     match waiting.min_by_key(|(index, _)| *index) {
         Some((index, (cause, message))) if items.running == 0 => {
             ArrayStage::Waiting(*cause, format!("item {index}: {message}"))

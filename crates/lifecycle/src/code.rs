@@ -59,7 +59,7 @@ pub const OF_THE_OPERATOR: &[&str] = &[
 ];
 
 /// A code that has been read back from a status, as [`crate::Failure::code`] has it.
-pub(crate) fn named(code: &str) -> Cow<'static, str> {
+pub fn named(code: &str) -> Cow<'static, str> {
     let known = OF_THE_OPERATOR
         .iter()
         .chain(&OF_TASKS)

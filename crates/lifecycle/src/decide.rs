@@ -169,13 +169,20 @@ fn refresh_final_status(snapshot: &Snapshot) -> Option<Effect> {
     })))
 }
 
-/// When a finished action has outlived its `ttlSecondsAfterFinished`.
+/// When a finished action has outlived its `ttlSecondsAfterFinished`, or the operator's default.
 fn expiry(snapshot: &Snapshot, status: Option<&TaskActionStatus>) -> Option<Timestamp> {
     let action = snapshot
         .action
         .as_ref()
         .filter(|it| it.deleted_at.is_none() && !snapshot.memory.needs_live_read)?;
-    let ttl = action.limits.ttl?;
+    let default = match status?.error_state {
+        Some(_) => snapshot.policy.ttl_after_failure,
+        None => snapshot.policy.ttl_after_success,
+    };
+    let ttl = action
+        .limits
+        .ttl
+        .or(default.filter(|_| action.takes_default_ttl()))?;
     // The end is stored in whole seconds: round up, so that the record is never kept too briefly.
     let rounding = if ttl.is_zero() {
         Duration::ZERO

@@ -37,11 +37,12 @@ mod status;
 pub mod stop;
 #[cfg(test)]
 mod tests;
+pub mod trace;
 mod transition;
 mod verdict;
 mod workload;
 
-pub use action::Action;
+pub use action::{Action, Owner};
 pub use cause::{Cause, CauseClass};
 pub use decide::decide;
 pub use failure::Failure;
@@ -51,7 +52,7 @@ pub use name::{fingerprint, is_workload_name};
 pub use plan::{Cleanup, Effect, Plan, Question, StatusWrite};
 pub use policy::{Backoff, LOCAL_TARGET, Policy, TargetChoice, after};
 pub use rank::Rank;
-pub use report::{Observation, Outcome, Report, State, StopRequest};
+pub use report::{Image, Observation, Outcome, Report, State, StopRequest};
 pub use run::{Interruption, Run, Stage, current_run};
 pub use snapshot::{Draft, Memory, Progress, Snapshot};
 pub use status::{abridged, is_accepted};

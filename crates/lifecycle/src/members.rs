@@ -91,6 +91,9 @@ pub struct Member {
     pub looks_successful: bool,
     /// Its node has stopped answering.
     pub is_out_of_reach: bool,
+    /// It is lost, but its phase will never say so, so its controller will not replace it.
+    pub is_stranded: bool,
+    pub is_deleting: bool,
     /// See [`Report::start_step`].
     pub start_step: Option<Cause>,
     pub primary: Option<Primary>,
@@ -111,6 +114,8 @@ impl Member {
             has_run: matches!(state, State::Ended { .. } | State::Running { .. }),
             looks_successful: is_a_success(&state),
             is_out_of_reach: false,
+            is_stranded: false,
+            is_deleting: false,
             start_step: None,
             primary: None,
             last_crash: None,

@@ -19,6 +19,12 @@ pub struct Policy {
     pub max_relaunches_ceiling: i32,
     pub outage_tolerance: Duration,
     pub queue_timeout: Duration,
+    /// These three are for plain actions that set none of their own.
+    pub default_timeout: Option<Duration>,
+    pub ttl_after_success: Option<Duration>,
+    pub ttl_after_failure: Option<Duration>,
+    /// Spans are sent, so tasks are told theirs.
+    pub has_traces: bool,
 }
 
 impl Default for Policy {
@@ -31,6 +37,10 @@ impl Default for Policy {
             max_relaunches_ceiling: 1000,
             outage_tolerance: Duration::from_mins(15),
             queue_timeout: Duration::from_hours(24),
+            default_timeout: None,
+            ttl_after_success: None,
+            ttl_after_failure: None,
+            has_traces: false,
         }
     }
 }

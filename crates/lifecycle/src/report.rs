@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use taskaction_api::{MemberFindings, Timestamp};
+use taskaction_api::{Amounts, MemberFindings, Timestamp};
 use taskaction_items::Progress;
 
 use crate::{Cause, Failure, Fault};
@@ -48,6 +48,16 @@ pub struct Report {
     pub result: Option<String>,
     /// What the runner has left in its Pod's termination message.
     pub progress: Option<Box<Progress>>,
+    pub image: Option<Image>,
+    /// What its Pods request at present.
+    pub requests: Amounts,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Image {
+    pub name: Box<str>,
+    /// Empty until it has been pulled.
+    pub digest: Box<str>,
 }
 
 impl Report {
@@ -74,6 +84,8 @@ impl Report {
             start_step: None,
             result: None,
             progress: None,
+            image: None,
+            requests: Amounts::default(),
         }
     }
 }

@@ -1,13 +1,15 @@
 //! Derives an action's current workload from its status.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{
-    ArrayStatus, AttemptRecord, MemberFindings, TaskActionStatus, Timestamp, TriedTarget, Waiting,
+    ArrayStatus, AttemptRecord, MemberFindings, TaskActionStatus, Timestamp, TriedTarget, Waiting, duration,
 };
 
-use crate::{Action, Cause, CauseClass, LOCAL_TARGET, Policy, Verdict, after, code, name::workload_name};
+use crate::{
+    Action, Cause, CauseClass, LOCAL_TARGET, Policy, Verdict, after, code, name::workload_name, trace::Span,
+};
 
 /// One workload of an action, whether or not it exists yet.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,6 +44,10 @@ pub struct Run {
     pub items: Option<Box<ArrayStatus>>,
     /// How often it may be replaced.
     pub relaunch_limit: i32,
+    /// Before a launch: the timeout for an action that sets none.
+    pub default_timeout: Option<Duration>,
+    /// Before a launch: the span below which the task's own go.
+    pub span: Option<Span>,
 }
 
 impl Run {
@@ -52,6 +58,7 @@ impl Run {
             workload: self.name.clone(),
             target: self.target.clone(),
             launched_at: Some(MicroTime(launched_at)),
+            default_timeout: self.default_timeout.map(duration::format),
             ..AttemptRecord::default()
         }
     }
@@ -102,6 +109,8 @@ pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, 
         waiting: status.waiting.clone(),
         raised_memory: status.raised_memory.clone(),
         items: None,
+        default_timeout: None,
+        span: None,
         relaunch_limit,
     };
     let last = status.attempt_history.last();
@@ -122,6 +131,10 @@ pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, 
             Run {
                 attempt,
                 launch,
+                default_timeout: policy.default_timeout.filter(|_| !action.is_sleep),
+                span: policy
+                    .has_traces
+                    .then(|| action.array_span.unwrap_or_else(|| action.span().child(&name))),
                 name,
                 target: target.to_owned(),
                 nodes_to_avoid: nodes_to_avoid(status, target),

@@ -26,6 +26,8 @@ pub struct Snapshot {
     pub has_slot: bool,
     /// The finalizers that sinks need on the action before they hear that it has begun.
     pub sink_finalizers: Vec<&'static str>,
+    /// Those that they need before anything is done for it.
+    pub first_finalizers: Vec<&'static str>,
     /// The targets that the garbage collector cannot reach, each with whether its watches work.
     pub targets_elsewhere: BTreeMap<String, bool>,
     /// Cleanup that is not urgent has not had its wait yet.

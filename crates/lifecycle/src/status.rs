@@ -76,7 +76,15 @@ pub(crate) fn set_progress(
 }
 
 pub(crate) fn push_record(status: &mut TaskActionStatus, record: AttemptRecord) {
-    push_capped(&mut status.attempt_history, record, ATTEMPT_HISTORY_LIMIT);
+    status.attempt_history.push(record);
+    keep_latest_records(status, ATTEMPT_HISTORY_LIMIT);
+}
+
+fn keep_latest_records(status: &mut TaskActionStatus, count: usize) {
+    let dropped = status
+        .attempt_history
+        .drain(..status.attempt_history.len().saturating_sub(count));
+    status.unlisted_usage = status.unlisted_usage + dropped.map(|record| record.usage(None)).sum();
 }
 
 /// Whether an earlier reconcile has accepted the action's spec. From then on, an edit of the spec or of
@@ -121,9 +129,7 @@ pub(crate) fn is_routine(old: &TaskActionStatus, new: &TaskActionStatus) -> bool
 pub fn abridged(status: &TaskActionStatus) -> TaskActionStatus {
     let mut short = status.clone();
     short.phase_history.clear();
-    short
-        .attempt_history
-        .drain(..short.attempt_history.len().saturating_sub(1));
+    keep_latest_records(&mut short, 1);
     for findings in short
         .attempt_history
         .iter_mut()
@@ -163,6 +169,6 @@ fn push_capped<T>(list: &mut Vec<T>, item: T, limit: usize) {
 }
 
 /// Conditions are stored in whole seconds. Rounding here lets a stored status equal the decided one.
-fn whole_seconds(time: Timestamp) -> Time {
+pub(crate) fn whole_seconds(time: Timestamp) -> Time {
     Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
 }

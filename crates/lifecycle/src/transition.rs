@@ -16,7 +16,7 @@ mod workload;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use taskaction_api::{AttemptRecord, Phase, TaskActionStatus, Timestamp, Waiting, condition};
+use taskaction_api::{AttemptRecord, Phase, TaskActionStatus, Timestamp, Waiting, condition, duration};
 
 pub(crate) use self::{
     parked::SUSPENDED,
@@ -24,7 +24,7 @@ pub(crate) use self::{
 };
 use crate::{
     Action, Cause, Failure, Observation, Policy, Report, Run, Stage, State, after, code, current_run, health,
-    status,
+    is_accepted, status,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -92,6 +92,7 @@ pub(crate) fn transition(
     if !status.is_final() {
         machine.take_in(observation);
         machine.show_ignored_field();
+        machine.show_default_ttl();
         health::set_conditions(&mut machine.status, now);
     }
     let Machine {
@@ -204,6 +205,17 @@ impl Machine<'_> {
             why,
             self.now,
         );
+    }
+
+    /// Whoever waits for a set of actions must be able to tell that a failed one may have been deleted.
+    fn show_default_ttl(&mut self) {
+        let ttl = self
+            .policy
+            .ttl_after_failure
+            .filter(|_| self.action.takes_default_ttl());
+        if is_accepted(&self.status) {
+            self.status.default_failure_ttl = ttl.map(duration::format);
+        }
     }
 
     fn relaunch_limit(&self) -> i32 {

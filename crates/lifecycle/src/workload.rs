@@ -64,6 +64,8 @@ pub struct Pod {
     pub stopped: bool,
     /// Its primary container passes its readiness probe.
     pub is_ready: bool,
+    /// It is being deleted, so the kubelet will remove its logs as soon as it has stopped.
+    pub is_deleting: bool,
     pub containers: Arc<[Container]>,
 }
 

@@ -56,6 +56,8 @@ enum Error {
     #[error("the certificate for metrics: {0}")]
     Certificate(#[from] tls::Error),
     #[error(transparent)]
+    Sinks(#[from] taskaction_recorders::SetupError),
+    #[error(transparent)]
     Io(#[from] io::Error),
 }
 
@@ -122,7 +124,7 @@ async fn serve(config: Config, extend: Extension) -> Result<(), Error> {
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), address = %listener.local_addr()?, "starting");
     reload::log_warnings(&config);
-    let supervisor = Arc::new(Supervisor::new(Wiring::new(config, extend)));
+    let supervisor = Arc::new(Supervisor::new(Wiring::new(config, extend)?));
     let stop = CancellationToken::new();
     // The first signal lets running reconciles finish. A second ends the process at once.
     let signals = async {

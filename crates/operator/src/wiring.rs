@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use kube::Client;
-use taskaction_cluster::{CacheOptions, Connection, ConnectionOptions, Fence};
+use taskaction_api::TaskAction;
+use taskaction_cluster::{CacheOptions, Collection, Connection, ConnectionOptions, Fence};
 use taskaction_controller::{Components, Controller, Handlers, Metrics, Queue};
 use taskaction_flyte::EventSink;
 use taskaction_plugin::{Environment, Registry, Waker};
+use taskaction_recorders::{Connections, Courier, RecordSink, SetupError};
 use taskaction_targets::{AdmissionQueue, Shared};
 use taskaction_translate::Translators;
 
@@ -28,6 +30,7 @@ pub struct Wiring {
     pub connection: Connection,
     options: ConnectionOptions,
     extend: Extension,
+    courier: Arc<Courier>,
 }
 
 /// Makes the handlers for each version of Flyte's config. The plugins that have watches are shared by all.
@@ -37,6 +40,9 @@ pub struct Reloadable {
     client: Client,
     wake: Waker,
     flytes_events: Option<Arc<EventSink>>,
+    courier: Arc<Courier>,
+    connections: Arc<Connections>,
+    records: Option<Arc<RecordSink>>,
 }
 
 impl Reloadable {
@@ -51,25 +57,28 @@ impl Reloadable {
             self.flytes_events.as_deref(),
         );
         self.flytes_events = Some(flytes_events.clone());
+        let new_sink = || Arc::new(RecordSink::new(self.courier.clone(), self.connections.clone()));
+        let records = self.records.get_or_insert_with(new_sink).clone();
         Handlers {
             translators: Translators {
                 all: vec![flyte],
                 targets: self.config.targets.clone(),
             },
             plugins,
-            sinks: vec![flytes_events],
+            sinks: vec![flytes_events, records],
         }
     }
 
     /// They have nothing under way.
     pub fn fresh_handlers(&mut self) -> Handlers {
         self.flytes_events = None;
+        self.records = None;
         self.handlers()
     }
 }
 
 impl Wiring {
-    pub fn new(config: Config, extend: Extension) -> Self {
+    pub fn new(config: Config, extend: Extension) -> Result<Self, SetupError> {
         let metrics = Arc::new(Metrics::new(taskaction_flyte::FAILURE_CODES));
         let options = ConnectionOptions {
             user_agent: USER_AGENT,
@@ -79,13 +88,22 @@ impl Wiring {
         };
         let kubeconfig = config.kubeconfig.clone();
         let connection = Connection::new(move || kubeconfig.load(), options.clone());
-        Self {
+        let for_sinks = metrics.clone();
+        let count_failure = Arc::new(move |sink| for_sinks.count_sink_failure(sink));
+        let courier = Courier::new(
+            &config.notify,
+            config.archive.as_ref(),
+            config.policy.outage_tolerance,
+            count_failure,
+        )?;
+        Ok(Self {
             config,
             metrics,
             connection,
             options,
             extend,
-        }
+            courier: Arc::new(courier),
+        })
     }
 
     /// With a `fence`, the controller's clients only list and watch unless this replica holds the Lease.
@@ -117,7 +135,19 @@ impl Wiring {
             taskaction_workloads::start(&environment, config.start_grace, &config.allowed_kinds);
         (self.extend)(&mut plugins, &environment);
         let client = self.connection.client(fence);
+        let connections = Connections {
+            actions: Collection::of::<TaskAction>(client.clone()),
+            targets: environment
+                .sites
+                .iter()
+                .map(|site| (site.target.name.clone(), site.client.clone()))
+                .collect(),
+            wake: queue.waker(),
+        };
         let mut reloadable = Reloadable {
+            courier: self.courier.clone(),
+            connections: Arc::new(connections),
+            records: None,
             config: config.clone(),
             plugins,
             client: client.clone(),

@@ -16,13 +16,14 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use taskaction_cluster::Kubeconfig;
 use taskaction_lifecycle::{Policy, Rule};
+use taskaction_recorders::{ArchiveSettings, Webhook, are_traces_wanted};
 use taskaction_targets::Targets;
 use taskaction_workloads::{AllowedKind, StartGrace};
 
 use crate::{
     Access,
     targets::TargetSettings,
-    values::{Address, Name, Span},
+    values::{Address, Name, Span, Ttl},
 };
 
 /// Each setting as a flag, a variable and a key of the file.
@@ -94,6 +95,15 @@ pub struct Settings {
     /// queueTimeout of actions that set none [default: 24h]
     #[arg(long, value_name = "DURATION", env = "TASKACTION_QUEUE_TIMEOUT")]
     queue_timeout: Option<Span>,
+    /// timeout of actions that set none, from their next launch on [default: none]
+    #[arg(long, value_name = "DURATION", env = "TASKACTION_DEFAULT_TIMEOUT")]
+    default_timeout: Option<Span>,
+    /// How long an action that has succeeded and sets no TTL is kept [default: for ever]
+    #[arg(long, value_name = "DURATION", env = "TASKACTION_TTL_AFTER_SUCCESS")]
+    ttl_after_success: Option<Ttl>,
+    /// The same after a failure or an abort [default: for ever]
+    #[arg(long, value_name = "DURATION", env = "TASKACTION_TTL_AFTER_FAILURE")]
+    ttl_after_failure: Option<Ttl>,
     /// How long a Pod may lack a Secret or ConfigMap [default: 1m]
     #[arg(long, value_name = "DURATION", env = "TASKACTION_MISSING_CONFIG_GRACE")]
     missing_config_grace: Option<Span>,
@@ -122,6 +132,10 @@ pub struct Settings {
     default_targets: Option<Vec<Name>>,
     #[arg(skip)]
     allowed_kinds: Option<Vec<AllowedKind>>,
+    #[arg(skip)]
+    notify: Option<Vec<Webhook>>,
+    #[arg(skip)]
+    archive: Option<ArchiveSettings>,
 }
 
 /// The settings in force. It has no `Debug`, since it may hold an inline kubeconfig and storage keys.
@@ -149,6 +163,8 @@ pub struct Config {
     /// How to reach each target that is in another cluster, by its name.
     pub access: BTreeMap<String, Access>,
     pub allowed_kinds: Vec<AllowedKind>,
+    pub notify: Vec<Webhook>,
+    pub archive: Option<ArchiveSettings>,
     /// The keys that only the file can set, and `flyteConfig`, as they were written.
     as_written: Map<String, Value>,
     /// The flags and the file.
@@ -236,6 +252,10 @@ impl Settings {
                     .map_or(policy.max_relaunches_ceiling, i32::from),
                 outage_tolerance: pick!(outage_tolerance or policy.outage_tolerance),
                 queue_timeout: pick!(queue_timeout or policy.queue_timeout),
+                default_timeout: pick!(default_timeout).map(|span| span.0),
+                ttl_after_success: pick!(ttl_after_success).map(|ttl| ttl.0),
+                ttl_after_failure: pick!(ttl_after_failure).map(|ttl| ttl.0),
+                has_traces: are_traces_wanted(),
             },
             start_grace: StartGrace {
                 missing_config: pick!(missing_config_grace or flyte.missing_config_grace().unwrap_or(grace.missing_config)),
@@ -247,6 +267,8 @@ impl Settings {
             watch_timeout: pick!(watch_timeout or Duration::from_mins(1)),
             verdict_rules: pick!(verdict_rules).unwrap_or_default().into(),
             flyte: Arc::new(flyte),
+            notify: pick!(notify).unwrap_or_default(),
+            archive: pick!(archive),
             allowed_kinds: pick!(allowed_kinds).unwrap_or_else(AllowedKind::defaults),
             access: targets
                 .iter()

@@ -23,6 +23,18 @@ impl FromStr for Span {
     }
 }
 
+/// How long something is kept, which may be not at all.
+#[derive(Clone, DeserializeFromStr)]
+pub struct Ttl(pub Duration);
+
+impl FromStr for Ttl {
+    type Err = duration::InvalidDuration;
+
+    fn from_str(text: &str) -> Result<Self, duration::InvalidDuration> {
+        duration::parse(text).map(Self)
+    }
+}
+
 /// The name of a Kubernetes object.
 #[derive(Clone, DeserializeFromStr)]
 pub struct Name(pub String);

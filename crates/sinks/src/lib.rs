@@ -3,8 +3,11 @@
 //! The controller has a list of [`Sink`]s. What a sink sends follows from status, so after a restart it can
 //! be sent again. A sink sends in the background: none of these methods makes a request.
 
+use std::sync::Arc;
+
 use taskaction_api::{Key, TaskActionSpec, TaskActionStatus, Timestamp};
 use taskaction_lifecycle::{Action, Workload};
+use taskaction_record::Record;
 
 /// An action, as a sink is told of it.
 #[derive(Clone, Copy)]
@@ -36,6 +39,19 @@ pub trait Sink: Send + Sync {
 
     /// Whether that finalizer must be on the action before the sink hears that it has begun.
     fn needs_finalizer(&self, action: &Action, spec: &TaskActionSpec) -> bool;
+
+    /// Whether it must be there before anything at all is done for the action.
+    fn needs_finalizer_first(&self, _action: &Action) -> bool {
+        false
+    }
+
+    /// Whether a TTL must wait, because the sink has yet to store this finished action. It wakes the action once it has.
+    fn delays_expiry(&self, _action: &Action) -> bool {
+        false
+    }
+
+    /// The end of an action has just been stored. A crash may lose this call.
+    fn take_record(&self, _record: &Arc<Record>) {}
 
     /// Whether a large spec must be read for this sink, even if the action has ended.
     fn needs_spec(&self, action: &Action) -> bool;

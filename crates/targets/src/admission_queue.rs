@@ -104,7 +104,7 @@ impl AdmissionQueue {
     pub(crate) fn watch_quotas(self: &Arc<Self>, target: &str, client: Client, scope: &CacheOptions) {
         let this = Arc::downgrade(self);
         let name = target.to_owned();
-        let changed = move |quota: &Key, _: &Quota| {
+        let changed = move |quota: &Key, _: &Arc<Quota>| {
             let there = Destination {
                 target: name.as_str().into(),
                 namespace: quota.namespace.clone(),

@@ -9,11 +9,13 @@
 pub mod checker;
 pub mod cluster;
 pub mod fake_api;
+pub mod kubelet_logs;
 pub mod ledger;
 pub mod machine;
 pub mod node;
 pub mod process;
 pub mod proxy;
+pub mod receiver;
 pub mod scenario;
 pub mod server;
 pub mod spec;

@@ -188,7 +188,10 @@ fn status(pod: &Value, state: &Value) -> Value {
         .as_i64()
         .map_or("Running", |code| if code == 0 { "Succeeded" } else { "Failed" });
     let name = &pod["spec"]["containers"][0]["name"];
-    let container = json!({"name": name, "image": "none", "imageID": "", "ready": false, "restartCount": 0, "state": state});
+    let mut container = json!({"name": name, "image": "none", "imageID": "", "ready": false, "restartCount": 0, "state": state});
+    if pod["spec"]["nodeName"] == crate::kubelet_logs::NODE {
+        container["containerID"] = "stand-in://1".into();
+    }
     // A kubelet that knows of a deadline says so, whatever the exit code.
     if phase != "Running" && pod["spec"]["activeDeadlineSeconds"] == 1 {
         return json!({"phase": "Failed", "reason": "DeadlineExceeded", "containerStatuses": [container]});

@@ -88,8 +88,15 @@ pub struct Operator {
 
 impl Operator {
     pub async fn start(program: &Path, kubeconfig: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<Self> {
+        Self::of_command(Command::new(program), kubeconfig, arguments).await
+    }
+
+    pub async fn of_command(
+        mut command: Command,
+        kubeconfig: &Path,
+        arguments: &[impl AsRef<OsStr>],
+    ) -> Result<Self> {
         let log = NamedTempFile::new()?;
-        let mut command = Command::new(program);
         command
             .arg("--kubeconfig")
             .arg(kubeconfig)

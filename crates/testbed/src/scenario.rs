@@ -22,6 +22,8 @@ pub struct Scenario {
     pub namespace: String,
     pub proxy: Proxy,
     pub checker: Checker,
+    /// The variables of its operators and of the kubectl plugin.
+    pub env: Vec<(&'static str, String)>,
     _node: StandIn,
     folder: TempDir,
     pub cluster: Cluster,
@@ -46,6 +48,7 @@ impl Scenario {
             proxy: Proxy::start(&cluster).await?,
             checker: Checker::start(&cluster, &namespace, &[(&cluster, &namespace)]),
             _node: StandIn::start(&cluster, &namespace),
+            env: Vec::new(),
             folder: tempfile::tempdir()?,
             namespace,
             cluster,
@@ -90,7 +93,9 @@ impl Scenario {
             .into_iter()
             .chain(flags.split_whitespace())
             .collect();
-        Operator::start(&built(program)?, &self.file("kubeconfig"), &flags).await
+        let mut command = tokio::process::Command::new(built(program)?);
+        command.envs(self.env.clone());
+        Operator::of_command(command, &self.file("kubeconfig"), &flags).await
     }
 
     pub async fn operator(&self, flags: &str) -> Result<Operator> {

@@ -1,5 +1,7 @@
 //! HTTP on a free loopback port.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
@@ -7,6 +9,7 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{body::Frame, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{either::Either, task::AbortOnDropHandle};
@@ -36,6 +39,17 @@ pub fn json_response(code: u16, body: &serde_json::Value) -> Result<Response<Bod
         .status(code)
         .header("content-type", "application/json")
         .body(body)?)
+}
+
+/// For 127.0.0.1, with its certificate as PEM.
+pub fn self_signed() -> Result<(TlsAcceptor, String)> {
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+    let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
+    let tls = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![identity.cert.der().clone()], key.into())?;
+    Ok((Arc::new(tls).into(), identity.cert.pem()))
 }
 
 /// When `answer` fails, the connection is dropped with no response.

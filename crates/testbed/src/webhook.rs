@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use k8s_openapi::ByteString;
-use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 use serde_json::{Value, json};
 
 use crate::{
     cluster::Cluster,
-    server::{Server, json_response, serve},
+    server::{Server, json_response, self_signed, serve},
     wait::eventually,
 };
 
@@ -38,14 +37,9 @@ impl Webhook {
         R: Fn(Value) -> F + Send + Sync + 'static,
         F: Future<Output = Answer> + Send,
     {
-        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
-        let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-        let tls = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![identity.cert.der().clone()], key.into())?;
+        let (tls, certificate) = self_signed()?;
         let review = Arc::new(review);
-        let server = serve(Some(Arc::new(tls).into()), move |http| {
+        let server = serve(Some(tls), move |http| {
             let review = review.clone();
             async move {
                 let request = serde_json::from_slice::<Value>(http.body())?["request"].take();
@@ -64,7 +58,7 @@ impl Webhook {
             "metadata": {"name": namespace},
             "webhooks": [{
                 "name": "policy.example.com",
-                "clientConfig": {"url": format!("https://127.0.0.1:{}", server.port), "caBundle": ByteString(identity.cert.pem().into())},
+                "clientConfig": {"url": format!("https://127.0.0.1:{}", server.port), "caBundle": ByteString(certificate.into())},
                 "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
                 "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": operations}],
                 "admissionReviewVersions": ["v1"],

@@ -67,10 +67,11 @@ pub async fn object(work: &Work, claim: Claim<'_>, purpose: Purpose<'_>) -> Resu
     }
     pod::memory::raise(&mut object, &run.raised_memory);
     pod::placement::avoid_nodes(&mut object, &run.nodes_to_avoid);
-    let variables = [
+    let mut variables = vec![
         ("TASKACTION_NAME", action.name.clone()),
         ("TASKACTION_ATTEMPT", run.attempt.to_string()),
     ];
+    variables.extend(run.span.map(|span| ("TRACEPARENT", span.to_string())));
     for spec in pod_templates::pod_specs(&mut object) {
         pod_templates::add_variables(spec, &variables);
     }

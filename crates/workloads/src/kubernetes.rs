@@ -7,10 +7,12 @@
 //! | `driver` | Finds a run's object, and creates it exactly once |
 //! | `observe` | Reports on an object |
 //! | `members` | The member Pods of an object other than a Pod |
+//! | `departures` | The last versions of those that are gone in a moment |
 //! | `refusals` | Finds out why such an object gets no Pods |
 //! | `cleanup` | Stops and suspends objects, and removes our finalizer |
 
 mod cleanup;
+mod departures;
 mod driver;
 mod drivers;
 mod entry;

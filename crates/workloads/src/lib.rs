@@ -38,3 +38,4 @@ pub fn start(environment: &Environment, grace: StartGrace, allowed: &[AllowedKin
     }
     plugins
 }
+pub use pod::runner::NAME as RUNNER_CONTAINER;

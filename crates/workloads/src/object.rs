@@ -81,13 +81,11 @@ pub struct ObjectView {
     pub memory: Arc<Mutex<MemberMemory>>,
 }
 
-/// What we remember of a workload's members between reconciles. It only saves requests: what matters is in status.
+/// What we remember of a workload's members between reconciles. Without it we ask again, and at worst distrust a success.
 #[derive(Default)]
 pub struct MemberMemory {
     /// What a live list of the members has confirmed: that the workload has ended, and that it has stopped.
     pub confirmed: (bool, bool),
-    /// This process has watched it since its launch.
-    pub has_seen_all: bool,
     /// Since when none of its Pods has been running.
     pub idle_since: Option<Instant>,
     /// By UID: the states of the Pods whose Events have been searched for a silent kill.

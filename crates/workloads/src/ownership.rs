@@ -170,7 +170,12 @@ impl Claim<'_> {
         labels.extend(
             (self.action.name.len() <= LONGEST_LABEL).then(|| (NAME_LABEL, self.action.name.clone())),
         );
-        labels.extend(self.action.array_name.clone().map(|name| (ARRAY_LABEL, name)));
+        labels.extend(
+            self.action
+                .array
+                .as_ref()
+                .map(|array| (ARRAY_LABEL, array.name.clone())),
+        );
         if !self.target.is_local() {
             labels.extend([
                 (TARGET_LABEL, self.target.name.clone()),

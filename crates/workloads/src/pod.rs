@@ -7,6 +7,7 @@ mod ending;
 mod exit;
 pub(crate) mod memory;
 pub(crate) mod placement;
+mod requests;
 pub(crate) mod runner;
 pub mod silent_kill;
 pub(crate) mod starting;

@@ -1,16 +1,10 @@
 //! Tasks that Flyte's own SDK serializes and runs, unmodified, against a real S3 server.
 
-use std::{fs, process::Stdio};
-
 use anyhow::Result;
 use serde_json::{Value, json};
 use taskaction_testbed::{process::run, spec::Edit, wait::eventually};
-use tokio::{
-    process::{Child, Command},
-    sync::{Mutex, MutexGuard},
-};
 
-use super::python::pod_with_python;
+use super::{python::pod_with_python, s3::S3};
 use crate::{
     Test, counters,
     flyte::rig::{Rig, python},
@@ -19,31 +13,6 @@ use crate::{
 pub const TOKEN: &str = "7654300";
 const ENTRY: &str = "u__org__flyte__domain__d__project____key__token";
 const MD5_OF_ENTRY: &str = "de8d30ea371e6e94e8d3a1370ade1824";
-
-/// It listens on the node's address, which exists only inside the test cluster's own network.
-fn start_s3(rig: &Rig, address: &str) -> Result<Child> {
-    let identity = json!({"name": "flyte", "credentials": [{"accessKey": "key", "secretKey": "secret"}], "actions": ["Admin", "Read", "Write", "List"]});
-    let identities = rig.write("s3.json", &json!({"identities": [identity]}))?;
-    fs::create_dir(rig.file("s3"))?;
-    let mut server = Command::new("weed");
-    server.args([
-        "server",
-        "-s3",
-        "-master.telemetry=false",
-        "-master.volumeSizeLimitMB=8",
-        "-ip",
-        address,
-        "-s3.config",
-        &identities,
-    ]);
-    Ok(server
-        .arg("-dir")
-        .arg(rig.file("s3"))
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()?)
-}
 
 pub async fn create_token(rig: &Rig) -> Test {
     rig.allow("get", "secrets").await?;
@@ -57,18 +26,13 @@ pub async fn create_token(rig: &Rig) -> Test {
 /// An S3 server, which the rig's operator and Pods are set up to use.
 pub struct Store {
     variables: [(&'static str, String); 3],
-    _server: Child,
-    _turn: MutexGuard<'static, ()>,
+    _server: S3,
 }
 
 impl Store {
     pub async fn start(rig: &mut Rig) -> Result<Self> {
-        // It has many ports, all fixed.
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
-        let turn = ONE_AT_A_TIME.lock().await;
-        let address = std::env::var("NODE_IP")?;
-        let server = start_s3(rig, &address)?;
-        let endpoint = format!("http://{address}:8333");
+        let server = S3::start(rig, "flyte").await?;
+        let endpoint = &server.endpoint;
         let variables = [
             ("FLYTE_AWS_ENDPOINT", endpoint.clone()),
             ("FLYTE_AWS_ACCESS_KEY_ID", "key".to_owned()),
@@ -88,22 +52,9 @@ impl Store {
             .with("secrets", "native")
             .with("storagePrefixes", Value::Null);
         rig.pod_template(pod_with_python().await?).await?;
-        let create_bucket = "--fail --noproxy * --request PUT --aws-sigv4 aws:amz:us-east-1:s3 --user key:secret \
-            --header x-amz-content-sha256:UNSIGNED-PAYLOAD";
-        eventually(async || {
-            run(
-                Command::new("curl")
-                    .args(create_bucket.split(' '))
-                    .arg(format!("{endpoint}/flyte")),
-                "",
-            )
-            .await
-        })
-        .await?;
         Ok(Self {
             variables,
             _server: server,
-            _turn: turn,
         })
     }
 

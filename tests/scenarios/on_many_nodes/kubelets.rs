@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use serde_json::json;
 use taskaction_testbed::{
     process::{Signal, run},
     spec::{Edit, as_job},
@@ -69,6 +70,32 @@ async fn a_reboot_is_a_relaunch_on_another_node() -> Test {
 }
 
 #[tokio::test]
+async fn a_pod_that_a_reboot_leaves_pending_for_ever_is_relaunched() -> Test {
+    let rig = Rig::new().await?;
+    let _operator = rig.operator(QUICK).await?;
+    // A Secret that is missing holds it between its init container and its task.
+    let task = rig.task("exit 0", ":");
+    let init = json!([{"name": "init", "image": task["template"]["spec"]["containers"][0]["image"], "command": ["true"]}]);
+    let task = task.with("template.spec.initContainers", init).with(
+        "template.spec.containers.0.envFrom",
+        json!([{"secretRef": {"name": "late"}}]),
+    );
+    for (name, spec) in [("pod", task.clone()), ("job", as_job(task))] {
+        rig.create(name, &spec).await?;
+        rig.waits_for(name, "CreateContainerConfigError").await?;
+    }
+    let node = rig.machine("node-1");
+    node.does("power-off").await?;
+    rig.kubectl("create secret generic late").await?;
+    rig.write("go", &"")?;
+    node.does("boot").await?;
+    for name in ["pod", "job"] {
+        assert_eq!(first_cause(&rig.completes(name, 1, 1).await?)?, "NodeFailure");
+    }
+    rig.check().await.map(drop)
+}
+
+#[tokio::test]
 async fn a_node_whose_runtime_starts_nothing_is_avoided_but_never_ruled_out() -> Test {
     let rig = Rig::new().await?;
     let _operator = rig.operator("--system-failure-backoff=2s").await?;
@@ -96,7 +123,7 @@ END
     rig.create("free", &rig.task("exit 0", ":")).await?;
     let bound = rig.task("exit 0", ":").with(
         "template.spec.nodeSelector",
-        serde_json::json!({"kubernetes.io/hostname": "node-1"}),
+        json!({"kubernetes.io/hostname": "node-1"}),
     );
     rig.create("bound", &bound).await?;
     let free = rig.completes("free", 1, 1).await?;

@@ -17,19 +17,21 @@ async fn a_success_behind_a_partition_counts_and_nothing_runs_twice_meanwhile() 
     let names = ["finishes", "runs-on", "suspended"];
     rig.start(&names.map(|name| (name, rig.task("exit 0", ":"))))
         .await?;
+    let job = as_job(rig.task("exit 0", ":")).with("resource.manifest.spec.podReplacementPolicy", "Failed");
+    rig.start(&[("job", job)]).await?;
     let node = rig.machine("node-1");
     node.does("cut-off").await?;
     rig.edit("suspended", json!({"suspend": true})).await?;
     rig.waits_for("suspended", "Suspended").await?;
-    for name in ["finishes", "suspended"] {
+    for name in ["finishes", "suspended", "job"] {
         rig.finish(name).await?;
     }
-    for name in ["finishes", "runs-on"] {
+    for name in ["finishes", "runs-on", "job"] {
         rig.waits_for(name, "PreviousWorkload").await?;
     }
     assert_eq!(names.map(|name| rig.starts(name).len()), [1; 3]);
     node.does("reconnect").await?;
-    for name in ["finishes", "suspended"] {
+    for name in ["finishes", "suspended", "job"] {
         rig.completes(name, 0, 1).await?;
     }
     rig.until("runs-on", |status| status.attempt_history.len() == 2)

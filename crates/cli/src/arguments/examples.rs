@@ -24,6 +24,9 @@ pub const LOGS: &str = "Examples:
 pub const RESULTS: &str = "Examples:
   kubectl taskaction results sweep --sort-by loss
   kubectl taskaction results -l team=ml -o csv";
+pub const HISTORY: &str = "Examples:
+  kubectl taskaction history --failed --since 24h
+  kubectl taskaction history --since 30d --by creator";
 pub const RETRY: &str = "Examples:
   kubectl taskaction retry train
   kubectl taskaction retry sweep --image trainer:4 -e BATCH=16

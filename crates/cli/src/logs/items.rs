@@ -11,7 +11,7 @@ use crate::{
     arguments::{LogPart, Logs},
     array::{self, Runs},
     follow::{Watch, follow},
-    output, pod_log,
+    output,
     session::{Session, decode, has_ended},
 };
 
@@ -125,14 +125,7 @@ async fn print_child(
         return super::unless_incomplete(&Box::pin(follow(session, child, watch)).await?);
     }
     // Any of its Pods may have run the item.
-    let mut result = Ok(());
-    for record in child
-        .status
-        .iter()
-        .flat_map(|status| &status.attempt_history)
-        .filter(|it| it.started_at.is_some())
-    {
-        result = result.and(pod_log::print(session, child, record, None, "", &options.part).await);
-    }
-    result
+    let records = child.status.iter().flat_map(|status| &status.attempt_history);
+    let records: Vec<_> = records.filter(|it| super::has_started(it)).collect();
+    super::of_workloads(session, child, &records, "", &options.part).await
 }

@@ -260,9 +260,7 @@ impl Account {
             )
         }));
         rows.extend(self.advice.clone().map(|advice| ("To do", advice)));
-        let rows = rows.into_iter().filter(|(_, text)| !text.is_empty());
-        rows.map(|(label, text)| format!("  {label:<9}{}", text.replace('\n', "\n           ")))
-            .collect()
+        labelled(rows)
     }
 
     fn attempt(&self, record: &AttemptRecord) -> String {
@@ -284,6 +282,13 @@ impl Account {
     }
 }
 
+/// Leaves out the rows that have no text.
+pub fn labelled(rows: Vec<(&str, String)>) -> Vec<String> {
+    let rows = rows.into_iter().filter(|(_, text)| !text.is_empty());
+    rows.map(|(label, text)| format!("  {label:<9}{}", text.replace('\n', "\n           ")))
+        .collect()
+}
+
 fn flyte_summary(task: &Value) -> String {
     let word = |pointer| task.pointer(pointer).and_then(Value::as_str).unwrap_or("?");
     let retries = task
@@ -299,11 +304,11 @@ fn flyte_summary(task: &Value) -> String {
     )
 }
 
-fn brief(message: &str) -> String {
+pub fn brief(message: &str) -> String {
     text::capped(message.lines().next().unwrap_or_default(), 160)
 }
 
-fn span(from: Timestamp, to: Timestamp) -> String {
+pub fn span(from: Timestamp, to: Timestamp) -> String {
     duration::format(Duration::from_secs(
         to.duration_since(from).as_secs().try_into().unwrap_or(0),
     ))

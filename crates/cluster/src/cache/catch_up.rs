@@ -129,7 +129,7 @@ mod tests {
             fields: None,
             watch_timeout: Duration::from_mins(1),
         };
-        let cache = Cache::start(&Collection::of::<Pod>(api.client()), &options, |_| (), |_, ()| {});
+        let cache = Cache::start(&Collection::of::<Pod>(api.client()), &options, |_| (), |_, _| {});
         cache.synced().await;
         for (written, seconds) in [("secrets", 1), ("pods", 7)] {
             api.apply(written, "a", &json!({}));

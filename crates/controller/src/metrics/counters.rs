@@ -3,30 +3,38 @@
 //! Prometheus sees no increase in a series that first appears with its count. A series that is known beforehand is
 //! created at the start. Any other shows zero for its first scrapes, and only then its count.
 
-use std::{collections::HashMap, hash::Hash};
+use std::{collections::HashMap, fmt::Debug, hash::Hash, ops::AddAssign, sync::atomic::AtomicU64};
 
 use parking_lot::Mutex;
 use prometheus_client::{
-    encoding::EncodeLabelSet,
-    metrics::{counter::Counter, family::Family},
+    encoding::{EncodeCounterValue, EncodeLabelSet},
+    metrics::{
+        counter::{Atomic, Counter},
+        family::Family,
+    },
     registry::Registry,
 };
 
 /// One for each Prometheus of a highly available pair.
 const SCRAPES_AT_ZERO: u8 = 2;
 
-pub struct Counters<Labels> {
-    family: Family<Labels, Counter>,
-    new_series: Mutex<HashMap<Labels, NewSeries>>,
+pub struct Counters<Labels, Number = u64> {
+    family: Family<Labels, Counter<Number, AtomicU64>>,
+    new_series: Mutex<HashMap<Labels, NewSeries<Number>>>,
 }
 
 #[derive(Default)]
-struct NewSeries {
-    unreported: u64,
+struct NewSeries<Number> {
+    unreported: Number,
     scrapes: u8,
 }
 
-impl<Labels: Clone + Hash + Eq + EncodeLabelSet + std::fmt::Debug + Send + Sync + 'static> Counters<Labels> {
+impl<Labels, Number> Counters<Labels, Number>
+where
+    Labels: Clone + Hash + Eq + EncodeLabelSet + Debug + Send + Sync + 'static,
+    Number: Copy + Default + AddAssign + From<u8> + EncodeCounterValue + Debug + Send + Sync + 'static,
+    AtomicU64: Atomic<Number>,
+{
     pub fn register(registry: &mut Registry, name: &str, help: &str) -> Self {
         Self {
             family: super::add(registry, name, help),
@@ -39,13 +47,17 @@ impl<Labels: Clone + Hash + Eq + EncodeLabelSet + std::fmt::Debug + Send + Sync 
     }
 
     pub fn count(&self, labels: Labels) {
+        self.add(labels, 1.into());
+    }
+
+    pub fn add(&self, labels: Labels, amount: Number) {
         let mut new_series = self.new_series.lock();
         let is_new = new_series.contains_key(&labels) || self.family.get(&labels).is_none();
         let counter = self.family.get_or_create(&labels);
         if is_new {
-            new_series.entry(labels).or_default().unreported += 1;
+            new_series.entry(labels).or_default().unreported += amount;
         } else {
-            counter.inc();
+            counter.inc_by(amount);
         }
     }
 
@@ -72,7 +84,7 @@ mod tests {
 
     #[test]
     fn a_series_that_was_not_registered_shows_zero_twice_and_loses_no_count() {
-        let counters = Counters::register(&mut Registry::default(), "name", "help");
+        let counters = Counters::<_>::register(&mut Registry::default(), "name", "help");
         let registered = [("code", "Timeout")];
         let surprising = [("code", "OfAPlugin")];
         counters.register_series(&registered);

@@ -51,12 +51,12 @@ impl Namespaces {
         series
     }
 
-    /// Makes room if there is none, and returns the series that end with that.
-    pub fn free_idle(&self) -> Vec<Series> {
+    /// Makes room if there is none, and returns the namespaces that lose their place, with their series.
+    pub fn free_idle(&self) -> Vec<(SmolStr, HashSet<Series>)> {
         let mut named = self.0.lock();
         let is_full = named.len() >= MOST_NAMED;
         let idle = named.extract_if(|_, (used_at, _)| is_full && used_at.elapsed() >= IDLE);
-        idle.flat_map(|(_, (_, series))| series).collect()
+        idle.map(|(namespace, (_, series))| (namespace, series)).collect()
     }
 }
 
@@ -79,7 +79,10 @@ mod tests {
         let first: Vec<_> = (0..MOST_NAMED).map(series).collect();
         tokio::time::advance(IDLE).await;
         (1..MOST_NAMED).map(series).for_each(drop);
-        assert_eq!(namespaces.free_idle(), first[..1]);
+        assert_eq!(
+            namespaces.free_idle(),
+            [("team-0".into(), [first[0].clone()].into())]
+        );
         assert_eq!([&series(100)[0].1, &series(101)[0].1], ["team-100", OTHERS]);
     }
 }

@@ -28,6 +28,9 @@ impl Metrics {
                 .register_series(&[("outcome", "failed"), ("code", code)]);
             self.retries.register_series(&[("code", code)]);
         }
+        for sink in ["webhook", "archive", "traces", "kubernetes"] {
+            self.sink_failures.register_series(&[("sink", sink)]);
+        }
         for cause in refusals() {
             self.cleanup_failures.register_series(&[("cause", cause.name())]);
         }

@@ -259,9 +259,12 @@ impl Reconcile<'_> {
     }
 
     async fn delete_action(&self) -> Result<Flow, Fault> {
-        let Some(action) = &self.version else {
+        let Some(action) = &self.snapshot.action else {
             return Ok(Flow::Continue);
         };
+        if self.handlers.sinks.iter().any(|sink| sink.delays_expiry(action)) || self.has_unarchived_child() {
+            return Ok(Flow::Continue);
+        }
         self.delete(self.key, &action.uid).await
     }
 

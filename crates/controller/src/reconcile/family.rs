@@ -16,6 +16,11 @@ impl Reconcile<'_> {
         };
         let spec = array.decode_spec().fields;
         action = action.following(&spec);
+        action.array_span = self
+            .reconciler
+            .policy
+            .has_traces
+            .then(|| array.to_action(key).span());
         // After `kubectl delete --cascade=orphan`, the children go on by themselves.
         action.abort |= !array.is_active() && array.finalizers.iter().all(|name| name != "orphan");
         // Its array has yet to learn which items it has finished, so it first ends as after an abort.
@@ -64,7 +69,9 @@ impl Reconcile<'_> {
         }
         let array = self.version.as_ref().filter(|array| array.is_active());
         for (key, child) in actions.cache.owned_by(self.key) {
-            if child.array().is_some() && (was_edited || array.is_none() || child.is_deleted()) {
+            if child.array().is_some()
+                && (child.is_deleted() || (!child.has_ended() && (was_edited || array.is_none())))
+            {
                 actions.queue.add(&key);
             }
         }
@@ -86,6 +93,14 @@ impl Reconcile<'_> {
                 actions.queue.add(key);
             }
         }
+    }
+
+    /// Whether a child of this array has logs that have yet to be archived. It wakes the array once they are.
+    pub fn has_unarchived_child(&self) -> bool {
+        let children = self.reconciler.actions.cache.owned_by(self.key);
+        children
+            .iter()
+            .any(|(_, child)| child.array().is_some() && child.awaits_sinks())
     }
 
     fn array_of(&self, child: &CachedAction) -> Option<Arc<CachedAction>> {

@@ -94,6 +94,10 @@ impl<'a> Reconcile<'a> {
             let wanting = sinks.iter().filter(|sink| sink.needs_finalizer(action, spec));
             self.snapshot.sink_finalizers = wanting.map(|sink| sink.finalizer()).collect();
         }
+        if let Some(action) = &self.snapshot.action {
+            let wanting = sinks.iter().filter(|sink| sink.needs_finalizer_first(action));
+            self.snapshot.first_finalizers = wanting.map(|sink| sink.finalizer()).collect();
+        }
         if let Some(Ok((task, _))) = &self.task {
             self.snapshot.action = Some(task.action.clone());
             let has_strangers = self

@@ -1,7 +1,11 @@
 //! Tells people what happened: in the log, in metrics and, for a problem, in an Event.
 
+use std::sync::Arc;
+
 use taskaction_api::{TaskActionStatus, UPDATE_REFUSED, condition, reason, text::without_tasks_words};
+use taskaction_cluster::RawObject;
 use taskaction_lifecycle::{Cause, Fault, Note, code};
+use taskaction_record::Record;
 use taskaction_translate::decode_part;
 
 use super::Reconcile;
@@ -34,10 +38,27 @@ impl Reconcile<'_> {
             self.reconciler
                 .metrics
                 .count_items(old.array.as_deref(), new.array.as_deref());
+        } else {
+            let added = new
+                .usage(None)
+                .with(old.usage(None), |new, old| new.saturating_sub(old).max(0));
+            self.reconciler.metrics.count_usage(&self.key.namespace, added);
         }
         for note in notes {
             self.report(note);
         }
+    }
+
+    /// `object` is the action with its end, which has just been stored.
+    pub fn report_record(&self, object: &RawObject) {
+        let Some(record) = object.parse().ok().and_then(Record::of).map(Arc::new) else {
+            return;
+        };
+        tracing::info!(record = %record.to_json(), "ended");
+        self.handlers
+            .sinks
+            .iter()
+            .for_each(|sink| sink.take_record(&record));
     }
 
     fn report(&self, note: &Note) {
@@ -89,7 +110,6 @@ impl Reconcile<'_> {
                 self.warn("AttemptFailed", &failure.marked_message());
             }
             Note::Succeeded => {
-                tracing::info!("succeeded");
                 metrics.finished.count([("outcome", "succeeded"), ("code", "")]);
                 metrics.count_end_in(&self.key.namespace, reason::COMPLETED, "");
             }

@@ -25,6 +25,13 @@ impl Reconcile<'_> {
             }
             response => response,
         };
+        if let Ok(object) = &response
+            && status.is_final()
+            && !action.has_ended()
+            && action.array().is_none()
+        {
+            self.report_record(object);
+        }
         self.take_response(response)
     }
 

@@ -1,6 +1,6 @@
 //! Which workloads must be stopped, released or deleted. A workload may go only once its result is safe in etcd.
 
-use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp};
+use taskaction_api::{AttemptRecord, RECORD_FINALIZER, TaskActionStatus, Timestamp};
 
 use crate::{
     Cleanup, DeletionPolicy, Effect, Origin, Snapshot, Stage, Workload, after, code, current_run,
@@ -89,7 +89,9 @@ fn steps_left(snapshot: &Snapshot, status: Option<&TaskActionStatus>, workload: 
             Cleanup {
                 stop: !is_orphaning && deletion_policy != DeletionPolicy::Disowned,
                 release: true,
-                remove: true,
+                // Its logs go with it, and may have yet to be archived.
+                remove: action
+                    .is_none_or(|it| !workload.belongs_to(it) || !it.has_finalizer(RECORD_FINALIZER)),
                 set_suspended: None,
             }
         }

@@ -21,10 +21,13 @@ pub fn missing(snapshot: &Snapshot, action: &Action, has_begun: bool) -> Vec<&'s
             .iter()
             .any(|target| snapshot.targets_elsewhere.contains_key(&target.name));
     // An aborted child may be being deleted, and can then get no new finalizer.
-    let may_launch_elsewhere =
-        may_launch_elsewhere && !action.is_array && !(action.abort && action.part.is_some());
+    if action.abort && action.part.is_some() {
+        return Vec::new();
+    }
     let for_sinks = snapshot.sink_finalizers.iter().copied().filter(|_| has_begun);
-    let needed = for_sinks.chain(may_launch_elsewhere.then_some(WORKLOADS_FINALIZER));
+    let needed = for_sinks
+        .chain(snapshot.first_finalizers.iter().copied())
+        .chain((may_launch_elsewhere && !action.is_array).then_some(WORKLOADS_FINALIZER));
     needed.filter(|name| !action.has_finalizer(name)).collect()
 }
 

@@ -2,11 +2,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use taskaction_api::{Incident, MemberFindings, Timestamp, text};
 
 use super::{Member, Parent, SuccessBasis, tally};
-use crate::{Cause, Outcome, State, after};
+use crate::{Cause, Outcome, State, after, status::whole_seconds};
 
 /// A workload has recovered from a loss once a later Pod has succeeded, or has run for this long.
 pub const RECOVERY: Duration = Duration::from_mins(2);
@@ -70,6 +69,16 @@ pub fn updated(
         members,
         losses.iter().chain(&failures),
     );
+    for member in members
+        .iter()
+        .filter(|member| member.is_deleting && member.has_succeeded())
+    {
+        if findings.succeeded_in_time.len() < KILLED_LIMIT
+            && !findings.succeeded_in_time.contains(&member.uid)
+        {
+            findings.succeeded_in_time.push(member.uid.clone());
+        }
+    }
     findings.nodes = nodes_to_remember(parent, members);
     let running_primary = members.iter().find(|member| {
         member.primary.is_some() && member.is_running() && matches!(parent.state, State::Running { .. })
@@ -96,7 +105,7 @@ pub fn incident(member: &Member, state: &State) -> Option<Incident> {
     let describe = |at: Timestamp, cause: &str, message: &str| Incident {
         pod: member.name.clone(),
         node: member.node.clone(),
-        at: Timestamp::from_second(at.as_second()).ok().map(Time),
+        at: Some(whole_seconds(at)),
         cause: cause.to_owned(),
         message: text::capped(message, MESSAGE_LIMIT),
         ..Incident::default()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Member, Parent};
+use super::{Member, Parent, tally};
 use crate::{Cause, Report, State, Verdict};
 
 pub fn report(parent: &Parent, members: &[Member]) -> Report {
@@ -14,6 +14,15 @@ pub fn report(parent: &Parent, members: &[Member]) -> Report {
         .filter(|it| it.verdict == Verdict::Denied || !has_live_member)
     {
         return Report::new(State::Refused(refusal.clone()));
+    }
+    // Pods that form a cluster wait for it. Shards that do not may finish first.
+    let stranded = members.iter().find(|member| member.is_stranded);
+    let has_shards_at_work = tally::is_sharded(parent) && members.iter().any(Member::is_running);
+    if let Some(member) = stranded.filter(|_| !has_shards_at_work) {
+        return Report {
+            node: member.node.clone(),
+            ..Report::new(member.state.clone())
+        };
     }
     // The same cause must be chosen each time, or its grace period would start again.
     let worst = members
@@ -67,6 +76,7 @@ fn refusal(parent: &Parent) -> Option<(Cause, String)> {
 /// Most controllers replace a Pod only once it is gone, which on a silent node it never is.
 fn unstopped_loss(members: &[Member]) -> Option<(Cause, String)> {
     members.iter().find_map(|member| match &member.state {
+        State::Lost { message, .. } if member.is_stranded => Some((Cause::NodeFailure, message.clone())),
         State::Lost { message, .. } if member.is_out_of_reach => Some((
             Cause::PreviousWorkload,
             format!("{message}; its node has not confirmed that it has stopped"),

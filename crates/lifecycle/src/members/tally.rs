@@ -53,6 +53,10 @@ fn index_of(pod: &str) -> Option<u32> {
     pod.rsplit('-').nth(1)?.parse().ok()
 }
 
+pub(super) fn is_sharded(parent: &Parent) -> bool {
+    tally_of(parent).is_some_and(|tally| tally.is_sharded)
+}
+
 pub(super) fn is_ignored(parent: &Parent, failure: &Incident) -> bool {
     tally_of(parent)
         .zip(failure.exit_code)

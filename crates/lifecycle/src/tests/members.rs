@@ -1,5 +1,7 @@
 //! The state of a Job or another object, given its member Pods.
 
+mod tally;
+
 use std::time::Duration;
 
 use proptest::prelude::*;
@@ -85,6 +87,16 @@ fn pod(name: &str, state: State) -> Member {
         created_at: at(0),
         ..Member::new(name, state)
     }
+}
+
+fn counted(edit: impl FnOnce(&mut Tally)) -> SuccessBasis {
+    let mut tally = Tally {
+        succeeded: 1,
+        awaits_deleted_pods: true,
+        ..Tally::default()
+    };
+    edit(&mut tally);
+    SuccessBasis::Counts(Box::new(tally))
 }
 
 fn created(second: i64, member: Member) -> Member {
@@ -364,74 +376,6 @@ fn a_workload_ends_with_its_primary_pod() {
             "{role:?} {members:?}"
         );
     }
-}
-
-fn counted(edit: impl FnOnce(&mut Tally)) -> SuccessBasis {
-    let mut tally = Tally {
-        succeeded: 1,
-        awaits_deleted_pods: true,
-        ..Tally::default()
-    };
-    edit(&mut tally);
-    SuccessBasis::Counts(Box::new(tally))
-}
-
-#[test]
-fn a_success_that_rests_on_a_killed_pod_is_a_loss() {
-    let indexed = |completed: &'static str, rule: Option<(Option<&str>, Option<u64>)>| {
-        counted(|it| {
-            it.completed = completed.parse().ok();
-            it.success_rules.extend(rule.map(|(indexes, count)| SuccessRule {
-                indexes: indexes.map(|text: &str| text.parse().unwrap()),
-                count,
-            }));
-        })
-    };
-    let redone = [pod("job-1-b", succeeded())];
-    for (success, members, expected) in [
-        (SuccessBasis::Other, &[][..], "succeeded"),
-        (SuccessBasis::Phases, &[], "lost Evicted"),
-        (counted(|_| {}), &[], "lost Evicted"),
-        (counted(|_| {}), &redone, "succeeded"),
-        (
-            counted(|it| (it.awaits_deleted_pods, it.failed) = (false, 1)),
-            &[],
-            "succeeded",
-        ),
-        (indexed("0-2", None), &[], "lost Evicted"),
-        (indexed("0-2", None), &redone, "succeeded"),
-        (indexed("0,2", Some((Some("0"), None))), &[], "succeeded"),
-        (indexed("0-1", Some((Some("0"), None))), &[], "succeeded"),
-        (indexed("0-1", Some((Some("1"), None))), &[], "lost Evicted"),
-        (indexed("0-1", Some((None, Some(2)))), &[], "lost Evicted"),
-        (indexed("0-2", Some((None, Some(2)))), &[], "succeeded"),
-    ] {
-        let killed = Member {
-            looks_successful: true,
-            ..pod("job-1-a", lost(Cause::Evicted, 9))
-        };
-        let job = reading(succeeded(), |it| it.success = success.clone());
-        assert_eq!(
-            verdict(&observe(&job, &[&[killed]], members)),
-            expected,
-            "{success:?}"
-        );
-    }
-}
-
-#[test]
-fn an_exit_that_the_job_ignores_explains_nothing() {
-    let job = reading(failed(), |it| {
-        it.success = counted(|it| it.ignored_exit_codes = vec![42]);
-    });
-    assert_eq!(
-        verdict(&observe(
-            &job,
-            &[],
-            &[pod("first", exited(42, 5)), pod("second", exited(2, 9))]
-        )),
-        "exit 2"
-    );
 }
 
 #[test]

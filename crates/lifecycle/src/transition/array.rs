@@ -9,9 +9,22 @@ use crate::{
 };
 
 impl Machine<'_> {
-    pub(super) fn follow_array(&mut self, ArrayReport { items, stage }: ArrayReport) {
+    pub(super) fn follow_array(
+        &mut self,
+        ArrayReport {
+            items,
+            new_usage,
+            stage,
+        }: ArrayReport,
+    ) {
         let has_begun = items.running + items.succeeded + items.failed > 0;
         let message = counts(&items);
+        let ended = |items: &ArrayStatus| items.succeeded + items.failed;
+        // A wait counts from the latest end of an item, so that a backlog which moves does not look stuck.
+        if self.status.array.as_deref().map(ended) < Some(ended(&items)) && !self.action.suspend {
+            self.status.waiting = None;
+        }
+        self.status.unlisted_usage = self.status.unlisted_usage + new_usage;
         self.status.array = (items.total > 0).then(|| Box::new(items));
         if !matches!(stage, ArrayStage::Refused(_)) {
             self.reset_system_failures();

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use taskaction_api::{Timestamp, duration::format, reason};
+use taskaction_api::{
+    Timestamp,
+    duration::{format, parse},
+    reason,
+};
 
 use super::Machine;
 use crate::{Cause, Failure, Stage, after, code, current_run};
@@ -38,10 +42,15 @@ impl Machine<'_> {
     }
 
     fn enforce_timeout(&mut self, started_at: Timestamp) {
+        // It is stored, so that a new default ends no work that had started without it.
+        let default = self
+            .open_record()
+            .and_then(|record| parse(record.default_timeout.as_ref()?).ok());
         let Some(limit) = self
             .action
             .limits
             .timeout
+            .or(default)
             .filter(|limit| self.reached(after(started_at, *limit)))
         else {
             return;

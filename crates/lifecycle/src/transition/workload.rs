@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{AttemptRecord, Phase, Timestamp, reason, text};
 
 use super::{Machine, Note, batch::silent_runner, launch::DEFAULT_WAIT};
-use crate::{Backoff, Cause, Failure, Fault, Outcome, Report, Stage, State, Verdict, code, status};
+use crate::{Backoff, Cause, Failure, Fault, Image, Outcome, Report, Stage, State, Verdict, code, status};
 
 /// A time from a node is taken as ours if it is this close. Kubernetes stores it in whole seconds.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
@@ -59,6 +59,12 @@ impl Machine<'_> {
             self.edit_record(|record| {
                 record.node = report.node.or(record.node.take());
                 record.members = report.members;
+                record.requests = record.requests.with(report.requests, i64::max);
+                // Of several Pods, the first stands.
+                if let Some(Image { name, digest }) = report.image.filter(|_| record.image_digest.is_none()) {
+                    record.image = Some(name.into());
+                    record.image_digest = Some(digest.into()).filter(|it: &String| !it.is_empty());
+                }
                 record.has_finished_shards = report.has_finished_shards
                     // An object that is gone no longer tells.
                     || (record.has_finished_shards && report.uid.is_none());

@@ -6,7 +6,9 @@ use taskaction_cluster::Kubeconfig;
 
 use super::{Config, LogFormat};
 
-const FILE_ONLY_KEYS: [&str; 5] = [
+const FILE_ONLY_KEYS: [&str; 7] = [
+    "notify",
+    "archive",
     "verdictRules",
     "flyte",
     "targets",
@@ -56,6 +58,9 @@ impl Config {
             "maxRelaunchesCeiling": self.policy.max_relaunches_ceiling,
             "outageTolerance": format(self.policy.outage_tolerance),
             "queueTimeout": format(self.policy.queue_timeout),
+            "defaultTimeout": self.policy.default_timeout.map(format),
+            "ttlAfterSuccess": self.policy.ttl_after_success.map(format),
+            "ttlAfterFailure": self.policy.ttl_after_failure.map(format),
             "missingConfigGrace": format(self.start_grace.missing_config),
             "imagePullGrace": format(self.start_grace.image_pull),
             "runnerImage": self.runner_image,

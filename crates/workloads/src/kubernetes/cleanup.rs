@@ -46,6 +46,7 @@ pub fn workloads(drivers: &Drivers, action: &Key) -> Vec<Workload> {
             uid: uid.to_owned(),
             stopped: pod.stopped,
             is_ready: pod.is_ready,
+            is_deleting: pod.is_deleting(),
             containers: pod.containers.clone(),
         };
         let members = entry

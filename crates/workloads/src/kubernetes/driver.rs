@@ -10,7 +10,10 @@ use taskaction_lifecycle::{
 };
 use taskaction_plugin::{LaunchContext, Purpose, TargetClient, Task, Work, classify_refusal, fault};
 
-use super::entry::{Entry, View};
+use super::{
+    departures::Departures,
+    entry::{Entry, View},
+};
 use crate::{
     StartGrace, build,
     ownership::{self, Claim, Role},
@@ -33,6 +36,7 @@ pub struct Driver {
     pub resource: ApiResource,
     pub cache: Cache<Entry>,
     pub objects: Collection,
+    pub departures: Arc<Departures>,
 }
 
 impl Driver {
@@ -47,17 +51,23 @@ impl Driver {
         let there = client.clone();
         let kind = resource.clone();
         let _span = tracing::info_span!(parent: None, "watch", target = client.target.name).entered();
+        let departures = Arc::<Departures>::default();
+        let noted = departures.clone();
         let cache = Cache::start(
             &objects,
             &options,
             move |object| Entry::decode(object, &kind, &there, grace),
-            move |_, entry: &Entry| entry.owner().into_iter().for_each(|action| wake(action)),
+            move |key, entry| {
+                noted.note(key, entry);
+                entry.owner().into_iter().for_each(|action| wake(action));
+            },
         );
         Self {
             client,
             resource,
             cache,
             objects,
+            departures,
         }
     }
 

@@ -1,11 +1,11 @@
 //! The member Pods of a workload. Another controller owns them, so we never patch or delete them.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use kube::api::ListParams;
 use taskaction_api::Timestamp;
 use taskaction_cluster::Key;
-use taskaction_lifecycle::{Fault, StopRequest};
+use taskaction_lifecycle::{Fault, StopRequest, members::SuccessBasis};
 use taskaction_plugin::fault;
 
 use super::{drivers::Drivers, entry::Entry};
@@ -46,6 +46,21 @@ impl Members {
         });
         listed.await.map_err(|error| fault(&error))?;
         Ok(Self::among(entries, &workload.name, action_uid))
+    }
+
+    /// Adds the last versions of a Job's Pods that have just gone, since its count of successes may include them.
+    pub fn with_departed(&self, drivers: &Drivers, workload: &str, object: &ObjectView) -> Self {
+        let mut all = self.0.clone();
+        if let (Some(action_uid), SuccessBasis::Counts(_)) = (&object.members_uid, &object.reading.success) {
+            let present: HashSet<_> = self.iter().map(|(_, uid, _)| uid).collect();
+            let departed = drivers.pods.departures.of(workload, action_uid);
+            all.extend(
+                departed
+                    .into_iter()
+                    .filter(|(_, pod)| !present.contains(pod.ownership.uid.as_str())),
+            );
+        }
+        Self(all).without_copies(object)
     }
 
     /// Leaves out the Pods that only have the labels of the object's own, such as a copy for debugging.

@@ -123,6 +123,8 @@ impl<'a> Observer<'a> {
             start_step,
             obstacle: pod.details().obstacle.clone(),
             result: pod.details().result.clone(),
+            image: pod.image.clone(),
+            requests: pod.requests,
             progress: pod.details().progress.clone(),
             ..Report::new(state)
         })

@@ -51,6 +51,22 @@ pub fn state(pod: &Pod, exit: Option<Exit<'_>>) -> Option<State> {
         .or_else(|| by_its_deadline(pod, exit))
         .or_else(|| exit.map(Exit::to_state))
         .or_else(|| by_its_phase(pod))
+        .or_else(|| {
+            let what =
+                "cannot start: its node lost its sandbox, as in a reboot, and makes no second one for it";
+            is_stranded(pod).then(|| lost(pod, Cause::NodeFailure, what))
+        })
+}
+
+/// Under `restartPolicy: Never` a kubelet does not replace the sandbox of a Pod that has had any container. Nor does it
+/// fail one that has yet to start, so that stays `Pending` for ever.
+pub fn is_stranded(pod: &Pod) -> bool {
+    pod.status.phase == "Pending"
+        && pod.spec.restart_policy.as_deref() == Some("Never")
+        && pod.metadata.deletion_timestamp.is_none()
+        && pod.condition("PodReadyToStartContainers", "False").is_some()
+        && pod.statuses().any(|status| !status.id.is_empty())
+        && pod.statuses().all(|status| status.state.running.is_none())
 }
 
 /// Whether the exit is known to be the task's own: the kubelet had not been told to stop the Pod.

@@ -10,7 +10,7 @@ use taskaction_lifecycle::Fault;
 use crate::ownership::Claim;
 
 /// The name of the init container and of the volume.
-const NAME: &str = "taskaction-runner";
+pub const NAME: &str = "taskaction-runner";
 const FOLDER: &str = "/.taskaction";
 /// The runner's termination message has a path of its own, so that no item can overwrite it.
 const PROGRESS_FILE: &str = "/dev/taskaction-progress";
@@ -114,7 +114,7 @@ fn instructions(
         pauses: (1..=limits.retries.min(MOST_PAUSES))
             .map(|nth| limits.retry_pause(nth))
             .collect(),
-        timeout: limits.timeout,
+        timeout: limits.timeout.or(run.default_timeout),
         final_codes: codes(ExitCodeAction::Fail),
         ignored_codes: codes(ExitCodeAction::Ignore),
         max_relaunches: run.relaunch_limit.try_into().unwrap_or(0),

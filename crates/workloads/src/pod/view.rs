@@ -5,15 +5,15 @@ use std::{
     time::Duration,
 };
 
-use taskaction_api::{AWAITED_ANNOTATION, Timestamp};
+use taskaction_api::{AWAITED_ANNOTATION, Amounts, Timestamp, text};
 use taskaction_items::Progress;
-use taskaction_lifecycle::{Cause, Container, MemoryGrowth, Outcome, State, StopRequest, after};
+use taskaction_lifecycle::{Cause, Container, Image, MemoryGrowth, Outcome, State, StopRequest, after};
 use tokio::time::Instant;
 
 use super::{
     StartGrace, ending,
     exit::Exit,
-    silent_kill,
+    requests, silent_kill,
     starting::{self, StateAndStep},
     wire::{ContainerStatus, Pod, time},
 };
@@ -21,6 +21,8 @@ use crate::{
     events::{EventProbe, EventSummary},
     kinds::STOP_DEADLINE,
 };
+
+const IMAGE_LIMIT: usize = 512;
 
 #[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct PodView {
@@ -45,10 +47,14 @@ pub struct PodView {
     /// It is lost only because it is being deleted. Its kubelet may yet report an exit that came first.
     is_lost_to_a_delete: bool,
     pub is_out_of_reach: bool,
+    /// See [`ending::is_stranded`].
+    pub is_stranded: bool,
     pub has_ephemeral_volumes: bool,
     /// Its volumes are mounted and its network is set up.
     has_sandbox: bool,
     pub node: Option<String>,
+    pub image: Option<Image>,
+    pub requests: Amounts,
     pub created_at: Timestamp,
     /// Absent for most Pods, which keeps the cache small.
     details: Option<Box<Details>>,
@@ -149,6 +155,7 @@ impl PodView {
                     .is_none_or(|it| it.reason.as_deref() != Some("TerminationByKubelet"))
                 && ending::by_a_delete(pod, exit).as_ref() == Some(&state),
             is_out_of_reach: pod.is_out_of_reach(),
+            is_stranded: ending::is_stranded(pod),
             has_ephemeral_volumes: pod.spec.volumes.iter().any(|volume| volume.ephemeral.is_some()),
             state,
             stopped: pod.is_over() || (all_exited && !init_runs) || never_scheduled,
@@ -162,6 +169,8 @@ impl PodView {
             has_sandbox: has_logs || pod.condition("PodReadyToStartContainers", "True").is_some(),
             containers: containers(pod),
             node: pod.spec.node_name.clone(),
+            image: image(pod),
+            requests: requests::of(pod),
             created_at: pod.created_at(),
             details: (details != Details::default()).then(|| Box::new(details)),
             start_events: events_may_say_more.then(EventProbe::default),
@@ -249,7 +258,9 @@ impl PodView {
         };
         let says_more =
             is_plain_delete(&earlier.state) && self.is_lost_to_a_delete && !is_plain_delete(&self.state);
-        if has_ended && !says_more && !(earlier.is_lost_to_a_delete && self.exited_unasked) {
+        let is_disproved =
+            (earlier.is_lost_to_a_delete && self.exited_unasked) || (earlier.is_stranded && self.has_run);
+        if has_ended && !says_more && !is_disproved {
             self.state = earlier.state.clone();
             self.exited_unasked = earlier.exited_unasked;
             self.is_lost_to_a_delete = earlier.is_lost_to_a_delete;
@@ -276,6 +287,17 @@ fn running(pod: &Pod) -> Option<State> {
     };
     Some(State::Running {
         since: time(started_at).unwrap_or(pod.created_at()),
+    })
+}
+
+fn image(pod: &Pod) -> Option<Image> {
+    // The id is `repository@sha256:...`, or only a digest.
+    let digest = pod
+        .primary()
+        .and_then(|status| status.image_id.rsplit(['@', '/']).next());
+    Some(Image {
+        name: text::capped(&pod.primary_container()?.image, IMAGE_LIMIT).into(),
+        digest: text::capped(digest.unwrap_or_default(), IMAGE_LIMIT).into(),
     })
 }
 

@@ -62,6 +62,7 @@ pub struct Volume {
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
     pub name: String,
+    pub image: String,
     pub restart_policy: Option<String>,
     pub restart_policy_rules: Vec<ContainerRestartRule>,
     pub resources: Resources,
@@ -103,6 +104,8 @@ pub struct ContainerStatus {
     pub name: String,
     #[serde(rename = "containerID")]
     pub id: String,
+    #[serde(rename = "imageID")]
+    pub image_id: String,
     pub ready: bool,
     /// It runs, and has passed its startup probe.
     pub started: Option<bool>,
@@ -112,13 +115,17 @@ pub struct ContainerStatus {
 }
 
 impl Pod {
-    pub fn primary(&self) -> Option<&ContainerStatus> {
+    pub fn primary_container(&self) -> Option<&Container> {
         let named = self.metadata.annotations.get(PRIMARY_ANNOTATION);
         let containers = &self.spec.containers;
-        let primary = containers
+        containers
             .iter()
             .find(|container| Some(&container.name) == named)
-            .or(containers.first())?;
+            .or(containers.first())
+    }
+
+    pub fn primary(&self) -> Option<&ContainerStatus> {
+        let primary = self.primary_container()?;
         self.status
             .container_statuses
             .iter()

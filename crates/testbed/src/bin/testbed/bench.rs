@@ -17,19 +17,20 @@ use crate::{
     audit::Audit,
     bare::BareClient,
     load::{Kind, Load},
-    quotas, scale, takeover, tenants,
+    quotas, records, scale, takeover, tenants,
     usage::cpu,
 };
 
 pub const OURS: &str = "taskaction-operator";
 pub const THEIRS: &str = "kube-controller-manager";
-const BURST: u32 = 1000;
-const ROUNDS: usize = 3;
+pub const BURST: u32 = 1000;
+pub const ROUNDS: usize = 3;
 /// For the requests that follow a task's end, such as removing a finalizer.
 pub const SETTLE: Duration = Duration::from_secs(8);
 
 /// `make bench` runs these. `large` takes half an hour, `kubelet` needs a real node and `flyte` needs Flyte, so they run only when named.
-const PARTS: [&str; 10] = [
+const PARTS: [&str; 11] = [
+    "records",
     "arrays",
     "speed",
     "scale",
@@ -58,6 +59,7 @@ pub async fn run(only: Option<&str>) -> Result<()> {
             "takeover" => takeovers(&cluster().await?).await,
             "arrays" => Box::pin(arrays::on_the_stand_in(&cluster().await?)).await,
             "kubelet" => Box::pin(arrays::on_a_kubelet(&Cluster::shared().await?)).await,
+            "records" => Box::pin(records::run(&cluster().await?)).await,
             "quotas" => quotas::run().await,
             _ => bail!("the parts are {}, large, kubelet and flyte", PARTS.join(", ")),
         }?;
@@ -67,6 +69,10 @@ pub async fn run(only: Option<&str>) -> Result<()> {
 
 /// As the chart runs it: cluster-wide, with its permissions, and a lease.
 pub async fn replica(cluster: &Cluster) -> Result<Operator> {
+    replica_with(cluster, &[]).await
+}
+
+pub async fn replica_with(cluster: &Cluster, flags: &[&str]) -> Result<Operator> {
     let path = cluster.folder.join("operator.kubeconfig");
     std::fs::write(
         &path,
@@ -77,7 +83,7 @@ pub async fn replica(cluster: &Cluster) -> Result<Operator> {
     Operator::start(
         &built(OURS)?,
         &path,
-        &["--leader-elect", "--runner-image", RUNNER_IMAGE],
+        &[&["--leader-elect", "--runner-image", RUNNER_IMAGE], flags].concat(),
     )
     .await?
     .ready()

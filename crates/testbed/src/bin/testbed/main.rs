@@ -8,6 +8,7 @@ mod demo;
 mod flyte;
 mod load;
 mod quotas;
+mod records;
 mod scale;
 mod soak;
 mod soak_on_nodes;

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use taskaction_api::Timestamp;
+use taskaction_api::{Amounts, Timestamp};
 use taskaction_lifecycle::{
     Cause, Fault, Interruption, Report, Stage, State, StopRequest, classify,
     members::{Member, Parent, Primary, Reading, combine},
@@ -104,7 +104,9 @@ impl<'a> Observer<'a> {
     ) -> Result<Report, Fault> {
         let run = self.run;
         let is_stopping = matches!(run.stage, Stage::Stopping { .. });
-        let mut members = self.describe(pods, object).await?;
+        let mut members = self
+            .describe(&pods.with_departed(self.drivers, &run.name, object), object)
+            .await?;
         let successes = members.iter().filter(|member| member.has_succeeded());
         object
             .memory
@@ -145,8 +147,13 @@ impl<'a> Observer<'a> {
         }
         let mut report = combine(&parent, &members, run, now);
         report.recheck_after.inspect(|pause| self.recheck_within(*pause));
-        object.memory.lock().has_seen_all |= run.stage == Stage::Unlaunched && !report.pods_started;
         report.is_idle = self.has_been_idle(object, report.is_idle);
+        let views = || pods.iter().map(|(.., pod)| pod);
+        let at_once = views().filter(|pod| !pod.stopped).map(|pod| pod.requests).sum();
+        report.requests = views().fold(at_once, |most: Amounts, pod| most.with(pod.requests, i64::max));
+        report.image = views()
+            .min_by_key(|pod| pod.created_at)
+            .and_then(|pod| pod.image.clone());
         report.can_suspend = object.can_suspend;
         report.is_own_end = run.interruption == Some(Interruption::OurStop) && object.is_unasked;
         report.stop_request = if object.is_unasked && !parent.creates_no_pods {
@@ -198,6 +205,8 @@ impl<'a> Observer<'a> {
                 has_run: pod.has_run,
                 looks_successful: pod.looks_successful,
                 is_out_of_reach: pod.is_out_of_reach,
+                is_stranded: pod.is_stranded,
+                is_deleting: pod.is_deleting(),
                 start_step,
                 primary: role_of(name, object),
                 last_crash: pod.last_crash(self.action.memory_growth.as_ref()),
@@ -239,18 +248,20 @@ impl<'a> Observer<'a> {
         Ok(())
     }
 
-    /// Members that were lost and removed while this process was not watching. Only their Events are left.
+    /// Members that were lost and removed before we saw their end. Only their Events are left.
     async fn vanished(&self, object: &ObjectView, members: &[Member]) -> Result<Vec<Member>, Fault> {
-        let known = {
-            let memory = object.memory.lock();
-            memory.vanished.clone().or(memory.has_seen_all.then(Vec::new))
-        };
-        if let Some(known) = known {
+        if let Some(known) = object.memory.lock().vanished.clone() {
             return Ok(known);
         }
         let prefix = format!("{}-", self.run.name);
         let mut known = object.memory.lock().succeeded.clone();
         known.extend(members.iter().map(|member| member.uid.clone()));
+        known.extend(
+            self.run
+                .members
+                .iter()
+                .flat_map(|findings| findings.succeeded_in_time.clone()),
+        );
         let strength = |event: &EventSummary| LOSSES.iter().position(|(reason, _)| *reason == event.reason);
         let is_wanted = |event: &EventSummary| {
             strength(event).is_some()

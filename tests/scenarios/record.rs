@@ -1,0 +1,391 @@
+//! The record of an action, in the log, at a webhook, in a folder and as spans. Logs and S3 need a node.
+
+mod creator;
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use taskaction_testbed::{
+    process::Signal,
+    proxy::Fault,
+    receiver::{Mood, Receiver},
+    scenario::Scenario,
+    spec::{Edit, manifest, scripted},
+    wait::{eventually, until},
+};
+
+use crate::{QUICK, Test, cli::taskaction, crashes::through_a_kill};
+
+const TOKEN: &str = "hunter2-token";
+
+/// Gives the scenario an archive at `url`, or in a folder, and a webhook. Returns the operator's flags, and the receiver.
+pub async fn with_sinks(scenario: &mut Scenario, url: Option<&str>) -> Result<(String, Receiver)> {
+    let receiver = Receiver::start().await?;
+    let url = url.map_or(
+        format!("file://{}", scenario.file("archive").display()),
+        str::to_owned,
+    );
+    let webhook =
+        json!({"url": receiver.url(), "tokenFile": scenario.write("token", &format!("{TOKEN}\r\n"))?});
+    let config = scenario.write(
+        "config",
+        &json!({"archive": {"url": url, "logLimitMiB": 1}, "notify": [webhook]}),
+    )?;
+    scenario.env.push(("TASKACTION_ARCHIVE", url));
+    scenario.allow("get", "pods/log").await?;
+    Ok((format!("{QUICK} --config={config}"), receiver))
+}
+
+/// Waits until the archive has the record of this action.
+pub async fn archived(scenario: &Scenario, name: &str) -> Result<Value> {
+    eventually(async || {
+        let mut all: Value =
+            serde_json::from_str(&taskaction(scenario, 0, "history -o json", "").await?.out)?;
+        let found = all["records"]
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .find(|record| record["name"] == name);
+        found
+            .map(Value::take)
+            .ok_or_else(|| anyhow::anyhow!("{name} is not archived"))
+    })
+    .await
+}
+
+#[tokio::test]
+async fn every_kind_of_end_reaches_every_sink_and_history_adds_them_up() -> Test {
+    let mut scenario = Scenario::new().await?;
+    let (flags, receiver) = with_sinks(&mut scenario, None).await?;
+    let operator = scenario.operator(&flags).await?;
+    let costly = scripted("run 2500 exit 1")
+        .with("ttlSecondsAfterFinished", 0)
+        .with("template.spec.containers.0.resources.requests.cpu", "2")
+        .with(
+            "template.spec.containers.0.env",
+            json!([{"name": "PASSWORD", "value": TOKEN}]),
+        );
+    taskaction(
+        &scenario,
+        0,
+        "run -d -f - -l team=vision",
+        &manifest("costly", &costly).to_string(),
+    )
+    .await?;
+    scenario
+        .create(
+            "array",
+            &scripted("exit 0")
+                .with("array.count", 3)
+                .with("ttlSecondsAfterFinished", 0),
+        )
+        .await?;
+    scenario
+        .create("invalid", &scripted("run").with("primaryContainer", "absent"))
+        .await?;
+    scenario
+        .create("aborted", &scripted("run").with("abort", true))
+        .await?;
+    scenario.create("deleted", &scripted("run")).await?;
+    scenario.reaches("deleted", "Executing").await?;
+    scenario.delete(&scenario.action_path("deleted")).await?;
+    for (name, outcome) in [
+        ("costly", "failed"),
+        ("array", "succeeded"),
+        ("invalid", "failed"),
+        ("aborted", "aborted"),
+        ("deleted", "deleted"),
+    ] {
+        assert_eq!(receiver.record_of(name).await?["outcome"], outcome, "{name}");
+        assert_eq!(archived(&scenario, name).await?["outcome"], outcome, "{name}");
+    }
+    for name in ["costly", "array", "deleted"] {
+        scenario.gone(&scenario.action_path(name)).await?;
+    }
+    let record = archived(&scenario, "costly").await?;
+    assert!(
+        record["creator"] == "admin" && record["requested"]["cpuSeconds"].as_f64() >= Some(4.0),
+        "{record}"
+    );
+    let event = receiver.request_with("costly").await?;
+    assert_eq!(event.headers()["ce-id"], record["uid"].as_str().unwrap());
+    assert_eq!(event.headers()["authorization"], format!("Bearer {TOKEN}"));
+    assert!(
+        operator.log().contains(r#"\"name\":\"costly\""#)
+            && !operator.log().contains(TOKEN)
+            && !record.to_string().contains(TOKEN)
+    );
+
+    for (arguments, lines) in [
+        ("history", 6),
+        ("history --failed", 3),
+        ("history -l team", 2),
+        ("history --limit 1", 2),
+        ("history --since 0s", 0),
+    ] {
+        assert_eq!(
+            taskaction(&scenario, 0, arguments, "").await?.out.lines().count(),
+            lines,
+            "{arguments}"
+        );
+    }
+    let totals: Value = serde_json::from_str(
+        &taskaction(&scenario, 0, "history --since 1d --by team -o json", "")
+            .await?
+            .out,
+    )?;
+    assert_eq!(
+        totals["totals"]["vision"],
+        json!({"actions": 1, "failed": 1, "requested": record["requested"]})
+    );
+    let why = taskaction(&scenario, 0, "why costly", "").await?.out;
+    assert!(
+        why.contains("failed, from the archive") && why.contains("NonZeroExit"),
+        "{why}"
+    );
+    taskaction(&scenario, 2, "why never-was", "").await?;
+
+    let damaged = scenario.file(&format!("archive/{}/time/0000/00/00", scenario.namespace));
+    fs::create_dir_all(&damaged)?;
+    fs::write(damaged.join("00-failed-uid.json"), "{")?;
+    let said = taskaction(&scenario, 1, "history", "").await?;
+    assert!(
+        said.out.lines().count() == 6 && said.err.contains("is damaged"),
+        "{said:?}"
+    );
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_sink_in_trouble_delays_no_result_and_gets_each_record_afterwards() -> Test {
+    let moods = [
+        Mood::Down,
+        Mood::Refusing(401),
+        Mood::Refusing(302),
+        Mood::Hanging,
+    ];
+    futures::future::try_join_all(moods.map(async |mood| {
+        let mut scenario = Scenario::new().await?;
+        let (flags, receiver) = with_sinks(&mut scenario, None).await?;
+        receiver.set(mood);
+        // A file in its place makes the folder refuse every write.
+        fs::write(scenario.file("archive"), "")?;
+        let operator = scenario
+            .operator(&format!("{flags} --ttl-after-success=0s"))
+            .await?;
+        for name in ["first", "second"] {
+            scenario.create(name, &scripted("exit 0")).await?;
+            scenario.reaches(name, "Completed").await?;
+        }
+        until("both sinks have been tried", || {
+            receiver.tries() >= 2 && operator.log().contains(r#""sink":"archive""#)
+        })
+        .await?;
+        let kept = scenario.cluster.get(&scenario.action_path("first")).await?;
+        ensure!(
+            kept["metadata"]["deletionTimestamp"].is_null(),
+            "its TTL did not wait for the archive"
+        );
+        receiver.set(Mood::Willing);
+        fs::remove_file(scenario.file("archive"))?;
+        for name in ["first", "second"] {
+            receiver.record_of(name).await?;
+            archived(&scenario, name).await?;
+            scenario.gone(&scenario.action_path(name)).await?;
+        }
+        ensure!(!operator.log().contains(TOKEN));
+        scenario.check().await
+    }))
+    .await
+    .map(drop)
+}
+
+#[tokio::test]
+async fn a_sink_that_stays_down_holds_a_delete_only_for_the_outage_tolerance() -> Test {
+    let mut scenario = Scenario::new().await?;
+    let (flags, receiver) = with_sinks(&mut scenario, None).await?;
+    receiver.set(Mood::Down);
+    let operator = scenario
+        .operator(&format!("{flags} --outage-tolerance=2s"))
+        .await?;
+    scenario.create("task", &scripted("exit 0")).await?;
+    scenario.reaches("task", "Completed").await?;
+    scenario.delete(&scenario.action_path("task")).await?;
+    scenario.gone(&scenario.action_path("task")).await?;
+    assert!(operator.log().contains("before a sink has taken its record"));
+    scenario.check().await.map(drop)
+}
+
+/// Returns whether there were that many writes.
+pub async fn recorded_through_a_kill(
+    scenario: &Scenario,
+    (flags, receiver): &(String, Receiver),
+    spec: &Value,
+    fatal_write: usize,
+) -> Result<bool> {
+    let operator = scenario.operator(flags).await?;
+    let (process, mut writes) = (operator.pid, 0);
+    scenario.proxy.set(move |call| {
+        writes += usize::from(call.is_write());
+        if call.is_write() && writes == fatal_write {
+            Fault::Kill(process)
+        } else {
+            Fault::None
+        }
+    });
+    scenario
+        .create("task", &spec.clone().with("ttlSecondsAfterFinished", 0))
+        .await?;
+    let life = async {
+        scenario.gone(&scenario.action_path("task")).await?;
+        for record in [
+            receiver.record_of("task").await?,
+            archived(scenario, "task").await?,
+        ] {
+            ensure!(
+                record["outcome"] == "succeeded",
+                "killed at write {fatal_write}: {record}"
+            );
+        }
+        scenario.check().await.map(drop)
+    };
+    through_a_kill(scenario, (operator, fatal_write), scenario.operator(flags), life).await
+}
+
+#[tokio::test]
+async fn kill_9_after_each_write_loses_no_record() -> Test {
+    let reached = futures::future::try_join_all((1..=11).map(async |fatal_write| {
+        let mut scenario = Scenario::new().await?;
+        let sinks = with_sinks(&mut scenario, None).await?;
+        recorded_through_a_kill(&scenario, &sinks, &scripted("exit 0"), fatal_write).await
+    }))
+    .await?;
+    assert!(reached[4] && !reached[10], "{reached:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_task_is_told_its_span_and_a_collector_in_trouble_costs_only_spans() -> Test {
+    let mut scenario = Scenario::new().await?;
+    let collector = Receiver::start().await?;
+    scenario.env = vec![
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url()),
+        ("OTEL_EXPORTER_OTLP_HEADERS", format!("api-key={TOKEN}")),
+    ];
+    let mut operator = scenario.operator("").await?;
+    let trace = "ab".repeat(16);
+    let action = manifest("traced", &scripted("exit 1")).with(
+        "metadata.annotations.traceparent",
+        format!("00-{trace}-{}-01", "cd".repeat(8)),
+    );
+    scenario.kubectl_with("create -f -", &action.to_string()).await?;
+    let spans = collector.request_with("cicd.pipeline.task.run.result").await?;
+    let told = scenario
+        .kubectl("get pod traced-0 -o jsonpath={.spec.containers[0].env[?(@.name=='TRACEPARENT')].value}")
+        .await?;
+    let [_, trace_id, span_id, _] = told.split('-').collect::<Vec<_>>()[..] else {
+        anyhow::bail!("TRACEPARENT is {told}")
+    };
+    let mentions = |id: [u8; 8]| spans.body().windows(8).filter(|bytes| *bytes == id).count();
+    // The attempt has that id, and its start has it as its parent.
+    assert_eq!(
+        (
+            trace_id,
+            mentions(u64::from_str_radix(span_id, 16)?.to_be_bytes()),
+            mentions([0xcd; 8])
+        ),
+        (trace.as_str(), 2, 1)
+    );
+    assert_eq!(spans.uri().path(), "/v1/traces");
+
+    for (name, mood) in [
+        ("refused", Mood::Refusing(401)),
+        ("down", Mood::Down),
+        ("hangs", Mood::Hanging),
+    ] {
+        let tries = collector.tries();
+        collector.set(mood);
+        scenario.create(name, &scripted("exit 0")).await?;
+        scenario.reaches(name, "Completed").await?;
+        until("it has been tried", || collector.tries() > tries).await?;
+    }
+    until("it is noted", || {
+        operator.log().contains("has not taken some spans")
+    })
+    .await?;
+    assert!(!operator.log().contains(TOKEN));
+    scenario.check().await?;
+    assert!(operator.stop(Signal::TERM).await?.success());
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_administrators_defaults_yield_to_an_actions_own_limits() -> Test {
+    let (scenario, _operator) =
+        Scenario::with_operator("--default-timeout=2s --ttl-after-success=0s --ttl-after-failure=7d").await?;
+    scenario
+        .create(
+            "own",
+            &scripted("run 4000 exit 0")
+                .with("timeout", "1h")
+                .with("ttlSecondsAfterFinished", 3600),
+        )
+        .await?;
+    scenario.create("hangs", &scripted("run")).await?;
+    scenario.create("succeeds", &scripted("exit 0")).await?;
+    scenario.gone(&scenario.action_path("succeeds")).await?;
+    scenario.reaches("own", "Completed").await?;
+    assert_eq!(
+        scenario
+            .fails("hangs", "Timeout", "2s")
+            .await?
+            .default_failure_ttl
+            .as_deref(),
+        Some("168h")
+    );
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn the_gauges_name_a_failure_until_it_is_retried_and_a_long_run_with_no_timeout() -> Test {
+    let (scenario, mut operator) = Scenario::with_operator("").await?;
+    let series = |metric, name| {
+        format!(
+            r#"taskaction_{metric}{{action_namespace="{}",name="{name}""#,
+            scenario.namespace
+        )
+    };
+    scenario.create("fails", &scripted("exit 1")).await?;
+    for (name, spec) in [
+        ("long", scripted("run")),
+        ("bounded", scripted("run").with("timeout", "100h")),
+    ] {
+        scenario.create(name, &spec).await?;
+        scenario.reaches(name, "Executing").await?;
+    }
+    operator
+        .shows(&format!(
+            r#"{},code="NonZeroExit"}} 1"#,
+            series("failed", "fails")
+        ))
+        .await?;
+    operator.stop(Signal::TERM).await?;
+    let yesterday = taskaction_api::Timestamp::now() - std::time::Duration::from_hours(25);
+    let patch = json!([{"op": "replace", "path": "/status/attemptHistory/0/startedAt", "value": format!("{yesterday:.0}")}]);
+    scenario
+        .kubectl(&format!(
+            "patch taskaction long bounded --subresource=status --type=json --patch={patch}"
+        ))
+        .await?;
+    taskaction(&scenario, 0, "retry fails", "").await?;
+    let operator = scenario.operator("").await?;
+    let metrics = operator
+        .answers("/metrics", 200, &series("unbounded_seconds", "long"))
+        .await?;
+    assert!(
+        !metrics.contains(r#"name="bounded""#) && !metrics.contains(&series("failed", "fails")),
+        "{metrics}"
+    );
+    Ok(())
+}
