@@ -19,24 +19,36 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .spec.runName
-      name: Run
-      type: string
-    - jsonPath: .spec.actionName
-      name: Action
-      type: string
-    - jsonPath: .spec.taskType
-      name: TaskType
-      type: string
     - jsonPath: .status.conditions[?(@.type=='Progressing')].reason
       name: Status
+      type: string
+    - jsonPath: .status['errorState.code','waiting.cause']
+      name: Reason
       type: string
     - jsonPath: .status.attempts
       name: Attempts
       type: integer
+    - jsonPath: .status.progress
+      name: Items
+      type: string
+    - jsonPath: .status.duration
+      name: Duration
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.runName
+      name: Run
+      priority: 1
+      type: string
+    - jsonPath: .spec.actionName
+      name: Action
+      priority: 1
+      type: string
+    - jsonPath: .spec.taskType
+      name: TaskType
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=='Progressing')].status
       name: Progressing
       priority: 1
@@ -56,9 +68,6 @@ spec:
     - jsonPath: .status.errorState.code
       name: Error
       priority: 1
-      type: string
-    - jsonPath: .status['errorState.code','waiting.cause']
-      name: Reason
       type: string
     - jsonPath: .status.conditions[?(@.type=='Progressing')].message
       name: Message
@@ -1006,6 +1015,10 @@ spec:
                   spec has a TTL.
                 nullable: true
                 type: string
+              duration:
+                description: "For display: the time from its creation to its end."
+                nullable: true
+                type: string
               errorState:
                 description: Why the action failed.
                 nullable: true
@@ -1083,6 +1096,10 @@ spec:
                 description: "Flyte: the format of pluginState."
                 format: int32
                 type: integer
+              progress:
+                description: "For display: how many of an array's items have succeeded, of how many."
+                nullable: true
+                type: string
               queuedAt:
                 description: When queueTimeout began to count, if later than the action's creation.
                 format: date-time

@@ -112,6 +112,8 @@ rbac:
   create: true
   # Let the built-in view, edit and admin roles cover TaskActions.
   aggregate: true
+  # The groups whose kubectl plugin may read the targets, the allowed kinds and the archive's URL.
+  settingsReaders: [system:authenticated]
   # Added to the operator's role in the namespaces that it serves.
   extraRules: []
 

@@ -3,6 +3,7 @@
 mod preview;
 mod sets;
 mod steering;
+mod templates;
 
 use anyhow::Result;
 use taskaction_testbed::{

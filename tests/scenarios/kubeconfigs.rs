@@ -232,6 +232,10 @@ async fn what_cannot_work_is_explained_without_a_credential() -> Test {
         with_user(json!({"token": "hunter2"})).with(&format!("{CLUSTER}.{field}"), value)
     };
     let version_1 = json!({"client-certificate-data": base64(&rig.client_as_version_1), "client-key-data": base64(&rig.client.1)});
+    for file in [with_user(version_1), setting("server", &rig.self_signed_server)] {
+        let ours = rig.ours(&file, ("UNUSED", "")).await?;
+        assert!(ours.succeeded, "{ours:?}");
+    }
     // The last value says whether kubectl must fail too.
     let shapes = [
         (
@@ -259,7 +263,7 @@ async fn what_cannot_work_is_explained_without_a_credential() -> Test {
             "cannot read the tokenFile",
             true,
         ),
-        (with_user(json!({"token": "hunter2\nb"})), "cannot use", true),
+        (with_user(json!({"token": "hunter2\nb"})), "a line break", true),
         (
             setting("proxy-url", "ftp://me:hunter2@127.0.0.1:1"),
             "its proxy-url is not",
@@ -285,12 +289,6 @@ async fn what_cannot_work_is_explained_without_a_credential() -> Test {
             "its server is not a URL",
             false,
         ),
-        (
-            setting("server", &rig.self_signed_server),
-            "give the server a certificate with CA:FALSE",
-            false,
-        ),
-        (with_user(version_1), "issue it again as version 3", false),
     ];
     for (file, words, kubectl_fails) in shapes {
         let ours = rig.ours(&file, ("UNUSED", "")).await?;

@@ -157,16 +157,18 @@ async fn kubectl_shows_the_state_and_explains_the_fields() -> Test {
     let words = |table: String| table.split_whitespace().collect::<Vec<_>>().join(" ");
     let table = words(scenario.kubectl("get ta").await?);
     assert!(
-        table.starts_with("NAME RUN ACTION TASKTYPE STATUS ATTEMPTS AGE REASON task PermanentFailure 1 "),
+        table.starts_with(
+            "NAME STATUS REASON ATTEMPTS ITEMS DURATION AGE task PermanentFailure NonZeroExit 1 "
+        ),
         "{table}"
     );
     let wide = words(scenario.kubectl("get ta -o wide").await?);
     assert!(
-        wide.contains("AGE PROGRESSING SUCCEEDED FAILED SYSTEMFAILURES ERROR REASON MESSAGE"),
+        wide.contains("AGE RUN ACTION TASKTYPE PROGRESSING SUCCEEDED FAILED SYSTEMFAILURES ERROR MESSAGE"),
         "{wide}"
     );
     assert!(
-        wide.ends_with("False True 0 NonZeroExit NonZeroExit container main exited with code 3"),
+        wide.ends_with("False True 0 NonZeroExit container main exited with code 3"),
         "{wide}"
     );
     let explained = scenario.kubectl("explain taskaction.spec").await?

@@ -305,8 +305,17 @@ async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it()
             .gives(&query_of(title)?, |value| value == wanted)
             .await?;
     }
-    let metrics = operator.answers("/metrics", 200, "").await?;
-    run(Command::new("promtool").args(["check", "metrics"]), &metrics).await?;
+    check_the_metrics(&operator.answers("/metrics", 200, "").await?, &scenario.namespace).await?;
+    scenario.check().await?;
+
+    operator.stop(Signal::KILL).await?;
+    prometheus
+        .gives(&query_of("Leaders")?, |value| value == "0")
+        .await
+}
+
+async fn check_the_metrics(metrics: &str, namespace: &str) -> Test {
+    run(Command::new("promtool").args(["check", "metrics"]), metrics).await?;
     let manual = fs::read_to_string(repository("docs/monitoring.md"))?;
     for name in metrics
         .lines()
@@ -320,12 +329,7 @@ async fn one_failure_of_each_kind_is_an_increase_of_one_and_the_panels_show_it()
     assert!(
         metrics
             .lines()
-            .all(|line| line.contains("action_namespace=") || !line.contains(&scenario.namespace))
+            .all(|line| line.contains("action_namespace=") || !line.contains(namespace))
     );
-    scenario.check().await?;
-
-    operator.stop(Signal::KILL).await?;
-    prometheus
-        .gives(&query_of("Leaders")?, |value| value == "0")
-        .await
+    Ok(())
 }

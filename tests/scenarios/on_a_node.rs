@@ -6,6 +6,7 @@ mod cli;
 pub mod connectors;
 mod containers;
 mod convert;
+mod daily;
 mod dask;
 mod failover;
 mod images;

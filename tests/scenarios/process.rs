@@ -53,7 +53,7 @@ async fn routine_work_is_cheap_quiet_and_logged_as_json() -> Test {
     assert!(
         lines
             .iter()
-            .any(|line| line["message"] == "succeeded" && line["span"]["action"] == *action)
+            .any(|line| line["message"] == "ended" && line["span"]["action"] == *action)
     );
     assert!(lines.iter().all(|line| line["level"] == "INFO"), "{lines:?}");
     Ok(())

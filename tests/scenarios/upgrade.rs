@@ -8,6 +8,7 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::json;
 use taskaction_api::AWAITED_ANNOTATION;
+use taskaction_api::TaskActionStatus;
 use taskaction_testbed::{
     cluster::Cluster,
     process::Signal,
@@ -239,10 +240,20 @@ async fn suspended_and_limited_actions_keep_their_places_through_an_upgrade() ->
     // This one is reconciled after all that were there at the start.
     rig.create("newcomer", &scripted("exit 0")).await?;
     rig.reaches("newcomer", "Completed").await?;
-    assert_eq!(
-        try_join_all(untouched.map(|name| rig.status(name))).await?,
-        stored
-    );
+    // The wording of a message may change.
+    let substance = |it: TaskActionStatus| {
+        (
+            it.reason().to_owned(),
+            it.attempt_history,
+            it.waiting,
+            it.admitted,
+            it.queued_at,
+        )
+    };
+    let now = try_join_all(untouched.map(|name| rig.status(name))).await?;
+    for (now, stored) in now.into_iter().zip(stored) {
+        assert_eq!(substance(now), substance(stored));
+    }
 
     for (name, is_next) in [("holder", "urgent"), ("urgent", "old")] {
         let pod = rig.running_pod(name).await?;

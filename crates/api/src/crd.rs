@@ -46,18 +46,27 @@ const NEVER_PRUNE: [(&str, &str); 4] = [
 ];
 
 /// Name, type, path, and whether only `-o wide` shows it.
-const COLUMNS: [(&str, &str, &str, bool); 13] = [
-    ("Run", "string", ".spec.runName", false),
-    ("Action", "string", ".spec.actionName", false),
-    ("TaskType", "string", ".spec.taskType", false),
+const COLUMNS: [(&str, &str, &str, bool); 15] = [
     (
         "Status",
         "string",
         ".status.conditions[?(@.type=='Progressing')].reason",
         false,
     ),
+    // The API server shows the first of these that is set.
+    (
+        "Reason",
+        "string",
+        ".status['errorState.code','waiting.cause']",
+        false,
+    ),
     ("Attempts", "integer", ".status.attempts", false),
+    ("Items", "string", ".status.progress", false),
+    ("Duration", "string", ".status.duration", false),
     ("Age", "date", ".metadata.creationTimestamp", false),
+    ("Run", "string", ".spec.runName", true),
+    ("Action", "string", ".spec.actionName", true),
+    ("TaskType", "string", ".spec.taskType", true),
     (
         "Progressing",
         "string",
@@ -78,13 +87,6 @@ const COLUMNS: [(&str, &str, &str, bool); 13] = [
     ),
     ("SystemFailures", "integer", ".status.systemFailures", true),
     ("Error", "string", ".status.errorState.code", true),
-    // The API server shows the first of these that is set.
-    (
-        "Reason",
-        "string",
-        ".status['errorState.code','waiting.cause']",
-        false,
-    ),
     (
         "Message",
         "string",

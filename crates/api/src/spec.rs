@@ -150,6 +150,17 @@ pub struct ResourceWork {
     pub running_when: Option<String>,
 }
 
+impl ResourceWork {
+    /// Whether its controller makes host names of the object's name.
+    pub fn names_hosts(&self) -> bool {
+        let manifest = serde_json::Value::Object(self.manifest.to_object());
+        manifest["spec"]["completionMode"] == "Indexed"
+            || ["JobSet", "PyTorchJob", "RayJob"]
+                .iter()
+                .any(|kind| manifest["kind"] == *kind)
+    }
+}
+
 /// A limit that the actions with one key share.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Concurrency {

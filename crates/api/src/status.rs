@@ -62,6 +62,10 @@ pub struct TaskActionStatus {
     pub targets_tried: Vec<TriedTarget>,
     /// The latest workloads, oldest first.
     pub attempt_history: Vec<AttemptRecord>,
+    /// For display: the time from its creation to its end.
+    pub duration: Option<String>,
+    /// For display: how many of an array's items have succeeded, of how many.
+    pub progress: Option<String>,
     /// Requests times seconds, of the workloads that attemptHistory no longer lists, or of an array's children.
     pub unlisted_usage: Amounts,
     /// The operator's default for how long the action is kept if it fails, unless the spec has a TTL.

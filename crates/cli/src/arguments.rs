@@ -1,13 +1,14 @@
 //! The commands and their flags.
 
 mod examples;
+mod task;
 
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::NonEmptyStringValueParser};
 use kube::core::Selector;
-use taskaction_api::Concurrency;
 
+pub use self::task::{ArrayFlags, Container, Limits, Overrides, Run};
 use crate::label_selector;
 
 /// See TaskActions, steer them, and know beforehand what a cluster will say.
@@ -26,6 +27,7 @@ pub struct Arguments {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
 pub struct Global {
     /// Namespace [default: the context's]
     #[arg(short, long, global = true)]
@@ -39,6 +41,9 @@ pub struct Global {
     /// User to impersonate
     #[arg(long = "as", value_name = "USER", global = true)]
     pub impersonate: Option<String>,
+    /// The context by which you reach a target's cluster [default: that of the target's name]; repeatable
+    #[arg(long, value_name = "TARGET=CONTEXT", global = true, value_parser = task::pair)]
+    pub target_context: Vec<(String, String)>,
     /// The bucket of records and logs, such as s3://records [default: the installed operator's]
     #[arg(
         long,
@@ -84,6 +89,12 @@ pub enum Command {
     /// Print the log of an action's primary container
     #[command(after_help = examples::LOGS)]
     Logs(Logs),
+    /// Run a command in a running task
+    #[command(after_help = examples::EXEC)]
+    Exec(Exec),
+    /// Open a shell in a new Pod that is made like a failed attempt's, and remove it afterwards
+    #[command(after_help = examples::DEBUG)]
+    Debug(Debug),
     /// Print a row for each item of an array, or for each action of a set
     #[command(after_help = examples::RESULTS)]
     Results(Results),
@@ -92,7 +103,7 @@ pub enum Command {
     History(History),
     /// Run finished actions again as new ones; of an array, only the items that have not succeeded
     #[command(after_help = examples::RETRY)]
-    Retry(Retry),
+    Retry(Box<Retry>),
     /// Stop actions and keep their records; a Flyte action is deleted
     #[command(after_help = examples::ABORT)]
     Abort(Selection),
@@ -212,15 +223,11 @@ pub struct Retry {
     /// With -l: every finished action, even one that has succeeded
     #[arg(long, conflicts_with = "failed")]
     pub all: bool,
-    /// Another image for the task's container
-    #[arg(long)]
-    pub image: Option<String>,
-    /// An environment variable to set or replace; repeatable
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = pair)]
-    pub env: Vec<(String, String)>,
-    /// Only say which would be retried
+    /// Only say which would be retried; with -o, print the copies
     #[arg(long)]
     pub dry_run: bool,
+    #[command(flatten)]
+    pub overrides: Overrides,
 }
 
 #[derive(Args)]
@@ -243,121 +250,41 @@ pub struct Preview {
 }
 
 #[derive(Args)]
-#[expect(clippy::struct_excessive_bools, reason = "independent flags")]
-pub struct Run {
-    /// [default: generated from the image's name]
-    #[arg(requires = "image")]
-    pub name: Option<String>,
-    /// A file, a folder of them, or - for standard input; repeatable
-    #[arg(short = 'f', long = "filename", value_name = "FILE", conflicts_with_all = ["name", "Container"])]
-    pub files: Vec<PathBuf>,
-    #[command(flatten)]
-    pub container: Container,
-    /// Further attempts after the task's own failure
-    #[arg(long, value_name = "COUNT")]
-    pub retries: Option<u16>,
-    /// The pause before the first retry
-    #[arg(long, value_name = "DURATION")]
-    pub retry_backoff: Option<String>,
-    /// The limit on one attempt, from when it runs
-    #[arg(long, value_name = "DURATION")]
-    pub timeout: Option<String>,
-    /// The limit on one attempt, until it runs
-    #[arg(long, value_name = "DURATION")]
-    pub queue_timeout: Option<String>,
-    /// The limit on the whole action
-    #[arg(long, value_name = "DURATION")]
-    pub deadline: Option<String>,
-    /// Places to try, in order
-    #[arg(long, alias = "target", value_name = "NAME", value_delimiter = ',')]
-    pub targets: Vec<String>,
-    /// Labels for the action
-    #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair, value_delimiter = ',')]
-    pub labels: Vec<(String, String)>,
-    /// Start only while fewer than LIMIT actions of this key run
-    #[arg(long, value_name = "KEY=LIMIT", value_parser = concurrency)]
-    pub concurrency: Option<Concurrency>,
-    /// Higher goes first among those that wait
-    #[arg(long, allow_negative_numbers = true)]
-    pub priority: Option<i32>,
-    /// Exit codes that end the action, whatever retries are left
-    #[arg(long, value_name = "CODE", value_delimiter = ',')]
-    pub fail_on_exit_codes: Vec<u8>,
-    /// Exit codes after which it runs again without spending a retry
-    #[arg(long, value_name = "CODE", value_delimiter = ',')]
-    pub ignore_exit_codes: Vec<u8>,
-    /// Submit it suspended
-    #[arg(long)]
-    pub suspend: bool,
-    /// Submit it and return
+pub struct Exec {
+    pub name: String,
+    /// Pass standard input on
+    #[arg(short = 'i', long)]
+    pub stdin: bool,
+    /// Give the command a terminal
     #[arg(short, long)]
-    pub detach: bool,
-    /// Print the action, and submit nothing
-    #[arg(long = "dry-run")]
-    pub only_print: bool,
-    /// Abort it on SIGINT or SIGTERM, as when a CI job is cancelled
-    #[arg(long, conflicts_with = "detach")]
-    pub abort_on_interrupt: bool,
+    pub tty: bool,
     #[command(flatten)]
-    pub array: ArrayFlags,
+    pub place: Place,
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
 }
 
 #[derive(Args)]
-pub struct Container {
-    /// The container's image
-    #[arg(long, required_unless_present = "files")]
+pub struct Debug {
+    pub name: String,
+    /// Another image, for one that has no shell
+    #[arg(long)]
     pub image: Option<String>,
-    /// CPU to request
-    #[arg(long, value_name = "QUANTITY")]
-    pub cpu: Option<String>,
-    /// Memory to request, and its limit
-    #[arg(long, value_name = "QUANTITY")]
-    pub memory: Option<String>,
-    /// A limit on any resource, such as nvidia.com/gpu=1; repeatable
-    #[arg(long, value_name = "NAME=QUANTITY", value_parser = pair)]
-    pub limit: Vec<(String, String)>,
-    /// An environment variable; repeatable
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = pair)]
-    pub env: Vec<(String, String)>,
+    #[command(flatten)]
+    pub place: Place,
+    /// [default: sh]
     #[arg(last = true)]
     pub command: Vec<String>,
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Arrays")]
-pub struct ArrayFlags {
-    /// Run this many items, which differ only in TASKACTION_INDEX
-    #[arg(long = "array", value_name = "COUNT", conflicts_with_all = ["matrix", "items"])]
-    pub count: Option<u32>,
-    /// Run an item for each combination of these values; repeatable
-    #[arg(long, value_name = "NAME=A,B", value_parser = pair, conflicts_with = "items")]
-    pub matrix: Vec<(String, String)>,
-    /// Run an item for each row of CSV with a header, each JSON line, or each plain line (ITEM); - is standard input
-    #[arg(long, value_name = "FILE")]
-    pub items: Option<PathBuf>,
-    /// Pods at once [default: 100]
-    #[arg(long, value_name = "COUNT")]
-    pub parallelism: Option<u32>,
-    /// Items that each Pod runs in turn [default: 1]
-    #[arg(long, value_name = "COUNT")]
-    pub items_per_pod: Option<u32>,
-    /// Give up after more than this many items have failed [default: no limit]
-    #[arg(long, value_name = "COUNT")]
-    pub max_failures: Option<u32>,
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .ok_or("there is no = in it")
-}
-
-fn concurrency(text: &str) -> Result<Concurrency, &'static str> {
-    let (key, limit) = pair(text)?;
-    Ok(Concurrency {
-        key,
-        limit: limit.parse().map_err(|_| "the limit is not a whole number")?,
-    })
+pub struct Place {
+    /// The container [default: the primary one]
+    #[arg(short, long)]
+    pub container: Option<String>,
+    /// The item of an array
+    #[arg(long)]
+    pub index: Option<u32>,
 }
 
 #[derive(Args)]

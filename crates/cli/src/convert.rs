@@ -7,6 +7,7 @@ mod tests;
 
 use std::path::PathBuf;
 
+use serde_json::{Value, json};
 use taskaction_documents::Document;
 
 use crate::{Error, manifests, output, schema, session::Session};
@@ -15,14 +16,7 @@ pub fn convert(session: &Session, files: &[PathBuf]) -> Result<(), Error> {
     let mut actions = Vec::new();
     for document in manifests::objects(files)? {
         match document.text("kind") {
-            Some("Job") if document.text("apiVersion") == Some("batch/v1") => {
-                actions.push(convert_one(&document)?);
-            }
-            Some("Job") => {
-                return Err(document
-                    .error_at("apiVersion", "apiVersion: must be batch/v1")
-                    .into());
-            }
+            Some(kind) if kind.eq_ignore_ascii_case("job") => actions.push(job_or_pod(&document)?),
             Some("CronJob") => note(
                 &document,
                 "kind",
@@ -42,7 +36,40 @@ pub fn convert(session: &Session, files: &[PathBuf]) -> Result<(), Error> {
     Ok(())
 }
 
-fn convert_one(document: &Document) -> Result<serde_json::Value, Error> {
+pub fn job_or_pod(document: &Document) -> Result<Value, Error> {
+    let mistake =
+        |field: &str, problem: &str| Err(document.error_at(field, format!("{field}: {problem}")).into());
+    match (
+        document.text("kind").unwrap_or_default(),
+        document.text("apiVersion"),
+    ) {
+        ("Job", Some("batch/v1")) => convert_one(document),
+        ("Job", _) => mistake("apiVersion", "must be batch/v1"),
+        ("Pod", Some("v1")) => Ok(of_a_pod(document.value())),
+        ("Pod", _) => mistake("apiVersion", "must be v1"),
+        (kind, _) if kind.eq_ignore_ascii_case("job") => {
+            mistake("kind", &format!("is {kind}, but must be spelt Job"))
+        }
+        (kind, _) => mistake("kind", &format!("is {kind}, but must be spelt Pod")),
+    }
+}
+
+pub fn without_remarks(job: &Value) -> Result<Value, job::Remark> {
+    job::to_action(job).map(|(action, _)| action)
+}
+
+/// The action decides by itself when its task runs again.
+fn of_a_pod(mut pod: Value) -> Value {
+    pod["spec"]
+        .as_object_mut()
+        .map(|spec| spec.remove("restartPolicy"));
+    let mut metadata = pod["metadata"].as_object().cloned().unwrap_or_default();
+    metadata.retain(|field, _| ["labels", "annotations"].contains(&field.as_str()));
+    let template = json!({"metadata": metadata, "spec": pod["spec"]});
+    json!({"apiVersion": "flyte.org/v1", "kind": "TaskAction", "metadata": pod["metadata"], "spec": {"template": template}})
+}
+
+fn convert_one(document: &Document) -> Result<Value, Error> {
     let mistake = |(field, problem): (String, String)| {
         Error::from(document.error_at(&field, format!("{field}: {problem}")))
     };

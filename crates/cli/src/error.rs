@@ -12,6 +12,9 @@ pub enum Error {
     Cluster(String),
     #[error("timed out; the actions go on")]
     TimedOut,
+    /// kubectl has said so already.
+    #[error("the command exited with code {0}")]
+    OfTheCommand(i32),
     /// By the signal with this number.
     #[error("interrupted")]
     Interrupted(i32),
@@ -24,6 +27,7 @@ impl Error {
             Self::Input(_) => 2,
             Self::Cluster(_) => 3,
             Self::TimedOut => 4,
+            Self::OfTheCommand(code) => *code,
             Self::Interrupted(signal) => 128 + signal,
         }
     }

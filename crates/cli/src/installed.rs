@@ -9,6 +9,9 @@ const SELECTOR: &str = "app.kubernetes.io/name=taskaction-operator";
 /// Where the manual installs it, for a user who may not list ConfigMaps everywhere.
 const USUAL_NAMESPACES: [&str; 2] = ["taskaction", "flyte"];
 
+/// The ConfigMap with the settings that any user may read, in a release of the manual's name.
+const PUBLIC_PART: &str = "taskaction-operator-public";
+
 /// The settings of the one operator that serves `namespace`, and where they are. The error says why there are none.
 pub async fn settings(
     client: &Client,
@@ -49,6 +52,15 @@ async fn visible(client: &Client) -> Result<Vec<ConfigMap>, String> {
             && !list.items.is_empty()
         {
             found = Ok(list.items);
+        }
+    }
+    for usual in USUAL_NAMESPACES {
+        if found.is_err()
+            && let Ok(public) = Api::<ConfigMap>::namespaced(client.clone(), usual)
+                .get(PUBLIC_PART)
+                .await
+        {
+            found = Ok(vec![public]);
         }
     }
     found.map_err(|error| describe(&error))

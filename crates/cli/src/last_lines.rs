@@ -4,7 +4,7 @@ use futures::AsyncReadExt;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::{Api, ResourceExt, api::LogParams};
 use serde::Serialize;
-use taskaction_api::TaskAction;
+use taskaction_api::{TaskAction, Timestamp};
 
 use crate::{Error, pod_log, pods, session::Session};
 
@@ -36,13 +36,14 @@ pub async fn of(session: &Session, action: &TaskAction) -> Option<LastLines> {
         .as_ref()
         .map(|error| error.message.as_str())
         .or(is_crashing.then(|| status.message()))?;
-    let pods = pods::of(session, action, last).await.ok()?;
+    let found = pods::of(session, action, last).await.ok()?;
+    let pods = &found.pods;
     let named = pods
         .iter()
         .find(|pod| message.contains(&format!("Pod {},", pod.name_any())));
     let pod = named.or_else(|| pods.iter().rfind(|pod| pods::has_log(pod)))?;
     let container = container_at_fault(pod, message)?;
-    let text = read(session, pod, container)
+    let text = read(&found.api_for(pod), pod, container)
         .await
         .unwrap_or_else(|error| format!("(cannot be read: {error})"));
     (!text.is_empty()).then(|| LastLines {
@@ -51,6 +52,26 @@ pub async fn of(session: &Session, action: &TaskAction) -> Option<LastLines> {
         is_primary: pods::primary(pod) == Some(&container.name),
         text,
     })
+}
+
+/// When a Pod's task last printed. `None` means that it has printed nothing.
+pub async fn last_printed_at(api: &Api<Pod>, pod: &Pod) -> Result<Option<Timestamp>, kube::Error> {
+    let params = LogParams {
+        container: pods::primary(pod).cloned(),
+        tail_lines: Some(1),
+        limit_bytes: Some(64),
+        timestamps: true,
+        ..LogParams::default()
+    };
+    let mut line = Vec::new();
+    Box::pin(api.log_stream(&pod.name_any(), &params).await?)
+        .read_to_end(&mut line)
+        .await
+        .map_err(kube::Error::ReadEvents)?;
+    Ok(String::from_utf8_lossy(&line)
+        .split(' ')
+        .next()
+        .and_then(|stamp| stamp.parse().ok()))
 }
 
 /// The one that the operator's message names, or else the one that `logs` reads.
@@ -63,14 +84,13 @@ fn container_at_fault<'a>(pod: &'a Pod, message: &str) -> Option<&'a ContainerSt
         .or_else(|| started().find(|status| Some(&status.name) == usual.as_ref()))
 }
 
-async fn read(session: &Session, pod: &Pod, container: &ContainerStatus) -> Result<String, Error> {
+async fn read(api: &Api<Pod>, pod: &Pod, container: &ContainerStatus) -> Result<String, Error> {
     let params = LogParams {
         container: Some(container.name.clone()),
         tail_lines: Some(LINES),
         limit_bytes: Some(MOST_READ),
         ..LogParams::default()
     };
-    let api = Api::<Pod>::namespaced(session.client.clone(), &pod.namespace().unwrap_or_default());
     let mut bytes = Vec::new();
     let mut stream = Box::pin(api.log_stream(&pod.name_any(), &params).await?);
     stream

@@ -1,12 +1,11 @@
 //! `logs`: prints the logs of an attempt, or follows actions.
 
 mod archived;
-mod items;
+pub mod items;
 
 use futures::future::join_all;
 use kube::ResourceExt;
 use taskaction_api::{AttemptRecord, TaskAction};
-use taskaction_lifecycle::LOCAL_TARGET;
 
 use crate::{
     Error,
@@ -80,7 +79,7 @@ async fn of_workloads(
     let mut result = Ok(());
     let mut gone = Vec::new();
     for record in records {
-        let pods = pods::of(session, action, record).await?;
+        let pods = pods::of(session, action, record).await?.pods;
         let before = output::log_bytes();
         let mut printed = pod_log::print(session, action, record, None, prefix, part).await;
         let has_failed = printed.is_err() && output::log_bytes() == before;
@@ -97,7 +96,7 @@ async fn of_workloads(
             match archived::of_workload(session, action, &record.workload, &done, part, prefix).await {
                 Some(stored) if has_failed => printed = stored,
                 Some(stored) => printed = first_error(printed, stored),
-                None if pods.is_empty() && record.target == LOCAL_TARGET && has_started(record) => {
+                None if pods.is_empty() && matches!(printed, Err(Error::Input(_))) && has_started(record) => {
                     printed = Ok(());
                     gone.push(record.workload.as_str());
                 }
@@ -182,9 +181,10 @@ async fn one(
             session.namespace
         ))
     })?;
-    // An attempt has several workloads if one was lost.
+    // An attempt has several workloads if one was lost. Its last lines are those of the last.
     let is_part = |it: &&AttemptRecord| {
-        it.attempt == record.attempt && (has_started(it) || it.workload == record.workload)
+        it.workload == record.workload
+            || (it.attempt == record.attempt && has_started(it) && part.tail.is_none())
     };
     of_workloads(
         session,

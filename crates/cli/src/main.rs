@@ -10,7 +10,9 @@ mod array;
 mod changes;
 mod complete;
 mod convert;
+mod debug;
 mod error;
+mod exec;
 mod follow;
 mod history;
 mod installed;
@@ -33,6 +35,7 @@ mod schema;
 mod selection;
 mod session;
 mod signal;
+mod site;
 mod stdin;
 mod steer;
 mod tally;
@@ -50,10 +53,12 @@ use crate::{
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let code = match execute(Arguments::parse()).await {
+    let code = match Box::pin(execute(Arguments::parse())).await {
         Ok(()) => 0,
         Err(error) => {
-            output::note(&format!("error: {error}"));
+            if !matches!(error, Error::OfTheCommand(_)) {
+                output::note(&format!("error: {error}"));
+            }
             error.exit_code()
         }
     };
@@ -92,6 +97,8 @@ async fn dispatch(session: &Session, command: Command) -> Result<(), Error> {
             selection,
             all_namespaces,
         } => why::many(session, selection.selector.as_deref(), all_namespaces).await,
+        Command::Exec(options) => exec::exec(session, &options).await,
+        Command::Debug(options) => Box::pin(debug::debug(session, &options)).await,
         Command::Logs(options) => logs::logs(session, &options).await,
         Command::Retry(options) => retry::retry(session, &options).await,
         Command::Abort(selection) => steer::selected(session, &selection, Steer::Abort).await,

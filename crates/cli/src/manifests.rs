@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use taskaction_api::TaskActionSpec;
 use taskaction_documents::Document;
 
-use crate::{Error, output, schema, session::Session};
+use crate::{Error, convert, output, schema, session::Session};
 
 pub struct Manifest {
     pub document: Document,
@@ -20,8 +20,19 @@ pub struct Manifest {
 
 pub fn read(paths: &[PathBuf], session: &Session) -> Result<Vec<Manifest>, Error> {
     let mut manifests = Vec::new();
-    for document in objects(paths)? {
+    let documents = objects(paths)?;
+    // Beside a TaskAction, a Job or a Pod is some other part of the application.
+    let converts = documents
+        .iter()
+        .all(|document| document.text("kind") != Some("TaskAction"));
+    for document in documents {
         match document.text("kind").unwrap_or_default() {
+            kind if converts && ["job", "pod"].contains(&kind.to_lowercase().as_str()) => {
+                manifests.push(Manifest {
+                    action: submitted(&document, &convert::job_or_pod(&document)?, session)?,
+                    document,
+                });
+            }
             "TaskAction" => manifests.push(Manifest {
                 action: submitted(&document, &document.value(), session)?,
                 document,
@@ -39,7 +50,7 @@ pub fn read(paths: &[PathBuf], session: &Session) -> Result<Vec<Manifest>, Error
         }
     }
     if manifests.is_empty() {
-        Err(none_in("TaskAction", paths))
+        Err(none_in("TaskAction, Job or Pod", paths))
     } else {
         Ok(manifests)
     }

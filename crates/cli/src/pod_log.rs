@@ -18,7 +18,7 @@ use crate::{
     Error,
     arguments::LogPart,
     output,
-    pods::{self, primary_has_started},
+    pods::{self, Found, primary_has_started},
     session::Session,
 };
 
@@ -32,17 +32,19 @@ pub async fn print(
     prefix: &str,
     part: &LogPart,
 ) -> Result<(), Error> {
-    let mut pods = pods::of(session, action, record).await?;
+    let Found { site, mut pods } = pods::of(session, action, record).await?;
+    let client = &site.client;
     let mut printed = HashSet::new();
     let mut result = Ok(());
     if let Some(ended) = follow.filter(|ended| pods::has_members(action) && !ended.is_cancelled()) {
         let namespace = pods
             .first()
             .and_then(ResourceExt::namespace)
+            .or(pods::namespace_of(session, action, record).await)
             .or(action.namespace())
             .unwrap_or_default();
         let config = watcher::Config::default().labels(&pods::member_selector(action, record));
-        let members = watcher(Api::<Pod>::namespaced(session.client.clone(), &namespace), config);
+        let members = watcher(Api::<Pod>::namespaced(client.clone(), &namespace), config);
         let mut members = pin!(members.default_backoff().applied_objects());
         let mut logs = FuturesUnordered::new();
         loop {
@@ -52,7 +54,7 @@ pub async fn print(
                 Some(Ok(pod)) = members.next() => {
                     if primary_has_started(&pod) && printed.insert(pod.uid()) {
                         let prefix = prefix_for(&pod, prefix, pods.len().max(printed.len()));
-                        logs.push(async move { print_pod(session, &pod, true, &prefix, part).await });
+                        logs.push(async move { print_pod(client, &pod, true, &prefix, part).await });
                     }
                 }
             }
@@ -60,14 +62,14 @@ pub async fn print(
         while let Some(printed) = logs.next().await {
             result = result.and(unless_never_started(printed));
         }
-        pods = pods::of(session, action, record).await?;
+        pods = pods::of(session, action, record).await?.pods;
     }
     if pods.is_empty() && printed.is_empty() {
-        return Err(pods::none_found(action, record));
+        return Err(pods::none_found(session, action, record).await);
     }
     for pod in pods.iter().filter(|pod| !printed.contains(&pod.uid())) {
         let printed = print_pod(
-            session,
+            client,
             pod,
             follow.is_some(),
             &prefix_for(pod, prefix, pods.len()),

@@ -2,12 +2,12 @@
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::{Api, ResourceExt, api::ListParams};
-use taskaction_api::{AttemptRecord, PRIMARY_ANNOTATION, TaskAction};
+use taskaction_api::{AttemptRecord, PRIMARY_ANNOTATION, TaskAction, Timestamp};
 use taskaction_flyte::{is_flytes_sleep, runs_on_an_engine};
 use taskaction_lifecycle::LOCAL_TARGET;
 use taskaction_workloads::ownership::{ACTION_UID_LABEL, WORKLOAD_LABEL};
 
-use crate::{Error, session::Session};
+use crate::{Error, session::Session, site::Site};
 
 /// False for a sleep and for a condition.
 pub fn has_pods(action: &TaskAction) -> bool {
@@ -31,8 +31,25 @@ pub fn member_selector(action: &TaskAction, record: &AttemptRecord) -> String {
     )
 }
 
-/// The Pods that exist now, oldest first. Another Pod that has taken the name is not among them.
-pub async fn of(session: &Session, action: &TaskAction, record: &AttemptRecord) -> Result<Vec<Pod>, Error> {
+/// The Pods of a workload that exist now, oldest first, and where they are.
+pub struct Found {
+    pub site: Site,
+    pub pods: Vec<Pod>,
+}
+
+impl Found {
+    pub fn api_for(&self, pod: &Pod) -> Api<Pod> {
+        Api::namespaced(self.site.client.clone(), &pod.namespace().unwrap_or_default())
+    }
+}
+
+/// Another Pod that has taken the name is not among them.
+pub async fn of(session: &Session, action: &TaskAction, record: &AttemptRecord) -> Result<Found, Error> {
+    let there = session
+        .sites
+        .of_target(&record.target)
+        .filter(|_| record.target != LOCAL_TARGET);
+    let site = there.unwrap_or_else(|| session.sites.own.clone());
     let uid = action.uid().unwrap_or_default();
     let params = if has_members(action) {
         ListParams::default().labels(&member_selector(action, record))
@@ -43,12 +60,40 @@ pub async fn of(session: &Session, action: &TaskAction, record: &AttemptRecord) 
         pod.labels().get(ACTION_UID_LABEL) == Some(&uid)
             || pod.owner_references().iter().any(|it| it.uid == uid)
     };
-    let beside = Api::<Pod>::namespaced(session.client.clone(), &action.namespace().unwrap_or_default());
-    let mut pods: Vec<_> = beside.list(&params).await?.into_iter().filter(is_ours).collect();
-    if pods.is_empty() && record.target != LOCAL_TARGET {
-        // The target may be another namespace, which this user may not be allowed to see.
-        let anywhere = Api::<Pod>::all(session.client.clone()).list(&params).await;
-        pods.extend(anywhere.into_iter().flatten().filter(is_ours));
+    let namespace = namespace_of(session, action, record).await;
+    let likely = Api::<Pod>::namespaced(
+        site.client.clone(),
+        namespace
+            .as_ref()
+            .or(action.metadata.namespace.as_ref())
+            .map_or("", String::as_str),
+    );
+    let listed = likely.list(&params).await;
+    let mut pods: Vec<_> = listed
+        .iter()
+        .flatten()
+        .filter(|pod| is_ours(pod))
+        .cloned()
+        .collect();
+    // The target may have a namespace of its own, which this user may not be allowed to see.
+    for scope in site
+        .namespace
+        .iter()
+        .map(String::as_str)
+        .chain([""])
+        .filter(|_| namespace.is_none())
+    {
+        if pods.is_empty() {
+            let api = if scope.is_empty() {
+                Api::<Pod>::all(site.client.clone())
+            } else {
+                Api::namespaced(site.client.clone(), scope)
+            };
+            pods.extend(api.list(&params).await.into_iter().flatten().filter(is_ours));
+        }
+    }
+    if pods.is_empty() {
+        listed?;
     }
     // A Job owns all its Pods, so one that has only their labels is somebody's copy.
     if pods
@@ -59,22 +104,45 @@ pub async fn of(session: &Session, action: &TaskAction, record: &AttemptRecord) 
         pods.retain(|pod| !pod.owner_references().is_empty());
     }
     pods.sort_by_key(|pod| (pod.creation_timestamp(), pod.name_any()));
-    Ok(pods)
+    Ok(Found { site, pods })
+}
+
+/// `None` if its target's settings are not known.
+pub async fn namespace_of(session: &Session, action: &TaskAction, record: &AttemptRecord) -> Option<String> {
+    if record.target == LOCAL_TARGET {
+        return action.namespace();
+    }
+    session
+        .settings()
+        .await
+        .ok()?
+        .targets
+        .get(&record.target)?
+        .namespace
+        .clone()
+        .or(action.namespace())
 }
 
 /// Why [`of`] found none.
-pub fn none_found(action: &TaskAction, record: &AttemptRecord) -> Error {
-    let name = &record.workload;
+pub async fn none_found(session: &Session, action: &TaskAction, record: &AttemptRecord) -> Error {
+    let (name, target) = (&record.workload, &record.target);
     let has_members = has_members(action);
-    if record.target != LOCAL_TARGET {
+    if target != LOCAL_TARGET && session.sites.of_target(target).is_none() {
         let pods = if has_members {
-            format!("-l {WORKLOAD_LABEL}={name}")
+            format!("the Pods with the label {WORKLOAD_LABEL}={name}")
         } else {
-            name.clone()
+            format!("the Pod {name}")
         };
+        let namespace = namespace_of(session, action, record).await;
+        let namespace = namespace.unwrap_or_else(|| {
+            format!(
+                "{} unless the target has its own",
+                action.namespace().unwrap_or_default()
+            )
+        });
         Error::Cluster(format!(
-            "{name} is on the target {}: run `kubectl logs {pods}` there, in its namespace",
-            record.target
+            "it is on the target {target}, as {pods}, in the namespace {namespace}; to reach that, have a context named {target}, or give \
+             --target-context {target}=CONTEXT"
         ))
     } else if has_members {
         Error::Input(format!(
@@ -104,6 +172,11 @@ pub fn primary(pod: &Pod) -> Option<&String> {
     pod.annotations()
         .get(PRIMARY_ANNOTATION)
         .or(Some(&pod.spec.as_ref()?.containers.first()?.name))
+}
+
+pub fn running_since(pod: &Pod) -> Option<Timestamp> {
+    let status = statuses(pod).find(|status| Some(&status.name) == primary(pod))?;
+    Some(status.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0)
 }
 
 pub fn primary_has_started(pod: &Pod) -> bool {

@@ -6,7 +6,7 @@ use futures::{StreamExt, future::join_all, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use serde_json::{Value, json};
-use taskaction_api::{ARRAY_LABEL, TaskActionStatus, Timestamp};
+use taskaction_api::{ARRAY_LABEL, TaskAction, TaskActionStatus, Timestamp};
 use taskaction_cluster::Collection;
 use taskaction_flyte::{FlyteTranslator, work_to_preview};
 use taskaction_lifecycle::{Action, Cause, Fault, LOCAL_TARGET, Owner, Verdict, array::NewChild};
@@ -36,7 +36,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
     let config = Config::from_files(options.config.clone(), options.flyte_config.clone())
         .map_err(|error| Error::Input(error.to_string()))?;
-    let manifests = manifests::read(&options.files, session)?;
+    let mut manifests = manifests::read(&options.files, session)?;
     let cluster = match if options.offline {
         Err("--offline".to_owned())
     } else {
@@ -51,10 +51,10 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
             None
         }
     };
-    let config = settings(config, cluster, &manifests, &options).await;
+    let (config, lacks_targets) = settings(config, cluster, &mut manifests, &options).await;
     let mut workloads = Vec::new();
     let mut denials = 0;
-    let mut unchecked = 0;
+    let mut unchecked = usize::from(lacks_targets);
     let mut mistakes = Vec::new();
     let flyte = Arc::new(FlyteTranslator::offline(config.flyte.clone()));
     let translators = Translators {
@@ -124,13 +124,15 @@ pub async fn preview(session: &Session, options: Preview) -> Result<(), Error> {
     }
 }
 
-/// Those of the installed operator take the place of the defaults.
+/// Those of the installed operator take the place of the defaults. It also says whether the manifests have lost their
+/// targets, because those are not known.
 async fn settings(
     mut config: Config,
     cluster: Option<&Client>,
-    manifests: &[Manifest],
+    manifests: &mut [Manifest],
     options: &Preview,
-) -> Config {
+) -> (Config, bool) {
+    let mut lacks_targets = false;
     if let Some(client) = cluster.filter(|_| options.config.is_none()) {
         let namespace = manifests
             .first()
@@ -144,6 +146,12 @@ async fn settings(
                 note(&format!(
                     "skipped the installed operator's targets, which --config can give: {why}"
                 ));
+                lacks_targets = true;
+                for manifest in manifests.iter_mut() {
+                    manifest.action["spec"]
+                        .as_object_mut()
+                        .map(|spec| spec.remove("targets"));
+                }
             }
             Err(_) => {}
         }
@@ -152,7 +160,24 @@ async fn settings(
         config.targets =
             Arc::new(Arc::unwrap_or_clone(config.targets).with_runner_image(Some(PLACEHOLDER_IMAGE)));
     }
-    config
+    (config, lacks_targets)
+}
+
+/// The first Pod that the operator would create for a stored action on this target.
+pub async fn first_pod(session: &Session, action: &TaskAction, target: &str) -> Option<Pod> {
+    let defaults = Config::from_files(None, Vec::new()).ok()?;
+    let config = session.settings().await.unwrap_or(&defaults);
+    let translators = Translators {
+        all: Vec::new(),
+        targets: config.targets.clone(),
+    };
+    let all = render(&json!(action), &translators, config, None).await.ok()?;
+    let Rendered {
+        workload,
+        member_pods,
+        ..
+    } = all.into_iter().find(|it| it.target == target)?;
+    serde_json::from_value(member_pods.into_iter().next().or(workload.ok())?).ok()
 }
 
 /// For an array: the child that runs its first item. It also says how many items there are.
@@ -230,6 +255,8 @@ async fn render(
 
 async fn reach(session: &Session) -> Result<&Client, String> {
     session
+        .sites
+        .own
         .connection
         .log_in()
         .await

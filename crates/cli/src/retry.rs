@@ -2,18 +2,21 @@
 
 use kube::{ResourceExt, api::ListParams};
 use serde_json::{Value, json};
-use taskaction_api::{ARRAY_LABEL, RETRY_OF, TaskAction, text};
+use taskaction_api::{ARRAY_LABEL, CREATOR_ANNOTATION, RETRY_OF, TaskAction, text};
 use taskaction_flyte::is_flytes;
 
 use crate::{
     Error,
     arguments::Retry,
     array::{self, FIRST_RUN_LABEL, Runs},
-    manifests, output, overrides,
+    manifests, output, overrides, run,
     selection::{is_retry_of, without_work},
     session::{Session, decode, has_ended},
     tally::ActionState,
 };
+
+/// These labels and annotations would be untrue of a copy.
+const OF_ONE_RUN: [&str; 3] = [RETRY_OF, FIRST_RUN_LABEL, CREATOR_ANNOTATION];
 
 pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
     let only_failures = options.failed || (options.selection.selector.is_some() && !options.all);
@@ -50,7 +53,14 @@ pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
         Err(Error::Failed(format!("{skipped} cannot be retried")))
     };
     if options.dry_run {
-        session.confirm(&originals, "would be retried (dry run)");
+        let mut copies = Vec::new();
+        for original in originals.iter().filter(|_| session.format.is_some()) {
+            copies.push(prepare(session, &original.name_any(), options).await?);
+        }
+        match session.format {
+            Some(_) => output::manifests(session.format, &copies),
+            None => session.confirm(&originals, "would be retried (dry run)"),
+        }
         return outcome;
     }
     let mut copies = Vec::new();
@@ -75,11 +85,16 @@ pub async fn retry(session: &Session, options: &Retry) -> Result<(), Error> {
 async fn prepare(session: &Session, name: &str, options: &Retry) -> Result<Value, Error> {
     let original = session.action(name).await?;
     let mut copy = copy_of(&original);
+    let stem = text::name_stem(name.split("-retry-").next().unwrap_or(name), 50);
+    copy.metadata.generate_name = Some(format!("{stem}-retry-"));
+    copy.annotations_mut()
+        .insert(RETRY_OF.to_owned(), name.to_owned());
+    let of_items = run::array_flags::variables(&json!(original.spec.array));
     if original.spec.array.is_some() {
         keep_only_the_rest(session, &original, &mut copy, options).await?;
     }
     let mut copy = json!(copy);
-    overrides::apply(&mut copy["spec"], options.image.as_deref(), &options.env)?;
+    overrides::apply(&mut copy["spec"], &options.overrides, &of_items)?;
     Ok(copy)
 }
 
@@ -105,11 +120,14 @@ async fn keep_only_the_rest(
     if rest.is_empty() {
         return Err(Error::Input(format!("every item of {name} has succeeded")));
     }
-    if let Some((variable, _)) = items
-        .values()
-        .into_iter()
-        .find(|(own, _)| options.env.iter().any(|(given, _)| given == own))
-    {
+    if let Some((variable, _)) = items.values().into_iter().find(|(own, _)| {
+        options
+            .overrides
+            .container
+            .env
+            .iter()
+            .any(|(given, _)| given == own)
+    }) {
         return Err(Error::Input(format!(
             "--env {variable}: each item has its own value of that, which would win"
         )));
@@ -150,35 +168,39 @@ async fn earlier_copies(session: &Session) -> Result<Vec<TaskAction>, Error> {
 }
 
 fn obstacle(action: &TaskAction) -> Option<String> {
+    unless_copyable(action).or_else(|| {
+        (!has_ended(action)).then(|| format!("{} has not ended: abort it first", action.name_any()))
+    })
+}
+
+pub fn unless_copyable(action: &TaskAction) -> Option<String> {
     let name = action.name_any();
     if is_flytes(&action.spec) {
         return Some(format!(
             "{name} is Flyte's, which would not know of a copy: start the run again in Flyte"
         ));
     }
-    if let Some(array) = action.labels().get(ARRAY_LABEL) {
-        return Some(format!("{name} is a child of the array {array}: retry that"));
-    }
-    (!has_ended(action)).then(|| format!("{name} has not ended: abort it first"))
+    Some(format!(
+        "{name} is a child of the array {}: name that",
+        action.labels().get(ARRAY_LABEL)?
+    ))
 }
 
-fn copy_of(original: &TaskAction) -> TaskAction {
-    let name = original.name_any();
+/// It has no name yet.
+pub fn copy_of(original: &TaskAction) -> TaskAction {
     let mut copy = TaskAction::new("", original.spec.clone());
-    let stem = text::name_stem(name.split("-retry-").next().unwrap_or(&name), 50);
     copy.metadata.name = None;
-    copy.metadata.generate_name = Some(format!("{stem}-retry-"));
+    copy.metadata.namespace = original.namespace();
     copy.spec.abort = None;
     copy.spec.suspend = None;
     let own = |entries: &std::collections::BTreeMap<String, String>| {
         entries
             .clone()
             .into_iter()
-            .filter(|(key, _)| !manifests::is_for_tracking(key))
+            .filter(|(key, _)| !manifests::is_for_tracking(key) && !OF_ONE_RUN.contains(&key.as_str()))
             .collect()
     };
     copy.metadata.labels = Some(own(original.labels()));
     copy.metadata.annotations = Some(own(original.annotations()));
-    copy.annotations_mut().insert(RETRY_OF.to_owned(), name);
     copy
 }

@@ -1,5 +1,7 @@
 //! The actions that a command is about: by name, or by label.
 
+use std::collections::HashMap;
+
 use kube::{ResourceExt, api::ListParams};
 use taskaction_api::{RETRY_OF, RawJson, TaskAction};
 use taskaction_record::Record;
@@ -90,13 +92,18 @@ pub fn is_retry_of(copy: &TaskAction, original: &TaskAction) -> bool {
 
 /// A failure that has been run again no longer decides the set's outcome: its copy does.
 pub fn drop_retried(actions: &mut Vec<TaskAction>) {
-    let copies: Vec<_> = actions
-        .iter()
-        .filter(|action| action.annotations().contains_key(RETRY_OF))
-        .cloned()
-        .collect();
+    let mut retried_at = HashMap::new();
+    for copy in actions.iter() {
+        if let Some(original) = copy.annotations().get(RETRY_OF) {
+            let latest = retried_at
+                .entry((copy.namespace(), original.clone()))
+                .or_default();
+            *latest = copy.creation_timestamp().max(Option::take(latest));
+        }
+    }
     actions.retain(|action| {
+        let retried_at = retried_at.get(&(action.namespace(), action.name_any()));
         ActionState::of(action) == ActionState::Succeeded
-            || !copies.iter().any(|copy| is_retry_of(copy, action))
+            || retried_at.is_none_or(|time| *time < action.creation_timestamp())
     });
 }

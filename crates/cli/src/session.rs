@@ -1,14 +1,12 @@
 //! The cluster and namespace that the flags point at.
 
-use std::{cell::Cell, time::Duration};
+use std::cell::Cell;
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{Api, Client, api::PostParams};
 use serde_json::{Value, json};
 use taskaction_api::{CREATOR_ANNOTATION, TaskAction, TaskActionStatus};
-use taskaction_cluster::{
-    Collection, Connection, ConnectionOptions, Credentials, Key, Kubeconfig, RawObject, RequestMetrics,
-};
+use taskaction_cluster::{Collection, Key, Kubeconfig, RawObject};
 use taskaction_settings::Config;
 use tokio::sync::OnceCell;
 
@@ -16,11 +14,12 @@ use crate::{
     Error,
     arguments::{Format, Global},
     installed, output,
+    site::{Site, Sites},
 };
 
 pub struct Session {
-    pub connection: Connection,
-    /// It contacts nothing until a request is made, and then fails with the reason if it cannot.
+    pub sites: Sites,
+    /// That of the cluster which has the actions.
     pub client: Client,
     pub actions: Collection,
     pub namespace: String,
@@ -40,29 +39,26 @@ impl Session {
             context,
             kubeconfig,
             impersonate,
+            target_context,
             archive,
             output,
         }: Global,
     ) -> Self {
-        let credentials = Kubeconfig {
-            source: kubeconfig,
-            context,
-        }
-        .load_as_kubectl_does()
-        .map(|it| it.impersonating(impersonate));
-        let usual = credentials.as_ref().ok().and_then(Credentials::namespace);
-        let user_agent = concat!("kubectl-taskaction/", env!("CARGO_PKG_VERSION"));
-        let options = ConnectionOptions {
-            user_agent,
-            timeout: Duration::from_secs(35),
-            // Some commands take a whole list at once.
-            response_limit: 1 << 30,
-            metrics: RequestMetrics::default(),
-        };
-        let connection = Connection::new(move || credentials.clone(), options);
-        let client = connection.client(None);
+        let sites = Sites::new(
+            &Kubeconfig {
+                source: kubeconfig,
+                context,
+            },
+            impersonate,
+            target_context.into_iter().collect(),
+        );
+        let Site {
+            client,
+            namespace: usual,
+            ..
+        } = sites.own.clone();
         Self {
-            connection,
+            sites,
             actions: Collection::of::<TaskAction>(client.clone()),
             client,
             namespace_is_explicit: namespace.is_some(),

@@ -1,17 +1,22 @@
 //! `abort`, `suspend` and `resume`: edits of actions that are under way.
 
+use std::future::ready;
+
+use futures::StreamExt;
 use kube::ResourceExt;
 use serde_json::json;
 use taskaction_api::TaskAction;
 use taskaction_cluster::Key;
 use taskaction_flyte::is_flytes;
 use taskaction_lifecycle::Rank;
+use tokio::time::timeout;
 
 use crate::{
     Error,
     arguments::Selection,
-    array, output,
+    array, changes, output,
     session::{Session, has_ended},
+    why::{NO_OPERATOR, SILENCE},
 };
 
 #[derive(Clone, Copy)]
@@ -42,7 +47,33 @@ pub async fn selected(session: &Session, selection: &Selection, how: Steer) -> R
     {
         return Err(Error::Input(format!("{} has already ended", ended.name_any())));
     }
-    each(session, actions, how).await
+    let last_to_stop = actions
+        .iter()
+        .rfind(|action| !has_ended(action) && !is_flytes(&action.spec))
+        .cloned();
+    each(session, actions, how).await?;
+    match last_to_stop.filter(|_| matches!(how, Steer::Abort)) {
+        Some(action) => confirm_abort(session, &action).await,
+        None => Ok(()),
+    }
+}
+
+/// An abort is only a field, so without an operator the task would run on unnoticed.
+async fn confirm_abort(session: &Session, action: &TaskAction) -> Result<(), Error> {
+    let versions = changes::of(session, std::slice::from_ref(action), None);
+    // Somebody who may not watch gets an error at once, and no confirmation.
+    timeout(
+        SILENCE,
+        versions.take_while(|version| ready(version.is_ok())).count(),
+    )
+    .await
+    .map(drop)
+    .map_err(|_| {
+        Error::Cluster(format!(
+            "the abort is stored, but {} has not ended: {NO_OPERATOR}",
+            action.name_any()
+        ))
+    })
 }
 
 /// A refusal does not keep the other actions from being changed.

@@ -16,10 +16,17 @@ use taskaction_api::{AWAITED_ANNOTATION, TaskAction, Timestamp};
 
 pub use self::{account::span, groups::many, refusals::Refusals};
 use self::{
-    account::{Account, Findings},
+    account::{Account, Findings, Running},
     lines::Lines,
 };
-use crate::{Error, arguments::Selection, array::Runs, last_lines, output, pods, session::Session};
+use crate::{
+    Error,
+    arguments::Selection,
+    array::Runs,
+    last_lines, output,
+    pods::{self, Found},
+    session::Session,
+};
 
 /// A running operator acts on a change within this time.
 pub const SILENCE: Duration = Duration::from_secs(15);
@@ -78,7 +85,12 @@ async fn about_the_workload(session: &Session, action: &TaskAction) -> Findings 
     else {
         return Findings::default();
     };
-    let pods = pods::of(session, action, record).await.unwrap_or_default();
+    let found = pods::of(session, action, record).await;
+    let found = found.unwrap_or_else(|_| Found {
+        site: session.sites.own.clone(),
+        pods: Vec::new(),
+    });
+    let pods = &found.pods;
     let namespace = pods
         .first()
         .and_then(ResourceExt::namespace)
@@ -90,7 +102,7 @@ async fn about_the_workload(session: &Session, action: &TaskAction) -> Findings 
         .take(PODS_ASKED_ABOUT)
         .map(ResourceExt::name_any)
         .chain([record.workload.clone()]);
-    let api = Api::<Event>::namespaced(session.client.clone(), &namespace);
+    let api = Api::<Event>::namespaced(found.site.client.clone(), &namespace);
     let mut events = Vec::new();
     for name in names.collect::<BTreeSet<_>>() {
         let params = ListParams::default().fields(&format!("involvedObject.name={name},type=Warning"));
@@ -104,8 +116,43 @@ async fn about_the_workload(session: &Session, action: &TaskAction) -> Findings 
         has_log: pods.iter().any(pods::has_log),
         last_lines: last_lines::of(session, action).await,
         awaited: pods.last().and_then(awaited),
+        running: running(&found).await,
+        pod_ended_at: pods
+            .first()
+            .filter(|_| !pods::has_members(action))
+            .and_then(ended_at),
+        elsewhere: match pods::none_found(session, action, record).await {
+            Error::Cluster(where_it_is) if pods.is_empty() => Some(where_it_is),
+            _ => None,
+        },
         ..Findings::default()
     }
+}
+
+async fn running(found: &Found) -> Option<Running> {
+    let (pod, since) = found
+        .pods
+        .iter()
+        .find_map(|pod| Some((pod, pods::running_since(pod)?)))?;
+    let printed = last_lines::last_printed_at(&found.api_for(pod), pod).await;
+    Some(Running {
+        pod: pod.name_any(),
+        node: pod.spec.as_ref()?.node_name.clone()?,
+        since,
+        is_log_readable: printed.is_ok(),
+        last_printed_at: printed.ok().flatten(),
+    })
+}
+
+fn ended_at(pod: &Pod) -> Option<Timestamp> {
+    pod.status
+        .as_ref()?
+        .phase
+        .as_ref()
+        .filter(|phase| ["Succeeded", "Failed"].contains(&phase.as_str()))?;
+    pods::statuses(pod)
+        .filter_map(|it| Some(it.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref()?.0))
+        .max()
 }
 
 /// What to do if one of the Pod's containers has exited, and the task is waiting for others.

@@ -3,6 +3,7 @@
 mod login;
 mod refusal;
 mod session;
+mod tls;
 mod transport;
 
 use std::{sync::Arc, time::Duration};

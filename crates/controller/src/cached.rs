@@ -17,7 +17,7 @@ use taskaction_api::{
     TRACEPARENT_ANNOTATION, TaskActionStatus, Timestamp, condition, is_spec_field, reason, text,
 };
 use taskaction_cluster::{Cached, Key, RawObject};
-use taskaction_lifecycle::{Action, Cause, Owner};
+use taskaction_lifecycle::{Action, Cause, NameLimit, Owner};
 use taskaction_plugin::Work;
 use taskaction_translate::{Spec, Translators};
 
@@ -52,7 +52,7 @@ pub struct CachedAction {
     /// Its spec has a timeout or a deadline, in a field of ours.
     pub has_time_limit: bool,
     is_translated: bool,
-    name_limit: Option<usize>,
+    name_limit: Option<NameLimit>,
     /// Absent for most plain actions, which keeps the cache small.
     metadata: Option<Box<Metadata>>,
     /// `None` if the status cannot be decoded.

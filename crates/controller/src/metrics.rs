@@ -114,7 +114,7 @@ impl Metrics {
             start_seconds: register(
                 r,
                 "start_seconds",
-                "Time from queued to running",
+                "Time from queued to running, without waits for a concurrency slot, a resume or a retry",
                 seconds(0.125, 2.0, 20),
             ),
             run_seconds: register(

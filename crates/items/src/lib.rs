@@ -27,3 +27,8 @@ pub fn literal(text: &str) -> String {
 pub fn line_mark(index: u32) -> String {
     format!("[{index}] ")
 }
+
+/// The runner's path in its image. The operator fills in the image of an init container that has this command and none.
+pub const RUNNER_PROGRAM: &str = "/taskaction-runner";
+/// For `taskaction-runner unpack`, in pieces: a list of the mode and the base64 content of each file.
+pub const FILES_VARIABLE: &str = "TASKACTION_FILES";

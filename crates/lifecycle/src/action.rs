@@ -7,7 +7,7 @@ use taskaction_api::{
 };
 use taskaction_items::Indexes;
 
-use crate::{Fault, Limits, MemoryGrowth, Rank, TargetChoice, trace::Span};
+use crate::{Fault, Limits, MemoryGrowth, NameLimit, Rank, TargetChoice, trace::Span};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
@@ -34,7 +34,7 @@ pub struct Action {
     /// Another system wrote its spec, in a form of its own.
     pub is_translated: bool,
     /// The longest name that its workloads may have, if that is less than an object's.
-    pub name_limit: Option<usize>,
+    pub name_limit: Option<NameLimit>,
     /// The targets to try, in order. An empty list means [`crate::LOCAL_TARGET`].
     pub targets: Vec<TargetChoice>,
     pub limits: Limits,

@@ -48,7 +48,7 @@ pub use decide::decide;
 pub use failure::Failure;
 pub use fault::{CreateOutcome, Fault, Verdict};
 pub use limits::{Limits, MIB, MemoryGrowth, spec_duration};
-pub use name::{fingerprint, is_workload_name};
+pub use name::{NameLimit, fingerprint, is_workload_name};
 pub use plan::{Cleanup, Effect, Plan, Question, StatusWrite};
 pub use policy::{Backoff, LOCAL_TARGET, Policy, TargetChoice, after};
 pub use rank::Rank;

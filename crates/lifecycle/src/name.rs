@@ -4,20 +4,37 @@ use taskaction_api::text;
 
 use crate::{Action, LOCAL_TARGET};
 
-const MAX_NAME_LENGTH: usize = 253;
+/// What the kind of a workload allows its name to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NameLimit {
+    pub length: u8,
+    /// False if it becomes part of a host name.
+    pub allows_dots: bool,
+}
+
+const OF_A_POD: NameLimit = NameLimit {
+    length: 253,
+    allows_dots: true,
+};
 
 /// `<action>-<attempt from 0>`, and a hash where that alone would not be unique.
 pub(crate) fn workload_name(action: &Action, attempt: i32, launch: i32, target: &str) -> String {
     let index = attempt.saturating_sub(1);
-    let longest = action.name_limit.unwrap_or(MAX_NAME_LENGTH);
+    let limit = action.name_limit.unwrap_or(OF_A_POD);
+    let longest = usize::from(limit.length);
+    let stem = action
+        .name
+        .split_once('.')
+        .filter(|_| !limit.allows_dots)
+        .map_or(&*action.name, |(stem, _)| stem);
     let plain = format!("{}-{index}", action.name);
-    if launch == 0 && target == LOCAL_TARGET && plain.len() <= longest {
+    if launch == 0 && target == LOCAL_TARGET && plain.len() <= longest && stem == action.name {
         return plain;
     }
     let suffix = format!("-{index}-{:010x}", stable_hash(&action.uid, launch) >> 24);
     format!(
         "{}{suffix}",
-        text::name_stem(&action.name, longest.saturating_sub(suffix.len()))
+        text::name_stem(stem, longest.saturating_sub(suffix.len()))
     )
 }
 

@@ -94,6 +94,7 @@ pub(crate) fn transition(
         machine.show_ignored_field();
         machine.show_default_ttl();
         health::set_conditions(&mut machine.status, now);
+        machine.show_columns();
     }
     let Machine {
         status,
@@ -216,6 +217,25 @@ impl Machine<'_> {
         if is_accepted(&self.status) {
             self.status.default_failure_ttl = ttl.map(duration::format);
         }
+    }
+
+    /// A column of `kubectl get` can only show a field as it is.
+    fn show_columns(&mut self) {
+        let seconds = |end: Timestamp| {
+            end.duration_since(self.action.created_at)
+                .as_secs()
+                .try_into()
+                .unwrap_or(0)
+        };
+        self.status.duration = self
+            .status
+            .finished_at()
+            .map(|end| duration::format(std::time::Duration::from_secs(seconds(end))));
+        self.status.progress = self
+            .status
+            .array
+            .as_ref()
+            .map(|items| format!("{}/{}", items.succeeded, items.total));
     }
 
     fn relaunch_limit(&self) -> i32 {

@@ -1,12 +1,14 @@
 //! Process 1 of a Pod that runs several items of an array, in turn.
 //!
-//! `taskaction-runner install FOLDER` copies the program into a volume. Without arguments it runs the batch that its
+//! `taskaction-runner install FOLDER` copies the program into a volume, and `unpack FOLDER` the files of `run --copy`.
+//! Without arguments it runs the batch that its
 //! environment describes. It uses no network: the operator learns its progress from the termination message.
 
 mod batch;
 mod expand;
 mod marked_lines;
 mod supervisor;
+mod unpack;
 
 use std::{
     env, fs,
@@ -22,7 +24,7 @@ enum Error {
     Variables(&'static str, serde_json::Error),
     #[error("cannot {0}: {1}")]
     System(&'static str, io::Error),
-    #[error("usage: taskaction-runner [install FOLDER]")]
+    #[error("usage: taskaction-runner [install FOLDER | unpack FOLDER]")]
     Usage,
 }
 
@@ -33,6 +35,9 @@ fn main() -> ExitCode {
         [verb, folder] if verb == "install" => install(Path::new(folder))
             .map(|()| 0)
             .map_err(|error| Error::System("install itself", error)),
+        [verb, folder] if verb == "unpack" => {
+            unpack::into(Path::new(folder), env::vars_os().collect()).map(|()| 0)
+        }
         _ => Err(Error::Usage),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

@@ -13,7 +13,7 @@ pub use array::{Array, selected_items};
 use async_trait::async_trait;
 pub use spec::{Spec, decode_part};
 use taskaction_api::{TaskActionSpec, TaskActionStatus, Timestamp};
-use taskaction_lifecycle::{Action, Failure, Fault, Limits};
+use taskaction_lifecycle::{Action, Failure, Fault, Limits, NameLimit};
 use taskaction_plugin::{Resource, Task, Work};
 use taskaction_targets::Targets;
 
@@ -71,11 +71,15 @@ impl Translators {
             .find(|translator| translator.claims(spec))
     }
 
-    pub fn name_limit(&self, spec: &TaskActionSpec) -> Option<usize> {
-        spec.resource
-            .as_ref()
-            .map(|_| Resource::NAME_LIMIT)
-            .or_else(|| self.of(spec)?.name_limit(spec))
+    pub fn name_limit(&self, spec: &TaskActionSpec) -> Option<NameLimit> {
+        let (length, allows_dots) = match &spec.resource {
+            Some(resource) => (Resource::NAME_LIMIT, !resource.names_hosts()),
+            None => (self.of(spec)?.name_limit(spec)?, true),
+        };
+        Some(NameLimit {
+            length: length.try_into().unwrap_or(u8::MAX),
+            allows_dots,
+        })
     }
 
     /// `action`, which has its metadata, with the targets and the editable fields of `spec`.

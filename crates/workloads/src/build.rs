@@ -74,6 +74,7 @@ pub async fn object(work: &Work, claim: Claim<'_>, purpose: Purpose<'_>) -> Resu
     variables.extend(run.span.map(|span| ("TRACEPARENT", span.to_string())));
     for spec in pod_templates::pod_specs(&mut object) {
         pod_templates::add_variables(spec, &variables);
+        pod::runner::fill_in_its_image(spec, claim)?;
     }
     claim.set_owner(&mut object, fingerprint(work))?;
     match work {

@@ -274,7 +274,7 @@ async fn preview_finds_the_installed_targets() -> Test {
         said.err.contains("from ConfigMap") && said.out.matches("kind: Pod").count() == 2,
         "{said:?}"
     );
-    let said = taskaction(&scenario, 2, "preview -f examples/failover.yaml --as nobody", "").await?;
+    let said = taskaction(&scenario, 0, "preview -f examples/failover.yaml --as nobody", "").await?;
     assert!(said.err.contains("--config can give"), "{said:?}");
     Ok(())
 }

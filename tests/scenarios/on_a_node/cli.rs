@@ -57,7 +57,7 @@ async fn run_streams_every_attempt_and_exits_with_the_outcome() -> Test {
         .kubectl("run task-0 --image=busybox:1.35 --restart=Never -- echo private")
         .await?;
     assert_eq!(
-        taskaction(&scenario, 2, "logs task --attempt 1", "").await?.out,
+        taskaction(&scenario, 3, "logs task --attempt 1", "").await?.out,
         ""
     );
 

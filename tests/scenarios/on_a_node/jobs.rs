@@ -153,7 +153,7 @@ async fn every_example_ends_as_it_says() -> Test {
         .kubectl(&format!("apply -o name -f {}", repository("examples").display()))
         .await?;
     assert_eq!(
-        applied.lines().count() + ["engines", "recipes", "values"].len(),
+        applied.lines().count() + ["engines", "k9s", "recipes", "values"].len(),
         fs::read_dir(repository("examples"))?.count()
     );
     for name in applied.lines().filter_map(|line| line.split('/').nth(1)) {

@@ -9,13 +9,15 @@ use taskaction_testbed::{
     repository,
     scenario::Scenario,
     spec::{Edit, as_job, shell},
+    wait::eventually,
 };
 
-use super::images;
+use super::{images, s3::S3};
 use crate::{
     Test,
     cli::{taskaction, with_plugin},
     counters,
+    flyte::rig::sdk,
 };
 
 #[tokio::test]
@@ -168,7 +170,111 @@ async fn exit_codes_results_and_variables_work_for_a_pod_and_a_job() -> Test {
     );
     assert_eq!(
         taskaction(&scenario, 0, "logs job -c helper", "").await?.out,
-        "helping\n"
+        "helping\nhelping\n"
+    );
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_ci_account_can_run_follow_and_remove_a_task() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    scenario
+        .kubectl_with(
+            "apply -f -",
+            &fs::read_to_string(repository("examples/recipes/ci-role.yaml"))?,
+        )
+        .await?;
+    let as_ci = format!("--as=system:serviceaccount:{}:ci", scenario.namespace);
+    eventually(async || {
+        scenario
+            .kubectl(&format!("auth can-i create taskactions {as_ci}"))
+            .await
+    })
+    .await?;
+    let said = taskaction(
+        &scenario,
+        0,
+        &format!("run {as_ci} --rm --image busybox:1.35 -- echo hello"),
+        "",
+    )
+    .await?;
+    assert_eq!(said.out, "hello\n");
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn python_gets_a_result_or_an_error() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    let submit = async |script| {
+        let mut python = scenario.cluster.tool(sdk()?.join("bin/python"));
+        run(
+            python.arg(repository("examples/recipes/submit.py")).args([
+                &scenario.namespace,
+                "sh",
+                "-c",
+                script,
+            ]),
+            "",
+        )
+        .await
+    };
+    assert_eq!(submit("echo 42 >/dev/termination-log").await?, "42\n");
+    assert!(
+        submit("exit 3")
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("failed with NonZeroExit")
+    );
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn output_files_reach_a_bucket() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    let s3 = S3::start(&scenario, "outputs").await?;
+    let keys = [
+        "AWS_ACCESS_KEY_ID=key",
+        "AWS_SECRET_ACCESS_KEY=secret",
+        "AWS_REGION=us-east-1",
+        &format!("BUCKET_URL={}/outputs", s3.endpoint),
+    ];
+    scenario
+        .kubectl(&format!(
+            "create secret generic bucket --from-literal={}",
+            keys.join(" --from-literal=")
+        ))
+        .await?;
+    // No image can be pulled, so the Pod borrows this machine's curl.
+    let mut spec = taskaction_documents::read_file(&repository("examples/recipes/outputs.yaml"))?[0].value()
+        ["spec"]
+        .take();
+    spec["template"]["spec"]["containers"][0]["env"] = json!([{"name": "PATH", "value": "/bin:/usr/bin"}]);
+    for folder in ["usr", "lib", "lib64"] {
+        let pod = &mut spec["template"]["spec"];
+        pod["volumes"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": folder, "hostPath": {"path": format!("/{folder}")}}));
+        pod["containers"][0]["volumeMounts"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": folder, "mountPath": format!("/{folder}"), "readOnly": true}));
+    }
+    scenario
+        .create(
+            "outputs",
+            &spec.with("template.spec.containers.0.image", "busybox:1.35"),
+        )
+        .await?;
+    let folder = scenario
+        .reaches("outputs", "Completed")
+        .await?
+        .result
+        .unwrap_or_default();
+    assert_eq!(
+        s3.request("GET", &format!("{folder}accuracy.txt")).await?,
+        "0.93\n"
     );
     scenario.check().await.map(drop)
 }

@@ -49,23 +49,25 @@ impl S3 {
             .kill_on_drop(true)
             .spawn()?;
         let endpoint = format!("http://{address}:8333");
-        let create_bucket = "--fail --noproxy * --request PUT --aws-sigv4 aws:amz:us-east-1:s3 --user key:secret \
-            --header x-amz-content-sha256:UNSIGNED-PAYLOAD";
-        eventually(async || {
-            run(
-                Command::new("curl")
-                    .args(create_bucket.split(' '))
-                    .arg(format!("{endpoint}/{bucket}")),
-                "",
-            )
-            .await
-        })
-        .await?;
-        Ok(Self {
+        let s3 = Self {
             endpoint,
             server,
             _turn: turn,
-        })
+        };
+        eventually(async || s3.request("PUT", &format!("{}/{bucket}", s3.endpoint)).await).await?;
+        Ok(s3)
+    }
+
+    pub async fn request(&self, method: &str, url: &str) -> Result<String> {
+        anyhow::ensure!(url.starts_with(&self.endpoint), "{url} is not of this server");
+        let signed = "--fail --noproxy * --aws-sigv4 aws:amz:us-east-1:s3 --user key:secret --header x-amz-content-sha256:UNSIGNED-PAYLOAD";
+        run(
+            Command::new("curl")
+                .args(signed.split(' '))
+                .args(["--request", method, url]),
+            "",
+        )
+        .await
     }
 
     pub fn variables(&self) -> Vec<(&'static str, String)> {

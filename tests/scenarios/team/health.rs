@@ -73,7 +73,13 @@ async fn each_state_reads_right_in_argo_cd_and_in_kubectl_get() -> Test {
         let row = scenario
             .kubectl(&format!("get taskaction {name} --no-headers"))
             .await?;
-        assert_eq!(row.split_whitespace().nth(4).unwrap_or_default(), reason, "{row}");
+        assert!(
+            row.split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ")
+                .starts_with(&format!("{name} {state} {reason}")),
+            "{row}"
+        );
     }
     if scenario.cluster.is_at_least(31).await? {
         let running = scenario

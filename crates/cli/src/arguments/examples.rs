@@ -8,7 +8,15 @@ pub const RUN: &str = "Examples:
   kubectl taskaction run train --image trainer:3 --retries 2 --fail-on-exit-codes 2 --abort-on-interrupt
   kubectl taskaction run sweep --image trainer:3 --matrix LR=0.1,0.01 --matrix SEED=1,2,3 -- train --lr '$(LR)'
   kubectl taskaction run --image tools:1 --items files.txt --items-per-pod 500 --detach -- convert '$(ITEM)'
-  kubectl taskaction run -f train.yaml";
+  kubectl taskaction run --image python:3.13 --copy train.py:/app/ --secret wandb --rm -- python /app/train.py
+  kubectl taskaction run -f train.yaml -e LR=0.1 --timeout 2d
+  kubectl taskaction run --from cronjob/nightly -e DAY=2030-01-31";
+pub const EXEC: &str = "Examples:
+  kubectl taskaction exec train -- nvidia-smi
+  kubectl taskaction exec sweep --index 4 -it -- sh";
+pub const DEBUG: &str = "Examples:
+  kubectl taskaction debug train
+  kubectl taskaction debug sweep --index 4 -- bash";
 pub const WAIT: &str = "Examples:
   kubectl taskaction wait train evaluate
   kubectl taskaction wait -l sweep=lr --count 12 --timeout 2h";

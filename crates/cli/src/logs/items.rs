@@ -54,7 +54,7 @@ pub async fn print(session: &Session, array: &TaskAction, options: &Logs) -> Res
 }
 
 /// The child that ran the item last.
-async fn child_with(session: &Session, runs: &Runs, index: u32) -> Result<TaskAction, Error> {
+pub async fn child_with(session: &Session, runs: &Runs, index: u32) -> Result<TaskAction, Error> {
     let name = runs.first().name_any();
     for run in runs.all().rev() {
         let (_, selected) = array::items_of(run)?;

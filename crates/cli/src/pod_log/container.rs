@@ -4,7 +4,7 @@ use std::{pin::pin, time::Duration};
 
 use futures::{AsyncBufReadExt, AsyncReadExt};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
-use kube::{Api, ResourceExt, api::LogParams};
+use kube::{Api, Client, ResourceExt, api::LogParams};
 use taskaction_items::line_mark;
 use tokio::time::{Instant, sleep};
 
@@ -14,7 +14,6 @@ use crate::{
     arguments::LogPart,
     output,
     pods::{container_to_read, statuses},
-    session::Session,
 };
 
 /// A longer line is read and printed in pieces.
@@ -27,14 +26,14 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 const SLOW_READER: Duration = Duration::from_secs(5);
 
 pub async fn print_pod(
-    session: &Session,
+    client: &Client,
     pod: &Pod,
     follow: bool,
     prefix: &str,
     part: &LogPart,
 ) -> Result<(), Error> {
     let mut log = Log {
-        api: Api::namespaced(session.client.clone(), &pod.namespace().unwrap_or_default()),
+        api: Api::namespaced(client.clone(), &pod.namespace().unwrap_or_default()),
         pod,
         container: part.container.clone().or_else(|| container_to_read(pod)),
         prefix,

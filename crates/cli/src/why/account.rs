@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 use taskaction_api::{
     ArrayStatus, AttemptRecord, FailedItems, TaskAction, TaskActionStatus, Timestamp, TriedTarget,
-    UPDATE_REFUSED, condition, duration, text,
+    UPDATE_REFUSED, condition, duration, reason, text,
 };
 use taskaction_lifecycle::{Cause, after, code};
 
@@ -30,6 +30,23 @@ pub struct Findings {
     pub awaited: Option<String>,
     pub refused_update: Option<String>,
     pub place: Option<Place>,
+    pub running: Option<Running>,
+    /// Only if that Pod is the workload.
+    pub pod_ended_at: Option<Timestamp>,
+    /// Where its Pods are, if this user cannot see them.
+    pub elsewhere: Option<String>,
+}
+
+/// The first of its Pods that runs.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Running {
+    pub pod: String,
+    pub node: String,
+    pub since: Timestamp,
+    #[serde(skip)]
+    pub is_log_readable: bool,
+    pub last_printed_at: Option<Timestamp>,
 }
 
 #[derive(Serialize)]
@@ -40,6 +57,10 @@ pub struct Account {
     cause: Option<String>,
     message: String,
     place: Option<Place>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    running: Option<Running>,
+    #[serde(skip)]
+    elsewhere: Option<String>,
     result: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     array: Option<Box<ArrayStatus>>,
@@ -71,7 +92,15 @@ pub fn problem(
             .cause
             .as_ref()
             .map_or(error.code.clone(), |cause| format!("{}/{cause}", error.code));
-        Some(("failed", cause, message))
+        Some((
+            if status.reason() == reason::ABORTED {
+                "aborted"
+            } else {
+                "failed"
+            },
+            cause,
+            message,
+        ))
     } else if let Some(refusal) = refused_update.filter(|_| !status.is_final()) {
         Some(("waiting", UPDATE_REFUSED.to_owned(), refusal.to_owned()))
     } else if is_neglected(action, &status, now) {
@@ -90,6 +119,12 @@ pub fn problem(
 fn is_neglected(action: &TaskAction, status: &TaskActionStatus, now: Timestamp) -> bool {
     let due = if status.conditions.is_empty() {
         action.creation_timestamp().map(|time| time.0)
+    } else if action.spec.abort == Some(true) {
+        action
+            .managed_fields()
+            .iter()
+            .filter_map(|edit| Some(edit.time.as_ref()?.0))
+            .max()
     } else {
         let awaits_a_stop = status
             .attempt_history
@@ -115,7 +150,23 @@ impl Account {
     pub fn of(action: &TaskAction, findings: &Findings, now: Timestamp) -> Self {
         let name = action.name_any();
         let status = action.status.clone().unwrap_or_default();
+        let is_open = !status.is_final()
+            && status
+                .attempt_history
+                .last()
+                .is_some_and(|it| it.finished_at.is_none());
+        let has_unread_end = is_open
+            && findings
+                .pod_ended_at
+                .is_some_and(|time| after(time, SILENCE) < now);
         let (cause, message) = problem(action, findings.refused_update.as_deref(), now)
+            .or(has_unread_end.then(|| {
+                (
+                    "waiting",
+                    "NoOperator".to_owned(),
+                    format!("its Pod has ended, but {NO_OPERATOR}"),
+                )
+            }))
             .map_or((None, status.message().to_owned()), |(_, cause, message)| {
                 (Some(cause), message)
             });
@@ -148,6 +199,8 @@ impl Account {
                 .and_then(|_| taskaction_flyte::describe_template(&action.spec)),
             log: findings.last_lines.clone(),
             place: findings.place.clone(),
+            running: findings.running.clone(),
+            elsewhere: findings.elsewhere.clone(),
             result: status.result,
             array: status.array,
             latest_run: None,
@@ -201,7 +254,13 @@ impl Account {
                 .iter()
                 .map(|name| ("Retried", format!("as {name}"))),
         );
-        rows.push(("Message", self.message.clone()));
+        rows.push(("Message", shortened(&self.message)));
+        rows.extend(
+            self.running
+                .as_ref()
+                .map(|it| ("Running", self.describe_running(it))),
+        );
+        rows.extend(self.elsewhere.clone().map(|place| ("Where", place)));
         if let Some(items) = &self.array {
             rows.push(("Items", array::counts(items)));
             let mut groups: Vec<_> = items.failures.iter().collect();
@@ -263,6 +322,20 @@ impl Account {
         labelled(rows)
     }
 
+    fn describe_running(&self, running: &Running) -> String {
+        let printed = match running.last_printed_at {
+            Some(time) => format!("; it last printed {} ago", span(time, self.now)),
+            None if running.is_log_readable => "; it has printed nothing".to_owned(),
+            None => String::new(),
+        };
+        format!(
+            "for {}, as {} on node {}{printed}",
+            span(running.since, self.now),
+            running.pod,
+            running.node
+        )
+    }
+
     fn attempt(&self, record: &AttemptRecord) -> String {
         let [launched, started, finished] = [&record.launched_at, &record.started_at, &record.finished_at]
             .map(|it| it.as_ref().map(|it| it.0));
@@ -279,6 +352,17 @@ impl Account {
             "{}, {} on {}, {age} ago, {ran}, {end}",
             record.attempt, record.workload, record.target
         )
+    }
+}
+
+/// A message may end with much of a log, which would push the advice off the screen.
+fn shortened(message: &str) -> String {
+    const LAST_LINES: usize = 10;
+    match message.lines().collect::<Vec<_>>().as_slice() {
+        [first, rest @ ..] if rest.len() > LAST_LINES => {
+            format!("{first}\n...\n{}", rest[rest.len() - LAST_LINES..].join("\n"))
+        }
+        _ => message.to_owned(),
     }
 }
 

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use kube::{ResourceExt, api::ListParams};
 use serde::Serialize;
 use serde_json::json;
-use taskaction_api::{ARRAY_LABEL, TaskAction, Timestamp, text};
+use taskaction_api::{ARRAY_LABEL, Key, RETRY_OF, TaskAction, Timestamp, text};
 use taskaction_cluster::RawObject;
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Error, output,
-    selection::without_work,
+    selection::{drop_retried, without_work},
     session::Session,
     tally::{ActionState, Tally},
 };
@@ -47,17 +47,22 @@ pub async fn many(session: &Session, selector: Option<&str>, all_namespaces: boo
     let now = Timestamp::now();
     let mut groups = BTreeMap::new();
     let mut total = 0;
-    let mut tally = Tally::default();
-    let mut waiters = Vec::new();
+    let mut actions = Vec::new();
     let each = |object: RawObject| {
         total += 1;
-        add(&mut groups, &object, &refusals, all_namespaces, now);
-        if let Some(action) = selector.and_then(|_| object.parse().ok()) {
-            tally.add(&action);
-            waiters.extend(
-                (!all_namespaces && ActionState::of(&action) == ActionState::Waiting)
-                    .then(|| without_work(action)),
-            );
+        match object.parse::<TaskAction>() {
+            Ok(action) => {
+                let matters = selector.is_some()
+                    || action.annotations().contains_key(RETRY_OF)
+                    || problem(&action, refusals.of(&action), now).is_some();
+                actions.extend(matters.then(|| without_work(action)));
+            }
+            Err(error) => add(
+                &mut groups,
+                object.key(),
+                ("failed", "Undecodable".to_owned(), error.to_string()),
+                all_namespaces,
+            ),
         }
     };
     let params = ListParams {
@@ -66,6 +71,23 @@ pub async fn many(session: &Session, selector: Option<&str>, all_namespaces: boo
         ..ListParams::default()
     };
     session.actions.for_each(scope, &params, each).await?;
+    drop_retried(&mut actions);
+    let mut tally = Tally::default();
+    for action in &actions {
+        tally.add(action);
+        if let Some(problem) = problem(action, refusals.of(action), now) {
+            add(
+                &mut groups,
+                Key::new(action.namespace().unwrap_or_default(), action.name_any()),
+                problem,
+                all_namespaces,
+            );
+        }
+    }
+    let mut waiters = actions;
+    waiters.retain(|action| {
+        selector.is_some() && !all_namespaces && ActionState::of(action) == ActionState::Waiting
+    });
     find_next(&mut groups, &waiters, &Lines::of(session, &waiters).await);
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by_key(|group| Reverse(group.count));
@@ -131,14 +153,12 @@ fn find_next(groups: &mut Groups, waiters: &[TaskAction], lines: &Lines) {
 /// Groups by state and cause.
 type Groups = BTreeMap<(&'static str, String), Group>;
 
-fn add(groups: &mut Groups, object: &RawObject, refusals: &Refusals, with_namespace: bool, now: Timestamp) {
-    let found = match object.parse() {
-        Ok(action) => problem(&action, refusals.of(&action), now),
-        Err(error) => Some(("failed", "Undecodable".to_owned(), error.to_string())),
-    };
-    let Some((state, cause, message)) = found else {
-        return;
-    };
+fn add(
+    groups: &mut Groups,
+    key: Key,
+    (state, cause, message): (&'static str, String, String),
+    with_namespace: bool,
+) {
     let first = Group {
         state,
         cause: cause.clone(),
@@ -148,7 +168,6 @@ fn add(groups: &mut Groups, object: &RawObject, refusals: &Refusals, with_namesp
         next: None,
     };
     let group = groups.entry((state, cause)).or_insert(first);
-    let key = object.key();
     group.count += 1;
     group.actions.push(if with_namespace {
         key.to_string()

@@ -54,7 +54,13 @@ impl Session {
             );
         }
         // Building a client reads files, and runs the command of a `gcp` auth-provider.
-        let build = move || transport::client(config, proxy.as_ref()).map_err(|error| explain(&error));
+        let build = move || {
+            transport::client(&config, proxy.as_ref()).map_err(|error| {
+                error
+                    .downcast()
+                    .map_or_else(|other| other.to_string(), |error| explain(&error))
+            })
+        };
         let client = tokio::task::spawn_blocking(build)
             .await
             .map_err(|error| unusable(error.to_string()))?
@@ -136,8 +142,7 @@ fn explain(error: &kube::Error) -> String {
     if let Some(AuthError::AuthExecRun { .. }) = auth {
         return "the command of its auth-provider failed".to_owned();
     }
-    let why = describe(error);
-    transport::advice(&why).map_or(why.clone(), |advice| format!("{why}; {advice}"))
+    describe(error)
 }
 
 fn failed_before_sending(error: &kube::Error) -> bool {

@@ -15,11 +15,13 @@ use hyper_util::{
         },
         proxy::matcher::{Intercept, Matcher},
     },
-    rt::TokioExecutor,
+    rt::{TokioExecutor, TokioTimer},
 };
 use kube::{Client, Config, client::ConfigExt};
+use secrecy::ExposeSecret;
 use tower::{BoxError, Service, ServiceBuilder};
 
+use super::tls;
 use crate::kubeconfig::Endpoint;
 
 /// A `proxy-url` always applies. The environment's proxy does not apply to loopback or to `NO_PROXY`.
@@ -53,13 +55,22 @@ fn is_loopback(server: &Uri) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-pub fn client(config: Config, proxy: Option<&Intercept>) -> Result<Client, kube::Error> {
-    let Some(proxy) = proxy else {
-        return Client::try_from(config);
-    };
+pub fn client(config: &Config, proxy: Option<&Intercept>) -> Result<Client, BoxError> {
+    // kube would panic.
+    if config
+        .auth_info
+        .token
+        .as_ref()
+        .is_some_and(|token| token.expose_secret().contains(char::is_control))
+    {
+        return Err("its token has a line break or another control character in it".into());
+    }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_connect_timeout(config.connect_timeout);
+    let Some(proxy) = proxy else {
+        return through(tcp, config);
+    };
     if proxy
         .uri()
         .scheme_str()
@@ -67,27 +78,25 @@ pub fn client(config: Config, proxy: Option<&Intercept>) -> Result<Client, kube:
     {
         let socks = SocksV5::new(proxy.uri().clone(), tcp);
         return match proxy.raw_auth() {
-            Some((user, password)) => through(socks.with_auth(user.to_owned(), password.to_owned()), &config),
-            None => through(socks, &config),
+            Some((user, password)) => through(socks.with_auth(user.to_owned(), password.to_owned()), config),
+            None => through(socks, config),
         };
     }
-    let tunnel = Tunnel::new(
-        proxy.uri().clone(),
-        config.rustls_https_connector_with_connector(tcp)?,
-    );
+    let tunnel = Tunnel::new(proxy.uri().clone(), tls::connector(config, tcp)?);
     match proxy.basic_auth() {
-        Some(header) => through(tunnel.with_auth(header.clone()), &config),
-        None => through(tunnel, &config),
+        Some(header) => through(tunnel.with_auth(header.clone()), config),
+        None => through(tunnel, config),
     }
 }
 
-fn through<P>(proxy: P, config: &Config) -> Result<Client, kube::Error>
+fn through<P>(proxy: P, config: &Config) -> Result<Client, BoxError>
 where
     P: Service<Uri, Error: Into<BoxError>, Future: Send + 'static> + Clone + Send + Sync + 'static,
     P::Response: Connection + Read + Write + Send + Unpin + 'static,
 {
     let http = legacy::Client::builder(TokioExecutor::new())
-        .build(config.rustls_https_connector_with_connector(proxy)?);
+        .pool_timer(TokioTimer::new())
+        .build(tls::connector(config, proxy)?);
     let layers = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
@@ -96,19 +105,4 @@ where
         layers.map_err(BoxError::from).service(http),
         "default",
     ))
-}
-
-/// What to do about a certificate that Go accepts and rustls does not, given rustls's error.
-pub fn advice(error: &str) -> Option<&'static str> {
-    if error.contains("UnsupportedCertVersion") {
-        Some(
-            "a certificate has X.509 version 1, which is not supported: issue it again as version 3, as `openssl x509 -req` does when -extfile gives it an extension, or use a token",
-        )
-    } else if error.contains("CaUsedAsEndEntity") {
-        Some(
-            "the server presents its certificate authority's own certificate, which is not supported: give the server a certificate with CA:FALSE that this authority has signed",
-        )
-    } else {
-        None
-    }
 }

@@ -58,7 +58,10 @@ impl Machine<'_> {
             _ if self.may_run() => return false,
             Some(Concurrency { key, limit }) if !self.action.is_beyond_parallelism => (
                 Cause::Concurrency,
-                format!("waiting until fewer than {limit} actions of the concurrency key {key} run"),
+                match limit {
+                    1 => format!("waiting until no other action of the concurrency key {key} runs"),
+                    _ => format!("waiting until fewer than {limit} actions of the concurrency key {key} run"),
+                },
             ),
             _ => (
                 Cause::Parallelism,

@@ -20,7 +20,12 @@ impl Machine<'_> {
         if failures > limit {
             return self.give_up(cause, message);
         }
-        let message = format!("system failure {failures} of {limit} allowed: {message}");
+        // One drain is routine. The count is worth telling once the replacement has failed too.
+        let message = if failures == 1 && matches!(cause, Cause::Evicted | Cause::Preempted) {
+            format!("it will run again, which spends no retry: {message}")
+        } else {
+            format!("system failure {failures} of {limit} allowed: {message}")
+        };
         self.announce_wait(Phase::Queued, Cause::SystemFailure, &message);
     }
 

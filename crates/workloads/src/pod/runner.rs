@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use taskaction_api::{ExitCodeAction, PRIMARY_ANNOTATION};
-use taskaction_items::{INSTRUCTIONS_VARIABLE, Indexes, Instructions, in_pieces, literal};
+use taskaction_items::{INSTRUCTIONS_VARIABLE, Indexes, Instructions, RUNNER_PROGRAM, in_pieces, literal};
 use taskaction_lifecycle::Fault;
 
 use crate::ownership::Claim;
@@ -62,13 +62,29 @@ pub fn install(pod: &mut Value, batch: &Indexes, claim: Claim<'_>) -> Result<(),
     let installer = json!({
         "name": NAME,
         "image": image,
-        "command": ["/taskaction-runner", "install", FOLDER],
+        "command": [RUNNER_PROGRAM, "install", FOLDER],
         "volumeMounts": [{"name": NAME, "mountPath": FOLDER}],
         "securityContext": main["securityContext"],
         "resources": main["resources"],
     });
     append(&mut pod["spec"]["initContainers"], installer);
     append(&mut pod["spec"]["volumes"], json!({"name": NAME, "emptyDir": {}}));
+    Ok(())
+}
+
+/// Only the operator knows which image has the runner on each target.
+pub fn fill_in_its_image(spec: &mut Map<String, Value>, claim: Claim<'_>) -> Result<(), Fault> {
+    let steps = spec
+        .get_mut("initContainers")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten();
+    for step in steps.filter(|it| it["command"][0] == RUNNER_PROGRAM && it["image"].is_null()) {
+        let unknown = || {
+            Fault::plugin_not_found("copied files need the operator's --runner-image, which the chart sets")
+        };
+        step["image"] = json!(claim.target.runner_image.as_ref().ok_or_else(unknown)?);
+    }
     Ok(())
 }
 
