@@ -60,10 +60,10 @@ fn parse(text: &str, extension: &str) -> Result<Vec<Variables>, Mistake> {
     let items = match extension {
         "csv" | "tsv" => table(text)?,
         "json" | "jsonl" | "ndjson" => lines().map(json_line).collect::<Result<_, _>>()?,
-        "txt" => lines().map(plain_line).collect(),
+        "txt" => lines().map(plain_line).collect::<Result<_, _>>()?,
         _ if first.starts_with('{') => lines().map(json_line).collect::<Result<_, _>>()?,
         _ if looks_like_a_header => table(text)?,
-        _ => lines().map(plain_line).collect(),
+        _ => lines().map(plain_line).collect::<Result<_, _>>()?,
     };
     if items.is_empty() {
         Err((None, "it has no items".to_owned()))
@@ -72,8 +72,14 @@ fn parse(text: &str, extension: &str) -> Result<Vec<Variables>, Mistake> {
     }
 }
 
-fn plain_line((_, line): (u64, &str)) -> Variables {
-    [(ITEM.to_owned(), ItemValue::Text(line.to_owned()))].into()
+fn plain_line((number, line): (u64, &str)) -> Result<Variables, Mistake> {
+    if line.ends_with([' ', '\t']) {
+        return Err((
+            Some(number),
+            "this line ends in a space; remove that, or use JSON lines if it is meant".to_owned(),
+        ));
+    }
+    Ok([(ITEM.to_owned(), ItemValue::Text(line.to_owned()))].into())
 }
 
 fn json_line((number, line): (u64, &str)) -> Result<Variables, Mistake> {
@@ -123,6 +129,13 @@ fn table(text: &str) -> Result<Vec<Variables>, Mistake> {
         return Ok(Vec::new());
     };
     let names = column_names(header).map_err(|problem| (line_of(header), problem))?;
+    // Somebody who types `a, b` does so in the header too. Any other space is part of its value.
+    let padding = if header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(' ')) {
+        " "
+    } else {
+        ""
+    };
+    let value = |cell: &str| ItemValue::Text(cell.strip_prefix(padding).unwrap_or(cell).to_owned());
     let item = |row: &StringRecord| {
         if row.len() < names.len() || row.iter().skip(names.len()).any(|cell| !cell.is_empty()) {
             let problem = format!(
@@ -143,7 +156,7 @@ fn table(text: &str) -> Result<Vec<Variables>, Mistake> {
         Ok(names
             .iter()
             .zip(row)
-            .map(|(name, cell)| ((*name).to_owned(), ItemValue::Text(cell.to_owned())))
+            .map(|(name, cell)| ((*name).to_owned(), value(cell)))
             .collect())
     };
     rows.map(item).collect()
@@ -186,6 +199,7 @@ mod tests {
             ("A,B\n3.10,x y\n2,", ""),
             ("\r\n\"A\"; B \r\n3.10;\"x y\"\r\n;\r\n\r\n2;\r\n", "csv"),
             ("sep=;\rA;B;;\r3.10;x y;;\r2;;;\r", "csv"),
+            ("A, B\n3.10, x y\n2, \n", "csv"),
             ("A\tB\n3.10\tx y\n2\t\n", "tsv"),
             ("{\"A\": 3.10, \"B\": \"x y\"}\n\n{\"A\": 2, \"B\": null}", ""),
         ] {
@@ -211,6 +225,7 @@ mod tests {
             ("A,B\n1,2\nA,B\n", "csv", Some(3), "repeats the header"),
             ("A,B\n1,\"2\n3,4\n", "csv", Some(2), "never closed"),
             ("My sweep\nA,B\n", "csv", Some(1), "must be the header"),
+            ("a\nb \n", "txt", Some(2), "ends in a space"),
             ("A,B\n", "csv", None, "no items"),
             ("{\"A\": 1}\n[1]\n", "", Some(2), "one JSON object"),
         ] {
