@@ -66,6 +66,8 @@ pub fn is_stranded(pod: &Pod) -> bool {
         && pod.metadata.deletion_timestamp.is_none()
         && pod.condition("PodReadyToStartContainers", "False").is_some()
         && pod.statuses().any(|status| !status.id.is_empty())
+        // After a restart a kubelet reports exits first, and the phase that follows from them later.
+        && pod.status.container_statuses.iter().any(|status| !status.has_started())
         && pod.statuses().all(|status| status.state.running.is_none())
 }
 

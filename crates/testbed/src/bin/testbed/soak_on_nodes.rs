@@ -218,8 +218,8 @@ async fn note_successes(
             .find(|it| it["type"] == "PodScheduled")
             .and_then(|it| it["lastTransitionTime"].as_str());
         let is_rejected = started_at.is_some() && scheduled_at > started_at;
-        // A Job's Pod has no finalizer of ours. Once it is being deleted, only a watcher can see its last version.
-        let is_fleeting = metadata["labels"]["job-name"].is_string() && !operator_is_up.get();
+        // Only a watcher sees this version of a Pod that is being deleted: its kubelet soon hears of the delete, and writes another.
+        let is_fleeting = !operator_is_up.get();
         if is_rejected || (metadata["deletionTimestamp"].is_string() && (knew_of_the_delete || is_fleeting)) {
             doomed.insert(name);
         } else if status["phase"] == "Succeeded" && !doomed.contains(&name) {

@@ -1,6 +1,7 @@
 //! Replays what a real kubelet wrote. The scenarios in `on_a_node::kubelet` capture these files, and
 //! `tests/interop/test_kueue.py` those with what Kueue 0.19.2 wrote. `rebooted` and `rejected-later-*` are
-//! from `kubectl get --watch`, under the faults of `on_many_nodes::kubelets`.
+//! from `kubectl get --watch`, under the faults of `on_many_nodes::kubelets`. `stranded` and
+//! `exit-told-after-reboot` are from the history that the soak on real nodes keeps.
 
 use std::{
     fs,
@@ -21,6 +22,7 @@ const CASES: &[(&str, &str)] = &[
     ("crashing-sidecar", "blocked CrashLoopBackOff"),
     ("deadline", "failed Timeout"),
     ("deleted-then-exited", "lost Deleted"),
+    ("exit-told-after-reboot", "succeeded"),
     ("exited-then-deleted", "succeeded"),
     ("full-container", "failed StorageLimitExceeded"),
     ("full-volume", "failed StorageLimitExceeded"),
@@ -49,6 +51,7 @@ const CASES: &[(&str, &str)] = &[
     ("slow-init", "initializing InitContainer"),
     ("slow-sidecar", "initializing InitContainer"),
     ("startup", "failed ProbeFailed"),
+    ("stranded", "lost NodeFailure"),
     ("sysctl", "refused Kubelet"),
 ];
 
