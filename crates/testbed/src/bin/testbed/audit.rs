@@ -50,6 +50,7 @@ impl Audit {
                 && in_scope
                 && verb != "watch"
                 && resource != "leases"
+                && text("/stage") == "ResponseComplete"
             {
                 // A list of one object only asks for the resource version.
                 let is_for_version = text("/requestURI").split(['?', '&']).any(|it| it == "limit=1");

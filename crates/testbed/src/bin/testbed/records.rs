@@ -22,7 +22,7 @@ use crate::{
     audit::Audit,
     bench::{BURST, OURS, ROUNDS, SETTLE, compare, leading, replica_with},
     load::{Kind, Load},
-    usage::peak_memory,
+    usage::{at_rest, peak_memory},
 };
 
 pub async fn run(cluster: &Cluster) -> Result<()> {
@@ -56,15 +56,21 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
                 receiver.taken().len(),
             );
             let took = load.run_spec(BURST.try_into()?, &spec, "Completed").await?;
+            let is_complete = async || {
+                let counts = [
+                    archive.history(&load.namespace).count().await,
+                    receiver.taken().len() - heard,
+                ];
+                flags.is_empty() || counts == [BURST as usize; 2]
+            };
             sleep(SETTLE).await;
-            if !flags.is_empty() {
-                let stored = archive.history(&load.namespace).count().await;
-                let heard = receiver.taken().len() - heard;
-                ensure!(
-                    [stored, heard] == [usize::try_from(BURST)?; 2],
-                    "{stored} records were stored, and {heard} sent"
-                );
+            for _ in 0..5 {
+                if !is_complete().await {
+                    sleep(SETTLE).await;
+                }
             }
+            ensure!(is_complete().await, "a record is missing, or was sent twice");
+            at_rest(operator.pid).await?;
             let requests = audit.requests(OURS, Some(&load.namespace))?;
             eprintln!("{flags:?}: {took:.1?}, {:?}", requests.counts);
             let until_the_last = requests.last_at.duration_since(began).as_secs_f64();
