@@ -18,6 +18,7 @@ lint:
 	cargo clippy $(ALL) -- --deny warnings
 	$(TOOLS) && need shellcheck && shellcheck --external-sources $(SCRIPTS)
 	$(TOOLS) && need ruff && ruff check --no-cache . && ruff format --no-cache --check tests
+	$(TOOLS) && need mypy && mypy --strict --ignore-missing-imports --cache-dir=/dev/null examples
 	$(TOOLS) && need shellcheck actionlint && actionlint
 	$(TOOLS) && need cargo-deny && cargo-deny --locked check --hide-inclusion-graph licenses bans sources
 
