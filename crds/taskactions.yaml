@@ -708,6 +708,11 @@ spec:
                       format: int32
                       nullable: true
                       type: integer
+                    exitedBeforeDelete:
+                      description: >-
+                        Its Pod had exited when it was deleted, so its final phase will be its own
+                        outcome.
+                      type: boolean
                     finishedAt:
                       description: When it ended or was given up.
                       format: date-time
@@ -725,7 +730,9 @@ spec:
                         would repeat.
                       type: boolean
                     idleSince:
-                      description: Since when none of its Pods has been running. The queueTimeout counts from then.
+                      description: >-
+                        Since when too few of its Pods have been running for it to go on. The
+                        queueTimeout counts from then.
                       format: date-time
                       nullable: true
                       type: string

@@ -134,7 +134,7 @@ pub struct AttemptRecord {
     /// Some of its Pods have finished their share of the work, which a new workload would repeat.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_finished_shards: bool,
-    /// Since when none of its Pods has been running. The queueTimeout counts from then.
+    /// Since when too few of its Pods have been running for it to go on. The queueTimeout counts from then.
     pub idle_since: Option<MicroTime>,
     /// It is kept, with no Pod running, until its action is resumed.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -150,6 +150,9 @@ pub struct AttemptRecord {
     /// It has finished, but parts of it may still run. The next workload waits for them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stopping: bool,
+    /// Its Pod had exited when it was deleted, so its final phase will be its own outcome.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exited_before_delete: bool,
     /// The exit code of the container that decided the outcome.
     pub exit_code: Option<i32>,
     /// Why it did not succeed.

@@ -44,6 +44,19 @@ pub struct Reading {
     /// What it blames, once it has failed.
     pub blame: Blame,
     pub success: SuccessBasis,
+    pub needs: Needs,
+}
+
+/// Which of its Pods must run for it to go on. With fewer, those that run only wait for the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Needs {
+    /// Its Pods take turns, or we cannot tell.
+    #[default]
+    AnyPod,
+    /// As an engine needs those that coordinate it, and one worker.
+    AtLeast(usize),
+    /// As the ranks of a training job need each other.
+    EveryPod,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -213,7 +226,9 @@ pub fn combine(parent: &Parent, members: &[Member], run: &Run, now: Timestamp) -
     report.winding_down = parent.creates_no_pods;
     report.pods_started = has_run;
     report.is_idle = parent.is_suspended()
-        || (parent.is_under_way() && parent.has_visible_pods && !members.iter().any(Member::is_running));
+        || (parent.is_under_way()
+            && parent.has_visible_pods
+            && progress::lacks_pods(parent, members, report.obstacle.is_some()));
     report.has_finished_shards = tally::has_finished_shards(parent, members, &findings);
     report.start_step = members.iter().find_map(|member| member.start_step);
     report.result = result_of(members);

@@ -20,6 +20,8 @@ pub struct Report {
     pub stop_request: StopRequest,
     /// Its record has been closed, but it turns out to have ended before anyone could stop it.
     pub is_own_end: bool,
+    /// Its Pod is being deleted, but had exited before that. Its final phase, which is yet to come, may not show this.
+    pub exited_before_delete: bool,
     /// The node of its Pod, or of the member that was lost.
     pub node: Option<String>,
     /// Observe it again after this long, because no watch will report its next change.
@@ -32,7 +34,7 @@ pub struct Report {
     pub pods_started: bool,
     /// What status must keep of those Pods. It comes back as [`crate::Run::members`].
     pub members: Option<Box<MemberFindings>>,
-    /// None of them is running, and that is more than the gap between two.
+    /// Too few of them are running for it to go on, and that is more than the gap between two.
     pub is_idle: bool,
     /// Some have finished their share of the work, which a new workload would repeat.
     pub has_finished_shards: bool,
@@ -70,6 +72,7 @@ impl Report {
             winding_down: stopped,
             stop_request: StopRequest::Unknown,
             is_own_end: false,
+            exited_before_delete: false,
             node: None,
             recheck_after: None,
             uid: None,

@@ -13,6 +13,7 @@ use crate::{
 
 /// One workload of an action, whether or not it exists yet.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct Run {
     /// The attempt that it belongs to, counting from 1.
     pub attempt: i32,
@@ -29,6 +30,7 @@ pub struct Run {
     pub pods_started: bool,
     pub members: Option<Box<MemberFindings>>,
     pub is_idle: bool,
+    pub exited_before_delete: bool,
     /// Why its record was closed, if that was not for an end of its own.
     pub interruption: Option<Interruption>,
     /// Nodes of its target on which earlier workloads were lost. It should prefer others.
@@ -103,6 +105,7 @@ pub fn current_run(action: &Action, status: &TaskActionStatus, policy: &Policy, 
         pods_started: record.pods_started,
         members: record.members.clone(),
         is_idle: record.idle_since.is_some(),
+        exited_before_delete: record.exited_before_delete,
         interruption: interruption(record),
         nodes_to_avoid: Vec::new(),
         first_container_decides,

@@ -86,7 +86,7 @@ pub struct ObjectView {
 pub struct MemberMemory {
     /// What a live list of the members has confirmed: that the workload has ended, and that it has stopped.
     pub confirmed: (bool, bool),
-    /// Since when none of its Pods has been running.
+    /// Since when too few of its Pods have been running.
     pub idle_since: Option<Instant>,
     /// By UID: the states of the Pods whose Events have been searched for a silent kill.
     pub checked: HashMap<String, State>,

@@ -161,9 +161,36 @@ async fn some_limit_runs_whenever_a_job_has_no_running_pod_or_one_that_is_never_
         .fails(
             "replaced",
             "QueueTimeout",
-            "none of its Pods ran again within its queueTimeout of 15s: Pod replaced-0-",
+            "not enough of its Pods ran within its queueTimeout of 15s: Pod replaced-0-",
         )
         .await?;
+    scenario.check().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_rank_whose_peer_finds_no_node_times_out_but_shards_that_take_turns_go_on() -> Test {
+    let (scenario, _operator) = Scenario::with_operator("").await?;
+    for name in ["shards", "ranks"] {
+        // The node has room for one Pod of each.
+        let apart = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{
+            "labelSelector": {"matchLabels": {"job-name": format!("{name}-0")}},
+            "topologyKey": "kubernetes.io/hostname",
+        }]}});
+        let spec = shell_with_folder("until [ -e /host/go ]; do sleep 0.5; done", &scenario.file(""))
+            .with("template.spec.affinity", apart)
+            .with("template.spec.subdomain", (name == "ranks").then_some(name));
+        scenario.create(name, &as_indexed_job(spec, 2)).await?;
+        scenario
+            .until(name, |status| {
+                status.reason() == "Executing" && status.waiting.is_some()
+            })
+            .await?;
+        scenario.edit(name, json!({"queueTimeout": "5s"})).await?;
+    }
+    let words = "not enough of its Pods ran within its queueTimeout of 5s: Pod ranks-0-";
+    scenario.fails("ranks", "QueueTimeout", words).await?;
+    fs::write(scenario.file("go"), "")?;
+    scenario.reaches("shards", "Completed").await?;
     scenario.check().await.map(drop)
 }
 

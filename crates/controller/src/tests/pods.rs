@@ -211,19 +211,57 @@ async fn a_pod_that_was_never_told_to_stop_keeps_a_success_that_is_reported_in_t
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_exit_that_preceded_an_eviction_counts_although_the_final_phase_comes_later() {
-    let rig = Rig::running(&shell("true"));
-    rig.set_pod("a-0", None).await;
-    rig.reaches("Executing").await;
+async fn an_exit_that_preceded_an_eviction_counts_although_the_final_phase_no_longer_shows_that() {
+    // The delete makes the generation 2.
+    for (generation_at_the_exit, restarts, has_succeeded) in [
+        (1, false, true),
+        (1, true, true),
+        (2, false, false),
+        (2, true, false),
+    ] {
+        let mut rig = executing(&shell("true")).await;
+        let exited = json!([{"name": "main", "state": {"terminated": {"exitCode": 0, "startedAt": now(), "finishedAt": now()}}}]);
+        let status = json!({"observedGeneration": generation_at_the_exit, "containerStatuses": exited});
+        rig.api.apply(
+            "pods",
+            "a-0",
+            &json!({"metadata": {"generation": 2, "deletionTimestamp": now()}, "status": status}),
+        );
+        rig.reaches("Queued").await;
+        if restarts {
+            rig.replica = None;
+        }
+        rig.api.apply(
+            "pods",
+            "a-0",
+            &json!({"status": {"observedGeneration": 2, "phase": "Succeeded"}}),
+        );
+        if restarts {
+            rig.restart();
+        }
+        let status = rig
+            .until(|status| status.is_final() || status.attempt_history.len() == 2)
+            .await;
+        assert_eq!(
+            (status.reason() == "Completed", status.relaunches == 0),
+            (has_succeeded, has_succeeded),
+            "{generation_at_the_exit} {restarts}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_eviction_between_an_exit_and_its_final_phase_repeats_nothing() {
+    let rig = executing(&shell("true")).await;
     let exited = json!([{"name": "main", "state": {"terminated": {"exitCode": 0, "startedAt": now(), "finishedAt": now()}}}]);
-    let status = json!({"observedGeneration": 1, "containerStatuses": exited});
-    rig.api.apply(
-        "pods",
-        "a-0",
-        &json!({"metadata": {"generation": 2, "deletionTimestamp": now()}, "status": status}),
-    );
-    rig.reaches("Queued").await;
-    rig.api
-        .apply("pods", "a-0", &json!({"status": {"phase": "Succeeded"}}));
-    assert_eq!(rig.reaches("Completed").await.relaunches, 0);
+    for change in [
+        json!({"status": {"observedGeneration": 1, "containerStatuses": exited}}),
+        json!({
+            "metadata": {"generation": 2, "deletionTimestamp": now()},
+            "status": {"observedGeneration": 2, "phase": "Succeeded"},
+        }),
+    ] {
+        rig.api.apply("pods", "a-0", &change);
+    }
+    assert_eq!(rig.reaches("Completed").await.attempt_history.len(), 1);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Member, Parent, tally};
+use super::{Member, Needs, Parent, tally};
 use crate::{Cause, Report, State, Verdict};
 
 pub fn report(parent: &Parent, members: &[Member]) -> Report {
@@ -39,6 +39,28 @@ pub fn report(parent: &Parent, members: &[Member]) -> Report {
         obstacle,
         ..Report::new(state(parent, members))
     }
+}
+
+/// Whether too few of its Pods run for it to go on. `has_obstacle` says that one more cannot start.
+pub fn lacks_pods(parent: &Parent, members: &[Member], has_obstacle: bool) -> bool {
+    let running = members.iter().filter(|member| member.is_running()).count();
+    match parent.reading.needs {
+        _ if running == 0 => true,
+        Needs::AnyPod => false,
+        Needs::AtLeast(needed) => has_obstacle && running < needed,
+        Needs::EveryPod => has_obstacle && !takes_turns(members),
+    }
+}
+
+/// A Pod that has finished while another waited did not need it after all.
+fn takes_turns(members: &[Member]) -> bool {
+    let waiting = members.iter().filter(|member| stuck(member).is_some());
+    let Some(since) = waiting.map(|member| member.created_at).min() else {
+        return false;
+    };
+    members
+        .iter()
+        .any(|member| member.has_succeeded() && matches!(member.state, State::Ended { at, .. } if since < at))
 }
 
 /// The grace period, cause, message and state of a member that cannot start.

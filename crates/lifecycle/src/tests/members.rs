@@ -10,7 +10,7 @@ use taskaction_api::Timestamp;
 use super::case::queued;
 use crate::{
     Cause, Failure, Fault, Outcome, Report, Run, State, Verdict,
-    members::{Blame, Member, Parent, Primary, Reading, SuccessBasis, SuccessRule, Tally, combine},
+    members::{Blame, Member, Needs, Parent, Primary, Reading, SuccessBasis, SuccessRule, Tally, combine},
 };
 
 fn at(second: i64) -> Timestamp {
@@ -176,6 +176,34 @@ fn a_member_that_cannot_start_blocks_the_workload_whenever_none_runs() {
         beside.obstacle,
         Some((Cause::ImagePullBackOff, "in Pod a, no image".to_owned()))
     );
+}
+
+#[test]
+fn pods_that_only_wait_for_a_peer_which_cannot_start_are_idle() {
+    let (blocked, runs, done) = (
+        pod("a", cannot_pull()),
+        pod("b", running()),
+        pod("c", succeeded()),
+    );
+    let blocked_later = created(60, blocked.clone());
+    for (needs, members, is_idle) in [
+        (Needs::AnyPod, vec![&runs, &blocked], false),
+        (Needs::EveryPod, vec![&runs, &runs], false),
+        (Needs::EveryPod, vec![&runs, &runs, &blocked], true),
+        (Needs::EveryPod, vec![&runs, &blocked, &done], false),
+        (Needs::EveryPod, vec![&runs, &blocked_later, &done], true),
+        (Needs::AtLeast(2), vec![&runs], false),
+        (Needs::AtLeast(2), vec![&runs, &blocked], true),
+        (Needs::AtLeast(2), vec![&runs, &runs, &blocked], false),
+    ] {
+        let members: Vec<_> = members.into_iter().cloned().collect();
+        let report = observe(&reading(running(), |it| it.needs = needs), &[], &members);
+        assert_eq!(
+            (verdict(&report).as_str(), report.is_idle),
+            ("running", is_idle),
+            "{needs:?} {members:?}"
+        );
+    }
 }
 
 #[test]

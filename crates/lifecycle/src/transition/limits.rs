@@ -32,7 +32,7 @@ impl Machine<'_> {
                     self.enforce_timeout(started_at);
                 }
                 if let Some(since) = self.open_record().and_then(|record| record.idle_since.clone()) {
-                    self.enforce_queue_timeout(since.0, "none of its Pods ran again");
+                    self.enforce_queue_timeout(since.0, "not enough of its Pods ran");
                 }
             }
             (Stage::Launched | Stage::Unlaunched, _) => {

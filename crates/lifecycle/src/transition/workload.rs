@@ -47,8 +47,13 @@ impl Machine<'_> {
             report.state,
             State::Skipped | State::Paused { .. } | State::Resolved(_) | State::Array(_)
         );
+        if self.run.stage == Stage::Unlaunched && has_workload {
+            self.add_record();
+        }
+        if has_workload {
+            self.edit_record(|record| record.exited_before_delete = report.exited_before_delete);
+        }
         match self.run.stage {
-            Stage::Unlaunched if has_workload => self.add_record(),
             Stage::Unlaunched | Stage::Launched => {}
             Stage::Stopping { .. } if self.overrules_the_stop(&report) => self.reopen_record(),
             Stage::Stopping { .. } if report.stopped => return self.confirm_stopped(),

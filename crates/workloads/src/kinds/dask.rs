@@ -1,6 +1,6 @@
 //! A DaskJob: a runner Pod, and a cluster of a scheduler and workers that lives as long as the runner.
 
-use taskaction_lifecycle::members::Primary;
+use taskaction_lifecycle::members::{Needs, Primary, Reading};
 
 use crate::{
     cel::Rules,
@@ -18,6 +18,11 @@ pub static KIND: Kind = Kind {
         "self.status.jobStatus == 'Failed'",
         "self.status.jobStatus == 'Running'",
     )),
+    // The runner, the scheduler and a worker.
+    reading: |_| Reading {
+        needs: Needs::AtLeast(3),
+        ..Reading::default()
+    },
     primary_pod: |_| Some((Primary::GivesOutcome, |name| name.ends_with("-runner"))),
     unreported_template: Some("/spec/job"),
     // The scheduler and each worker are Deployments.

@@ -1,7 +1,7 @@
 //! Kubernetes' own Job.
 
 use serde_json::{Value, json};
-use taskaction_lifecycle::members::{Blame, Reading, SuccessBasis, SuccessRule, Tally};
+use taskaction_lifecycle::members::{Blame, Needs, Reading, SuccessBasis, SuccessRule, Tally};
 
 use crate::{
     cel::Rules,
@@ -48,7 +48,20 @@ fn reading(job: &Value) -> Reading {
             _ => Blame::Unknown,
         },
         success: SuccessBasis::Counts(Box::new(tally(job))),
+        needs: if has_peers(job) {
+            Needs::EveryPod
+        } else {
+            Needs::AnyPod
+        },
     }
+}
+
+/// An Indexed Job whose Pods all run at once, and have DNS names by which to find each other.
+fn has_peers(job: &Value) -> bool {
+    let spec = &job["spec"];
+    spec["completionMode"] == "Indexed"
+        && spec["template"]["spec"]["subdomain"].is_string()
+        && spec["parallelism"].as_u64() >= spec["completions"].as_u64()
 }
 
 fn tally(job: &Value) -> Tally {

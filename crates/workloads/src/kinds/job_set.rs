@@ -1,6 +1,6 @@
 //! A JobSet, which runs several Jobs as one.
 
-use taskaction_lifecycle::members::{Blame, Reading};
+use taskaction_lifecycle::members::{Blame, Needs, Reading};
 
 use crate::{
     cel::Rules,
@@ -31,6 +31,7 @@ pub static KIND: Kind = Kind {
             } else {
                 Blame::Unknown
             },
+            needs: Needs::EveryPod,
             ..Reading::default()
         }
     },

@@ -1,6 +1,6 @@
 //! The jobs of Kubeflow's training operator.
 
-use taskaction_lifecycle::members::{Blame, Reading, SuccessBasis};
+use taskaction_lifecycle::members::{Blame, Needs, Reading, SuccessBasis};
 
 use crate::{
     cel::Rules,
@@ -25,6 +25,11 @@ pub static KIND: Kind = Kind {
             _ => Blame::Unknown,
         },
         success: SuccessBasis::Phases,
+        needs: match job["spec"]["elasticPolicy"]["minReplicas"].as_u64() {
+            Some(least) => Needs::AtLeast(least.try_into().unwrap_or(usize::MAX)),
+            None if job["spec"]["enableDynamicWorker"] == true => Needs::AnyPod,
+            None => Needs::EveryPod,
+        },
     },
     suspend: "/spec/runPolicy/suspend",
     refusal_events: |_, _| EventSource::own(&["FailedCreatePod"]),

@@ -1,6 +1,6 @@
 //! KubeRay's RayJob.
 
-use taskaction_lifecycle::members::{Blame, Primary, Reading};
+use taskaction_lifecycle::members::{Blame, Needs, Primary, Reading};
 
 use crate::{
     cel::Rules,
@@ -23,6 +23,11 @@ pub static KIND: Kind = Kind {
         } else {
             Blame::Unknown
         },
+        // The head and a worker. By default, one more Pod submits the job and follows it.
+        needs: Needs::AtLeast(match job["spec"]["submissionMode"].as_str() {
+            None | Some("K8sJobMode") => 3,
+            Some(_) => 2,
+        }),
         ..Reading::default()
     },
     // On a new head KubeRay would submit the job again. Only a RayJob that asks for it may survive its head.

@@ -1,6 +1,6 @@
 //! The Spark operator's SparkApplication.
 
-use taskaction_lifecycle::members::{Blame, Primary, Reading};
+use taskaction_lifecycle::members::{Blame, Needs, Primary, Reading};
 
 use crate::{
     cel::Rules,
@@ -23,6 +23,8 @@ pub static KIND: Kind = Kind {
             Some(message) if message.starts_with("driver container") => Blame::FailedPod,
             _ => Blame::Unknown,
         },
+        // The driver and an executor.
+        needs: Needs::AtLeast(2),
         ..Reading::default()
     },
     primary_pod: |application| {

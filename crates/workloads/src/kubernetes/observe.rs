@@ -89,8 +89,15 @@ impl<'a> Observer<'a> {
     async fn pod(&mut self, pod: &PodView, uid: &str) -> Result<Report, Fault> {
         let event = self.start_event(pod, uid).await;
         let (mut state, start_step) = self.progress(pod, event.as_ref());
+        let mut exited_unasked = pod.exited_unasked;
+        if self.run.exited_before_delete
+            && let Some(end) = pod.end_apart_from_the_delete(self.action.memory_growth.as_ref())
+        {
+            exited_unasked = matches!(end, State::Ended { .. });
+            state = end;
+        }
         // Only a delete can have been mistaken for a loss.
-        let is_own_end = pod.exited_unasked
+        let is_own_end = exited_unasked
             && self
                 .run
                 .interruption
@@ -114,6 +121,9 @@ impl<'a> Observer<'a> {
             winding_down: pod.stopped || pod.stops_by.is_some(),
             stop_request: pod.stop_request(Timestamp::now()),
             is_own_end,
+            exited_before_delete: pod.awaits_final_phase
+                && pod.is_deleting()
+                && (pod.has_exited_undisturbed || self.run.exited_before_delete),
             // Being bound is not worth a write of its own.
             node: pod
                 .node

@@ -4,7 +4,7 @@
 //! looked at before the exit is.
 
 use k8s_openapi::jiff::SignedDuration;
-use taskaction_api::reason;
+use taskaction_api::{Timestamp, reason};
 use taskaction_lifecycle::{Cause, Failure, Fault, Outcome, State, Verdict, code};
 
 use super::{
@@ -73,21 +73,47 @@ pub fn is_stranded(pod: &Pod) -> bool {
 
 /// Whether the exit is known to be the task's own: the kubelet had not been told to stop the Pod.
 pub fn exited_unasked(pod: &Pod, exit: Exit<'_>) -> bool {
-    let has_met_our_deadline = pod.spec.active_deadline_seconds == Some(STOP_DEADLINE)
-        && (pod.status.reason == "DeadlineExceeded"
-            || !pod.is_over()
-            || pod.status.observed_generation >= Some(pod.metadata.generation));
-    !has_met_our_deadline
+    !has_met_our_deadline(pod)
         && (pod.metadata.deletion_timestamp.is_none() || exited_before_the_delete(pod, exit))
 }
 
+/// Whether this version shows that the containers, which have all exited, did so before their kubelet knew of any delete.
+/// The version with the final phase may no longer show that.
+pub fn has_exited_undisturbed(pod: &Pod) -> bool {
+    let started_at = pod
+        .statuses()
+        .filter_map(|status| time(status.exit()?.started_at.as_ref()))
+        .max();
+    pod.metadata.deletion_timestamp.is_none() || is_unaware_of_the_delete(pod, started_at)
+}
+
+/// The end of a Pod that seems to be lost to a delete, if an earlier version [`has_exited_undisturbed`].
+pub fn apart_from_the_delete(pod: &Pod, exit: Exit<'_>) -> Option<State> {
+    (!has_met_our_deadline(pod)).then(|| by_its_deadline(pod, Some(exit)).unwrap_or_else(|| exit.to_state()))
+}
+
+fn has_met_our_deadline(pod: &Pod) -> bool {
+    pod.spec.active_deadline_seconds == Some(STOP_DEADLINE)
+        && (pod.status.reason == "DeadlineExceeded"
+            || !pod.is_over()
+            || pod.status.observed_generation >= Some(pod.metadata.generation))
+}
+
+/// A delete raises the generation, so the status shows whether the kubelet knew of it.
+fn is_unaware_of_the_delete(pod: &Pod, started_at: Option<Timestamp>) -> bool {
+    // A node that returns may start a Pod from old news, and learn of its eviction in the same moment.
+    let started_late = pod
+        .since("DisruptionTarget", "True")
+        .is_some_and(|at| started_at > Some(at));
+    !started_late
+        && pod
+            .status
+            .observed_generation
+            .is_some_and(|seen| seen < pod.metadata.generation)
+}
+
 fn exited_before_the_delete(pod: &Pod, exit: Exit<'_>) -> bool {
-    // A delete raises the generation, so the status shows whether the kubelet knew of it.
-    let by_generation = pod
-        .status
-        .observed_generation
-        .is_some_and(|seen| seen < pod.metadata.generation);
-    // That sign is missing before Kubernetes 1.34, and a kubelet that restarts overwrites it.
+    // The observed generation is missing before Kubernetes 1.34, and a kubelet that restarts overwrites it.
     let by_time = || {
         let evicted_at = pod.since("DisruptionTarget", "True")?;
         // A node cannot take up a Pod before it is bound, so this shows a clock that is behind.
@@ -98,11 +124,7 @@ fn exited_before_the_delete(pod: &Pod, exit: Exit<'_>) -> bool {
         let lead = evicted_at.duration_since(exit.finished_at()?);
         Some(!was_deleted_earlier && lead > lag.max(SignedDuration::ZERO) + CLOCK_MARGIN)
     };
-    // A node that returns may start a Pod from old news, and learn of its eviction in the same moment.
-    let started_late = pod
-        .since("DisruptionTarget", "True")
-        .is_some_and(|at| exit.started_at() > Some(at));
-    (by_generation && !started_late) || by_time() == Some(true)
+    is_unaware_of_the_delete(pod, exit.started_at()) || by_time() == Some(true)
 }
 
 /// A kubelet that starts admits its running Pods again, and kills those that it rejects. It gives a reason only if

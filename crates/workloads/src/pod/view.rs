@@ -44,6 +44,8 @@ pub struct PodView {
     pub looks_successful: bool,
     /// See [`ending::exited_unasked`].
     pub exited_unasked: bool,
+    /// This version or an earlier one [`ending::has_exited_undisturbed`].
+    pub has_exited_undisturbed: bool,
     /// It is lost only because it is being deleted. Its kubelet may yet report an exit that came first.
     is_lost_to_a_delete: bool,
     pub is_out_of_reach: bool,
@@ -67,6 +69,8 @@ pub struct Details {
     start_step: Option<Cause>,
     /// If it is being deleted: when its grace period ends.
     deleted_by: Option<Timestamp>,
+    /// See [`ending::apart_from_the_delete`].
+    end_apart_from_the_delete: Option<State>,
     /// Why another container cannot start or has failed, while the primary one runs.
     pub obstacle: Option<(Cause, String)>,
     /// The latest failure of a container that the kubelet restarts.
@@ -95,8 +99,16 @@ impl PodView {
             .primary()
             .and_then(|primary| primary.exit()?.message.as_deref());
         let progress = last_words.and_then(Progress::from_message).map(Box::new);
+        let is_lost_to_a_delete = matches!(state, State::Lost { .. })
+            && pod
+                .condition("DisruptionTarget", "True")
+                .is_none_or(|it| it.reason.as_deref() != Some("TerminationByKubelet"))
+            && ending::by_a_delete(pod, exit).as_ref() == Some(&state);
         let details = Details {
             start_step,
+            end_apart_from_the_delete: exit
+                .filter(|_| is_lost_to_a_delete)
+                .and_then(|exit| ending::apart_from_the_delete(pod, exit)),
             obstacle: match (&state, starting::blocked(pod, grace)) {
                 (State::Running { .. }, Some(State::Blocked { cause, message, .. })) => {
                     Some((cause, message))
@@ -149,11 +161,8 @@ impl PodView {
         Self {
             exited_unasked: matches!(state, State::Ended { .. })
                 && exit.is_some_and(|exit| ending::exited_unasked(pod, exit)),
-            is_lost_to_a_delete: matches!(state, State::Lost { .. })
-                && pod
-                    .condition("DisruptionTarget", "True")
-                    .is_none_or(|it| it.reason.as_deref() != Some("TerminationByKubelet"))
-                && ending::by_a_delete(pod, exit).as_ref() == Some(&state),
+            has_exited_undisturbed: all_exited && ending::has_exited_undisturbed(pod),
+            is_lost_to_a_delete,
             is_out_of_reach: pod.is_out_of_reach(),
             is_stranded: ending::is_stranded(pod),
             has_ephemeral_volumes: pod.spec.volumes.iter().any(|volume| volume.ephemeral.is_some()),
@@ -194,6 +203,16 @@ impl PodView {
             Some(event) => starting::with_event(progress, event, self.has_sandbox, grace),
             None => progress,
         }
+    }
+
+    /// Its own end, if it seems to be lost to a delete that is known to have come after its exit.
+    pub fn end_apart_from_the_delete(&self, growth: Option<&MemoryGrowth>) -> Option<State> {
+        let end = self
+            .details()
+            .end_apart_from_the_delete
+            .clone()
+            .filter(|_| self.is_lost_to_a_delete)?;
+        Some(self.with_memory_request(end, growth))
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -242,6 +261,15 @@ impl PodView {
     /// The end that we saw first stands. A Pod that was being killed may show no trace of that once it has
     /// exited 0, and a Pod that had ended is not lost when it is deleted later.
     pub fn inherit(&mut self, earlier: &Self) {
+        self.has_exited_undisturbed |= earlier.has_exited_undisturbed;
+        if let Some(end) = self
+            .end_apart_from_the_delete(None)
+            .filter(|_| earlier.has_exited_undisturbed)
+        {
+            self.exited_unasked = matches!(end, State::Ended { .. });
+            self.is_lost_to_a_delete = false;
+            self.state = end;
+        }
         let has_ended = matches!(
             earlier.state,
             State::Ended { .. } | State::Lost { .. } | State::Refused(_)

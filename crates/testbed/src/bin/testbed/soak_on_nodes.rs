@@ -53,7 +53,6 @@ pub async fn run(seed: u64) -> Result<()> {
     let scenario = Scenario::new().await?;
     let faults = RefCell::new(BTreeMap::<&str, usize>::new());
     let (reported, tasks) = (RefCell::new(BTreeSet::new()), Cell::new(0));
-    let operator_is_up = Cell::new(false);
     let is_enough = || tasks.get() >= TASKS && faults.borrow().values().sum::<usize>() >= FAULTS;
     let count = |fault| *faults.borrow_mut().entry(fault).or_default() += 1;
     let submit = async {
@@ -104,12 +103,10 @@ pub async fn run(seed: u64) -> Result<()> {
         let mut draw = Rng::with_seed(seed.rotate_left(32));
         loop {
             let mut operator = scenario.operator(FLAGS).await?;
-            operator_is_up.set(true);
             sleep(Duration::from_secs(draw.u64(5..45))).await;
             if is_enough() {
                 return Ok(operator);
             }
-            operator_is_up.set(false);
             operator.stop(Signal::KILL).await?;
             eprintln!("{:.0}: the operator was killed", Timestamp::now());
             count("operator kills");
@@ -125,7 +122,7 @@ pub async fn run(seed: u64) -> Result<()> {
     };
     let ended = tokio::select! {
         ended = soak => ended,
-        () = note_successes(&scenario, &reported, &operator_is_up) => Ok(()),
+        () = note_successes(&scenario, &reported) => Ok(()),
         failed = keep_history(&scenario, &history) => failed,
     };
     fs::copy(scenario.file("ledger"), history.join("ledger"))?;
@@ -198,11 +195,7 @@ async fn inflict(fault: &str, machine: &Machine<'_>, scenario: &Scenario, draw: 
 }
 
 /// Notes the host name of each Pod that a kubelet reports as succeeded, without having known of a reason to kill it.
-async fn note_successes(
-    scenario: &Scenario,
-    reported: &RefCell<BTreeSet<String>>,
-    operator_is_up: &Cell<bool>,
-) {
+async fn note_successes(scenario: &Scenario, reported: &RefCell<BTreeSet<String>>) {
     let mut versions = pin!(scenario.cluster.follow::<Pod>(&scenario.namespace));
     let mut doomed = BTreeSet::new();
     while let Some((pod, _)) = versions.next().await {
@@ -218,9 +211,7 @@ async fn note_successes(
             .find(|it| it["type"] == "PodScheduled")
             .and_then(|it| it["lastTransitionTime"].as_str());
         let is_rejected = started_at.is_some() && scheduled_at > started_at;
-        // Only a watcher sees this version of a Pod that is being deleted: its kubelet soon hears of the delete, and writes another.
-        let is_fleeting = !operator_is_up.get();
-        if is_rejected || (metadata["deletionTimestamp"].is_string() && (knew_of_the_delete || is_fleeting)) {
+        if is_rejected || (metadata["deletionTimestamp"].is_string() && knew_of_the_delete) {
             doomed.insert(name);
         } else if status["phase"] == "Succeeded" && !doomed.contains(&name) {
             reported.borrow_mut().insert(name);
