@@ -1,4 +1,4 @@
-"""A Pod and a Job in a queue of the real Kueue. With CAPTURE set to a folder, the pre-empted Pod's versions are saved there."""
+"""A Pod, a Job and an array in a queue of the real Kueue. With CAPTURE set to a folder, the pre-empted Pod's versions are saved there."""
 
 import json
 import os
@@ -7,15 +7,12 @@ from pathlib import Path
 
 import pytest
 import yaml
-from rig import REPOSITORY, answers, eventually, make_certificate, shell
+from neighbours import get, install_crds, kubectl, until
+from rig import REPOSITORY, answers, eventually, make_certificate
 
 FOLDER = Path(os.environ["TESTBED"], "kueue")
 MANIFESTS = Path(os.environ["KUEUE_MANIFESTS"])
 GROUP = "kueue.x-k8s.io"
-
-
-def kubectl(arguments, *objects):
-    return shell("kubectl", *arguments.split(), stdin="".join(json.dumps(it) for it in objects))
 
 
 def webhooks(authority):
@@ -61,8 +58,7 @@ def queues():
 def kueue_and_the_operator():
     FOLDER.mkdir()
     authority = make_certificate(FOLDER)
-    kubectl(f"create -f {MANIFESTS}/crd/bases -f {REPOSITORY}/crds")
-    kubectl("wait --for=condition=Established crd --all")
+    install_crds(MANIFESTS / "crd/bases", REPOSITORY / "crds")
     kubectl("create namespace kueue-system")
     settings = {
         "apiVersion": f"config.{GROUP}/v1beta2",
@@ -112,6 +108,8 @@ def submit(name, kind, **labels):
                 "manifest": {"apiVersion": "batch/v1", "kind": "Job", "spec": {"backoffLimit": 0, "template": template}}
             }
         }
+    if kind == "array":
+        action["spec"]["array"] = {"count": 2}
     kubectl("create -f -", action)
 
 
@@ -129,8 +127,10 @@ def reaches(name, phase, cause=None):
 
 def finish(name):
     reaches(name, "Running")
-    pod = kubectl(f"get pods -o name -l taskaction.flyte.org/name={name} --field-selector=status.phase=Running").strip()
-    kubectl(f"exec {pod} -- touch /tmp/go")
+    pods = until(
+        f"pods -l taskaction.flyte.org/name={name} --field-selector=status.phase=Running", lambda it: it["items"]
+    )
+    kubectl(f"exec {pods['items'][0]['metadata']['name']} -- touch /tmp/go")
     return reaches(name, "Success")
 
 
@@ -168,6 +168,30 @@ def test_admitted_held_pre_empted_and_admitted_again(kind, cause):
     assert (status["attempts"], status["systemFailures"], status.get("relaunches", 0)) == (1, 0, 0)
     if kind == "pod" and "CAPTURE" in os.environ:
         save([json.loads(line) for line in (FOLDER / "versions").read_text().splitlines()])
+
+
+def test_an_arrays_items_are_admitted_in_turn_and_a_pre_empted_one_spends_nothing():
+    def running_item():
+        selector = "-l taskaction.flyte.org/name!=urgent --field-selector=status.phase=Running"
+        pods = until(
+            f"pods {selector}", lambda it: it["items"] and "deletionTimestamp" not in it["items"][0]["metadata"]
+        )
+        assert len(pods["items"]) == 1
+        return pods["items"][0]["metadata"]["name"]
+
+    submit("items", "array")
+    pre_empted = running_item()
+    submit("urgent", "pod", priority_class="urgent")
+    finish("urgent")
+    for _ in range(2):
+        pod = running_item()
+        assert pod != pre_empted
+        kubectl(f"exec {pod} -- touch /tmp/go")
+        until(f"pod {pod}", lambda it: it.get("status", {}).get("phase") != "Running")
+    reaches("items", "Success")
+    children = [it["status"] for it in get("taskactions -l taskaction.flyte.org/array=items")["items"]]
+    assert sorted(len(it["attemptHistory"]) for it in children) == [1, 2]
+    assert [(it["attempts"], it["systemFailures"], it.get("relaunches", 0)) for it in children] == [(1, 0, 0)] * 2
 
 
 def save(pods):

@@ -68,7 +68,8 @@ impl Site {
         let credentials = credentials.map(|it| it.impersonating(user.cloned()));
         let namespace = credentials.as_ref().ok().and_then(Credentials::namespace);
         let options = ConnectionOptions {
-            user_agent: concat!("kubectl-taskaction/", env!("CARGO_PKG_VERSION")),
+            // It is also the field manager. Flux undoes the edits of any whose name begins with "kubectl".
+            user_agent: concat!("taskaction-cli/", env!("CARGO_PKG_VERSION")),
             timeout: std::time::Duration::from_secs(35),
             // Some commands take a whole list at once.
             response_limit: 1 << 30,
