@@ -127,12 +127,21 @@ impl Collection {
         resource_version: &str,
         status: &impl Serialize,
     ) -> Result<RawObject, Error> {
-        let object = json!({
-            "apiVersion": self.resource.api_version,
-            "kind": self.resource.kind,
-            "metadata": {"name": key.name, "resourceVersion": resource_version},
-            "status": status,
-        });
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Object<'a, Status> {
+            api_version: &'a str,
+            kind: &'a str,
+            metadata: Value,
+            status: Status,
+        }
+
+        let object = Object {
+            api_version: &self.resource.api_version,
+            kind: &self.resource.kind,
+            metadata: json!({"name": key.name, "resourceVersion": resource_version}),
+            status,
+        };
         self.send(
             Method::PUT,
             self.url(key) + "/status" + STRICT,
@@ -225,7 +234,7 @@ impl Collection {
         let patch = encode(&json!({"metadata": metadata}))?;
         self.send(
             Method::PATCH,
-            self.url(key),
+            self.url(key) + UNCHECKED,
             "application/merge-patch+json",
             patch,
         )
@@ -260,7 +269,7 @@ impl Collection {
             .client
             .request_text(request.map_err(Error::HttpError)?)
             .await?;
-        serde_json::from_str(&text).map_err(Error::SerdeError)
+        RawObject::from_json(text.into()).map_err(Error::SerdeError)
     }
 
     pub(crate) fn path(&self, namespace: &str) -> String {

@@ -17,10 +17,35 @@ use taskaction_api::Key;
 #[derive(Clone)]
 pub struct RawObject {
     identity: ObjectMeta,
-    json: Box<RawValue>,
+    json: Box<str>,
 }
 
 impl RawObject {
+    pub(crate) fn from_json(json: Box<str>) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            metadata: Identity,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Identity {
+            namespace: Option<String>,
+            name: Option<String>,
+            uid: Option<String>,
+            resource_version: Option<String>,
+        }
+
+        let Envelope { metadata } = serde_json::from_str(&json)?;
+        let identity = ObjectMeta {
+            name: metadata.name,
+            namespace: metadata.namespace,
+            resource_version: metadata.resource_version,
+            uid: metadata.uid,
+            ..ObjectMeta::default()
+        };
+        Ok(Self { identity, json })
+    }
+
     pub fn key(&self) -> Key {
         Key::new(
             self.identity.namespace.as_deref().unwrap_or(""),
@@ -38,11 +63,11 @@ impl RawObject {
 
     /// The length of its JSON.
     pub fn size(&self) -> usize {
-        self.json.get().len()
+        self.json.len()
     }
 
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
-        serde_json::from_str(self.json.get())
+        serde_json::from_str(&self.json)
     }
 }
 
@@ -55,39 +80,7 @@ impl fmt::Debug for RawObject {
 
 impl<'de> Deserialize<'de> for RawObject {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Envelope {
-            metadata: Identity,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Identity {
-            namespace: Option<String>,
-            name: Option<String>,
-            uid: Option<String>,
-            resource_version: Option<String>,
-        }
-
-        let json = Box::<RawValue>::deserialize(deserializer)?;
-        let Envelope {
-            metadata:
-                Identity {
-                    namespace,
-                    name,
-                    uid,
-                    resource_version,
-                },
-        } = serde_json::from_str(json.get()).map_err(D::Error::custom)?;
-        Ok(Self {
-            identity: ObjectMeta {
-                name,
-                namespace,
-                resource_version,
-                uid,
-                ..ObjectMeta::default()
-            },
-            json,
-        })
+        Self::from_json(Box::<RawValue>::deserialize(deserializer)?.into()).map_err(D::Error::custom)
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
 
 const SENDS_AT_ONCE: usize = 16;
 /// Each copy holds up to the limit on an attempt's logs in memory.
-const COPIES_AT_ONCE: usize = 8;
+const COPIES_AT_ONCE: usize = 16;
 const FOLLOWS_AT_ONCE: usize = 32;
 const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(15);
 /// A failed send keeps its turn for this long, so that a sink that is down gets few requests however many records wait.
@@ -151,15 +151,15 @@ impl Courier {
             (&self.copies, KUBELET_PATIENCE)
         };
         let copy = || async {
-            if !is_urgent
-                && logs.stored(archive).await.map_err(|it| it.to_string())?.len()
-                    >= containers(&logs.pod).count()
-            {
-                return Ok(());
-            }
             let read = logs.read(patience).await;
             if read.iter().any(|log| log.may_improve) && began.elapsed() < KUBELET_PATIENCE {
-                return Err(format!("the log of {} cannot be read yet", logs.pod.key));
+                // A former leader may have copied it while its kubelet still answered.
+                let is_stored = !is_urgent
+                    && logs.stored(archive).await.map_err(|it| it.to_string())?.len()
+                        >= containers(&logs.pod).count();
+                return is_stored
+                    .then_some(())
+                    .ok_or_else(|| format!("the log of {} cannot be read yet", logs.pod.key));
             }
             if !is_urgent {
                 return logs
