@@ -8,7 +8,6 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use taskaction_testbed::{
     process::Signal,
-    proxy::Fault,
     receiver::{Mood, Receiver},
     scenario::Scenario,
     spec::{Edit, manifest, scripted},
@@ -225,15 +224,7 @@ pub async fn recorded_through_a_kill(
     fatal_write: usize,
 ) -> Result<bool> {
     let operator = scenario.operator(flags).await?;
-    let (process, mut writes) = (operator.pid, 0);
-    scenario.proxy.set(move |call| {
-        writes += usize::from(call.is_write());
-        if call.is_write() && writes == fatal_write {
-            Fault::Kill(process)
-        } else {
-            Fault::None
-        }
-    });
+    scenario.proxy.kill_at_write(operator.pid, fatal_write);
     scenario
         .create("task", &spec.clone().with("ttlSecondsAfterFinished", 0))
         .await?;

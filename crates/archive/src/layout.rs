@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use object_store::path::Path;
 use serde_json::json;
-use taskaction_api::Timestamp;
+use taskaction_api::{ArrayPart, Timestamp};
 use taskaction_record::{Log, Outcome, Record};
 
 const LAST_SECOND: i64 = 9_999_999_999;
@@ -67,8 +67,17 @@ impl LogFolder {
         Self(Path::from_iter([namespace, "logs", uid]))
     }
 
+    /// That of an action or, for the child of an array, its place below the array's.
+    pub fn of(namespace: &str, uid: &str, array_uid: Option<&str>, part: Option<&ArrayPart>) -> Self {
+        let items = part.and_then(|part| Some(part.indexes.first()?..=part.indexes.last()?));
+        match array_uid.zip(items) {
+            Some((array_uid, items)) => Self::of_action(namespace, array_uid).of_items(&items),
+            None => Self::of_action(namespace, uid),
+        }
+    }
+
     /// Below an array's folder: that of the child which runs these items.
-    pub fn of_items(self, items: &RangeInclusive<u32>) -> Self {
+    pub(crate) fn of_items(self, items: &RangeInclusive<u32>) -> Self {
         Self(self.0.join(format!("items-{}-{}", items.start(), items.end())))
     }
 

@@ -15,7 +15,11 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(15);
 
 /// `None` if there is none, as far as this user can tell.
-pub async fn open(session: &Session) -> Result<Option<Archive>, Error> {
+pub async fn open(session: &Session) -> Result<Option<&Archive>, Error> {
+    Ok(session.archive.get_or_try_init(|| find(session)).await?.as_ref())
+}
+
+async fn find(session: &Session) -> Result<Option<Archive>, Error> {
     let location = match &session.archive_url {
         Some(url) => Some(
             url.parse::<Location>()

@@ -21,6 +21,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn not_an_array(name: &str) -> Self {
+        Self::Input(format!("{name} is not an array, so it has no --index"))
+    }
+
     pub fn exit_code(&self) -> i32 {
         match self {
             Self::Failed(_) => 1,

@@ -60,9 +60,7 @@ pub async fn action_or_item(session: &Session, name: &str, index: Option<u32>) -
         (Some(_), None) => Err(Error::Input(format!(
             "{name} is an array: name an item with --index"
         ))),
-        (None, Some(_)) => Err(Error::Input(format!(
-            "{name} is not an array, so it has no --index"
-        ))),
+        (None, Some(_)) => Err(Error::not_an_array(name)),
     }
 }
 

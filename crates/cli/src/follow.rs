@@ -52,7 +52,11 @@ pub async fn follow(session: &Session, action: &TaskAction, watch: Watch<'_>) ->
         };
         let mut is_complete = true;
         while let Some(((record, ended), part)) = to_print.recv().await.zip(watch.logs) {
-            if let Err(error) = pod_log::print(session, action, &record, Some(&ended), &prefix, part).await {
+            let print = async {
+                let found = pods::of(session, action, &record).await?;
+                pod_log::print(session, action, &record, &found, Some(&ended), &prefix, part).await
+            };
+            if let Err(error) = print.await {
                 output::note(&format!("{name}: no log: {error}"));
                 // A Pod that has been deleted has no log to miss.
                 is_complete &= matches!(error, Error::Input(_));

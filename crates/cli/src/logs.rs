@@ -79,9 +79,10 @@ async fn of_workloads(
     let mut result = Ok(());
     let mut gone = Vec::new();
     for record in records {
-        let pods = pods::of(session, action, record).await?.pods;
+        let found = pods::of(session, action, record).await?;
+        let pods = &found.pods;
         let before = output::log_bytes();
-        let mut printed = pod_log::print(session, action, record, None, prefix, part).await;
+        let mut printed = pod_log::print(session, action, record, &found, None, prefix, part).await;
         let has_failed = printed.is_err() && output::log_bytes() == before;
         let has_lost_members = record
             .members
@@ -128,9 +129,7 @@ async fn of_any_action(
         return items::print(session, action, options).await;
     }
     if options.part.index.is_some() {
-        return Err(Error::Input(format!(
-            "{name} is not an array, so it has no --index"
-        )));
+        return Err(Error::not_an_array(&name));
     }
     let prefix = if is_set {
         format!("[{name}] ")

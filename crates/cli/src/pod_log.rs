@@ -28,12 +28,12 @@ pub async fn print(
     session: &Session,
     action: &TaskAction,
     record: &AttemptRecord,
+    found: &Found,
     follow: Option<&CancellationToken>,
     prefix: &str,
     part: &LogPart,
 ) -> Result<(), Error> {
-    let Found { site, mut pods } = pods::of(session, action, record).await?;
-    let client = &site.client;
+    let (client, mut pods) = (&found.site.client, found.pods.clone());
     let mut printed = HashSet::new();
     let mut result = Ok(());
     if let Some(ended) = follow.filter(|ended| pods::has_members(action) && !ended.is_cancelled()) {

@@ -6,6 +6,7 @@ use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{Api, Client, api::PostParams};
 use serde_json::{Value, json};
 use taskaction_api::{CREATOR_ANNOTATION, TaskAction, TaskActionStatus};
+use taskaction_archive::Archive;
 use taskaction_cluster::{Collection, Key, Kubeconfig, RawObject};
 use taskaction_settings::Config;
 use tokio::sync::OnceCell;
@@ -28,6 +29,8 @@ pub struct Session {
     /// How many of the selected actions could not be decoded. The command goes on without them, and then fails.
     pub undecodable: Cell<usize>,
     pub archive_url: Option<String>,
+    /// See [`crate::archived::open`].
+    pub archive: OnceCell<Option<Archive>>,
     settings: OnceCell<Result<Config, String>>,
     caller: OnceCell<Option<String>>,
 }
@@ -66,6 +69,7 @@ impl Session {
             format: output,
             undecodable: Cell::new(0),
             archive_url: archive,
+            archive: OnceCell::new(),
             settings: OnceCell::new(),
             caller: OnceCell::new(),
         }

@@ -112,7 +112,12 @@ impl RecordSink {
                 let start = || {
                     let logs = PodLogs {
                         client: client.clone(),
-                        folder: folder_of(action),
+                        folder: LogFolder::of(
+                            &action.namespace,
+                            &action.uid,
+                            action.array.as_ref().map(|array| &*array.uid),
+                            action.part.as_ref(),
+                        ),
                         workload: workload.run.name.clone(),
                         pod: pod.clone(),
                         limit,
@@ -281,15 +286,4 @@ fn spawn(work: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<(
 fn share_of(limit: usize, workload: &Workload) -> usize {
     let count: usize = workload.pods.iter().map(|pod| pod.containers.len()).sum();
     (limit / count.max(1)).max(LEAST_LOG_LIMIT)
-}
-
-fn folder_of(action: &Action) -> LogFolder {
-    let items = action
-        .part
-        .as_ref()
-        .and_then(|part| Some(part.indexes.first()?..=part.indexes.last()?));
-    match action.array.as_ref().zip(items) {
-        Some((array, items)) => LogFolder::of_action(&action.namespace, &array.uid).of_items(&items),
-        None => LogFolder::of_action(&action.namespace, &action.uid),
-    }
 }

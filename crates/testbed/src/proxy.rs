@@ -122,6 +122,19 @@ impl Proxy {
         });
     }
 
+    /// Kills the process once the server has acted on its `nth` write from now, counting from 1.
+    pub fn kill_at_write(&self, process: u32, nth: usize) {
+        let mut writes = 0;
+        self.set(move |call| {
+            writes += usize::from(call.is_write());
+            if call.is_write() && writes == nth {
+                Fault::Kill(process)
+            } else {
+                Fault::None
+            }
+        });
+    }
+
     pub fn heal(&self) {
         self.set(|_| Fault::None);
         self.set_flow("", Flow::Prompt);

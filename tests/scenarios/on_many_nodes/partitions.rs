@@ -8,7 +8,7 @@ use taskaction_testbed::{
 };
 
 use super::{Rig, first_cause};
-use crate::{QUICK, Test};
+use crate::{QUICK, Test, cli::taskaction};
 
 #[tokio::test]
 async fn a_success_behind_a_partition_counts_and_nothing_runs_twice_meanwhile() -> Test {
@@ -86,6 +86,18 @@ async fn a_cluster_that_is_cut_off_gives_way_to_the_next_and_keeps_its_results()
     let task = rig.task("exit 0", ":").with("targets", ["east", "local"]);
     rig.start(&[("runs-on", task.clone()), ("suspended", task.clone())])
         .await?;
+    // The user has a context of the target's name, as well as the current one.
+    let contexts = std::fs::read_to_string(east.cluster.kubeconfig())?
+        .replace("name: testbed", "name: east")
+        .replace("cluster: testbed", "cluster: east")
+        .replace("admin", "east");
+    let paths = format!(
+        "--kubeconfig={}:{}",
+        rig.cluster.kubeconfig().display(),
+        rig.write("contexts", &contexts)?
+    );
+    let said = taskaction(&rig, 0, &format!("{paths} exec runs-on -- printenv NODE"), "").await?;
+    assert_eq!(said.out, "east\n");
     machine.does("cut-off").await?;
     rig.edit("suspended", json!({"suspend": true})).await?;
     rig.finish("suspended").await?;

@@ -296,16 +296,7 @@ impl Candidate {
     async fn survives_a_kill_after(self, fatal_write: usize) -> Result<bool> {
         let scenario = self.scenario().await?;
         let operator = self.operator(&scenario).await?;
-        let process = operator.pid;
-        let mut writes = 0;
-        scenario.proxy.set(move |call| {
-            writes += usize::from(call.is_write());
-            if call.is_write() && writes == fatal_write {
-                Fault::Kill(process)
-            } else {
-                Fault::None
-            }
-        });
+        scenario.proxy.kill_at_write(operator.pid, fatal_write);
         scenario.create("task", &self.spec(&scenario)?).await?;
         let life = async {
             let is_unconfirmed = |status: &TaskActionStatus| {

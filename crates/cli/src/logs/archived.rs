@@ -24,16 +24,13 @@ pub async fn of_workload(
     part: &LogPart,
     prefix: &str,
 ) -> Option<Result<(), Error>> {
-    let namespace = action.namespace()?;
-    let items = action
-        .spec
-        .array_part
-        .as_ref()
-        .and_then(|part| Some(part.indexes.first()?..=part.indexes.last()?));
-    let folder = match action.owner_references().first().zip(items) {
-        Some((array, items)) => LogFolder::of_action(&namespace, &array.uid).of_items(&items),
-        None => LogFolder::of_action(&namespace, &action.uid()?),
-    };
+    let array_uid = action.owner_references().first().map(|array| &*array.uid);
+    let folder = LogFolder::of(
+        &action.namespace()?,
+        &action.uid()?,
+        array_uid,
+        action.spec.array_part.as_ref(),
+    );
     let report = |error: &Error| output::note(&format!("warning: {error}"));
     let archive = open(session).await.inspect_err(report).ok()??;
     let mut logs = in_time(archive.logs(&folder)).await.inspect_err(report).ok()?;
@@ -41,7 +38,7 @@ pub async fn of_workload(
     if logs.is_empty() {
         None
     } else {
-        Some(print(&archive, logs, part, prefix).await)
+        Some(print(archive, logs, part, prefix).await)
     }
 }
 
@@ -60,9 +57,7 @@ pub async fn of_record(
     let (mut logs, mut gone) = (Vec::new(), Vec::new());
     match (&record.items, options.part.index) {
         (None, Some(_)) => {
-            return Err(Error::Input(format!(
-                "{name} is not an array, so it has no --index"
-            )));
+            return Err(Error::not_an_array(name));
         }
         (Some(_), None) => {
             return Err(Error::Input(format!(
@@ -98,7 +93,7 @@ pub async fn of_record(
     if logs.is_empty() {
         return Err(Error::Cluster(format!("the archive has no such log of {name}")));
     }
-    print(&archive, logs, &options.part, prefix).await?;
+    print(archive, logs, &options.part, prefix).await?;
     super::unless_gone(&gone)
 }
 

@@ -146,22 +146,15 @@ async fn speed(cluster: &Cluster) -> Result<()> {
         "median", "operator", "Job controller", "ratio"
     );
     compare("one task alone, ms", alone);
-    for (column, what) in [
-        "burst of 1,000, tasks a second",
-        "  until its last request",
-        "requests a task",
-        "CPU a task, ms",
-    ]
-    .iter()
-    .enumerate()
-    {
-        compare(
-            what,
-            bursts
-                .each_ref()
-                .map(|rounds| rounds.iter().map(|round| round[column]).collect()),
-        );
-    }
+    compare_rounds(
+        [
+            "burst of 1,000, tasks a second",
+            "  until its last request",
+            "requests a task",
+            "CPU a task, ms",
+        ],
+        &bursts,
+    );
 
     println!(
         "{:<36}{:>10}{:>16}{:>8}",
@@ -191,6 +184,18 @@ async fn speed(cluster: &Cluster) -> Result<()> {
     let (flood, lone) = tokio::try_join!(flood.run(BURST.try_into()?, "exit 0"), lone_task)?;
     println!("one task beside another namespace's burst of {flood:.1?}: {lone:.0?}");
     Ok(())
+}
+
+/// Compares each of the figures that a round gives.
+pub fn compare_rounds<const N: usize>(figures: [&str; N], rounds: &[Vec<[f64; N]>; 2]) {
+    for (column, what) in figures.iter().enumerate() {
+        compare(
+            what,
+            rounds
+                .each_ref()
+                .map(|all| all.iter().map(|round| round[column]).collect()),
+        );
+    }
 }
 
 pub fn compare(what: &str, samples: [Vec<f64>; 2]) {

@@ -18,7 +18,7 @@ use taskaction_testbed::{
 };
 use tokio::{process::Command, time::sleep};
 
-use crate::{audit::Audit, bench::compare};
+use crate::{audit::Audit, bench::compare_rounds};
 
 const TASKS: u32 = 200;
 const PAIRS: usize = 3;
@@ -65,19 +65,14 @@ pub async fn run() -> Result<()> {
         "{:<36}{:>10}{:>16}{:>8}",
         "median", "operator", "Flyte's", "ratio"
     );
-    for (column, what) in [
-        "burst of 200, tasks a second",
-        "  until its last request",
-        "requests a task",
-    ]
-    .iter()
-    .enumerate()
-    {
-        compare(
-            what,
-            [&ours, &theirs].map(|bursts| bursts.iter().map(|burst| burst[column]).collect()),
-        );
-    }
+    compare_rounds(
+        [
+            "burst of 200, tasks a second",
+            "  until its last request",
+            "requests a task",
+        ],
+        &[ours, theirs],
+    );
     Ok(())
 }
 

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     audit::Audit,
-    bench::{BURST, OURS, ROUNDS, SETTLE, compare, leading, replica_with},
+    bench::{BURST, OURS, ROUNDS, SETTLE, compare, compare_rounds, leading, replica_with},
     load::{Kind, Load},
     usage::{at_rest, peak_memory},
 };
@@ -83,21 +83,14 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
         }
     }
     println!("{:<36}{:>10}{:>16}{:>8}", "median", "sinks", "no sink", "ratio");
-    for (column, what) in [
-        "burst of 1,000, tasks a second",
-        "  until its last request",
-        "requests a task",
-    ]
-    .iter()
-    .enumerate()
-    {
-        compare(
-            what,
-            rounds
-                .each_ref()
-                .map(|all| all.iter().map(|round| round[column]).collect()),
-        );
-    }
+    compare_rounds(
+        [
+            "burst of 1,000, tasks a second",
+            "  until its last request",
+            "requests a task",
+        ],
+        &rounds,
+    );
     let model = long_log(cluster, &with_sinks, &archive, folder.path()).await?;
     reading(cluster, model).await
 }
