@@ -13,7 +13,6 @@
 
 mod crd_check;
 mod http;
-mod pacing;
 mod process;
 mod reload;
 mod supervisor;

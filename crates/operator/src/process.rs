@@ -102,7 +102,6 @@ fn run(Arguments { settings, command }: Arguments, extend: Extension) -> Result<
             // The API server is the bottleneck: a second thread would only add wake-ups.
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
-                .on_thread_park(crate::pacing::before_waiting())
                 .build()?;
             let result = runtime.block_on(serve(config, extend));
             // An exec plugin that hangs must not keep the process alive.
