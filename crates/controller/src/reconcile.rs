@@ -37,6 +37,9 @@ use crate::{
     queue::{Queue, Requeue},
 };
 
+/// How often an action that needs the whole list of actions looks for it.
+const LIST_RECHECK: Duration = Duration::from_secs(2);
+
 /// What all reconciles share.
 pub struct Reconciler {
     pub queue: Arc<Queue>,
@@ -79,6 +82,8 @@ struct Reconcile<'a> {
     /// The version of the action that the snapshot shows.
     version: Option<Arc<CachedAction>>,
     spec: Option<ActionSpec>,
+    /// See [`Self::may_lack_its_array`].
+    awaits_its_array: bool,
     /// The action's task and its plugin, or why there is none. Absent if nothing is to be run or cancelled.
     task: Option<Result<(Task, &'a dyn Plugin), Failure>>,
     /// For each workload of the snapshot, the watches that show it.
@@ -149,6 +154,9 @@ impl Reconcile<'_> {
             self.note_error(fault);
         }
         'decide: loop {
+            if self.awaits_its_array {
+                return self.wake_in(LIST_RECHECK);
+            }
             self.snapshot.now = now();
             self.snapshot.uptime = self.reconciler.term.lock().began.elapsed();
             let Plan {

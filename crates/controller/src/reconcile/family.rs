@@ -37,6 +37,14 @@ impl Reconcile<'_> {
         action
     }
 
+    /// Whether this is a child whose array may only be missing from an incomplete list. Taking that array for gone would
+    /// let the child go before its Pod has stopped, or before its items are recorded.
+    pub fn may_lack_its_array(&self, child: &CachedAction) -> bool {
+        child.array().is_some()
+            && self.array_of(child).is_none()
+            && !self.reconciler.actions.cache.is_current(&self.key.namespace)
+    }
+
     /// Whether this is a deleted child that no array needs any more.
     pub fn may_leave_its_array(&self) -> bool {
         let is_held = |it: &&Arc<CachedAction>| {

@@ -52,6 +52,7 @@ impl<'a> Reconcile<'a> {
             carried,
             version: None,
             spec: None,
+            awaits_its_array: false,
             task: None,
             watches: Vec::new(),
             wake_at: None,
@@ -129,6 +130,7 @@ impl<'a> Reconcile<'a> {
         self.snapshot.action = None;
         self.snapshot.status = None;
         self.spec = None;
+        self.awaits_its_array = version.as_ref().is_some_and(|it| self.may_lack_its_array(it));
         if let Some(cached) = &version {
             let spec = cached.decode_spec();
             let translators = &self.handlers.translators;
