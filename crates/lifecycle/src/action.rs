@@ -67,6 +67,11 @@ pub struct Action {
 }
 
 impl Action {
+    /// Another child may take over its items, so it must not end while it could have a workload.
+    pub fn is_an_aborted_child(&self) -> bool {
+        self.abort && self.part.is_some()
+    }
+
     /// Takes over the editable fields of `spec`. The limits that it does not set are those of `defaults`.
     pub fn with_spec(self, spec: &TaskActionSpec, defaults: &Limits) -> Self {
         let (limits, invalid_limit) = defaults.overridden_by(spec);

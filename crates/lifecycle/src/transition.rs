@@ -154,11 +154,13 @@ impl Machine<'_> {
             Observation::Unreadable(fault)
                 if self.run.stage == Stage::Unlaunched && fault.cause == Cause::Throttled =>
             {
+                is_unreachable = self.action.is_an_aborted_child();
                 if self.pause_is_over() {
                     self.apply_verdict(fault.before_a_launch());
                 }
             }
             Observation::Unreadable(fault) if self.run.stage == Stage::Unlaunched => {
+                is_unreachable = self.action.is_an_aborted_child();
                 self.launch_failed(&fault);
             }
             Observation::Unreadable(fault) => {

@@ -236,8 +236,9 @@ fn run(seed: u64) -> (String, Result<(), String>) {
 fn the_promises_hold_and_everything_ends_once_the_faults_stop() {
     let chosen =
         std::env::var("SEEDS").map(|all| all.split_whitespace().map(|it| it.parse().unwrap()).collect());
-    // In the last two, a new leader meets an array's deleted child before its list of actions has worked.
-    let seeds: Vec<u64> = chosen.unwrap_or_else(|_| (0..10).chain([253_402_781, 910_647_204]).collect());
+    // In the last three, a new leader meets an array's deleted child before it has seen the array, or the child's Pod.
+    let seeds: Vec<u64> =
+        chosen.unwrap_or_else(|_| (0..9).chain([253_402_781, 910_647_204, 58_925_149]).collect());
     let failure = |seed| {
         let (timeline, kept) = run(seed);
         let broken = kept.err()?;

@@ -21,7 +21,7 @@ pub fn missing(snapshot: &Snapshot, action: &Action, has_begun: bool) -> Vec<&'s
             .iter()
             .any(|target| snapshot.targets_elsewhere.contains_key(&target.name));
     // An aborted child may be being deleted, and can then get no new finalizer.
-    if action.abort && action.part.is_some() {
+    if action.is_an_aborted_child() {
         return Vec::new();
     }
     let for_sinks = snapshot.sink_finalizers.iter().copied().filter(|_| has_begun);

@@ -119,7 +119,9 @@ impl Machine<'_> {
         };
         let failure = Failure::permanent(code::ABORTED, why).with_reason(reason::ABORTED);
         let last = self.status.attempt_history.last();
-        if !is_child || last.is_none_or(|record| record.finished_at.is_some() && !record.stopping) {
+        let has_no_work =
+            !is_unreachable && last.is_none_or(|record| record.finished_at.is_some() && !record.stopping);
+        if !is_child || has_no_work {
             self.fail(failure);
         } else if !is_unreachable && self.open_record().is_some() {
             self.close_record(self.now, Some(&failure));

@@ -85,8 +85,8 @@ impl Driver {
             Some(found) if found.age < UNWATCHED_TRUST => {
                 (Some(found.value), UNWATCHED_TRUST.checked_sub(found.age))
             }
-            // If it exists after all, the create will find that out.
-            None if run.stage == Stage::Unlaunched => (None, None),
+            // If it exists after all, the create will find that out. An aborted child makes none.
+            None if run.stage == Stage::Unlaunched && !action.is_an_aborted_child() => (None, None),
             _ => (self.read(&key).await?, Some(UNWATCHED_TRUST)),
         };
         let Some(entry) = entry.filter(|entry| is_ours(entry)) else {
