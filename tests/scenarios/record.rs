@@ -216,6 +216,35 @@ async fn a_sink_that_stays_down_holds_a_delete_only_for_the_outage_tolerance() -
     scenario.check().await.map(drop)
 }
 
+#[tokio::test]
+async fn with_the_charts_policy_even_an_action_that_no_operator_has_seen_is_recorded() -> Test {
+    let mut scenario = Scenario::new().await?;
+    if !scenario.cluster.is_at_least(34).await? {
+        return Ok(());
+    }
+    let (flags, receiver) = with_sinks(&mut scenario, None).await?;
+    scenario
+        .cluster
+        .install_record_policy(&scenario.namespace)
+        .await?;
+    scenario.create("unseen", &scripted("run")).await?;
+    scenario.kubectl("delete taskaction unseen --wait=false").await?;
+    let _operator = scenario.operator(&flags).await?;
+    assert_eq!(receiver.record_of("unseen").await?["outcome"], "deleted");
+    scenario.gone(&scenario.action_path("unseen")).await?;
+
+    let before = scenario.proxy.count("PATCH taskactions");
+    scenario.create("task", &scripted("exit 0")).await?;
+    assert_eq!(archived(&scenario, "task").await?["outcome"], "succeeded");
+    scenario
+        .object(&scenario.action_path("task"), |it| {
+            it["metadata"]["finalizers"].is_null()
+        })
+        .await?;
+    assert_eq!(scenario.proxy.count("PATCH taskactions") - before, 1);
+    scenario.check().await.map(drop)
+}
+
 /// Returns whether there were that many writes.
 pub async fn recorded_through_a_kill(
     scenario: &Scenario,

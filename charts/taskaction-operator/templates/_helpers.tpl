@@ -138,3 +138,12 @@ resources: [{{ .resource | default (printf "%ss" (lower .kind)) | quote }}]
 {{- end -}}
 {{- toYaml $config -}}
 {{- end -}}
+
+{{/* The newest API version in which the cluster serves MutatingAdmissionPolicy, or nothing. */}}
+{{- define "taskaction.mutatingPolicyVersion" -}}
+{{- $served := "" }}
+{{- range list "admissionregistration.k8s.io/v1beta1" "admissionregistration.k8s.io/v1" }}
+{{- if $.Capabilities.APIVersions.Has (print . "/MutatingAdmissionPolicy") }}{{ $served = . }}{{ end }}
+{{- end }}
+{{- $served }}
+{{- end -}}

@@ -41,11 +41,7 @@ metadata:
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]
-{{- $served := "" }}
-{{- range list "admissionregistration.k8s.io/v1beta1" "admissionregistration.k8s.io/v1" }}
-{{- if $.Capabilities.APIVersions.Has (print . "/MutatingAdmissionPolicy") }}{{ $served = . }}{{ end }}
-{{- end }}
-{{- with $served }}
+{{- with include "taskaction.mutatingPolicyVersion" . }}
 ---
 apiVersion: {{ . }}
 kind: MutatingAdmissionPolicy

@@ -21,10 +21,12 @@ use taskaction_cluster::RawObject;
 use tempfile::TempDir;
 use tokio::{process::Command, sync::OnceCell, time::sleep};
 
+use taskaction_api::RECORD_FINALIZER;
+
 use crate::{
     node,
     process::{Signal, run, signal},
-    repository,
+    repository, spec,
     wait::{eventually, until},
 };
 
@@ -114,6 +116,33 @@ impl Cluster {
             .await?
             .trim()
             .to_owned())
+    }
+
+    /// Applies the chart's policy that gives actions the record's finalizer, and waits until it works in `namespace`.
+    /// It needs Kubernetes 1.34.
+    pub async fn install_record_policy(&self, namespace: &str) -> Result<()> {
+        let mut helm = self.tool("helm");
+        helm.args([
+            "template",
+            "--show-only=templates/record-policy.yaml",
+            "--api-versions=admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy",
+            "--set=archive.url=s3://any",
+            &format!("--set=namespaces={{{namespace}}}"),
+            namespace,
+        ]);
+        let policy = run(helm.arg(repository("charts/taskaction-operator")), "").await?;
+        self.kubectl_with("apply -f -", &policy).await?;
+        let probe = spec::manifest("probe", &spec::shell("true")).to_string();
+        let create = format!("create -n {namespace} --dry-run=server -o json -f -");
+        eventually(async || {
+            anyhow::ensure!(
+                self.kubectl_with(&create, &probe)
+                    .await?
+                    .contains(RECORD_FINALIZER)
+            );
+            Ok(())
+        })
+        .await
     }
 
     pub async fn install_crd(&self) -> Result<()> {

@@ -45,11 +45,16 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
     )?;
     let with_sinks = format!("--config={}", config.display());
     let spec = scripted("exit 0").with("template.spec.nodeName", kubelet_logs::NODE);
-    let mut rounds = [vec![], vec![]];
+    let mut rounds = [vec![], vec![], vec![]];
+    let sinks = &[with_sinks.as_str()][..];
     for _ in 0..ROUNDS {
-        for (flags, results) in [&[with_sinks.as_str()][..], &[]].into_iter().zip(&mut rounds) {
+        let settings = [(sinks, true), (sinks, false), (&[], false)];
+        for ((flags, has_policy), results) in settings.into_iter().zip(&mut rounds) {
             let mut operator = leading(replica_with(cluster, flags).await?).await?;
             let mut load = Load::new(cluster, Kind::Action).await?;
+            if has_policy {
+                cluster.install_record_policy(&load.namespace).await?;
+            }
             let (audit, began, heard) = (
                 Audit::from_now(cluster)?,
                 Timestamp::now(),
@@ -80,17 +85,32 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
                 requests.per_task(BURST),
             ]);
             operator.stop(Signal::TERM).await?;
+            cluster
+                .kubectl("delete mutatingadmissionpolicybindings,mutatingadmissionpolicies --all")
+                .await?;
         }
     }
-    println!("{:<36}{:>10}{:>16}{:>8}", "median", "sinks", "no sink", "ratio");
-    compare_rounds(
-        [
-            "burst of 1,000, tasks a second",
-            "  until its last request",
-            "requests a task",
-        ],
-        &rounds,
-    );
+    let [with_policy, without_policy, no_sink] = rounds;
+    for (what, rounds) in [
+        ("with the chart's policy", with_policy),
+        ("without it", without_policy),
+    ] {
+        println!(
+            "{:<36}{:>10}{:>16}{:>8}",
+            format!("median, {what}"),
+            "sinks",
+            "no sink",
+            "ratio"
+        );
+        compare_rounds(
+            [
+                "burst of 1,000, tasks a second",
+                "  until its last request",
+                "requests a task",
+            ],
+            &[rounds, no_sink.clone()],
+        );
+    }
     let model = long_log(cluster, &with_sinks, &archive, folder.path()).await?;
     reading(cluster, model).await
 }
