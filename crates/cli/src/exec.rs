@@ -84,6 +84,7 @@ pub async fn enter(
         || Error::Input("this command runs kubectl, which needs the kubeconfig as a file".to_owned());
     let mut kubectl = Command::new("kubectl");
     kubectl
+        .envs(site.kubeconfig_paths.iter().map(|paths| ("KUBECONFIG", paths)))
         .args(site.kubectl_flags.as_ref().ok_or_else(needs_a_file)?)
         .args(["exec", &pod.name_any(), "--container", container, "--namespace"])
         .args(pod.namespace())

@@ -17,6 +17,8 @@ pub struct Site {
     pub namespace: Option<String>,
     /// The flags with which kubectl reaches it. `None` if the kubeconfig was given as content.
     pub kubectl_flags: Option<Vec<String>>,
+    /// For its variable `KUBECONFIG`, since its flag takes no list of paths.
+    pub kubeconfig_paths: Option<String>,
 }
 
 pub struct Sites {
@@ -80,11 +82,7 @@ impl Site {
             .source
             .as_deref()
             .is_none_or(|source| Kubeconfig::printable_source(source) == source);
-        let flags = [
-            ("kubeconfig", kubeconfig.source.as_ref()),
-            ("context", kubeconfig.context.as_ref()),
-            ("as", user),
-        ];
+        let flags = [("context", kubeconfig.context.as_ref()), ("as", user)];
         let flags = flags
             .into_iter()
             .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
@@ -92,6 +90,7 @@ impl Site {
             client: connection.client(None),
             connection,
             namespace,
+            kubeconfig_paths: kubeconfig.source.clone().filter(|_| is_a_path),
             kubectl_flags: is_a_path.then(|| flags.collect()),
         }
     }
