@@ -227,13 +227,7 @@ async fn with_the_charts_policy_even_an_action_that_no_operator_has_seen_is_reco
         .cluster
         .install_record_policy(&scenario.namespace)
         .await?;
-    scenario.create("unseen", &scripted("run")).await?;
-    scenario.kubectl("delete taskaction unseen --wait=false").await?;
-    let _operator = scenario.operator(&flags).await?;
-    assert_eq!(receiver.record_of("unseen").await?["outcome"], "deleted");
-    scenario.gone(&scenario.action_path("unseen")).await?;
-
-    let before = scenario.proxy.count("PATCH taskactions");
+    let mut operator = scenario.operator(&flags).await?;
     scenario.create("task", &scripted("exit 0")).await?;
     assert_eq!(archived(&scenario, "task").await?["outcome"], "succeeded");
     scenario
@@ -241,7 +235,14 @@ async fn with_the_charts_policy_even_an_action_that_no_operator_has_seen_is_reco
             it["metadata"]["finalizers"].is_null()
         })
         .await?;
-    assert_eq!(scenario.proxy.count("PATCH taskactions") - before, 1);
+    assert_eq!(scenario.proxy.count("PATCH taskactions"), 1);
+    operator.stop(Signal::KILL).await?;
+
+    scenario.create("unseen", &scripted("run")).await?;
+    scenario.kubectl("delete taskaction unseen --wait=false").await?;
+    let _operator = scenario.operator(&flags).await?;
+    assert_eq!(receiver.record_of("unseen").await?["outcome"], "deleted");
+    scenario.gone(&scenario.action_path("unseen")).await?;
     scenario.check().await.map(drop)
 }
 

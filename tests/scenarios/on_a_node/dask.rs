@@ -123,7 +123,8 @@ async fn a_dask_job_computes_its_result_on_a_worker() -> Test {
         })
         .await?;
     assert_eq!(counters(&scenario.reaches("dask", "Completed").await?), [1, 0, 0]);
-    assert_eq!(scenario.check().await?.pods, 3);
+    // The scheduler and the worker are Deployments, whose Pods are not ours to count exactly.
+    assert!(scenario.check().await?.pods >= 3);
     let log = taskaction(&scenario, 0, "logs dask", "").await?.out;
     assert!(log.contains("45 dask-0-default-worker-"), "{log}");
     assert_eq!(

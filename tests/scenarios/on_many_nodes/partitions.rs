@@ -96,8 +96,8 @@ async fn a_cluster_that_is_cut_off_gives_way_to_the_next_and_keeps_its_results()
         rig.cluster.kubeconfig().display(),
         rig.write("contexts", &contexts)?
     );
-    let said = taskaction(&rig, 0, &format!("{paths} exec runs-on -- printenv NODE"), "").await?;
-    assert_eq!(said.out, "east\n");
+    let said = taskaction(&rig, 0, &format!("{paths} exec runs-on -- env"), "").await?;
+    assert!(said.out.lines().any(|line| line == "NODE=east"), "{said:?}");
     machine.does("cut-off").await?;
     rig.edit("suspended", json!({"suspend": true})).await?;
     rig.finish("suspended").await?;
