@@ -115,6 +115,10 @@ async fn a_dask_job_computes_its_result_on_a_worker() -> Test {
     scenario
         .kubectl("delete taskaction dask --cascade=foreground")
         .await?;
+    // The new checker must count none of the first action's Pods.
+    scenario
+        .object(&scenario.path("pods"), |pods| pods["items"][0].is_null())
+        .await?;
     let scenario = scenario.with_new_checker();
     scenario.create("dask", &spec).await?;
     scenario
@@ -123,8 +127,7 @@ async fn a_dask_job_computes_its_result_on_a_worker() -> Test {
         })
         .await?;
     assert_eq!(counters(&scenario.reaches("dask", "Completed").await?), [1, 0, 0]);
-    // The scheduler and the worker are Deployments, whose Pods are not ours to count exactly.
-    assert!(scenario.check().await?.pods >= 3);
+    assert_eq!(scenario.check().await?.pods, 3);
     let log = taskaction(&scenario, 0, "logs dask", "").await?.out;
     assert!(log.contains("45 dask-0-default-worker-"), "{log}");
     assert_eq!(
