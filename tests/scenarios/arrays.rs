@@ -4,7 +4,6 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use taskaction_api::{ARRAY_LABEL, TaskActionStatus};
 use taskaction_testbed::{
-    proxy::Fault,
     scenario::Scenario,
     spec::{Edit, as_job, manifest, scripted},
     wait::eventually,
@@ -185,15 +184,7 @@ async fn each_item_runs_once_through_kills_under_a_quota_and_a_shared_limit() ->
     scenario.create("jobs", &jobs).await?;
     for writes in 0..9 {
         let mut operator = scenario.launch("").await?;
-        let (mut left, pid) = (writes, operator.pid);
-        scenario.proxy.set(move |call| {
-            left -= i32::from(call.is_write());
-            if call.is_write() && left < 0 {
-                Fault::Kill(pid)
-            } else {
-                Fault::None
-            }
-        });
+        scenario.proxy.kill_at_write(operator.pid, writes + 1);
         operator.wait().await?;
         scenario.proxy.heal();
     }

@@ -17,11 +17,10 @@ use kube::{
 };
 use kube_runtime::watcher::{self, Event};
 use serde_json::{Value, json};
+use taskaction_api::RECORD_FINALIZER;
 use taskaction_cluster::RawObject;
 use tempfile::TempDir;
 use tokio::{process::Command, sync::OnceCell, time::sleep};
-
-use taskaction_api::RECORD_FINALIZER;
 
 use crate::{
     node,
