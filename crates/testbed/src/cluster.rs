@@ -99,16 +99,13 @@ impl Cluster {
         if with_crd {
             self.install_crd().await?;
         }
-        let mut helm = self.tool("helm");
-        helm.args([
-            "template",
+        self.apply_from_chart(&[
             "taskaction-operator",
             "--namespace=default",
             "--show-only=templates/rbac.yaml",
             "--show-only=templates/flow-control.yaml",
-        ]);
-        let grants = run(helm.arg(repository("charts/taskaction-operator")), "").await?;
-        self.kubectl_with("apply -f -", &grants).await?;
+        ])
+        .await?;
         self.apply(&node::manifest(node::NAME)).await?;
         Ok(self
             .kubectl("create token taskaction-operator --duration=24h")
@@ -117,20 +114,28 @@ impl Cluster {
             .to_owned())
     }
 
+    /// The `arguments` are those of `helm template`, and begin with the release's name.
+    async fn apply_from_chart(&self, arguments: &[&str]) -> Result<()> {
+        let mut helm = self.tool("helm");
+        helm.arg("template")
+            .args(arguments)
+            .arg(repository("charts/taskaction-operator"));
+        self.kubectl_with("apply -f -", &run(&mut helm, "").await?)
+            .await
+            .map(drop)
+    }
+
     /// Applies the chart's policy that gives actions the record's finalizer, and waits until it works in `namespace`.
     /// It needs Kubernetes 1.34.
     pub async fn install_record_policy(&self, namespace: &str) -> Result<()> {
-        let mut helm = self.tool("helm");
-        helm.args([
-            "template",
+        self.apply_from_chart(&[
+            namespace,
             "--show-only=templates/record-policy.yaml",
             "--api-versions=admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy",
             "--set=archive.url=s3://any",
             &format!("--set=namespaces={{{namespace}}}"),
-            namespace,
-        ]);
-        let policy = run(helm.arg(repository("charts/taskaction-operator")), "").await?;
-        self.kubectl_with("apply -f -", &policy).await?;
+        ])
+        .await?;
         let probe = spec::manifest("probe", &spec::shell("true")).to_string();
         let create = format!("create -n {namespace} --dry-run=server -o json -f -");
         eventually(async || {
@@ -139,6 +144,23 @@ impl Cluster {
                     .await?
                     .contains(RECORD_FINALIZER)
             );
+            Ok(())
+        })
+        .await
+    }
+
+    /// Waits until the garbage collector follows owners of this kind. It learns of new kinds only every 30 s.
+    pub async fn until_garbage_is_collected(&self, api_version: &str, kind: &str) -> Result<()> {
+        let name = format!("orphan-{:08x}", fastrand::u32(..));
+        let owner = json!({"apiVersion": api_version, "kind": kind, "name": "gone", "uid": "gone"});
+        let orphan = json!({"metadata": {"name": name, "ownerReferences": [owner]}});
+        let path = "/api/v1/namespaces/default/configmaps";
+        self.call("POST", path, &orphan).await?;
+        eventually(async || {
+            let left = self
+                .get(&format!("{path}?fieldSelector=metadata.name={name}"))
+                .await?;
+            anyhow::ensure!(left["items"][0].is_null(), "an orphan of a {kind} is still there");
             Ok(())
         })
         .await

@@ -33,12 +33,11 @@ async fn start_dask_operator(scenario: &Scenario) -> Result<Child> {
             .await
     })
     .await?;
-    // Dask leaves its workers to the garbage collector, which learns of new kinds only every 30 s.
-    let owner =
-        json!({"apiVersion": "kubernetes.dask.org/v1", "kind": "DaskCluster", "name": "gone", "uid": "gone"});
-    let orphan = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "orphan", "ownerReferences": [owner]}});
-    scenario.kubectl_with("create -f -", &orphan.to_string()).await?;
-    scenario.gone(&scenario.path("configmaps/orphan")).await?;
+    // Dask leaves its workers to the garbage collector.
+    scenario
+        .cluster
+        .until_garbage_is_collected("kubernetes.dask.org/v1", "DaskCluster")
+        .await?;
     let mut operator = scenario.cluster.tool(sdk()?.join("bin/kopf"));
     operator.args([
         "run",

@@ -5,6 +5,7 @@
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, future::ready};
+use http::{HeaderValue, header::USER_AGENT};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use taskaction_api::TaskAction;
@@ -24,6 +25,8 @@ pub struct BareClient {
 }
 
 impl BareClient {
+    pub const AGENT: &str = "bare-client";
+
     /// `namespace` has an action that the operator has finished.
     pub async fn imitating(cluster: &Cluster, namespace: &str) -> Result<Self> {
         let model = cluster
@@ -42,9 +45,14 @@ impl BareClient {
         });
         let spec = scripted("")["template"]["spec"]
             .take()
-            .with("restartPolicy", "Never");
+            .with("restartPolicy", "Never")
+            .with("containers.0.env", &model["spec"]["containers"][0]["env"]);
         let mut cluster = cluster.clone();
         cluster.config.auth_info.token = Some(cluster.operator_token.clone().into());
+        cluster
+            .config
+            .headers
+            .push((USER_AGENT, HeaderValue::from_static(Self::AGENT)));
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
         Ok(Self {
             cluster: cluster.with_own_client()?,

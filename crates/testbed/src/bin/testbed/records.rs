@@ -19,10 +19,10 @@ use taskaction_testbed::{
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    audit::Audit,
-    bench::{BURST, OURS, ROUNDS, SETTLE, compare, compare_rounds, leading, replica_with},
+    bench::{OURS, compare, leading, replica_with},
+    burst::{self, Burst, CPU, RATE, REQUESTS, SUSTAINED_RATE, TASKS},
     load::{Kind, Load},
-    usage::{at_rest, peak_memory},
+    usage::peak_memory,
 };
 
 pub async fn run(cluster: &Cluster) -> Result<()> {
@@ -45,70 +45,36 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
     )?;
     let with_sinks = format!("--config={}", config.display());
     let spec = scripted("exit 0").with("template.spec.nodeName", kubelet_logs::NODE);
-    let mut rounds = [vec![], vec![], vec![]];
-    let sinks = &[with_sinks.as_str()][..];
-    for _ in 0..ROUNDS {
-        let settings = [(sinks, true), (sinks, false), (&[], false)];
-        for ((flags, has_policy), results) in settings.into_iter().zip(&mut rounds) {
-            let mut operator = leading(replica_with(cluster, flags).await?).await?;
-            let mut load = Load::new(cluster, Kind::Action).await?;
-            if has_policy {
-                cluster.install_record_policy(&load.namespace).await?;
-            }
-            let (audit, began, heard) = (
-                Audit::from_now(cluster)?,
-                Timestamp::now(),
-                receiver.taken().len(),
-            );
-            let took = load.run_spec(BURST.try_into()?, &spec, "Completed").await?;
-            let is_complete = async || {
-                let counts = [
-                    archive.history(&load.namespace).count().await,
-                    receiver.taken().len() - heard,
-                ];
-                flags.is_empty() || counts == [BURST as usize; 2]
-            };
-            sleep(SETTLE).await;
-            for _ in 0..5 {
-                if !is_complete().await {
-                    sleep(SETTLE).await;
-                }
-            }
-            ensure!(is_complete().await, "a record is missing, or was sent twice");
-            at_rest(operator.pid).await?;
-            let requests = audit.requests(OURS, Some(&load.namespace))?;
-            eprintln!("{flags:?}: {took:.1?}, {:?}", requests.counts);
-            let until_the_last = requests.last_at.duration_since(began).as_secs_f64();
-            results.push([
-                f64::from(BURST) / took.as_secs_f64(),
-                f64::from(BURST) / until_the_last,
-                requests.per_task(BURST),
-            ]);
-            operator.stop(Signal::TERM).await?;
-            cluster
-                .kubectl("delete mutatingadmissionpolicybindings,mutatingadmissionpolicies --all")
-                .await?;
+    burst::prepare(cluster).await?;
+    let mut bursts = [vec![], vec![], vec![]];
+    for contender in burst::turns(3) {
+        let (has_sinks, has_policy) = (contender > 0, contender == 2);
+        let flags = Vec::from_iter(has_sinks.then_some(with_sinks.as_str()));
+        let mut operator = leading(replica_with(cluster, &flags).await?).await?;
+        let mut load = Load::new(cluster, Kind::Action).await?;
+        if has_policy {
+            cluster.install_record_policy(&load.namespace).await?;
         }
-    }
-    let [with_policy, without_policy, no_sink] = rounds;
-    for (what, rounds) in [
-        ("with the chart's policy", with_policy),
-        ("without it", without_policy),
-    ] {
-        println!(
-            "{:<36}{:>10}{:>16}{:>8}",
-            format!("median, {what}"),
-            "sinks",
-            "no sink",
-            "ratio"
+        let heard = receiver.taken().len();
+        bursts[contender].push(Burst::run(cluster, &mut load, &spec, OURS, operator.pid).await?);
+        let counts = [
+            archive.history(&load.namespace).count().await,
+            receiver.taken().len() - heard,
+        ];
+        ensure!(
+            !has_sinks || counts == [TASKS; 2],
+            "a record is missing, or was sent twice"
         );
-        compare_rounds(
-            [
-                "burst of 1,000, tasks a second",
-                "  until its last request",
-                "requests a task",
-            ],
-            &[rounds, no_sink.clone()],
+        operator.stop(Signal::TERM).await?;
+        cluster
+            .kubectl("delete mutatingadmissionpolicybindings,mutatingadmissionpolicies --all")
+            .await?;
+    }
+    let [no_sink, without_policy, with_policy] = &bursts;
+    for sinks in [("sinks", &without_policy[..]), ("sinks, policy", with_policy)] {
+        burst::compare(
+            &[RATE, SUSTAINED_RATE, REQUESTS, CPU],
+            [sinks, ("no sink", no_sink)],
         );
     }
     let model = long_log(cluster, &with_sinks, &archive, folder.path()).await?;

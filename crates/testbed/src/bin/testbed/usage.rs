@@ -3,6 +3,7 @@
 use std::{fs, time::Duration};
 
 use anyhow::{Context, Result};
+use taskaction_testbed::cluster::Cluster;
 use tokio::time::{Instant, sleep};
 
 pub fn cpu(process: u32) -> Result<Duration> {
@@ -33,4 +34,18 @@ pub async fn at_rest(process: u32) -> Result<Instant> {
         sleep(Duration::from_secs(5)).await;
     }
     Ok(since)
+}
+
+/// Waits until the API server and a controller have been nearly idle for longer than it pauses between two steps of a task.
+pub async fn quiet(cluster: &Cluster, controller: u32) -> Result<()> {
+    let server = cluster.pid_of("kube-apiserver")?;
+    let used = || anyhow::Ok(cpu(server)? + cpu(controller)?);
+    let mut quiet_seconds = 0;
+    while quiet_seconds < 2 {
+        let before = used()?;
+        sleep(Duration::from_secs(1)).await;
+        let is_quiet = used()?.saturating_sub(before) < Duration::from_millis(100);
+        quiet_seconds = if is_quiet { quiet_seconds + 1 } else { 0 };
+    }
+    Ok(())
 }
