@@ -159,15 +159,15 @@ impl<T: Cached> Cache<T> {
 
     /// Stores an object that we have just read or created, and returns its newest known version.
     pub fn learn(&self, object: &RawObject) -> Arc<T> {
-        self.contents
-            .store
-            .lock()
-            .learn(object, (self.contents.decode)(object))
+        self.contents.store.lock().learn(object, &self.contents.decode)
     }
 
     /// Stores the response to a write, unless the watch has already reported a later version or the
     /// object's deletion. Returns the response, decoded.
     pub fn update(&self, object: &RawObject) -> Arc<T> {
+        if let Some(value) = self.contents.store.lock().same_version(object) {
+            return value;
+        }
         let value = (self.contents.decode)(object);
         let mut store = self.contents.store.lock();
         if store.is_behind(object) {

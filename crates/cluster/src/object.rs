@@ -1,5 +1,7 @@
 //! Objects as the API server sends them.
 
+mod metadata;
+
 use std::{borrow::Cow, fmt};
 
 use kube::{
@@ -23,10 +25,6 @@ pub struct RawObject {
 impl RawObject {
     pub(crate) fn from_json(json: Box<str>) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
-        struct Envelope {
-            metadata: Identity,
-        }
-        #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Identity {
             namespace: Option<String>,
@@ -35,7 +33,7 @@ impl RawObject {
             resource_version: Option<String>,
         }
 
-        let Envelope { metadata } = serde_json::from_str(&json)?;
+        let metadata: Identity = metadata::read(&json)?;
         let identity = ObjectMeta {
             name: metadata.name,
             namespace: metadata.namespace,
@@ -68,6 +66,11 @@ impl RawObject {
 
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
         serde_json::from_str(&self.json)
+    }
+
+    /// Parses its `metadata`, and reads no further.
+    pub fn parse_metadata<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        metadata::read(&self.json)
     }
 }
 

@@ -84,7 +84,13 @@ impl<T: Cached> Store<T> {
             .is_some_and(|entry| !entry.covers(object))
     }
 
-    pub fn learn(&mut self, object: &RawObject, value: T) -> Arc<T> {
+    /// What it has of this very version, as when the watch was quicker than the response.
+    pub fn same_version(&self, object: &RawObject) -> Option<Arc<T>> {
+        let entry = self.entries.get(&object.key())?;
+        (entry.covers(object) && entry.version == version(object)).then(|| entry.value.clone())
+    }
+
+    pub fn learn(&mut self, object: &RawObject, decode: impl FnOnce(&RawObject) -> T) -> Arc<T> {
         match self
             .entries
             .get_mut(&object.key())
@@ -94,7 +100,7 @@ impl<T: Cached> Store<T> {
                 entry.seen_at = Instant::now();
                 entry.value.clone()
             }
-            None => self.insert(object, value, false),
+            None => self.insert(object, decode(object), false),
         }
     }
 
@@ -243,7 +249,7 @@ mod tests {
     fn store_with(uid: &str, version: u64) -> Store<Owned> {
         let mut store = Store::default();
         let (object, value) = object(uid, version);
-        store.learn(&object, value);
+        store.learn(&object, |_| value);
         store
     }
 
@@ -256,7 +262,9 @@ mod tests {
         assert!(store.get(&key).unwrap().watched);
         assert!(!store.is_up_to_date(&object("u", 8).0, None));
         let (older, value) = object("u", 5);
-        assert_eq!(store.learn(&older, value).1, 7);
+        assert_eq!(store.learn(&older, |_| value).1, 7);
+        let same = |version| store.same_version(&object("u", version).0).is_some();
+        assert_eq!([6, 7, 8].map(same), [false, true, false]);
     }
 
     #[test]

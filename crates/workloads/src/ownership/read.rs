@@ -59,7 +59,7 @@ pub enum Role {
 impl Ownership {
     pub fn read(object: &RawObject, target: &Target, shared: &Shared) -> Self {
         let key = object.key();
-        let metadata = object.parse::<Envelope>().unwrap_or_default().metadata;
+        let metadata: Metadata = object.parse_metadata().unwrap_or_default();
         let ours = |(index, finalizer): (usize, &String)| {
             [FINALIZER, FLYTE_FINALIZER]
                 .into_iter()
@@ -137,11 +137,6 @@ impl Ownership {
             owner.uid == action_uid && matches!(&owner.role, Role::Member(of) if of == workload)
         })
     }
-}
-
-#[derive(Default, Deserialize)]
-struct Envelope {
-    metadata: Metadata,
 }
 
 #[derive(Default, Deserialize)]
