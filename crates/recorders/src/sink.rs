@@ -157,15 +157,15 @@ impl RecordSink {
                 None if !is_a_child => courier.read_record(&connections.actions, &key, &uid).await,
                 known => known,
             };
-            let finish = |step: &AtomicBool| {
-                step.store(true, Ordering::Relaxed);
-                (connections.wake)(&key);
-            };
             let notify = async {
                 if let Some(record) = &record {
                     courier.notify(record).await;
                 }
-                finish(&shared.is_notified);
+                shared.is_notified.store(true, Ordering::Relaxed);
+                // Nothing waits for the webhooks alone.
+                if shared.is_archived.load(Ordering::Relaxed) {
+                    (connections.wake)(&key);
+                }
             };
             let archive = async {
                 // The record says which logs are whole, so it comes last.
@@ -173,7 +173,8 @@ impl RecordSink {
                 if let Some(record) = &record {
                     courier.store_record(record).await;
                 }
-                finish(&shared.is_archived);
+                shared.is_archived.store(true, Ordering::Relaxed);
+                (connections.wake)(&key);
             };
             tokio::join!(notify, archive);
         });
