@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kube::Client;
 use taskaction_cluster::{
-    Connection, ConnectionOptions, Credentials, Kubeconfig, KubeconfigError, RequestMetrics,
+    Connection, ConnectionOptions, Credentials, Kubeconfig, KubeconfigError, RequestMetrics, ResponseTime,
 };
 
 /// One context of the user's kubeconfig.
@@ -76,6 +76,7 @@ impl Site {
             // Some commands take a whole list at once.
             response_limit: 1 << 30,
             metrics: RequestMetrics::default(),
+            response_time: ResponseTime::default(),
         };
         let connection = Connection::new(move || credentials.clone(), options);
         let is_a_path = kubeconfig

@@ -2,6 +2,7 @@
 
 mod login;
 mod refusal;
+mod response_time;
 mod session;
 mod tls;
 mod transport;
@@ -14,6 +15,7 @@ use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::time::{Instant, timeout};
 use tower::BoxError;
 
+pub use self::response_time::ResponseTime;
 use self::session::Session;
 use crate::{Credentials, Fence, KubeconfigError, Outage, RequestError, outage::OutageDetector};
 
@@ -31,6 +33,7 @@ pub struct ConnectionOptions {
     /// The most bytes of a response that is not read as a stream.
     pub response_limit: usize,
     pub metrics: RequestMetrics,
+    pub response_time: ResponseTime,
 }
 
 /// One cluster. It can be made before the cluster or its kubeconfig exists: until they do, each
@@ -120,10 +123,13 @@ impl Endpoint {
         fence: Option<&Fence>,
     ) -> Result<Response<Body>, RequestError> {
         let verb = verb(&request);
-        let in_flight = self.outages.begin();
+        let (in_flight, began) = (self.outages.begin(), Instant::now());
         let answer = self.send(request, fence).await;
         match &answer {
-            Ok(_) => in_flight.answered(),
+            Ok(_) => {
+                in_flight.answered();
+                self.options.response_time.add(began.elapsed());
+            }
             Err(error @ (RequestError::Unreachable { .. } | RequestError::Timeout(_))) => {
                 in_flight.unanswered(error.to_string());
             }

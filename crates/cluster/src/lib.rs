@@ -30,7 +30,7 @@ mod outage;
 pub use cache::{Cache, CacheOptions, Cached, Found, WatchError, WatchErrorKind};
 pub use circuit_breaker::CircuitBreaker;
 pub use collection::Collection;
-pub use connection::{Connection, ConnectionOptions, RequestMetrics};
+pub use connection::{Connection, ConnectionOptions, RequestMetrics, ResponseTime};
 pub use error::{OBJECT_LIMIT, RequestError, describe};
 pub use fence::Fence;
 pub use kubeconfig::{Credentials, Kubeconfig, KubeconfigError};

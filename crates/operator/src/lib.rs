@@ -13,6 +13,7 @@
 
 mod crd_check;
 mod http;
+mod pacing;
 mod process;
 mod reload;
 mod supervisor;

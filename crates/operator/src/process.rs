@@ -8,6 +8,7 @@ use std::{
 };
 
 use clap::{Parser, Subcommand};
+use taskaction_cluster::ResponseTime;
 use taskaction_settings::{Config, ConfigError, LogFormat, Settings};
 use tokio::{
     net::TcpListener,
@@ -21,7 +22,7 @@ use crate::{
         self,
         tls::{self, Certificate},
     },
-    reload,
+    pacing, reload,
     supervisor::Supervisor,
     wiring::{Extension, Wiring},
 };
@@ -100,10 +101,11 @@ fn run(Arguments { settings, command }: Arguments, extend: Extension) -> Result<
         None => {
             start_logging(config.log_format);
             // The API server is the bottleneck: a second thread would only add wake-ups.
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()?;
-            let result = runtime.block_on(serve(config, extend));
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            let response_time = ResponseTime::default();
+            pacing::install(&mut runtime, response_time.clone());
+            let runtime = runtime.enable_all().build()?;
+            let result = runtime.block_on(serve(config, extend, response_time));
             // An exec plugin that hangs must not keep the process alive.
             runtime.shutdown_background();
             result
@@ -111,7 +113,7 @@ fn run(Arguments { settings, command }: Arguments, extend: Extension) -> Result<
     }
 }
 
-async fn serve(config: Config, extend: Extension) -> Result<(), Error> {
+async fn serve(config: Config, extend: Extension, response_time: ResponseTime) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let listener = listen(config.http_addr).await?;
@@ -124,7 +126,7 @@ async fn serve(config: Config, extend: Extension) -> Result<(), Error> {
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), address = %listener.local_addr()?, "starting");
     reload::log_warnings(&config);
-    let supervisor = Arc::new(Supervisor::new(Wiring::new(config, extend)?));
+    let supervisor = Arc::new(Supervisor::new(Wiring::new(config, extend, response_time)?));
     let stop = CancellationToken::new();
     // The first signal lets running reconciles finish. A second ends the process at once.
     let signals = async {

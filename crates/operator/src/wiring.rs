@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::Client;
 use taskaction_api::TaskAction;
-use taskaction_cluster::{CacheOptions, Collection, Connection, ConnectionOptions, Fence};
+use taskaction_cluster::{CacheOptions, Collection, Connection, ConnectionOptions, Fence, ResponseTime};
 use taskaction_controller::{Components, Controller, Handlers, Metrics, Queue};
 use taskaction_flyte::EventSink;
 use taskaction_plugin::{Environment, Registry, Waker};
@@ -78,13 +78,14 @@ impl Reloadable {
 }
 
 impl Wiring {
-    pub fn new(config: Config, extend: Extension) -> Result<Self, SetupError> {
+    pub fn new(config: Config, extend: Extension, response_time: ResponseTime) -> Result<Self, SetupError> {
         let metrics = Arc::new(Metrics::new(taskaction_flyte::FAILURE_CODES));
         let options = ConnectionOptions {
             user_agent: USER_AGENT,
             timeout: config.request_timeout,
             response_limit: taskaction_cluster::OBJECT_LIMIT,
             metrics: metrics.requests.clone(),
+            response_time,
         };
         let kubeconfig = config.kubeconfig.clone();
         let connection = Connection::new(move || kubeconfig.load(), options.clone());

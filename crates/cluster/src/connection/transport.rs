@@ -67,6 +67,7 @@ pub fn client(config: &Config, proxy: Option<&Intercept>) -> Result<Client, BoxE
     }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
+    tcp.set_nodelay(true);
     tcp.set_connect_timeout(config.connect_timeout);
     let Some(proxy) = proxy else {
         return through(tcp, config);
