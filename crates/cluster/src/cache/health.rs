@@ -71,13 +71,12 @@ impl WatchHealth {
 
     /// A list is under way. While it makes progress, a cache that is still trusted stays so.
     pub fn listing(&self) {
-        if let Some((since, ..)) = self
-            .state
-            .lock()
-            .failing
-            .as_mut()
-            .filter(|(since, ..)| since.elapsed() < GRACE)
-        {
+        if self.is_broken() {
+            return;
+        }
+        let mut state = self.state.lock();
+        state.heard_at = Instant::now();
+        if let Some((since, ..)) = &mut state.failing {
             *since = Instant::now();
         }
     }
@@ -183,5 +182,28 @@ impl WatchHealth {
             .failing
             .as_ref()
             .map_or(state.heard_at + self.silence_limit, |(since, ..)| *since + GRACE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_list_is_no_silence_but_restores_no_trust() {
+        let health = WatchHealth::new(Duration::from_mins(1), watch::Sender::new(()));
+        for _ in 0..60 {
+            advance(Duration::from_secs(10)).await;
+            health.listing();
+        }
+        assert_eq!(health.error(), None);
+        health.listed(Instant::now());
+        assert!(health.is_current());
+
+        advance(Duration::from_mins(3)).await;
+        health.listing();
+        assert_eq!(health.error().map(|it| it.kind), Some(WatchErrorKind::Silent));
     }
 }
