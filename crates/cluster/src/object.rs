@@ -9,7 +9,10 @@ use kube::{
     api::{ApiResource, ObjectMeta},
     core::DynamicResourceScope,
 };
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, IgnoredAny},
+};
 use serde_json::value::RawValue;
 use taskaction_api::Key;
 
@@ -24,6 +27,12 @@ pub struct RawObject {
 
 impl RawObject {
     pub(crate) fn from_json(json: Box<str>) -> serde_json::Result<Self> {
+        // A reply that is damaged after its metadata must not be cached as that version of the object.
+        serde_json::from_str::<IgnoredAny>(&json)?;
+        Self::from_valid_json(json)
+    }
+
+    fn from_valid_json(json: Box<str>) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Identity {
@@ -83,7 +92,7 @@ impl fmt::Debug for RawObject {
 
 impl<'de> Deserialize<'de> for RawObject {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_json(Box::<RawValue>::deserialize(deserializer)?.into()).map_err(D::Error::custom)
+        Self::from_valid_json(Box::<RawValue>::deserialize(deserializer)?.into()).map_err(D::Error::custom)
     }
 }
 
@@ -113,5 +122,22 @@ impl Resource for RawObject {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.identity
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_that_is_cut_anywhere_is_refused() {
+        let json = r#"{"metadata": {"name": "a"}, "spec": {"sleep": "1s"}}"#;
+        assert_eq!(
+            RawObject::from_json(json.into()).unwrap().key(),
+            Key::new("", "a")
+        );
+        for end in 0..json.len() {
+            assert!(RawObject::from_json(json[..end].into()).is_err(), "{end}");
+        }
     }
 }
