@@ -18,11 +18,13 @@ use tokio::{
 use crate::{
     audit::Audit,
     bare::BareClient,
-    bench::{OURS, SETTLE, THEIRS, leading, replica},
+    bench::{OURS, THEIRS, leading, replica},
     load::{Kind, Load},
     usage::{at_rest, peak_memory},
 };
 
+/// For the requests that follow a task's end, such as removing a finalizer.
+const SETTLE: Duration = Duration::from_secs(8);
 const REAL_PARALLELISM: u32 = 8;
 
 struct Measured {

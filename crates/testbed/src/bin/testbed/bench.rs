@@ -1,6 +1,6 @@
 //! The parts of `make bench`, and what they share.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use serde_json::json;
@@ -19,8 +19,6 @@ use crate::{
 pub const OURS: &str = "taskaction-operator";
 pub const THEIRS: &str = "kube-controller-manager";
 const TAKEOVERS: usize = 3;
-/// For the requests that follow a task's end, such as removing a finalizer.
-pub const SETTLE: Duration = Duration::from_secs(8);
 
 /// `make bench` runs these. `large` takes half an hour, `builds` needs other builds, `kubelet` a real node and `flyte` Flyte,
 /// so they run only when named.
@@ -96,18 +94,6 @@ pub async fn replica_of(program: &Path, cluster: &Cluster, flags: &[&str]) -> Re
 pub async fn leading(operator: Operator) -> Result<Operator> {
     operator.shows("taskaction_leader 1").await?;
     operator.ready().await
-}
-
-/// Compares each of the figures that a round gives.
-pub fn compare_rounds<const N: usize>(figures: [&str; N], rounds: &[Vec<[f64; N]>; 2]) {
-    for (column, what) in figures.iter().enumerate() {
-        compare(
-            what,
-            rounds
-                .each_ref()
-                .map(|all| all.iter().map(|round| round[column]).collect()),
-        );
-    }
 }
 
 pub fn compare(what: &str, samples: [Vec<f64>; 2]) {

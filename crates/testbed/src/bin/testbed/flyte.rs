@@ -18,7 +18,7 @@ use taskaction_testbed::{
 };
 use tokio::{process::Command, time::sleep};
 
-use crate::{audit::Audit, bench::compare_rounds};
+use crate::{audit::Audit, bench::compare};
 
 const TASKS: u32 = 200;
 const PAIRS: usize = 3;
@@ -141,4 +141,16 @@ async fn prepare(run: &str) -> Result<Vec<Value>> {
         manifest(&name, spec).with("metadata.annotations", json!({node::SCRIPT: "exit 0"}))
     };
     Ok(specs.iter().map(action).collect())
+}
+
+/// Compares each of the figures that a round gives.
+fn compare_rounds<const N: usize>(figures: [&str; N], rounds: &[Vec<[f64; N]>; 2]) {
+    for (column, what) in figures.iter().enumerate() {
+        compare(
+            what,
+            rounds
+                .each_ref()
+                .map(|all| all.iter().map(|round| round[column]).collect()),
+        );
+    }
 }
