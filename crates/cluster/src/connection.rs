@@ -9,14 +9,14 @@ mod transport;
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, Request, StatusCode};
 use kube::{Client, client::Body};
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::time::{Instant, timeout};
 use tower::BoxError;
 
 pub use self::response_time::ResponseTime;
-use self::session::Session;
+use self::session::{Answer, Session};
 use crate::{Credentials, Fence, KubeconfigError, Outage, RequestError, outage::OutageDetector};
 
 /// How long loaded credentials are used before their source is read again.
@@ -117,11 +117,7 @@ impl Connection {
 }
 
 impl Endpoint {
-    async fn call(
-        &self,
-        request: Request<Body>,
-        fence: Option<&Fence>,
-    ) -> Result<Response<Body>, RequestError> {
+    async fn call(&self, request: Request<Body>, fence: Option<&Fence>) -> Result<Answer, RequestError> {
         let verb = verb(&request);
         let (in_flight, began) = (self.outages.begin(), Instant::now());
         let answer = self.send(request, fence).await;
@@ -147,11 +143,7 @@ impl Endpoint {
     }
 
     /// A 401 means that nothing happened, so the request is safe to repeat with fresh credentials.
-    async fn send(
-        &self,
-        request: Request<Body>,
-        fence: Option<&Fence>,
-    ) -> Result<Response<Body>, RequestError> {
+    async fn send(&self, request: Request<Body>, fence: Option<&Fence>) -> Result<Answer, RequestError> {
         let (head, body) = request.into_parts();
         let spare = body
             .try_clone()

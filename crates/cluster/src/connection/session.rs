@@ -3,18 +3,24 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::{HeaderValue, Request, Response, StatusCode, header::USER_AGENT};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, Either, Full, LengthLimitError, Limited};
+use hyper::body::{Bytes, Incoming};
 use k8s_openapi::jiff::Timestamp;
-use kube::{
-    Client,
-    client::{AuthError, Body},
-};
+use kube::client::{AuthError, Body};
+use taskaction_api::text::error_chain;
+use tower::{BoxError, ServiceExt};
 
-use super::{ConnectionOptions, is_stream, login, refusal, transport};
+use super::{
+    ConnectionOptions, is_stream, login, refusal,
+    transport::{self, Transport},
+};
 use crate::{Credentials, Fence, KubeconfigError, RequestError, describe, error::too_large};
 
+/// Its body is still arriving, or has been read whole.
+pub type Answer = Response<Either<Incoming, Full<Bytes>>>;
+
 pub struct Session {
-    client: Client,
+    client: Transport,
     server: String,
     pub credentials: Credentials,
     rejected: AtomicBool,
@@ -54,13 +60,7 @@ impl Session {
             );
         }
         // Building a client reads files, and runs the command of a `gcp` auth-provider.
-        let build = move || {
-            transport::client(&config, proxy.as_ref()).map_err(|error| {
-                error
-                    .downcast()
-                    .map_or_else(|other| other.to_string(), |error| explain(&error))
-            })
-        };
+        let build = move || transport::client(&config, proxy.as_ref()).map_err(|error| explain(&error));
         let client = tokio::task::spawn_blocking(build)
             .await
             .map_err(|error| unusable(error.to_string()))?
@@ -84,11 +84,7 @@ impl Session {
         self.rejected.load(Ordering::Relaxed) || self.expires_at.is_some_and(|end| end <= Timestamp::now())
     }
 
-    pub async fn send(
-        &self,
-        request: Request<Body>,
-        fence: Option<&Fence>,
-    ) -> Result<Response<Body>, RequestError> {
+    pub async fn send(&self, request: Request<Body>, fence: Option<&Fence>) -> Result<Answer, RequestError> {
         let is_stream = is_stream(&request);
         if !is_stream && fence.is_some_and(|fence| !fence.is_open()) {
             return Err(RequestError::Fenced);
@@ -98,7 +94,7 @@ impl Session {
             why: explain(&error),
             connected: !failed_before_sending(&error),
         };
-        let response = self.client.send(request).await.map_err(unreachable)?;
+        let response = self.client.clone().oneshot(request).await.map_err(unreachable)?;
         let code = response.status();
         if code.is_redirection() {
             // The address that it leads to may hold a token, and is not quoted.
@@ -110,15 +106,18 @@ impl Session {
             });
         }
         if is_stream && code.is_success() {
-            return Ok(response);
+            return Ok(response.map(Either::Left));
         }
         let (head, body) = response.into_parts();
         let body = Limited::new(body, self.response_limit)
             .collect()
             .await
-            .map_err(|error| match error.downcast() {
-                Ok(error) => unreachable(*error),
-                Err(_) => unreachable(too_large()),
+            .map_err(|error| {
+                unreachable(if error.is::<LengthLimitError>() {
+                    too_large().into()
+                } else {
+                    error
+                })
             });
         let mut body = body?.to_bytes();
         if !code.is_success() {
@@ -128,29 +127,26 @@ impl Session {
                 .filter(|_| code == StatusCode::UNAUTHORIZED);
             body = refusal::as_status(&head, &body, hint).to_string().into();
         }
-        Ok(Response::from_parts(head, body.into()))
+        Ok(Response::from_parts(head, Either::Right(body.into())))
     }
 }
 
-fn explain(error: &kube::Error) -> String {
-    let auth = match error {
-        kube::Error::Auth(auth) => Some(auth),
-        kube::Error::Service(cause) => cause.downcast_ref::<AuthError>(),
-        _ => None,
+fn explain(error: &BoxError) -> String {
+    let of_kube = error.downcast_ref();
+    let auth = match of_kube {
+        Some(kube::Error::Auth(auth)) => Some(auth),
+        _ => error.downcast_ref(),
     };
     // kube's own message quotes the command's output.
     if let Some(AuthError::AuthExecRun { .. }) = auth {
         return "the command of its auth-provider failed".to_owned();
     }
-    describe(error)
+    of_kube.map_or_else(|| error_chain(error.as_ref()), describe)
 }
 
-fn failed_before_sending(error: &kube::Error) -> bool {
-    let kube::Error::Service(cause) = error else {
-        return false;
-    };
-    cause.is::<AuthError>()
-        || cause
+fn failed_before_sending(error: &BoxError) -> bool {
+    error.is::<AuthError>()
+        || error
             .downcast_ref()
             .is_some_and(hyper_util::client::legacy::Error::is_connect)
 }

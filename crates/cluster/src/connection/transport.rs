@@ -2,8 +2,11 @@
 
 use std::{env, net::IpAddr};
 
-use http::Uri;
-use hyper::rt::{Read, Write};
+use http::{Request, Response, Uri};
+use hyper::{
+    body::Incoming,
+    rt::{Read, Write},
+};
 use hyper_util::{
     client::{
         legacy::{
@@ -17,12 +20,18 @@ use hyper_util::{
     },
     rt::{TokioExecutor, TokioTimer},
 };
-use kube::{Client, Config, client::ConfigExt};
+use kube::{
+    Config,
+    client::{Body, ConfigExt},
+};
 use secrecy::ExposeSecret;
-use tower::{BoxError, Service, ServiceBuilder};
+use tower::{BoxError, Service, ServiceBuilder, util::BoxCloneSyncService};
 
 use super::tls;
 use crate::kubeconfig::Endpoint;
+
+/// It is no [`kube::Client`], which would pass each request through a task of its own once more.
+pub type Transport = BoxCloneSyncService<Request<Body>, Response<Incoming>, BoxError>;
 
 /// A `proxy-url` always applies. The environment's proxy does not apply to loopback or to `NO_PROXY`.
 pub fn choose_proxy(Endpoint { config, cluster }: &Endpoint) -> Result<Option<Intercept>, &'static str> {
@@ -55,7 +64,7 @@ fn is_loopback(server: &Uri) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-pub fn client(config: &Config, proxy: Option<&Intercept>) -> Result<Client, BoxError> {
+pub fn client(config: &Config, proxy: Option<&Intercept>) -> Result<Transport, BoxError> {
     // kube would panic.
     if config
         .auth_info
@@ -90,7 +99,7 @@ pub fn client(config: &Config, proxy: Option<&Intercept>) -> Result<Client, BoxE
     }
 }
 
-fn through<P>(proxy: P, config: &Config) -> Result<Client, BoxError>
+fn through<P>(proxy: P, config: &Config) -> Result<Transport, BoxError>
 where
     P: Service<Uri, Error: Into<BoxError>, Future: Send + 'static> + Clone + Send + Sync + 'static,
     P::Response: Connection + Read + Write + Send + Unpin + 'static,
@@ -102,8 +111,5 @@ where
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?);
-    Ok(Client::new(
-        layers.map_err(BoxError::from).service(http),
-        "default",
-    ))
+    Ok(Transport::new(layers.map_err(BoxError::from).service(http)))
 }
