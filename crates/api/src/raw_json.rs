@@ -18,6 +18,11 @@ impl Default for RawJson {
 }
 
 impl RawJson {
+    /// It is compact, and its keys are in order, so equal objects have equal text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub fn to_object(&self) -> Map<String, Value> {
         // The text was written from an object, so it parses as one.
         serde_json::from_str(&self.0).unwrap_or_default()

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, value::RawValue};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Map, Value};
 use taskaction_api::{TaskActionSpec, is_spec_field, text};
 use taskaction_lifecycle::{Fault, spec_duration};
 use taskaction_plugin::{Resource, Work};
@@ -68,7 +68,11 @@ impl Spec {
 
 /// A newer Flyte may set a field that the CRD keeps and that we do not know.
 fn unknown_field(spec: &str) -> Option<String> {
-    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(spec).ok()?;
+    #[expect(
+        clippy::zero_sized_map_values,
+        reason = "JSON has it as a map, which no set can be read from"
+    )]
+    let fields: BTreeMap<String, IgnoredAny> = serde_json::from_str(spec).ok()?;
     let name = fields.into_keys().find(|name| !is_spec_field(name))?;
     Some(format!(
         "spec.{}: this version of the operator does not know the field",

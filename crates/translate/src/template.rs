@@ -33,9 +33,8 @@ impl Source for Template {
     }
 
     fn fingerprint(&self) -> Option<u64> {
-        Some(fingerprint(
-            &json!([self.json, self.primary_container]).to_string(),
-        ))
+        let (template, primary) = (self.json.as_str(), json!(self.primary_container));
+        Some(fingerprint(&format!("[{template},{primary}]")))
     }
 }
 
@@ -159,6 +158,20 @@ mod tests {
             (&spec["fieldOfTheFuture"], &spec["restartPolicy"]),
             (&json!(0.5), &json!("Never"))
         );
+    }
+
+    /// Pods carry it in an annotation, through upgrades.
+    #[test]
+    fn the_fingerprint_is_that_of_earlier_releases_however_the_template_is_written() {
+        let template = r#"{
+            "spec": {"nodeName": "stand-in-with-logs", "containers": [{"name": "m\u0061in", "image": "none"}]},
+            "metadata": {"annotations": {"testbed/script": "exit 0"}}
+        }"#;
+        let template = Template {
+            json: serde_json::from_str(template).unwrap(),
+            primary_container: None,
+        };
+        assert_eq!(template.fingerprint(), Some(1_916_209_591_777_938_580));
     }
 
     #[test]
