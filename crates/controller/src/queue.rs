@@ -66,8 +66,8 @@ struct Schedule {
     /// The keys of large actions. A key that is waiting or running does not change lanes.
     large: HashSet<Key>,
     postponed: Postponed,
-    /// Those that have been taken from `postponed`, and whose reconcile has not ended.
-    served_at_low_priority: HashSet<Key>,
+    /// Reconciles that `postponed` does not wait for: its own, and those of actions that have ended.
+    not_urgent: HashSet<Key>,
     with_pending_status: HashSet<Key>,
     timers: BTreeSet<(Instant, Key)>,
     timer_of: HashMap<Key, Instant>,
@@ -177,6 +177,13 @@ impl Queue {
         }
     }
 
+    /// The running reconcile of `key` is no reason to put off others at low priority.
+    pub(crate) fn mark_not_urgent(&self, key: &Key) {
+        if self.state.lock().not_urgent.insert(key.clone()) {
+            self.changed.notify_one();
+        }
+    }
+
     /// Has these keys reconciled in this order, but after those that are added meanwhile. Each says if it is large.
     pub(crate) fn set_backlog(&self, mut keys: Vec<(Key, bool)>) {
         keys.reverse();
@@ -265,7 +272,7 @@ impl Schedule {
         }
         while let Some(key) = self.next_at_low_priority(now) {
             self.add(&key);
-            self.served_at_low_priority.insert(key);
+            self.not_urgent.insert(key);
         }
         self.draw_on_backlog();
         let turn = self.next_lane()?;
@@ -299,7 +306,7 @@ impl Schedule {
         let has_other_work = !self.rotation.is_empty()
             || !self.backlog.is_empty()
             || !self.with_pending_status.is_empty()
-            || self.running + self.launching.len() > self.served_at_low_priority.len();
+            || self.running + self.launching.len() > self.not_urgent.len();
         if has_other_work {
             self.postponed.pop_overdue(now)
         } else {
@@ -329,7 +336,7 @@ impl Schedule {
     }
 
     fn done(&mut self, key: &Key, requeue_at: Option<Instant>, is_large: bool) {
-        self.served_at_low_priority.remove(key);
+        self.not_urgent.remove(key);
         let has_launched = self.launching.remove(key);
         if !self.slow.remove(key) && !has_launched {
             self.free_slot(key);

@@ -108,6 +108,13 @@ impl Reconciler {
         let handlers = self.handlers();
         let mut reconcile = Reconcile::from_caches(self, &handlers, key, carried);
         self.admission.with(|admission, _| admission.begin(key));
+        if reconcile
+            .version
+            .as_ref()
+            .is_some_and(|action| action.has_ended())
+        {
+            self.queue.mark_not_urgent(key);
+        }
         // The former leader may have written a version that the watch has not shown yet.
         reconcile.snapshot.memory.needs_live_read |= self.actions.cache.is_behind(&key.namespace);
         // A reconcile for another reason, such as a new label, does not end the wait of postponed cleanup.

@@ -121,6 +121,20 @@ fn a_low_priority_key_waits_for_other_work_to_end_or_for_its_deadline() {
 }
 
 #[test]
+fn a_low_priority_key_does_not_wait_for_a_reconcile_that_is_not_urgent() {
+    let (queue, now) = (Queue::new(9), Instant::now());
+    let served = || drain(&mut queue.state.lock(), now);
+    for (urgent, postponed) in [("a1", "b1"), ("a1", "b2")] {
+        queue.add(&key(urgent));
+        queue.state.lock().postponed.push(&key(postponed), now);
+        assert_eq!(served(), urgent);
+        queue.mark_not_urgent(&key(urgent));
+        assert_eq!(served(), postponed);
+        queue.state.lock().done(&key(urgent), None, false);
+    }
+}
+
+#[test]
 fn a_low_priority_key_is_served_behind_a_namespace_that_is_stuck() {
     let mut state = state(4, "a1 a2 a3 a4");
     let now = Instant::now();
