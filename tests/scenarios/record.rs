@@ -1,6 +1,9 @@
-//! The record of an action, in the log, at a webhook, in a folder and as spans. Logs and S3 need a node.
+//! The record of an action, in the log, at a webhook and in a folder. Logs and S3 need a node.
 
 mod creator;
+mod defaults;
+mod gauges;
+mod traces;
 
 use std::fs;
 
@@ -246,6 +249,49 @@ async fn with_the_charts_policy_even_an_action_that_no_operator_has_seen_is_reco
     scenario.check().await.map(drop)
 }
 
+#[tokio::test]
+async fn a_delivered_action_loses_its_managed_fields_unless_someone_may_need_them() -> Test {
+    let mut scenario = Scenario::new().await?;
+    let (flags, _receiver) = with_sinks(&mut scenario, None).await?;
+    let _operator = scenario.operator(&flags).await?;
+    for (name, verb, finalizers, are_kept) in [
+        ("created", "create", json!([]), false),
+        ("applied", "apply", json!([]), false),
+        ("server-side", "apply --server-side", json!([]), true),
+        ("held", "create", json!(["example.com/other"]), true),
+    ] {
+        let action = manifest(name, &scripted("run")).with("metadata.finalizers", finalizers);
+        let path = scenario.action_path(name);
+        let submit = async |verb: &str, action: &Value| {
+            scenario
+                .kubectl_with(&format!("{verb} -f -"), &action.to_string())
+                .await
+        };
+        submit(verb, &action).await?;
+        scenario.reaches(name, "Executing").await?;
+        assert!(scenario.cluster.get(&path).await?["metadata"]["managedFields"].is_array());
+        scenario.exit(&format!("{name}-0"), 0).await?;
+        let is_released = |action: &Value| {
+            !action["metadata"]["finalizers"]
+                .to_string()
+                .contains("taskaction")
+        };
+        let released = scenario.object(&path, is_released).await?;
+        assert_eq!(
+            released["metadata"]["managedFields"].is_array(),
+            are_kept,
+            "{name}"
+        );
+
+        // A tool that keeps it in step with a file can go on doing so, in either way.
+        let labelled = action.with("metadata.labels", json!({"team": "vision"}));
+        submit("apply --server-side", &labelled).await?;
+        submit("apply", &labelled.with("metadata.labels.team", "speech")).await?;
+        scenario.reaches(name, "Completed").await?;
+    }
+    scenario.check().await.map(drop)
+}
+
 /// Returns whether there were that many writes.
 pub async fn recorded_through_a_kill(
     scenario: &Scenario,
@@ -283,130 +329,5 @@ async fn kill_9_after_each_write_loses_no_record() -> Test {
     }))
     .await?;
     assert!(reached[4] && !reached[10], "{reached:?}");
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_task_is_told_its_span_and_a_collector_in_trouble_costs_only_spans() -> Test {
-    let mut scenario = Scenario::new().await?;
-    let collector = Receiver::start().await?;
-    scenario.env = vec![
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url()),
-        ("OTEL_EXPORTER_OTLP_HEADERS", format!("api-key={TOKEN}")),
-    ];
-    let mut operator = scenario.operator("").await?;
-    let trace = "ab".repeat(16);
-    let action = manifest("traced", &scripted("exit 1")).with(
-        "metadata.annotations.traceparent",
-        format!("00-{trace}-{}-01", "cd".repeat(8)),
-    );
-    scenario.kubectl_with("create -f -", &action.to_string()).await?;
-    let spans = collector.request_with("cicd.pipeline.task.run.result").await?;
-    let told = scenario
-        .kubectl("get pod traced-0 -o jsonpath={.spec.containers[0].env[?(@.name=='TRACEPARENT')].value}")
-        .await?;
-    let [_, trace_id, span_id, _] = told.split('-').collect::<Vec<_>>()[..] else {
-        anyhow::bail!("TRACEPARENT is {told}")
-    };
-    let mentions = |id: [u8; 8]| spans.body().windows(8).filter(|bytes| *bytes == id).count();
-    // The attempt has that id, and its start has it as its parent.
-    assert_eq!(
-        (
-            trace_id,
-            mentions(u64::from_str_radix(span_id, 16)?.to_be_bytes()),
-            mentions([0xcd; 8])
-        ),
-        (trace.as_str(), 2, 1)
-    );
-    assert_eq!(spans.uri().path(), "/v1/traces");
-
-    for (name, mood) in [
-        ("refused", Mood::Refusing(401)),
-        ("down", Mood::Down),
-        ("hangs", Mood::Hanging),
-    ] {
-        let tries = collector.tries();
-        collector.set(mood);
-        scenario.create(name, &scripted("exit 0")).await?;
-        scenario.reaches(name, "Completed").await?;
-        until("it has been tried", || collector.tries() > tries).await?;
-    }
-    until("it is noted", || {
-        operator.log().contains("has not taken some spans")
-    })
-    .await?;
-    assert!(!operator.log().contains(TOKEN));
-    scenario.check().await?;
-    assert!(operator.stop(Signal::TERM).await?.success());
-    Ok(())
-}
-
-#[tokio::test]
-async fn the_administrators_defaults_yield_to_an_actions_own_limits() -> Test {
-    let (scenario, _operator) =
-        Scenario::with_operator("--default-timeout=2s --ttl-after-success=0s --ttl-after-failure=7d").await?;
-    scenario
-        .create(
-            "own",
-            &scripted("run 4000 exit 0")
-                .with("timeout", "1h")
-                .with("ttlSecondsAfterFinished", 3600),
-        )
-        .await?;
-    scenario.create("hangs", &scripted("run")).await?;
-    scenario.create("succeeds", &scripted("exit 0")).await?;
-    scenario.gone(&scenario.action_path("succeeds")).await?;
-    scenario.reaches("own", "Completed").await?;
-    assert_eq!(
-        scenario
-            .fails("hangs", "Timeout", "2s")
-            .await?
-            .default_failure_ttl
-            .as_deref(),
-        Some("168h")
-    );
-    scenario.check().await.map(drop)
-}
-
-#[tokio::test]
-async fn the_gauges_name_a_failure_until_it_is_retried_and_a_long_run_with_no_timeout() -> Test {
-    let (scenario, mut operator) = Scenario::with_operator("").await?;
-    let series = |metric, name| {
-        format!(
-            r#"taskaction_{metric}{{action_namespace="{}",name="{name}""#,
-            scenario.namespace
-        )
-    };
-    scenario.create("fails", &scripted("exit 1")).await?;
-    for (name, spec) in [
-        ("long", scripted("run")),
-        ("bounded", scripted("run").with("timeout", "100h")),
-    ] {
-        scenario.create(name, &spec).await?;
-        scenario.reaches(name, "Executing").await?;
-    }
-    operator
-        .shows(&format!(
-            r#"{},code="NonZeroExit"}} 1"#,
-            series("failed", "fails")
-        ))
-        .await?;
-    operator.stop(Signal::TERM).await?;
-    let yesterday = taskaction_api::Timestamp::now() - std::time::Duration::from_hours(25);
-    let patch = json!([{"op": "replace", "path": "/status/attemptHistory/0/startedAt", "value": format!("{yesterday:.0}")}]);
-    scenario
-        .kubectl(&format!(
-            "patch taskaction long bounded --subresource=status --type=json --patch={patch}"
-        ))
-        .await?;
-    taskaction(&scenario, 0, "retry fails", "").await?;
-    let operator = scenario.operator("").await?;
-    let metrics = operator
-        .answers("/metrics", 200, &series("unbounded_seconds", "long"))
-        .await?;
-    assert!(
-        !metrics.contains(r#"name="bounded""#) && !metrics.contains(&series("failed", "fails")),
-        "{metrics}"
-    );
     Ok(())
 }

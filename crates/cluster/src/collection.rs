@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub(crate) use self::list::read_page;
-use crate::{Key, RawObject};
+use crate::{Key, ManagedFields, RawObject};
 
 /// Objects in one response to a list, as in client-go.
 const PAGE: u32 = 500;
@@ -187,7 +187,6 @@ impl Collection {
     }
 
     /// Like [`Self::remove_finalizers`], and also clears `managedFields` if these are the only finalizers.
-    /// That halves both the server's work for the request and the size of a Pod.
     ///
     /// The owner of another finalizer may need `managedFields` to remove it, by server-side apply.
     pub async fn remove_finalizers_and_managed_fields(
@@ -200,8 +199,7 @@ impl Collection {
             {"op": "test", "path": "/metadata/uid", "value": uid},
             {"op": "test", "path": "/metadata/finalizers", "value": names},
             {"op": "remove", "path": "/metadata/finalizers"},
-            // One empty entry is how Kubernetes is asked to clear the list.
-            {"op": "add", "path": "/metadata/managedFields", "value": [{}]},
+            {"op": "add", "path": "/metadata/managedFields", "value": ManagedFields::cleared()},
         ]))?;
         match self
             .send(Method::PATCH, self.url(key) + UNCHECKED, JSON_PATCH, patch)

@@ -24,6 +24,7 @@ mod error;
 mod fence;
 mod kubeconfig;
 mod lease;
+mod managed_fields;
 mod object;
 mod outage;
 
@@ -35,6 +36,7 @@ pub use error::{OBJECT_LIMIT, RequestError, describe};
 pub use fence::Fence;
 pub use kubeconfig::{Credentials, Kubeconfig, KubeconfigError};
 pub use lease::Election;
+pub use managed_fields::ManagedFields;
 pub use object::RawObject;
 pub use outage::Outage;
 pub use taskaction_api::Key;

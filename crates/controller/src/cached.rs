@@ -16,7 +16,7 @@ use taskaction_api::{
     ArraySpec, GROUP_PREFIX, KINDS_OF_WORK, Phase, QUEUE_LABEL_PREFIX, RECORD_FINALIZER, RETRY_OF,
     TRACEPARENT_ANNOTATION, TaskActionStatus, Timestamp, condition, is_spec_field, reason, text,
 };
-use taskaction_cluster::{Cached, Key, RawObject};
+use taskaction_cluster::{Cached, Key, ManagedFields, RawObject};
 use taskaction_lifecycle::{Action, Cause, NameLimit, Owner};
 use taskaction_plugin::Work;
 use taskaction_translate::{Spec, Translators};
@@ -43,6 +43,8 @@ pub struct CachedAction {
     pub finalizers: Box<[String]>,
     /// The list is long, so `finalizers` has only those that we act on.
     pub has_more_finalizers: bool,
+    /// Someone manages some of its fields by server-side apply.
+    pub has_an_applier: bool,
     pub spec: CachedSpec,
     pub status: Box<str>,
     pub priority: i32,
@@ -117,6 +119,7 @@ struct ObjectMeta<'a> {
     deletion_timestamp: Option<Time>,
     finalizers: Vec<String>,
     owner_references: Vec<OwnerReference>,
+    managed_fields: ManagedFields,
     #[serde(borrow)]
     labels: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -186,6 +189,7 @@ impl CachedAction {
             deleted_at: metadata.deletion_timestamp.map(|time| time.0),
             finalizers: metadata.finalizers.into(),
             has_more_finalizers: false,
+            has_an_applier: metadata.managed_fields.has_an_applier(),
             spec: CachedSpec::Whole(spec.into()),
             status: status.into(),
             priority: decoded_spec.fields.priority.unwrap_or(0),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use taskaction_api::TaskActionStatus;
-use taskaction_cluster::RawObject;
+use taskaction_cluster::{ManagedFields, RawObject};
 use taskaction_lifecycle::{Cause, Fault, abridged};
 use taskaction_plugin::fault;
 
@@ -36,6 +36,8 @@ impl Reconcile<'_> {
     }
 
     /// Adds and removes finalizers, and sets or removes labels. It makes no request if that changes nothing.
+    ///
+    /// A finished action loses its `managedFields` with its last finalizer, as a Pod does.
     pub async fn edit_metadata(
         &mut self,
         add: &[&str],
@@ -73,7 +75,11 @@ impl Reconcile<'_> {
                 .iter()
                 .map(String::as_str);
             let finalizers: Vec<_> = present.filter(is_kept).chain(add.iter().copied()).collect();
-            json!({"resourceVersion": action.resource_version, "finalizers": finalizers, "labels": labels})
+            let mut metadata = json!({"resourceVersion": action.resource_version, "finalizers": finalizers, "labels": labels});
+            if finalizers.is_empty() && action.has_ended() && !action.has_an_applier {
+                metadata["managedFields"] = ManagedFields::cleared();
+            }
+            metadata
         };
         let response = actions.api.merge_metadata(self.key, metadata).await;
         self.take_response(response)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, de::IgnoredAny};
 use smol_str::SmolStr;
-use taskaction_cluster::{Key, RawObject};
+use taskaction_cluster::{Key, ManagedFields, RawObject};
 use taskaction_lifecycle::{Action, DeletionPolicy, Run, Stage, is_workload_name};
 use taskaction_targets::{Shared, Target};
 
@@ -88,10 +88,7 @@ impl Ownership {
                 .is_some_and(|owner| metadata.annotations.get(ADOPTED_ANNOTATION) == Some(&owner.uid)),
             has_rules: metadata.annotations.contains_key(RULES_ANNOTATION),
             is_shared: finalizers.len() < metadata.finalizers.len()
-                || metadata
-                    .managed_fields
-                    .iter()
-                    .any(|manager| manager.operation == "Apply"),
+                || metadata.managed_fields.has_an_applier(),
             fingerprint: metadata
                 .annotations
                 .get(FINGERPRINT_ANNOTATION)
@@ -147,13 +144,7 @@ struct Metadata {
     finalizers: Vec<String>,
     owner_references: Vec<OwnerReference>,
     deletion_timestamp: Option<IgnoredAny>,
-    managed_fields: Vec<FieldManager>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct FieldManager {
-    operation: SmolStr,
+    managed_fields: ManagedFields,
 }
 
 impl Metadata {
