@@ -132,8 +132,9 @@ async fn a_log_survives_streams_that_end_early_or_break() -> Test {
         let said = plugin(&admin, &arguments, b"").await?;
         assert_eq!((said.code, &said.out), (0, &expected), "{arguments:?}: {said:?}");
     }
+    // The output is more than a pipe holds, so a write meets its closed end however late `head` runs.
     let command = format!(
-        "kubectl taskaction -n {} run piped --image busybox:1.35 -- sh -c 'seq 200; sleep 2; seq 200; sleep 1; exit 7' | head -1",
+        "kubectl taskaction -n {} run piped --image busybox:1.35 -- sh -c 'seq 30000; sleep 1; exit 7' | head -1",
         scenario.namespace
     );
     assert_eq!(in_a_shell(&scenario, &command).await?.status.code(), Some(141));
