@@ -13,7 +13,7 @@ use crate::{
     audit::Audit,
     bench::{OURS, replica},
     load::Load,
-    usage::{at_rest, peak_memory},
+    usage::{at_rest, own_memory, peak_memory},
 };
 
 /// Each round starts a standby, ends the leader, and at once submits an action beside those of `load`. Returns the last leader.
@@ -28,7 +28,8 @@ pub async fn run(
         at_rest(standby.pid).await?;
         // So that the rounds meet the Lease at different moments.
         sleep(Duration::from_millis(fastrand::u64(..2000))).await;
-        let [leading, standing_by] = [peak_memory(leader.pid)?, peak_memory(standby.pid)?];
+        let peaks = [peak_memory(leader.pid)?, peak_memory(standby.pid)?];
+        let own = [own_memory(leader.pid)?, own_memory(standby.pid)?];
         let audit = Audit::from_now(cluster)?;
         let began = Instant::now();
         signal(leader.pid, how)?;
@@ -37,8 +38,8 @@ pub async fn run(
         leader.wait().await?;
         at_rest(standby.pid).await?;
         println!(
-            "after {what}, the next action succeeded in {paused:.1?}; peak MiB of the leader {leading:.1}, of the standby \
-             {standing_by:.1}; requests {:?}",
+            "after {what}, the next action succeeded in {paused:.1?}; MiB of the leader and of the standby: at their \
+             peaks {peaks:.1?}, their own at rest {own:.1?}; requests {:?}",
             audit.requests(OURS, None)?.counts
         );
         leader = standby;

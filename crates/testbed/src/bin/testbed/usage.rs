@@ -17,11 +17,20 @@ pub fn cpu(process: u32) -> Result<Duration> {
 
 /// The most that it has had resident, in MiB.
 pub fn peak_memory(process: u32) -> Result<f64> {
+    memory(process, "VmHWM:")
+}
+
+/// What it has resident now, in MiB, without the program's pages. Replicas share those, and the kernel may take idle ones back.
+pub fn own_memory(process: u32) -> Result<f64> {
+    memory(process, "RssAnon:")
+}
+
+fn memory(process: u32, field: &'static str) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{process}/status"))?;
     let line = status
         .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))
-        .context("no VmHWM")?;
+        .find_map(|line| line.strip_prefix(field))
+        .context(field)?;
     Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
 }
 
