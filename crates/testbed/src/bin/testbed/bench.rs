@@ -14,6 +14,7 @@ use crate::{
     arrays, builds,
     load::{Kind, Load},
     quotas, records, scale, speed, takeover, tenants,
+    usage::OwnMemory,
 };
 
 pub const OURS: &str = "taskaction-operator";
@@ -106,10 +107,11 @@ pub fn compare(what: &str, samples: [Vec<f64>; 2]) {
 
 async fn takeovers(cluster: &Cluster) -> Result<()> {
     let leader = leading(replica(cluster).await?).await?;
+    let memory = OwnMemory::watch(leader.pid);
     println!();
     takeover::run(
         cluster,
-        leader,
+        (leader, memory),
         &mut Load::new(cluster, Kind::Action).await?,
         TAKEOVERS,
     )

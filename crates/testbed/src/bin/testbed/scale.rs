@@ -24,7 +24,7 @@ use crate::{
     bench::{OURS, leading, replica},
     load::{Kind, Load},
     takeover,
-    usage::{at_rest, cpu, peak_memory},
+    usage::{OwnMemory, at_rest, cpu, peak_memory},
 };
 
 /// Starts `total` actions that keep running, in ten steps. Then it leaves them alone, has a standby take over,
@@ -32,6 +32,7 @@ use crate::{
 pub async fn running(cluster: &Cluster, total: u32) -> Result<()> {
     let operator = leading(replica(cluster).await?).await?;
     let mut load = Load::new(cluster, Kind::Action).await?;
+    let own_memory = OwnMemory::watch(operator.pid);
     let empty = peak_memory(operator.pid)?;
     let step = total / 10;
     let processes = [
@@ -64,7 +65,7 @@ pub async fn running(cluster: &Cluster, total: u32) -> Result<()> {
         "requests in {quiet:?} without change, but for watches and the lease: {:?}",
         audit.requests(OURS, None)?.counts
     );
-    let mut operator = takeover::run(cluster, operator, &mut load, 1).await?;
+    let mut operator = takeover::run(cluster, (operator, own_memory), &mut load, 1).await?;
     drop(load);
     operator.stop(Signal::TERM).await?;
     restart_and_relist(cluster).await

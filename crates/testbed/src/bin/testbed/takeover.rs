@@ -13,23 +13,24 @@ use crate::{
     audit::Audit,
     bench::{OURS, replica},
     load::Load,
-    usage::{at_rest, own_memory, peak_memory},
+    usage::{OwnMemory, at_rest},
 };
 
 /// Each round starts a standby, ends the leader, and at once submits an action beside those of `load`. Returns the last leader.
 pub async fn run(
     cluster: &Cluster,
-    mut leader: Operator,
+    (mut leader, mut leaders_memory): (Operator, OwnMemory),
     load: &mut Load,
     rounds: usize,
 ) -> Result<Operator> {
     for (what, how) in [("a clean stop", Signal::TERM), ("a kill", Signal::KILL)].repeat(rounds) {
         let standby = replica(cluster).await?;
+        let standbys_memory = OwnMemory::watch(standby.pid);
         at_rest(standby.pid).await?;
         // So that the rounds meet the Lease at different moments.
         sleep(Duration::from_millis(fastrand::u64(..2000))).await;
-        let peaks = [peak_memory(leader.pid)?, peak_memory(standby.pid)?];
-        let own = [own_memory(leader.pid)?, own_memory(standby.pid)?];
+        println!("the leader: {}", leaders_memory.describe()?);
+        println!("the standby: {}", standbys_memory.describe()?);
         let audit = Audit::from_now(cluster)?;
         let began = Instant::now();
         signal(leader.pid, how)?;
@@ -38,11 +39,10 @@ pub async fn run(
         leader.wait().await?;
         at_rest(standby.pid).await?;
         println!(
-            "after {what}, the next action succeeded in {paused:.1?}; MiB of the leader and of the standby: at their \
-             peaks {peaks:.1?}, their own at rest {own:.1?}; requests {:?}",
+            "after {what}, the next action succeeded in {paused:.1?}; requests {:?}",
             audit.requests(OURS, None)?.counts
         );
-        leader = standby;
+        (leader, leaders_memory) = (standby, standbys_memory);
     }
     Ok(leader)
 }

@@ -4,7 +4,10 @@ use std::{fs, time::Duration};
 
 use anyhow::{Context, Result};
 use taskaction_testbed::cluster::Cluster;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 pub fn cpu(process: u32) -> Result<Duration> {
     let mut nanoseconds = 0;
@@ -20,9 +23,33 @@ pub fn peak_memory(process: u32) -> Result<f64> {
     memory(process, "VmHWM:")
 }
 
-/// What it has resident now, in MiB, without the program's pages. Replicas share those, and the kernel may take idle ones back.
-pub fn own_memory(process: u32) -> Result<f64> {
-    memory(process, "RssAnon:")
+/// What a process has resident, without the program's pages. Replicas share those, and the kernel may take idle ones back.
+pub struct OwnMemory {
+    process: u32,
+    peak: watch::Receiver<f64>,
+}
+
+impl OwnMemory {
+    /// The kernel keeps no peak of it, so it is sampled from now on.
+    pub fn watch(process: u32) -> Self {
+        let (highest, peak) = watch::channel(0.0_f64);
+        tokio::spawn(async move {
+            while let Ok(now) = memory(process, "RssAnon:") {
+                highest.send_modify(|peak| *peak = peak.max(now));
+                sleep(Duration::from_millis(100)).await;
+            }
+        });
+        Self { process, peak }
+    }
+
+    pub fn describe(&self) -> Result<String> {
+        Ok(format!(
+            "own memory {:.1} MiB at its peak and {:.1} now, peak resident {:.1}",
+            *self.peak.borrow(),
+            memory(self.process, "RssAnon:")?,
+            peak_memory(self.process)?
+        ))
+    }
 }
 
 fn memory(process: u32, field: &'static str) -> Result<f64> {
