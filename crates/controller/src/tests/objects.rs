@@ -1,9 +1,12 @@
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use taskaction_testbed::{
     proxy::Fault,
     spec::{Edit, as_job, shell},
     wait::now,
 };
+use tokio::time::sleep;
 
 use super::rig::Rig;
 
@@ -124,4 +127,34 @@ async fn a_jobs_pod_that_vanished_from_a_silent_node_is_no_success_even_without_
     rig.api.apply("jobs", "a-0", &json!({"status": status}));
     rig.restart();
     rig.until(|status| status.relaunches == 1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_that_has_succeeded_behind_a_late_watch_is_not_stopped() {
+    for is_job in [false, true] {
+        let spec = shell("true");
+        // A Job that has Kueue's label is stopped for a suspension, and not suspended in place.
+        let job = as_job(spec.clone()).with(
+            "resource.manifest.metadata",
+            json!({"labels": {"kueue.x-k8s.io/queue-name": "team"}}),
+        );
+        let rig = Rig::running(if is_job { &job } else { &spec });
+        rig.reaches("Queued").await;
+        // The action's own watch is as late as the others, so the edit comes first.
+        rig.api.set_watch_delay(Duration::from_secs(5));
+        rig.edit(&json!({"suspend": true}));
+        sleep(Duration::from_secs(4)).await;
+        if is_job {
+            let status = json!({"succeeded": 1, "conditions": [{"type": "Complete", "status": "True"}]});
+            rig.api.apply("jobs", "a-0", &json!({"status": status}));
+        } else {
+            rig.set_pod("a-0", Some(0)).await;
+        }
+        rig.reaches("Completed").await;
+        let requests = rig.api.take_requests();
+        assert!(
+            requests.iter().all(|it| !it.starts_with("DELETE")),
+            "{requests:?}"
+        );
+    }
 }

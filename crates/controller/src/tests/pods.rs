@@ -104,8 +104,8 @@ async fn a_stop_that_is_refused_or_has_no_effect_becomes_a_delete() {
             .await
             .unwrap();
         assert_eq!(
-            rig.api.take_requests()[..2],
-            ["PUT taskactions/status", "PATCH pods"]
+            rig.api.take_requests()[..3],
+            ["PUT taskactions/status", "GET pods", "PATCH pods"]
         );
     }
 }

@@ -27,6 +27,8 @@ const TICKS_TO_END: usize = 1200;
 const LIMITS: [(&str, usize); 2] = [("one", 1), ("two", 2)];
 
 const PARALLELISM: usize = 2;
+/// In each, an array's child is deleted while the leader has yet to see the array, the child's Pod, or that Pod's success.
+const SEEDS_OF_RARE_CASES: [u64; 4] = [253_402_781, 910_647_204, 58_925_149, 308_861_661];
 
 /// How bad one run is. A milder one can be held to more promises.
 #[derive(Clone, Copy)]
@@ -236,9 +238,7 @@ fn run(seed: u64) -> (String, Result<(), String>) {
 fn the_promises_hold_and_everything_ends_once_the_faults_stop() {
     let chosen =
         std::env::var("SEEDS").map(|all| all.split_whitespace().map(|it| it.parse().unwrap()).collect());
-    // In the last three, a new leader meets an array's deleted child before it has seen the array, or the child's Pod.
-    let seeds: Vec<u64> =
-        chosen.unwrap_or_else(|_| (0..9).chain([253_402_781, 910_647_204, 58_925_149]).collect());
+    let seeds: Vec<u64> = chosen.unwrap_or_else(|_| (0..8).chain(SEEDS_OF_RARE_CASES).collect());
     let failure = |seed| {
         let (timeline, kept) = run(seed);
         let broken = kept.err()?;

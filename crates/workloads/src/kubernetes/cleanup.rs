@@ -177,10 +177,13 @@ fn patience_ends(entry: &Entry) -> Option<Instant> {
 
 /// Takes the next step to stop a workload. If the gentle way is refused, it is deleted at once.
 pub async fn stop(drivers: &Drivers, driver: &Driver, workload: &Workload) -> Result<(), Fault> {
-    let Some(found) = driver.cache.get(&workload.key) else {
+    // The watch may be late, and a request to stop work that has just ended would make that end look like our doing.
+    store(driver, workload, driver.objects.get(&workload.key).await)?;
+    let current = driver.cache.get(&workload.key).map(|found| found.value);
+    let Some(entry) = current.filter(|entry| entry.ownership.uid == workload.uid) else {
         return Ok(());
     };
-    let progress = progress(drivers, &workload.key, &found.value);
+    let progress = progress(drivers, &workload.key, &entry);
     if !progress.needs_request() {
         return Ok(());
     }
@@ -214,7 +217,7 @@ pub async fn stop(drivers: &Drivers, driver: &Driver, workload: &Workload) -> Re
         }
     }
     delete(driver, workload).await?;
-    if found.value.as_pod().is_some() {
+    if entry.as_pod().is_some() {
         return Ok(());
     }
     patch(driver, workload, vec![annotation(STOPPING_ANNOTATION, "true")]).await
@@ -306,7 +309,7 @@ pub async fn release(driver: &Driver, workload: &Workload) -> Result<(), Fault> 
     released
 }
 
-/// Puts the response to a write into the cache.
+/// Puts the response to a request into the cache.
 fn store(
     driver: &Driver,
     workload: &Workload,
