@@ -43,10 +43,25 @@ pub struct FakeApi {
 /// Objects are keyed by resource and name: the tests use one namespace.
 #[derive(Default)]
 struct Store {
-    objects: BTreeMap<(String, String), Value>,
-    /// Every change: the resource, and the object before and after. Its index gives the resource version.
-    history: Vec<(String, Option<Value>, Option<Value>)>,
-    changed_at: Vec<Instant>,
+    objects: BTreeMap<(String, String), Arc<Value>>,
+    /// A change's index gives its resource version.
+    history: Vec<Change>,
+}
+
+/// Every watch takes a copy of every change, so the objects are shared.
+#[derive(Clone)]
+pub struct Change {
+    pub resource: String,
+    pub before: Option<Arc<Value>>,
+    pub after: Option<Arc<Value>>,
+    at: Instant,
+}
+
+impl Change {
+    /// The object after the change or, if that has removed it, before.
+    pub fn object(&self) -> Option<&Value> {
+        self.after.as_deref().or(self.before.as_deref())
+    }
 }
 
 impl FakeApi {
@@ -98,11 +113,10 @@ impl FakeApi {
             .lock()
             .objects
             .get(&(resource.to_owned(), name.to_owned()))
-            .cloned()
-            .unwrap_or_default()
+            .map_or(Value::Null, |object| Value::clone(object))
     }
 
-    pub fn list(&self, resource: &str) -> Vec<Value> {
+    pub fn list(&self, resource: &str) -> Vec<Arc<Value>> {
         let store = self.store.lock();
         store
             .objects
@@ -112,8 +126,8 @@ impl FakeApi {
             .collect()
     }
 
-    /// Every change so far, in order: the resource, and the object before and after.
-    pub fn history(&self) -> Vec<(String, Option<Value>, Option<Value>)> {
+    /// Every change so far, in order.
+    pub fn history(&self) -> Vec<Change> {
         self.store.lock().history.clone()
     }
 
@@ -155,12 +169,17 @@ impl FakeApi {
             object.take_if(|it| {
                 it["metadata"]["deletionTimestamp"].is_string() && it["metadata"]["finalizers"][0].is_null()
             });
-            let before = match &object {
+            let after = object.map(Arc::new);
+            let before = match &after {
                 Some(object) => store.objects.insert(key, object.clone()),
                 None => store.objects.remove(&key),
             };
-            store.history.push((resource.to_owned(), before, object));
-            store.changed_at.push(Instant::now());
+            store.history.push(Change {
+                resource: resource.to_owned(),
+                before,
+                after,
+                at: Instant::now(),
+            });
         }
         self.changed.notify_waiters();
         response
@@ -273,14 +292,7 @@ impl FakeApi {
         let changes = stream::unfold((self.clone(), from), |(api, index)| async move {
             loop {
                 let changed = api.changed.clone().notified_owned();
-                let change = {
-                    let store = api.store.lock();
-                    store
-                        .history
-                        .get(index)
-                        .cloned()
-                        .zip(store.changed_at.get(index).copied())
-                };
+                let change = api.store.lock().history.get(index).cloned();
                 match change {
                     Some(change) => return Some(((index + 1, change), (api, index + 1))),
                     None => changed.await,
@@ -288,16 +300,21 @@ impl FakeApi {
             }
         });
         let changes = changes.take_until(sleep(timeout));
-        let events = changes.flat_map(move |(version, ((of, before, after), time))| {
-            let selected =
-                |object: Option<Value>| object.filter(|it| of == resource && selects(&selector, it));
-            let event = selected(after)
+        let events = changes.flat_map(move |(version, change)| {
+            let selected = |object: Option<Arc<Value>>| {
+                object.filter(|it| change.resource == resource && selects(&selector, it))
+            };
+            let event = selected(change.after)
                 .map(|it| ("MODIFIED", it))
-                .or(selected(before).map(|it| ("DELETED", it)));
-            stream::iter(event.map(|(kind, mut object)| {
+                .or(selected(change.before).map(|it| ("DELETED", it)));
+            stream::iter(event.map(|(kind, object)| {
+                let mut object = Arc::unwrap_or_clone(object);
                 object["metadata"]["resourceVersion"] = version.to_string().into();
                 // A client reads the object without buffering it only if the type comes first.
-                (time, format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n"))
+                (
+                    change.at,
+                    format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n"),
+                )
             }))
         });
         let delay = self.watch_delay.clone();

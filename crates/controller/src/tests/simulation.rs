@@ -4,7 +4,7 @@
 mod promises;
 mod world;
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, thread, time::Duration};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -230,7 +230,7 @@ fn run(seed: u64) -> (String, Result<(), String>) {
             .unwrap()
             .block_on(simulate(seed))
     };
-    std::thread::spawn(on_a_paused_clock).join().unwrap()
+    thread::spawn(on_a_paused_clock).join().unwrap()
 }
 
 /// `SEEDS="7 8"` takes the place of the fixed seeds.
@@ -245,7 +245,15 @@ fn the_promises_hold_and_everything_ends_once_the_faults_stop() {
         eprintln!("seed {seed}:\n{timeline}");
         Some(format!("make simulate SEEDS={seed}: {broken}"))
     };
-    let failures: Vec<_> = seeds.into_iter().filter_map(failure).collect();
+    let share = seeds
+        .len()
+        .div_ceil(thread::available_parallelism().unwrap().get());
+    let failures: Vec<_> = thread::scope(|scope| {
+        let start =
+            |seeds: Vec<u64>| scope.spawn(move || seeds.into_iter().filter_map(failure).collect::<Vec<_>>());
+        let threads: Vec<_> = seeds.chunks(share).map(<[_]>::to_vec).map(start).collect();
+        threads.into_iter().flat_map(|it| it.join().unwrap()).collect()
+    });
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 

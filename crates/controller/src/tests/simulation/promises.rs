@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use taskaction_api::TaskActionStatus;
 use taskaction_items::Indexes;
-use taskaction_testbed::fake_api::FakeApi;
+use taskaction_testbed::fake_api::{Change, FakeApi};
 use taskaction_workloads::ownership::ACTION_UID_LABEL;
 
 use super::{
@@ -40,8 +40,14 @@ pub fn held_throughout(api: &FakeApi, trouble: Trouble) -> Result<(), String> {
     let mut running: BTreeMap<&str, &Value> = BTreeMap::new();
     let mut have_succeeded = BTreeSet::new();
     let mut have_a_job = BTreeSet::new();
-    for (version, (resource, before, after)) in (1..).zip(&history) {
-        let Some(object) = after.as_ref().or(before.as_ref()) else {
+    for (version, change) in (1..).zip(&history) {
+        let Change {
+            resource,
+            before,
+            after,
+            ..
+        } = change;
+        let Some(object) = change.object() else {
             continue;
         };
         let (name, uid) = (text(object, "/metadata/name"), text(object, "/metadata/uid"));
@@ -49,7 +55,7 @@ pub fn held_throughout(api: &FakeApi, trouble: Trouble) -> Result<(), String> {
         if resource == "taskactions" {
             let end = end_of(object);
             if before
-                .as_ref()
+                .as_deref()
                 .and_then(end_of)
                 .is_some_and(|earlier| Some(earlier) != end)
             {
@@ -107,8 +113,14 @@ pub fn held_for_items(api: &FakeApi) -> Result<(), String> {
     let mut items = BTreeMap::new();
     let mut running = BTreeMap::new();
     let mut have_succeeded = BTreeSet::new();
-    for (version, (resource, before, after)) in (1..).zip(&history) {
-        let Some(object) = after.as_ref().or(before.as_ref()) else {
+    for (version, change) in (1..).zip(&history) {
+        let Change {
+            resource,
+            before,
+            after,
+            ..
+        } = change;
+        let Some(object) = change.object() else {
             continue;
         };
         let uid = text(object, "/metadata/uid");
@@ -162,7 +174,7 @@ pub fn everything_has_ended(api: &FakeApi) -> Result<(), String> {
         [api.list("pods"), api.list(JOBS)]
             .concat()
             .into_iter()
-            .find(is_left)
+            .find(|work| is_left(work))
     });
     left.map_or(Ok(()), |it| {
         Err(format!("this has not ended: {} {}", it["metadata"], it["status"]))
@@ -171,12 +183,10 @@ pub fn everything_has_ended(api: &FakeApi) -> Result<(), String> {
 
 /// One line for each change that the server saw.
 pub fn timeline(api: &FakeApi) -> String {
-    let line = |(version, (resource, before, after)): (usize, &(String, Option<Value>, Option<Value>))| {
+    let line = |(version, change): (usize, &Change)| {
+        let Change { resource, after, .. } = change;
         // An Event's name comes from the real clock.
-        let object = after
-            .as_ref()
-            .or(before.as_ref())
-            .filter(|_| resource != "events")?;
+        let object = change.object().filter(|_| resource != "events")?;
         let facts = [
             "/metadata/name",
             "/metadata/uid",

@@ -37,7 +37,7 @@ pub fn can_run(work: &Value) -> bool {
 }
 
 fn pods_in_use(api: &FakeApi) -> usize {
-    api.list("pods").into_iter().filter(can_run).count()
+    api.list("pods").iter().filter(|pod| can_run(pod)).count()
 }
 
 impl World {
@@ -107,7 +107,7 @@ impl World {
                 self.api.apply("pods", name, &change);
             }
         }
-        for job in self.api.list(JOBS).into_iter().filter(can_run) {
+        for job in self.api.list(JOBS).iter().filter(|job| can_run(job)) {
             if self.dice.lock().u8(..6) == 0 {
                 self.end_job(job["metadata"]["name"].as_str().unwrap(), "Succeeded");
             }
