@@ -164,8 +164,7 @@ impl Reconcile<'_> {
             if self.awaits_its_array {
                 return self.wake_in(LIST_RECHECK);
             }
-            self.snapshot.now = now();
-            self.snapshot.uptime = self.reconciler.term.lock().began.elapsed();
+            self.read_clocks();
             let Plan {
                 effects,
                 memory,
@@ -230,6 +229,11 @@ impl Reconcile<'_> {
             term.lock().carried.insert(self.key.clone(), self.carried);
         }
         requeue
+    }
+
+    fn read_clocks(&mut self) {
+        self.snapshot.now = now();
+        self.snapshot.uptime = self.reconciler.term.lock().began.elapsed();
     }
 
     fn wake_in(&mut self, pause: Duration) {

@@ -24,6 +24,7 @@ mod decide;
 mod failure;
 mod fault;
 mod health;
+mod late_create;
 mod limits;
 pub mod members;
 mod name;

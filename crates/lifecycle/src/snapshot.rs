@@ -5,7 +5,9 @@ use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp};
 
-use crate::{Action, Note, Observation, Policy, Stage, Workload, current_run, status};
+use crate::{
+    Action, Note, Observation, Policy, Stage, Workload, current_run, late_create::LateCreate, status,
+};
 
 /// The controller loads it once, and then only adds the replies to its own requests.
 #[derive(Clone, Default)]
@@ -54,8 +56,7 @@ pub struct Memory {
     pub draft: Option<Box<Draft>>,
     /// This process wrote the status that announces the next create, and has not sent that create yet.
     pub(crate) is_first_create: bool,
-    /// The uptime at which a create last got no answer. Zero stands for one that a former leader may have sent.
-    pub(crate) unanswered_at: Duration,
+    pub(crate) late_create: Option<Box<LateCreate>>,
     /// The record with a job's handle, until status has it. Without it the job is lost to us.
     pub(crate) unstored_record: Option<Box<AttemptRecord>>,
 }
@@ -113,7 +114,6 @@ impl Snapshot {
         if self.progress.is_none() {
             self.memory.draft = None;
             self.memory.is_first_create = false;
-            self.memory.unanswered_at = Duration::ZERO;
         }
     }
 

@@ -152,7 +152,8 @@ impl Machine<'_> {
                 self.absent();
             }
             Observation::Unreadable(fault)
-                if self.run.stage == Stage::Unlaunched && fault.cause == Cause::Throttled =>
+                if self.run.stage == Stage::Unlaunched
+                    && matches!(fault.cause, Cause::Throttled | Cause::PreviousWorkload) =>
             {
                 is_unreachable = self.action.is_an_aborted_child();
                 if self.pause_is_over() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use taskaction_cluster::Key;
 use taskaction_lifecycle::admission::{Claims, Slot, claims};
 
-use super::{CarryOver, Reconcile, Reconciler, now};
+use super::{CarryOver, Reconcile, Reconciler};
 
 /// No event says that work has been out of sight for long enough, or that it is not among what is listed again.
 const UNSEEN_WORK_RECHECK: Duration = Duration::from_secs(10);
@@ -51,7 +51,8 @@ impl Reconcile<'_> {
     }
 
     fn claims(&mut self) -> Claims {
-        self.snapshot.now = now();
+        self.read_clocks();
+        self.snapshot.follow_late_create();
         let is_watched = |target: &str| self.handlers.is_current(target, &self.key.namespace);
         claims(&self.snapshot, &self.handlers.live_work(self.key), is_watched)
     }

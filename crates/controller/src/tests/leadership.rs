@@ -1,15 +1,16 @@
 //! A standby that takes over.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use taskaction_testbed::{
     fake_api::FakeApi,
     proxy::Fault,
     spec::{Edit, as_job, manifest, shell},
-    wait::until,
+    wait::{now, until},
 };
-use tokio::time::sleep;
+use taskaction_workloads::ownership::ACTION_UID_LABEL;
+use tokio::time::{Instant, sleep};
 
 use super::{replica::Replica, rig::Rig};
 
@@ -77,6 +78,94 @@ async fn a_create_that_outlives_the_lease_keeps_the_next_leader_on_its_target() 
         (rig.api.list("pods").len(), rig.status().target.as_deref()),
         (1, Some("east"))
     );
+}
+
+/// Has a webhook hold the create of `a`'s Pod for 28 s, with its sender gone, and refuse every repeat.
+async fn with_a_held_create(spec: &Value) -> (Rig, Replica) {
+    let (mut rig, connection, standby) = with_a_standby().await;
+    rig.api
+        .fail_once("POST pods", Fault::Slow(Duration::from_secs(28)));
+    let has_arrived = Instant::now() + Duration::from_secs(28);
+    connection.fail_while(move |request, pod| {
+        let is_a_repeat = pod["metadata"]["name"] != "b-0" && Instant::now() < has_arrived;
+        if request == "POST pods" && is_a_repeat {
+            Fault::Refuse(429)
+        } else {
+            Fault::None
+        }
+    });
+    rig.api.apply("taskactions", "a", &manifest("a", spec));
+    sleep(Duration::from_secs(1)).await;
+    rig.replica = None;
+    until("it leads", || standby.is_leading()).await.unwrap();
+    sleep(Duration::from_secs(1)).await;
+    (rig, standby)
+}
+
+/// The name and the action of each Pod, in the order of their creation.
+fn created_pods(api: &FakeApi) -> Vec<(Value, Value)> {
+    let changes = api.history().into_iter();
+    let creates = changes.filter(|change| change.resource == "pods" && change.before.is_none());
+    let describe = |pod: Arc<Value>| {
+        let metadata = &pod["metadata"];
+        (
+            metadata["name"].clone(),
+            metadata["labels"][ACTION_UID_LABEL].clone(),
+        )
+    };
+    creates.filter_map(|change| change.after).map(describe).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_create_that_outlives_the_lease_keeps_its_slot_whatever_becomes_of_its_action() {
+    let spec = shell("true").with("concurrency", json!({"key": "one", "limit": 1}));
+    for change in [
+        json!({"spec": {"abort": true}}),
+        json!({"spec": {"suspend": true}}),
+        json!({"spec": {"concurrency": {"key": "other"}}}),
+        json!({"metadata": {"deletionTimestamp": now()}}),
+    ] {
+        let (rig, _standby) = with_a_held_create(&spec).await;
+        rig.api.apply("taskactions", "a", &change);
+        rig.api.apply("taskactions", "b", &manifest("b", &spec));
+        until("a Pod is created", || !created_pods(&rig.api).is_empty())
+            .await
+            .unwrap();
+        assert_eq!(created_pods(&rig.api)[0].0, "a-0", "{change}");
+        if rig.api.get("pods", "a-0").is_object() {
+            rig.set_pod("a-0", Some(0)).await;
+        }
+        rig.object("pods", "b-0", |_| true).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_child_is_not_replaced_while_its_create_may_take_effect() {
+    let (rig, _standby) = with_a_held_create(&shell("true").with("array", json!({"count": 1}))).await;
+    let children = || {
+        let mut actions = rig.api.list("taskactions");
+        actions.retain(|it| it["spec"]["arrayPart"].is_object());
+        actions
+    };
+    let first = children().remove(0);
+    let name = first["metadata"]["name"].as_str().unwrap();
+    rig.api.apply(
+        "taskactions",
+        name,
+        &json!({"metadata": {"deletionTimestamp": now()}}),
+    );
+    until("it is replaced", || {
+        children()
+            .iter()
+            .any(|it| it["metadata"]["uid"] != first["metadata"]["uid"])
+    })
+    .await
+    .unwrap();
+    let actions: Vec<_> = created_pods(&rig.api)
+        .into_iter()
+        .map(|(_, action)| action)
+        .collect();
+    assert_eq!(actions.first(), Some(&first["metadata"]["uid"]));
 }
 
 #[tokio::test(start_paused = true)]

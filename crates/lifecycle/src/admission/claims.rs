@@ -136,6 +136,15 @@ fn slot_claims(snapshot: &Snapshot, live_work: &[LiveWork], is_watched: impl Fn(
             .extend(key.map(|key| Slot::new(key, &work.action_uid)));
         claims.is_for_unseen_work |= work.unseen_for.is_some();
     }
+    if let Some(slot) = snapshot
+        .memory
+        .late_create
+        .as_ref()
+        .and_then(|create| create.slot.clone())
+    {
+        claims.held.insert(slot);
+        claims.is_for_unseen_work = true;
+    }
     let (Some(action), Some(status), Some(slot)) = (&snapshot.action, &snapshot.status, own) else {
         return claims;
     };

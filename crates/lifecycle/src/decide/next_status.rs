@@ -12,14 +12,12 @@ use crate::{
     Run, Snapshot, Stage, State, after, code, current_run,
     health::refresh_health,
     is_accepted,
+    late_create::{LONGEST_CREATE, LateCreate},
     transition::{Launch, Transition, transition},
 };
 
 /// How often an action that waits for its turn to launch asks whether its target still answers.
 const TARGET_RECHECK: Duration = Duration::from_secs(2);
-
-/// The API server gives up a create after 34 s, however long its webhooks take.
-const LONGEST_CREATE: Duration = Duration::from_secs(35);
 
 /// The next status, or the effect whose answer is needed to find it.
 pub fn find(
@@ -44,9 +42,6 @@ pub fn find(
     } else {
         return Err(Effect::AddFinalizers(missing).into());
     };
-    if memory.unanswered_at + LONGEST_CREATE <= snapshot.uptime || next.status.is_final() {
-        memory.unanswered_at = Duration::ZERO;
-    }
     refresh_health(&mut next.status, action.generation);
     Ok(next)
 }
@@ -85,6 +80,14 @@ fn follow_answers(
             Observation::Absent if from.creating.is_some() && !is_first_create => {
                 unconfirmed_create(&run, "the answer to its create was not stored")
             }
+            Observation::Absent
+                if let Some(create) = &memory.late_create
+                    && action.is_an_aborted_child() =>
+            {
+                let message = format!("{} may yet be created", run.name);
+                let time_left = create.until.saturating_sub(snapshot.uptime);
+                Observation::Unreadable(Fault::wait(Cause::PreviousWorkload, time_left, message))
+            }
             observation => observation,
         }
     };
@@ -97,7 +100,8 @@ fn follow_answers(
     );
 
     while let Some(launch) = next.launch {
-        let answer;
+        let mut answer;
+        let mut may_be_a_repeat = false;
         (now, answer) = if let Some(blocker) = &action.launch_blocker {
             (now, Observation::Refused(blocker.clone().with_nothing_created()))
         } else if launch == Launch::AfterWrite || (action.stores_handle && next.status.creating.is_none()) {
@@ -127,11 +131,11 @@ fn follow_answers(
                     ..run.record(time)
                 }));
             }
-            let answer = if action.targets.len() > 1 {
-                unless_still_on_its_way(answer, is_first_create, snapshot.uptime, memory)
-            } else {
-                answer
-            };
+            if matches!(&answer, Observation::Refused(fault) if fault.create_outcome == CreateOutcome::Unknown)
+            {
+                memory.late_create = Some(Box::new(LateCreate::unanswered(action, &run, snapshot.uptime)));
+            }
+            may_be_a_repeat = !is_first_create;
             (
                 time,
                 after_create(&run, answer, is_repeatable, is_first_create, memory),
@@ -150,6 +154,11 @@ fn follow_answers(
             };
             refusal
         };
+        let late_until = (memory.late_create.as_ref().map(|create| create.until))
+            .or(may_be_a_repeat.then_some(LONGEST_CREATE));
+        if let Some(until) = late_until.filter(|_| action.targets.len() > 1) {
+            answer = unless_still_on_its_way(answer, until.saturating_sub(snapshot.uptime));
+        }
         next = step(next, (now, answer));
         run = current_run(action, &next.status, &snapshot.policy, now);
         let has_next_target = next.status.target.is_none()
@@ -189,29 +198,19 @@ fn awaiting_turn(next: Transition, from: &TaskActionStatus, recheck_at: Option<T
     }
 }
 
-/// A live read cannot see a create that is still held up in admission. One that got no answer may be, and so may any
-/// that a former leader sent. Until that is impossible, a refusal is no reason to leave the target.
-fn unless_still_on_its_way(
-    answer: Observation,
-    is_first_create: bool,
-    uptime: Duration,
-    memory: &mut Memory,
-) -> Observation {
-    let time_left = (memory.unanswered_at + LONGEST_CREATE).saturating_sub(uptime);
-    let Observation::Refused(fault) = answer else {
-        return answer;
-    };
-    Observation::Refused(match fault.create_outcome {
-        CreateOutcome::Unknown => {
-            memory.unanswered_at = uptime;
-            fault
+/// While an earlier create may be [late](crate::late_create), a refusal is no reason to leave the target.
+fn unless_still_on_its_way(answer: Observation, time_left: Duration) -> Observation {
+    match answer {
+        Observation::Refused(fault)
+            if fault.create_outcome == CreateOutcome::NotCreated && !time_left.is_zero() =>
+        {
+            Observation::Refused(Fault {
+                create_outcome: CreateOutcome::Unknown,
+                ..Fault::wait(Cause::PreviousWorkload, time_left, fault.message)
+            })
         }
-        CreateOutcome::NotCreated if !is_first_create && !time_left.is_zero() => Fault {
-            create_outcome: CreateOutcome::Unknown,
-            ..Fault::wait(Cause::PreviousWorkload, time_left, fault.message)
-        },
-        _ => fault,
-    })
+        answer => answer,
+    }
 }
 
 /// The answer to a create, given what we know of earlier creates of the same workload.
