@@ -27,8 +27,9 @@ const TICKS_TO_END: usize = 1200;
 const LIMITS: [(&str, usize); 2] = [("one", 1), ("two", 2)];
 
 const PARALLELISM: usize = 2;
-/// In each, an array's child is deleted while the leader has yet to see the array, the child's Pod, or that Pod's success.
-const SEEDS_OF_RARE_CASES: [u64; 4] = [253_402_781, 910_647_204, 58_925_149, 308_861_661];
+/// In the first four, an array's child is deleted while the leader has yet to see the array, the child's Pod, or that Pod's
+/// success. In the last, an action gets another slot while a former leader's create is still held.
+const SEEDS_OF_RARE_CASES: [u64; 5] = [253_402_781, 910_647_204, 58_925_149, 308_861_661, 255];
 
 /// How bad one run is. A milder one can be held to more promises.
 #[derive(Clone, Copy)]
@@ -38,13 +39,36 @@ struct Trouble {
     has_errors: bool,
 }
 
+/// What a seed has much of. Some faults need a coincidence that an even mix would hardly ever bring.
+#[derive(Clone, Copy, PartialEq)]
+enum Theme {
+    Even,
+    /// More jobs are due than their service may be sent at once.
+    Jobs,
+    /// Pods run long, so the quota is mostly full, and actions are edited while they wait for it.
+    FullQuota,
+    /// One target's webhook denies some Pods and holds others for longer than a takeover lasts.
+    SlowWebhook,
+}
+
+impl Theme {
+    fn of(seed: u64) -> Self {
+        match seed % 8 {
+            2 => Self::Jobs,
+            3 | 6 => Self::FullQuota,
+            7 => Self::SlowWebhook,
+            _ => Self::Even,
+        }
+    }
+}
+
 fn any_concurrency(dice: &mut Rng) -> Value {
     let (key, limit) = LIMITS[dice.usize(..LIMITS.len())];
     json!({"key": key, "limit": limit})
 }
 
-fn any_spec(dice: &mut Rng) -> Value {
-    if dice.u8(..6) == 0 {
+fn any_spec(theme: Theme, dice: &mut Rng) -> Value {
+    if dice.u8(..6) < if theme == Theme::Jobs { 4 } else { 1 } {
         return json!({"sleep": "1s"});
     }
     let padding = "x".repeat(if dice.u8(..8) == 0 { 17_000 } else { 1 });
@@ -52,7 +76,7 @@ fn any_spec(dice: &mut Rng) -> Value {
         .with("priority", dice.i32(-1..3))
         .with("retries", dice.u8(..3))
         .with("suspend", dice.u8(..8) == 0);
-    if dice.u8(..4) > 0 {
+    if dice.u8(..4) > u8::from(theme != Theme::Even) {
         spec = spec.with("concurrency", any_concurrency(dice));
     }
     if dice.u8(..6) == 0 {
@@ -61,7 +85,7 @@ fn any_spec(dice: &mut Rng) -> Value {
             json!({"count": dice.u8(1..7), "parallelism": PARALLELISM}),
         );
     }
-    if dice.u8(..3) == 0 {
+    if dice.u8(..3) == 0 || theme == Theme::SlowWebhook {
         spec = spec.with("targets", ["east", "local"]);
     }
     spec
@@ -79,7 +103,7 @@ fn delete(api: &FakeApi, action: &Value) {
 }
 
 /// What a user does to an action, or creates it if there is none.
-fn meddle(api: &FakeApi, dice: &mut Rng) {
+fn meddle(World { api, theme, .. }: &World, dice: &mut Rng) {
     let children = api
         .list("taskactions")
         .into_iter()
@@ -90,11 +114,18 @@ fn meddle(api: &FakeApi, dice: &mut Rng) {
     {
         return delete(api, &child);
     }
-    let name = format!("task{}", dice.usize(..ACTIONS));
+    let mut name = format!("task{}", dice.usize(..ACTIONS));
+    if *theme == Theme::FullQuota && dice.bool() {
+        let mut waiters = api.list("taskactions");
+        waiters.retain(|it| it["status"]["waiting"]["cause"] == "Quota" && it["spec"]["arrayPart"].is_null());
+        if let Some(waiter) = dice.choice(waiters) {
+            waiter["metadata"]["name"].as_str().unwrap().clone_into(&mut name);
+        }
+    }
     let action = api.get("taskactions", &name);
     let spec = &action["spec"];
     let change = match dice.u8(..8) {
-        _ if action.is_null() => manifest(&name, &any_spec(dice)),
+        _ if action.is_null() => manifest(&name, &any_spec(*theme, dice)),
         0 | 1 if action["metadata"]["deletionTimestamp"].is_null() => {
             json!({"metadata": {"deletionTimestamp": now()}})
         }
@@ -175,7 +206,7 @@ async fn disturb(world: &Arc<World>, seats: &mut Vec<Seat>, trouble: Trouble, di
 async fn simulate(seed: u64) -> (String, Result<(), String>) {
     fastrand::seed(seed);
     let mut dice = Rng::with_seed(seed);
-    let world = Arc::new(World::new(dice.fork()));
+    let world = Arc::new(World::new(Theme::of(seed), dice.fork()));
     let api = &world.api;
     let trouble = Trouble {
         may_crash: dice.bool(),
@@ -183,12 +214,12 @@ async fn simulate(seed: u64) -> (String, Result<(), String>) {
     };
     let mut seats: Vec<_> = (0..2).map(|_| Seat::new(&world, trouble, &mut dice)).collect();
     for _ in 0..ACTIONS {
-        meddle(api, &mut dice);
+        meddle(&world, &mut dice);
     }
     for _ in 0..TICKS_WITH_FAULTS {
         disturb(&world, &mut seats, trouble, &mut dice).await;
         if dice.bool() {
-            meddle(api, &mut dice);
+            meddle(&world, &mut dice);
         }
         world.tick();
         sleep(TICK).await;
@@ -213,8 +244,13 @@ async fn simulate(seed: u64) -> (String, Result<(), String>) {
         world.tick();
         sleep(TICK).await;
     }
-    let kept = promises::held_throughout(api, trouble)
-        .and_then(|()| promises::held_for_items(api))
+    let mut history = api.history();
+    if world.theme == Theme::SlowWebhook {
+        history = promises::without_unforeseeable_pods(history);
+    }
+    let kept = promises::held_throughout(&history, trouble)
+        .and_then(|()| promises::held_for_items(&history))
+        .and_then(|()| promises::held_for_announcements(&history, trouble))
         .and_then(|()| promises::everything_has_ended(api));
     (promises::timeline(api), kept)
 }
@@ -238,7 +274,7 @@ fn run(seed: u64) -> (String, Result<(), String>) {
 fn the_promises_hold_and_everything_ends_once_the_faults_stop() {
     let chosen =
         std::env::var("SEEDS").map(|all| all.split_whitespace().map(|it| it.parse().unwrap()).collect());
-    let seeds: Vec<u64> = chosen.unwrap_or_else(|_| (0..8).chain(SEEDS_OF_RARE_CASES).collect());
+    let seeds: Vec<u64> = chosen.unwrap_or_else(|_| (0..16).chain(SEEDS_OF_RARE_CASES).collect());
     let failure = |seed| {
         let (timeline, kept) = run(seed);
         let broken = kept.err()?;

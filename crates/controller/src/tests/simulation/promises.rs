@@ -1,6 +1,9 @@
 //! The promises, checked from what the API server saw.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::Value;
 use taskaction_api::TaskActionStatus;
@@ -12,6 +15,9 @@ use super::{
     LIMITS, PARALLELISM, Trouble,
     world::{JOBS, can_run},
 };
+
+/// How many creates of one namespace a replica with a concurrency of 4 sends at once.
+const TURNS: usize = 3;
 
 fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object
@@ -35,12 +41,51 @@ fn end_of(action: &Value) -> Option<String> {
     status.is_final().then(|| status.reason().to_owned())
 }
 
-pub fn held_throughout(api: &FakeApi, trouble: Trouble) -> Result<(), String> {
-    let history = api.history();
+/// Hides that Pods run whose late create no leader could foresee. Of those, the only promise is that they end.
+///
+/// Such a Pod repeats one that has come and gone, or its action had let go of it before the present leader could have
+/// seen that action.
+pub fn without_unforeseeable_pods(mut history: Vec<Change>) -> Vec<Change> {
+    let (mut actions, mut at_the_takeover) = (BTreeMap::new(), BTreeMap::new());
+    let (mut created, mut unforeseeable) = (BTreeSet::new(), BTreeSet::new());
+    for change in &mut history {
+        let Some(object) = change.object() else {
+            continue;
+        };
+        let uid = text(object, "/metadata/uid").to_owned();
+        let holder = |lease: &Value| lease["spec"]["holderIdentity"].clone();
+        match (change.resource.as_str(), change.before.as_deref()) {
+            ("taskactions", _) => drop(actions.insert(uid, change.after.clone())),
+            ("leases", Some(before)) if holder(before) != holder(object) => at_the_takeover = actions.clone(),
+            ("pods", before) => {
+                let wants_it = |action: &Option<Arc<Value>>| {
+                    action.as_deref().is_some_and(|action| {
+                        end_of(action).is_none() && text(action, "/status/admittedUnder") == key_of(object)
+                    })
+                };
+                let action = action_of(object);
+                let name = (action.to_owned(), text(object, "/metadata/name").to_owned());
+                let is_a_repeat = before.is_none() && !created.insert(name);
+                let was_let_go = (at_the_takeover.get(action))
+                    .is_some_and(|then| !wants_it(then) || actions[action].is_none());
+                if is_a_repeat || (before.is_none() && was_let_go && !wants_it(&actions[action])) {
+                    unforeseeable.insert(uid.clone());
+                }
+                if unforeseeable.contains(&uid) && can_run(object) {
+                    (change.before, change.after) = (None, None);
+                }
+            }
+            _ => {}
+        }
+    }
+    history
+}
+
+pub fn held_throughout(history: &[Change], trouble: Trouble) -> Result<(), String> {
     let mut running: BTreeMap<&str, &Value> = BTreeMap::new();
     let mut have_succeeded = BTreeSet::new();
     let mut have_a_job = BTreeSet::new();
-    for (version, change) in (1..).zip(&history) {
+    for (version, change) in (1..).zip(history) {
         let Change {
             resource,
             before,
@@ -107,13 +152,12 @@ pub fn held_throughout(api: &FakeApi, trouble: Trouble) -> Result<(), String> {
 }
 
 /// No item runs beside itself or after its success, no array exceeds its parallelism, and none claims a false success.
-pub fn held_for_items(api: &FakeApi) -> Result<(), String> {
-    let history = api.history();
+pub fn held_for_items(history: &[Change]) -> Result<(), String> {
     // By the UID of each child: that of its array, and its index.
     let mut items = BTreeMap::new();
     let mut running = BTreeMap::new();
     let mut have_succeeded = BTreeSet::new();
-    for (version, change) in (1..).zip(&history) {
+    for (version, change) in (1..).zip(history) {
         let Change {
             resource,
             before,
@@ -160,6 +204,33 @@ pub fn held_for_items(api: &FakeApi) -> Result<(), String> {
             have_succeeded.insert(*item);
         } else if after.is_some() && can_run(object) {
             running.insert(uid, *item);
+        }
+    }
+    Ok(())
+}
+
+/// A job's create is announced only with a turn to send it. After a crash or an error, an announcement can outlast its turn.
+pub fn held_for_announcements(history: &[Change], trouble: Trouble) -> Result<(), String> {
+    if trouble.may_crash || trouble.has_errors {
+        return Ok(());
+    }
+    let (mut announced, mut sent) = (BTreeSet::new(), BTreeSet::new());
+    for (version, change) in (1..).zip(history) {
+        let Some(object) = change.object() else {
+            continue;
+        };
+        let uid = text(object, "/metadata/uid");
+        if change.resource == JOBS {
+            sent.insert(action_of(object));
+        } else if change.after.is_some() && object["status"]["creating"].is_string() {
+            announced.insert(uid);
+        } else {
+            announced.remove(uid);
+        }
+        if announced.difference(&sent).count() > TURNS {
+            return Err(format!(
+                "at version {version}, more creates are announced than have a turn"
+            ));
         }
     }
     Ok(())

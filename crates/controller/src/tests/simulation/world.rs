@@ -11,7 +11,7 @@ use taskaction_testbed::{fake_api::FakeApi, proxy::Fault, wait::now};
 use taskaction_workloads::ownership::ACTION_UID_LABEL;
 use tokio::time::sleep;
 
-use super::Trouble;
+use super::{Theme, Trouble};
 
 /// The resource under which the job service keeps its jobs, so that they are in the server's history.
 pub const JOBS: &str = "externaljobs";
@@ -20,9 +20,12 @@ const KUBELET: &str = "example.com/kubelet";
 const QUOTA: usize = 4;
 const QUOTA_REFUSAL: &str = r#"{"kind": "Status", "code": 403, "reason": "Forbidden", "message":
     "pods \"a\" is forbidden: exceeded quota: team, requested: pods=1, used: pods=4, limited: pods=4"}"#;
+const DENIAL: &str = r#"{"kind": "Status", "code": 403, "reason": "Forbidden", "message":
+    "admission webhook \"east.example.com\" denied the request: not now"}"#;
 
 pub struct World {
     pub api: FakeApi,
+    pub theme: Theme,
     dice: Mutex<Rng>,
     lists_to_fail: Arc<Mutex<u8>>,
 }
@@ -41,8 +44,9 @@ fn pods_in_use(api: &FakeApi) -> usize {
 }
 
 impl World {
-    pub fn new(dice: Rng) -> Self {
+    pub fn new(theme: Theme, dice: Rng) -> Self {
         Self {
+            theme,
             api: FakeApi::default(),
             dice: Mutex::new(dice),
             lists_to_fail: Arc::default(),
@@ -56,7 +60,9 @@ impl World {
             self.dice.lock().fork(),
             self.lists_to_fail.clone(),
         );
-        connection.fail_while(move |request, _| {
+        let has_a_webhook = self.theme == Theme::SlowWebhook && percent > 0 && percent < 100;
+        connection.fail_while(move |request, body| {
+            let is_for_east = body["metadata"]["labels"]["taskaction.flyte.org/target"] == "east";
             let mut lists_to_fail = lists_to_fail.lock();
             if matches!(request, "LIST pods" | "LIST taskactions") && *lists_to_fail > 0 && dice.bool() {
                 *lists_to_fail -= 1;
@@ -66,6 +72,16 @@ impl World {
                     code: 403,
                     body: QUOTA_REFUSAL,
                     retry_after: 0,
+                }
+            } else if request == "POST pods" && is_for_east && has_a_webhook {
+                if dice.bool() {
+                    Fault::Slow(Duration::from_secs(dice.u64(..30)))
+                } else {
+                    Fault::Gateway {
+                        code: 403,
+                        body: DENIAL,
+                        retry_after: 0,
+                    }
                 }
             } else if request.ends_with("leases") && percent < 100 {
                 // Only a partition costs the Lease, so that every other end of a leadership is a stop or a crash.
@@ -129,12 +145,17 @@ impl World {
             .as_array()
             .cloned()
             .unwrap_or_default();
+        let is_killed = pod["metadata"]["deletionTimestamp"].is_string();
+        let mean_ticks = if self.theme == Theme::FullQuota && !is_killed {
+            20
+        } else {
+            6
+        };
         let (phase, state) = if can_run(pod) && pod["status"]["phase"].is_null() {
             finalizers.push(KUBELET.into());
             ("Running", json!({"running": {"startedAt": now()}}))
-        } else if can_run(pod) && dice.u8(..6) == 0 {
+        } else if can_run(pod) && dice.u8(..mean_ticks) == 0 {
             finalizers.retain(|it| it != KUBELET);
-            let is_killed = pod["metadata"]["deletionTimestamp"].is_string();
             let code = if is_killed {
                 137
             } else {
