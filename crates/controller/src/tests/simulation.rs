@@ -27,9 +27,18 @@ const TICKS_TO_END: usize = 1200;
 const LIMITS: [(&str, usize); 2] = [("one", 1), ("two", 2)];
 
 const PARALLELISM: usize = 2;
-/// In the first four, an array's child is deleted while the leader has yet to see the array, the child's Pod, or that Pod's
-/// success. In the last, an action gets another slot while a former leader's create is still held.
-const SEEDS_OF_RARE_CASES: [u64; 5] = [253_402_781, 910_647_204, 58_925_149, 308_861_661, 255];
+/// Each meets a case that few seeds do.
+const SEEDS_OF_RARE_CASES: [u64; 9] = [
+    17,          // An action that has a slot is given another key.
+    22,          // An action is created again while its Pod terminates.
+    26,          // A 429 hides whether a launch may go on.
+    63,          // An action is aborted while its create is held.
+    255,         // An action gets another slot while a former leader's create is held.
+    253_402_781, // In these three, a new leader meets a deleted child before its array or its Pod.
+    910_647_204,
+    58_925_149,
+    308_861_661, // A deleted child's Pod succeeds behind a late watch.
+];
 
 /// How bad one run is. A milder one can be held to more promises.
 #[derive(Clone, Copy)]
