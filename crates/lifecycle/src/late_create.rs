@@ -6,10 +6,13 @@
 
 use std::time::Duration;
 
-use crate::{Action, Run, Snapshot, Stage, admission::Slot, after, current_run};
+use crate::{
+    Action, Cause, CreateOutcome, Fault, Memory, Observation, Run, Snapshot, Stage, admission::Slot, after,
+    current_run,
+};
 
 /// The API server gives up a create after 34 s, however long its webhooks take.
-pub(crate) const LONGEST_CREATE: Duration = Duration::from_secs(35);
+const LONGEST_CREATE: Duration = Duration::from_secs(35);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct LateCreate {
@@ -17,18 +20,10 @@ pub(crate) struct LateCreate {
     /// The slot that it was sent under. The action may have given that up since, or be gone.
     pub slot: Option<Slot>,
     /// The uptime from which it can no longer take effect.
-    pub until: Duration,
+    until: Duration,
 }
 
 impl LateCreate {
-    pub fn unanswered(action: &Action, run: &Run, uptime: Duration) -> Self {
-        Self {
-            workload: run.name.clone(),
-            slot: Slot::of(action),
-            until: uptime + LONGEST_CREATE,
-        }
-    }
-
     /// One that a former leader may have sent, if a slot or an array depends on it.
     fn of_a_former_leader(snapshot: &Snapshot) -> Option<Self> {
         if snapshot.uptime >= LONGEST_CREATE || snapshot.memory.is_first_create {
@@ -49,6 +44,63 @@ impl LateCreate {
             slot,
             until: LONGEST_CREATE,
         })
+    }
+}
+
+impl Memory {
+    pub(crate) fn note_if_unanswered(
+        &mut self,
+        (action, run): (&Action, &Run),
+        answer: &Observation,
+        uptime: Duration,
+    ) {
+        if matches!(answer, Observation::Refused(fault) if fault.create_outcome == CreateOutcome::Unknown) {
+            self.late_create = Some(Box::new(LateCreate {
+                workload: run.name.clone(),
+                slot: Slot::of(action),
+                until: uptime + LONGEST_CREATE,
+            }));
+        }
+    }
+
+    /// What it means that a read has found no workload.
+    pub(crate) fn absence(&self, uptime: Duration) -> Observation {
+        self.late_create.as_ref().map_or(Observation::Absent, |create| {
+            let message = format!("{} may yet be created", create.workload);
+            Observation::Unreadable(Fault::wait(
+                Cause::PreviousWorkload,
+                create.until.saturating_sub(uptime),
+                message,
+            ))
+        })
+    }
+
+    /// Turns a refusal into a wait on the same target, for as long as an earlier create may take effect there.
+    pub(crate) fn keeping_the_target(
+        &self,
+        answer: Observation,
+        may_be_a_repeat: bool,
+        uptime: Duration,
+    ) -> Observation {
+        let until = self.late_create.as_ref().map(|create| create.until);
+        let until = until
+            .or(may_be_a_repeat.then_some(LONGEST_CREATE))
+            .unwrap_or_default();
+        match answer {
+            Observation::Refused(fault)
+                if fault.create_outcome == CreateOutcome::NotCreated && uptime < until =>
+            {
+                Observation::Refused(Fault {
+                    create_outcome: CreateOutcome::Unknown,
+                    ..Fault::wait(
+                        Cause::PreviousWorkload,
+                        until.saturating_sub(uptime),
+                        fault.message,
+                    )
+                })
+            }
+            answer => answer,
+        }
     }
 }
 

@@ -8,11 +8,10 @@ use taskaction_api::{AttemptRecord, TaskActionStatus, Timestamp};
 
 use super::finalizers;
 use crate::{
-    Action, Cause, CreateOutcome, Effect, Failure, Fault, Memory, Observation, Progress, Question, Report,
-    Run, Snapshot, Stage, State, after, code, current_run,
+    Action, Cause, CreateOutcome, Effect, Failure, Memory, Observation, Progress, Question, Report, Run,
+    Snapshot, Stage, State, after, code, current_run,
     health::refresh_health,
     is_accepted,
-    late_create::{LONGEST_CREATE, LateCreate},
     transition::{Launch, Transition, transition},
 };
 
@@ -33,10 +32,7 @@ pub fn find(
     );
     let mut next = if progress.from.is_final() {
         // An end that waits for the sinks stands, whatever happens meanwhile.
-        Transition {
-            status: progress.from.clone(),
-            ..Transition::default()
-        }
+        unchanged(&progress.from)
     } else if missing.is_empty() {
         follow_answers(snapshot, action, progress, memory)?
     } else {
@@ -80,24 +76,11 @@ fn follow_answers(
             Observation::Absent if from.creating.is_some() && !is_first_create => {
                 unconfirmed_create(&run, "the answer to its create was not stored")
             }
-            Observation::Absent
-                if let Some(create) = &memory.late_create
-                    && action.is_an_aborted_child() =>
-            {
-                let message = format!("{} may yet be created", run.name);
-                let time_left = create.until.saturating_sub(snapshot.uptime);
-                Observation::Unreadable(Fault::wait(Cause::PreviousWorkload, time_left, message))
-            }
+            Observation::Absent if action.is_an_aborted_child() => memory.absence(snapshot.uptime),
             observation => observation,
         }
     };
-    let mut next = step(
-        Transition {
-            status: from.clone(),
-            ..Transition::default()
-        },
-        (now, observation),
-    );
+    let mut next = step(unchanged(from), (now, observation));
 
     while let Some(launch) = next.launch {
         let mut answer;
@@ -131,10 +114,7 @@ fn follow_answers(
                     ..run.record(time)
                 }));
             }
-            if matches!(&answer, Observation::Refused(fault) if fault.create_outcome == CreateOutcome::Unknown)
-            {
-                memory.late_create = Some(Box::new(LateCreate::unanswered(action, &run, snapshot.uptime)));
-            }
+            memory.note_if_unanswered((action, &run), &answer, snapshot.uptime);
             may_be_a_repeat = !is_first_create;
             (
                 time,
@@ -154,10 +134,8 @@ fn follow_answers(
             };
             refusal
         };
-        let late_until = (memory.late_create.as_ref().map(|create| create.until))
-            .or(may_be_a_repeat.then_some(LONGEST_CREATE));
-        if let Some(until) = late_until.filter(|_| action.targets.len() > 1) {
-            answer = unless_still_on_its_way(answer, until.saturating_sub(snapshot.uptime));
+        if action.targets.len() > 1 {
+            answer = memory.keeping_the_target(answer, may_be_a_repeat, snapshot.uptime);
         }
         next = step(next, (now, answer));
         run = current_run(action, &next.status, &snapshot.policy, now);
@@ -170,6 +148,13 @@ fn follow_answers(
         next = step(next, (now, Observation::Absent));
     }
     Ok(next)
+}
+
+fn unchanged(status: &TaskActionStatus) -> Transition {
+    Transition {
+        status: status.clone(),
+        ..Transition::default()
+    }
 }
 
 /// Cleanup cancels a job outside Kubernetes, and removes its handle from status once that has worked.
@@ -195,21 +180,6 @@ fn awaiting_turn(next: Transition, from: &TaskActionStatus, recheck_at: Option<T
         status,
         wake_at: next.wake_at.into_iter().chain(recheck_at).min(),
         ..next
-    }
-}
-
-/// While an earlier create may be [late](crate::late_create), a refusal is no reason to leave the target.
-fn unless_still_on_its_way(answer: Observation, time_left: Duration) -> Observation {
-    match answer {
-        Observation::Refused(fault)
-            if fault.create_outcome == CreateOutcome::NotCreated && !time_left.is_zero() =>
-        {
-            Observation::Refused(Fault {
-                create_outcome: CreateOutcome::Unknown,
-                ..Fault::wait(Cause::PreviousWorkload, time_left, fault.message)
-            })
-        }
-        answer => answer,
     }
 }
 
