@@ -81,25 +81,24 @@ pub fn without_unforeseeable_pods(mut history: Vec<Change>) -> Vec<Change> {
     history
 }
 
+/// Each change, with its resource version and its object.
+fn versions(history: &[Change]) -> impl Iterator<Item = (usize, &Change, &Value)> {
+    (1..)
+        .zip(history)
+        .filter_map(|(version, change)| Some((version, change, change.object()?)))
+}
+
 pub fn held_throughout(history: &[Change], trouble: Trouble) -> Result<(), String> {
     let mut running: BTreeMap<&str, &Value> = BTreeMap::new();
     let mut have_succeeded = BTreeSet::new();
     let mut have_a_job = BTreeSet::new();
-    for (version, change) in (1..).zip(history) {
-        let Change {
-            resource,
-            before,
-            after,
-            ..
-        } = change;
-        let Some(object) = change.object() else {
-            continue;
-        };
+    for (version, change, object) in versions(history) {
         let (name, uid) = (text(object, "/metadata/name"), text(object, "/metadata/uid"));
         let broken = |promise: &str| Err(format!("at version {version}, {name} {promise}"));
-        if resource == "taskactions" {
+        if change.resource == "taskactions" {
             let end = end_of(object);
-            if before
+            if change
+                .before
                 .as_deref()
                 .and_then(end_of)
                 .is_some_and(|earlier| Some(earlier) != end)
@@ -119,13 +118,13 @@ pub fn held_throughout(history: &[Change], trouble: Trouble) -> Result<(), Strin
             {
                 return broken("is Completed, though none of its work succeeded");
             }
-        } else if resource == "pods" || resource == JOBS {
+        } else if change.resource == "pods" || change.resource == JOBS {
             running.remove(uid);
             if object["status"]["phase"] == "Succeeded" {
                 have_succeeded.insert(action_of(object));
             }
-            if before.is_none() {
-                if resource == JOBS && !have_a_job.insert(action_of(object)) {
+            if change.before.is_none() {
+                if change.resource == JOBS && !have_a_job.insert(action_of(object)) {
                     return broken("is the second job of its action");
                 }
                 if running
@@ -143,7 +142,7 @@ pub fn held_throughout(history: &[Change], trouble: Trouble) -> Result<(), Strin
                     return broken(&format!("exceeds its concurrency limit, beside {others:?}"));
                 }
             }
-            if after.is_some() && can_run(object) {
+            if change.after.is_some() && can_run(object) {
                 running.insert(uid, object);
             }
         }
@@ -157,16 +156,7 @@ pub fn held_for_items(history: &[Change]) -> Result<(), String> {
     let mut items = BTreeMap::new();
     let mut running = BTreeMap::new();
     let mut have_succeeded = BTreeSet::new();
-    for (version, change) in (1..).zip(history) {
-        let Change {
-            resource,
-            before,
-            after,
-            ..
-        } = change;
-        let Some(object) = change.object() else {
-            continue;
-        };
+    for (version, change, object) in versions(history) {
         let uid = text(object, "/metadata/uid");
         let broken = |promise: &str| {
             Err(format!(
@@ -189,20 +179,23 @@ pub fn held_for_items(history: &[Change]) -> Result<(), String> {
         {
             return broken("is Completed without all its items");
         }
-        let Some(item) = items.get(action_of(object)).filter(|_| resource == "pods") else {
+        let Some(item) = items.get(action_of(object)).filter(|_| change.resource == "pods") else {
             continue;
         };
         running.remove(uid);
-        if before.is_none() && (have_succeeded.contains(item) || running.values().any(|other| other == item))
+        if change.before.is_none()
+            && (have_succeeded.contains(item) || running.values().any(|other| other == item))
         {
             return broken("runs an item again");
         }
-        if before.is_none() && running.values().filter(|(array, _)| *array == item.0).count() >= PARALLELISM {
+        if change.before.is_none()
+            && running.values().filter(|(array, _)| *array == item.0).count() >= PARALLELISM
+        {
             return broken("exceeds its array's parallelism");
         }
         if object["status"]["phase"] == "Succeeded" {
             have_succeeded.insert(*item);
-        } else if after.is_some() && can_run(object) {
+        } else if change.after.is_some() && can_run(object) {
             running.insert(uid, *item);
         }
     }
@@ -215,10 +208,7 @@ pub fn held_for_announcements(history: &[Change], trouble: Trouble) -> Result<()
         return Ok(());
     }
     let (mut announced, mut sent) = (BTreeSet::new(), BTreeSet::new());
-    for (version, change) in (1..).zip(history) {
-        let Some(object) = change.object() else {
-            continue;
-        };
+    for (version, change, object) in versions(history) {
         let uid = text(object, "/metadata/uid");
         if change.resource == JOBS {
             sent.insert(action_of(object));
