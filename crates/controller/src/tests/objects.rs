@@ -133,12 +133,7 @@ async fn a_jobs_pod_that_vanished_from_a_silent_node_is_no_success_even_without_
 async fn work_that_has_succeeded_behind_a_late_watch_is_not_stopped() {
     for is_job in [false, true] {
         let spec = shell("true");
-        // A Job that has Kueue's label is stopped for a suspension, and not suspended in place.
-        let job = as_job(spec.clone()).with(
-            "resource.manifest.metadata",
-            json!({"labels": {"kueue.x-k8s.io/queue-name": "team"}}),
-        );
-        let rig = Rig::running(if is_job { &job } else { &spec });
+        let rig = Rig::running(&if is_job { as_job(spec) } else { spec });
         rig.reaches("Queued").await;
         // The action's own watch is as late as the others, so the edit comes first.
         rig.api.set_watch_delay(Duration::from_secs(5));

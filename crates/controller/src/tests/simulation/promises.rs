@@ -244,10 +244,8 @@ pub fn everything_has_ended(api: &FakeApi) -> Result<(), String> {
 
 /// One line for each change that the server saw.
 pub fn timeline(api: &FakeApi) -> String {
-    let line = |(version, change): (usize, &Change)| {
+    let line = |(version, change, object): (usize, &Change, &Value)| {
         let Change { resource, after, .. } = change;
-        // An Event's name comes from the real clock.
-        let object = change.object().filter(|_| resource != "events")?;
         let facts = [
             "/metadata/name",
             "/metadata/uid",
@@ -263,11 +261,15 @@ pub fn timeline(api: &FakeApi) -> String {
             Some(it) if it["metadata"]["deletionTimestamp"].is_string() => "is being deleted",
             Some(_) => "",
         };
-        Some(format!(
+        format!(
             "{version} {resource} {facts} {} {} {gone}\n",
             action_of(object),
             key_of(object)
-        ))
+        )
     };
-    (1..).zip(&api.history()).filter_map(line).collect()
+    // An Event's name comes from the real clock.
+    versions(&api.history())
+        .filter(|(_, change, _)| change.resource != "events")
+        .map(line)
+        .collect()
 }
