@@ -20,9 +20,9 @@ const WINDOW: Duration = Duration::from_millis(500);
 /// A thread that works for less of its time has too few events to gather, and never pauses.
 const LEAST_LOAD: f64 = 0.03;
 /// Under load, the thread wakes this many times while one request is answered.
-const WAKES_PER_RESPONSE: u32 = 3;
+const WAKES_PER_RESPONSE: u32 = 2;
 /// The most that an event or a timer is delayed.
-const LONGEST_PAUSE: Duration = Duration::from_millis(30);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 pub fn install(runtime: &mut Builder, response_time: ResponseTime) {
     let pace = Arc::new(Mutex::new(Pace::new(Instant::now())));
@@ -91,8 +91,8 @@ mod tests {
         for (case, work, interval, response_time, pause) in [
             ("a task now and then, on a slow server", 1, 100, 150, 0),
             ("a burst on a quick server", 1, 2, 3, 0),
-            ("a burst on a busy server", 2, 20, 60, 18),
-            ("a burst on an overloaded server", 2, 30, 150, 28),
+            ("a burst on a busy server", 2, 30, 60, 28),
+            ("a burst on an overloaded server", 2, 50, 150, 48),
             ("the operator is what is slow", 50, 50, 150, 0),
         ] {
             let mut pace = Pace::new(Instant::now());
@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn the_first_task_after_a_burst_is_not_delayed() {
         let mut pace = Pace::new(Instant::now());
-        assert_eq!(last_pause(&mut pace, 2, 20, 60), 18);
+        assert_eq!(last_pause(&mut pace, 2, 30, 60), 28);
         assert_eq!(last_pause(&mut pace, 1, 2000, 60), 0);
     }
 }
